@@ -1,0 +1,1 @@
+"""Config, errors, plain values, and the protocols that the layers share."""

@@ -1,0 +1,107 @@
+"""The values that agents and teams exchange with the hub. All of them can be serialised."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = 0o100644, 0o100755, 0o120000, 0o160000, 0o040000
+MERGER = "merger"
+
+
+class Entry(NamedTuple):
+    """What a tree holds under a name: a git mode and an object id."""
+
+    mode: int
+    oid: str
+
+
+Files = dict[str, Entry | None]
+"""Paths from the repository's root. None is a deletion."""
+
+
+class Change(Struct, frozen=True):
+    """Working files, as their difference from the trunk commit `base`."""
+
+    base: str
+    files: Files
+
+
+class Rebased(Struct, frozen=True):
+    """A change carried over to a newer commit. Where paths conflict, both sides are in its files."""
+
+    change: Change
+    conflicts: dict[str, str]
+    """For each conflicting path, what happened to it."""
+
+
+class Landing(Struct, frozen=True, omit_defaults=True):
+    """What became of a change that was offered to the trunk."""
+
+    outcome: Literal["landed", "empty", "refused", "conflict", "unresolved"]
+    commit: str = ""
+    detail: str = ""
+    conflict: Rebased | None = None
+
+
+Output = Literal["land", "propose", "report", "answer"]
+"""What a task yields. `land`: its edits go to the trunk. `propose`: they come back in the handoff for the team to
+judge. `report`: only its summary counts. `answer`: one reply, with no tools."""
+
+
+class TaskSpec(Struct, frozen=True, omit_defaults=True):
+    role: str
+    brief: str
+    agent: str = ""
+    """The agent to do it. One that has worked before keeps its context; an empty name makes a new agent."""
+    title: str = ""
+    """A line for commits and views. By default, the start of the brief."""
+    label: str = ""
+    """The team's own word for this kind of task, such as a phase."""
+    output: Output = "land"
+    workspace: str = ""
+    """Tasks that give the same name share one workspace. By default each task has its own."""
+    parent: str = ""
+    """The key of the task that opened this one."""
+    notify: bool = False
+    """Send the handoff to the parent's agent as a message."""
+    start: Change | None = None
+    """The files to start from. By default, the trunk's head."""
+
+
+class Handoff(Struct, frozen=True, omit_defaults=True):
+    """How a task ended."""
+
+    task: str
+    agent: str
+    summary: str
+    problem: str = ""
+    """Why the agent did not finish, if it did not."""
+    commit: str = ""
+    """Its landing, if it made one."""
+    change: Change | None = None
+    """Edits that did not land."""
+    note: str = ""
+    """What the harness adds: what landed, what the judge said, where unlanded work is kept."""
+
+    def report(self) -> str:
+        state = f"did not finish: {self.problem}" if self.problem else "finished."
+        return "\n".join(part for part in (f"{self.agent} {state}", self.note, self.summary) if part)
+
+
+class Task(Struct):
+    key: str
+    spec: TaskSpec
+    depth: int
+    handoff: Handoff | None = None
+
+    @property
+    def agent(self) -> str:
+        return self.spec.agent
+
+
+class Letter(Struct, frozen=True):
+    """A message for an agent."""
+
+    sender: str
+    text: str
+    is_handoff: bool = False

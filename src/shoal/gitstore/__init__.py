@@ -1,0 +1,1 @@
+"""Git plumbing: objects, trees in memory, packs."""

@@ -1,0 +1,86 @@
+"""Reading a journal, from any process, while its run goes on or after it."""
+
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple, Self, TypeVar, cast
+
+from shoal.core.errors import UsageError
+from shoal.journal.codec import Loader
+from shoal.journal.events import FORMAT_VERSION, AnyEvent, Event
+
+E = TypeVar("E", bound=Event)
+
+_PAGE = 2000
+
+
+class Steering(NamedTuple):
+    """A request that another process left for the run."""
+
+    number: int
+    action: Literal["say", "stop"]
+    agent: str
+    text: str
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+    database.execute("PRAGMA synchronous = FULL")
+    return database
+
+
+class JournalReader:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise UsageError(f"There is no journal at {path}.")
+        try:
+            self._database = connect(path)
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+        except sqlite3.Error as error:
+            raise UsageError(f"The journal {path} cannot be read: {error}.") from error
+        if version != FORMAT_VERSION:
+            self._database.close()
+            raise UsageError(
+                f"The journal {path} has format {version}, and this Shoal reads format {FORMAT_VERSION}.",
+                "Upgrade Shoal." if version > FORMAT_VERSION else "",
+            )
+        self._load: Loader[Event] = Loader(AnyEvent)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._database.close()
+
+    def numbered(self, *kinds: type[E], agent: str | None = None, after: int = 0) -> Iterator[tuple[int, E]]:
+        """Events in order, each with its number. With no `kinds`, events of every kind."""
+        where, values = "", []
+        if agent is not None:
+            where += " AND agent = ?"
+            values.append(agent)
+        if kinds:
+            # For one agent its own index is the narrow one; the plus keeps SQLite off the other.
+            where += f" AND {'+' if agent is not None else ''}kind IN ({','.join('?' * len(kinds))})"
+            values += [kind.__name__ for kind in kinds]
+        query = f"SELECT number, data FROM events WHERE number > ?{where} ORDER BY number LIMIT {_PAGE}"
+        # Page by page, because an open cursor would pin this connection to an old snapshot.
+        while rows := self._database.execute(query, [after, *values]).fetchall():
+            for number, data in rows:
+                yield number, cast(E, self._load(data))
+            after = rows[-1][0]
+
+    def events(self, *kinds: type[E], agent: str | None = None) -> Iterator[E]:
+        return (event for _, event in self.numbered(*kinds, agent=agent))
+
+    def last(self, kind: type[E]) -> E | None:
+        query = "SELECT data FROM events WHERE kind = ? ORDER BY number DESC LIMIT 1"
+        row = self._database.execute(query, [kind.__name__]).fetchone()
+        return cast(E, self._load(row[0])) if row else None
+
+    def steer(self, action: Literal["say", "stop"], agent: str = "", text: str = "") -> None:
+        """Leave a request. The run turns it into events, now or when it is resumed."""
+        self._database.execute("INSERT INTO steering (action, agent, text) VALUES (?, ?, ?)", [action, agent, text])
+
+    def steering(self, after: int = 0) -> list[Steering]:
+        query = "SELECT number, action, agent, text FROM steering WHERE number > ? ORDER BY number"
+        return [Steering(*row) for row in self._database.execute(query, [after])]

@@ -1,0 +1,167 @@
+"""Writing a journal, with group commit.
+
+Events and blobs become durable in the order they were added, and all that is added between two awaits goes
+into one transaction. So state in memory may run ahead of the disk, provided that whoever acts on it outside
+the process first awaits `flush`.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from shoal.core.errors import RunError
+from shoal.journal.codec import dump
+from shoal.journal.events import FORMAT_VERSION, Event
+from shoal.journal.reader import JournalReader, connect
+
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE events (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, agent TEXT NOT NULL, data TEXT NOT NULL);
+CREATE INDEX events_by_kind ON events (kind);
+CREATE INDEX events_by_agent ON events (agent);
+-- A row holds many blobs end to end; `sizes` is a JSON object from each one's id to its size, in that order.
+CREATE TABLE blobs (number INTEGER PRIMARY KEY, sizes TEXT NOT NULL, data BLOB NOT NULL);
+CREATE TABLE steering (number INTEGER PRIMARY KEY, action TEXT NOT NULL, agent TEXT NOT NULL, text TEXT NOT NULL);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+# The writing thread must win the interpreter lock back after every statement, so it runs few, large ones.
+_EVENTS_A_STATEMENT = 1000
+_BYTES_A_ROW = 16 * 2**20
+
+_Place = tuple[int, int, int]
+"""A blob's row, offset and size."""
+
+
+class Journal(JournalReader):
+    """The one writer of a run's journal. Reading methods see only what is durable."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.exists():
+            with closing(connect(path)) as database:
+                database.executescript(_SCHEMA)
+        super().__init__(path)
+        self._path = path
+        self._writer = connect(path)
+        self._thread = ThreadPoolExecutor(1, "journal")
+        self._rows: list[str] = []
+        self._new_blobs: dict[str, bytes] = {}
+        self._writing_blobs: dict[str, bytes] = {}
+        self._waiters: list[asyncio.Future[None]] = []
+        self._writing: asyncio.Task[None] | None = None
+        self._places: dict[str, _Place] = {}
+        for row, sizes in self._database.execute("SELECT number, sizes FROM blobs"):
+            self._places.update(_places(row, msgspec.json.decode(sizes)))
+        self.listeners: list[Callable[[Event], None]] = []
+        self.failure: RunError | None = None
+
+    def add(self, event: Event) -> None:
+        event.time = round(time.time(), 3)
+        self._rows += (type(event).__name__, event.agent, dump(event))
+        self._start_writing()
+        for listener in self.listeners:
+            listener(event)
+
+    def add_blob(self, oid: str, data: bytes) -> None:
+        if oid not in self._places and oid not in self._writing_blobs:
+            self._new_blobs[oid] = data
+            self._start_writing()
+
+    def blob(self, oid: str) -> bytes | None:
+        data = self._new_blobs.get(oid, self._writing_blobs.get(oid))
+        if data is not None or oid not in self._places:
+            return data
+        row, offset, size = self._places[oid]
+        with self._database.blobopen("blobs", "data", row, readonly=True) as stored:
+            stored.seek(offset)
+            return stored.read(size)
+
+    async def flush(self) -> None:
+        """Return when everything added so far is durable."""
+        if self.failure:
+            raise self.failure
+        if self._writing:
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append(waiter)
+            await waiter
+
+    async def commit(self, *events: Event) -> None:
+        for event in events:
+            self.add(event)
+        await self.flush()
+
+    async def close(self) -> None:
+        if self._writing:
+            await self._writing
+        self._thread.shutdown()
+        self._writer.close()
+        self._database.close()
+
+    def _start_writing(self) -> None:
+        if not self._writing and not self.failure:
+            self._writing = asyncio.get_running_loop().create_task(self._write_batches())
+
+    async def _write_batches(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._waiters or ((self._rows or self._new_blobs) and not self.failure):
+            rows, waiters, self._writing_blobs = self._rows, self._waiters, self._new_blobs
+            self._rows, self._waiters, self._new_blobs = [], [], {}
+            try:
+                if (rows or self._writing_blobs) and not self.failure:
+                    self._places.update(await loop.run_in_executor(self._thread, self._write, rows))
+            except (sqlite3.Error, OSError) as error:
+                # Nothing later may be written either: the journal would have a hole in it.
+                self.failure = RunError(
+                    f"The journal {self._path} cannot be written: {error}.", "Free some disk space, then resume."
+                )
+            self._writing_blobs = {}
+            for waiter in waiters:
+                if waiter.done():
+                    continue
+                if self.failure:
+                    waiter.set_exception(self.failure)
+                else:
+                    waiter.set_result(None)
+        self._writing = None
+
+    def _write(self, rows: list[str]) -> dict[str, _Place]:
+        places: dict[str, _Place] = {}
+        with self._writer:
+            self._writer.execute("BEGIN IMMEDIATE")
+            for group in _groups(self._writing_blobs):
+                sizes = {oid: len(data) for oid, data in group.items()}
+                values = [dump(sizes), b"".join(group.values())]
+                row = self._writer.execute("INSERT INTO blobs (sizes, data) VALUES (?, ?)", values).lastrowid
+                places.update(_places(row or 0, sizes))
+            for start in range(0, len(rows), 3 * _EVENTS_A_STATEMENT):
+                part = rows[start : start + 3 * _EVENTS_A_STATEMENT]
+                marks = ",".join(["(?,?,?)"] * (len(part) // 3))
+                self._writer.execute(f"INSERT INTO events (kind, agent, data) VALUES {marks}", part)
+        return places
+
+
+def _groups(blobs: dict[str, bytes]) -> list[dict[str, bytes]]:
+    groups: list[dict[str, bytes]] = []
+    room = 0
+    for oid, data in blobs.items():
+        if not groups or len(data) > room:
+            groups.append({})
+            room = _BYTES_A_ROW
+        groups[-1][oid] = data
+        room -= len(data)
+    return groups
+
+
+def _places(row: int, sizes: dict[str, int]) -> dict[str, _Place]:
+    places, offset = {}, 0
+    for oid, size in sizes.items():
+        places[oid] = (row, offset, size)
+        offset += size
+    return places

@@ -1,0 +1,1 @@
+"""Providers, prices, the rate limiter and the ledger."""

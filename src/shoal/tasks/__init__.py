@@ -1,0 +1,1 @@
+"""Who does what: tasks, handoffs and messages."""

@@ -1,0 +1,1 @@
+"""The code: ordinary git history, merged by path in memory."""

@@ -1,0 +1,1 @@
+"""Working copies and the sandboxes that commands run in."""
