@@ -1,0 +1,153 @@
+"""Checking a table of settings against its class, with errors that name the key, the cause and a likely fix."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from shoal.core.errors import UsageError
+from shoal.core.text import listed, one_line
+
+M = TypeVar("M", bound=BaseModel)
+Table = dict[str, Any]
+KeyPath = tuple[str | int, ...]
+
+
+def validate(model_class: type[M], data: Mapping[str, Any], where: str) -> M:
+    """Build `model_class` from `data`, the table at the dotted key `where` (empty for the top of a config)."""
+    try:
+        return model_class.model_validate(respell(model_class, dict(data), where))
+    except ValidationError as error:
+        raise explain(model_class, error.errors(), where) from None
+
+
+def layer_errors(model_class: type[BaseModel], data: Table) -> list[ErrorDetails]:
+    """What is wrong with the keys that `data` has. Another layer may give those that it lacks."""
+    try:
+        model_class.model_validate(data)
+    except ValidationError as error:
+        return [found for found in error.errors() if found["loc"] and found["type"] != "missing"]
+    return []
+
+
+def explain(model_class: type[BaseModel], errors: Sequence[ErrorDetails], where: str) -> UsageError:
+    # A misspelt key also makes the right one look missing, and only the first is worth saying.
+    error = min(errors, key=lambda found: found["type"] != "extra_forbidden")
+    path, kind = _follow(model_class, error["loc"])
+    key = dotted(path, where)
+    if error["type"] == "extra_forbidden":
+        name = str(error["loc"][-1])
+        return UsageError(
+            f"{dotted((*path, name), where)} is not a setting.", _key_hint(model_class, kind, name, where)
+        )
+    if error["type"] == "missing":
+        return UsageError(f"{key} is missing.")
+    cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+    if not path:
+        return UsageError(f"{where or 'The config'}: {cause}.")
+    if error["type"] in ("model_type", "dict_type"):
+        cause = f"it should be a table, written [{key}]"
+    choices = [str(word) for option in _options(kind) if get_origin(option) is Literal for word in get_args(option)]
+    value = error["input"]
+    shown = one_line(json.dumps(value, ensure_ascii=False, default=str), 60)
+    return UsageError(f"{key} cannot be {shown}: {cause[0].lower()}{cause[1:]}.", did_you_mean(str(value), choices))
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word[:100].lower(), list(choices), n=1, cutoff=0.65)
+    return f"Did you mean {close[0]}?" if close else ""
+
+
+def dotted(path: KeyPath, where: str = "") -> str:
+    """A key as TOML writes it."""
+    for part in path:
+        if isinstance(part, int):
+            where += f"[{part + 1}]"
+        else:
+            name = part if re.fullmatch(r"[\w-]{1,80}", part) else f'"{one_line(part, 80)}"'
+            where += f".{name}" if where else name
+    return where
+
+
+def respell(kind: Any, value: Any, where: str = "") -> Any:
+    """Spell the keys in `value` as the class `kind` does. Names that the user chose stay as they are."""
+    for option in _options(kind):
+        origin = get_origin(option)
+        if isinstance(value, dict) and _is_section(option):
+            fields = option.model_fields
+            table = rekeyed(((_field_name(key, fields), item) for key, item in value.items()), where)
+            return {
+                key: respell(fields[key].annotation, item, dotted((key,), where)) if key in fields else item
+                for key, item in table.items()
+            }
+        if isinstance(value, dict) and origin is dict:
+            return {key: respell(get_args(option)[1], item, dotted((key,), where)) for key, item in value.items()}
+        if isinstance(value, list) and origin in (list, tuple):
+            return [respell(get_args(option)[0], item, where) for item in value]
+    return value
+
+
+def rekeyed(items: Iterable[tuple[str, Any]], where: str) -> Table:
+    table: Table = {}
+    for key, value in items:
+        if key in table:
+            raise UsageError(f"{dotted((key,), where)} is set twice, in two spellings.", "Keep one of them.")
+        table[key] = value
+    return table
+
+
+def _field_name(key: str, fields: Iterable[str]) -> str:
+    def letters(name: str) -> str:
+        return re.sub(r"[-_\s]", "", name).lower()
+
+    return next((name for name in fields if letters(name) == letters(key)), key)
+
+
+def _is_section(kind: Any) -> bool:
+    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
+
+
+def _options(kind: Any) -> Iterator[Any]:
+    """The plain types that an annotation allows."""
+    if get_origin(kind) is Annotated:
+        yield from _options(get_args(kind)[0])
+    elif get_origin(kind) in (Union, UnionType):
+        for option in get_args(kind):
+            yield from _options(option)
+    else:
+        yield kind
+
+
+def _follow(kind: Any, location: KeyPath) -> tuple[KeyPath, Any]:
+    """The part of pydantic's `location` that names settings, and the annotation there."""
+    path: KeyPath = ()
+    for part in location:
+        for option in _options(kind):
+            if _is_section(option) and part in option.model_fields:
+                kind = option.model_fields[part].annotation
+            elif get_origin(option) is dict:
+                kind = get_args(option)[1]
+            elif get_origin(option) in (list, tuple) and isinstance(part, int):
+                kind = get_args(option)[0]
+            else:
+                continue
+            path += (part,)
+            break
+    return path, kind
+
+
+def _key_hint(root: type[BaseModel], table: Any, name: str, where: str) -> str:
+    known = [key for option in _options(table) if _is_section(option) for key in option.model_fields]
+    if name == "model" and "roles" in known:
+        return 'Name the model under [roles], as default = "provider:model".'
+    if name in root.model_fields and not where:
+        return f"{name} belongs at the top of the file, before the first [table]."
+    for key, field in root.model_fields.items():
+        if any(_is_section(option) and name in option.model_fields for option in _options(field.annotation)):
+            return f"Did you mean {dotted((key, name), where)}?"
+    return did_you_mean(name, known) or (f"The settings there are {listed(known, 30)}." if known else "")
