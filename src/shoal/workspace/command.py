@@ -1,0 +1,50 @@
+"""What a sandbox is asked to run, and what it answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A host folder or file that one command finds at `target`. No agent may be able to replace `source` itself."""
+
+    source: Path
+    target: Path
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Command:
+    script: str
+    """For bash, of any length."""
+    workspace: Path
+    """A host folder, writable. It appears at the path of the user's checkout."""
+    subfolder: str
+    """Where the command starts, below the workspace. The command fails if this is missing or a symlink."""
+    scratch: Path
+    """A host folder, writable. It appears as /tmp and holds HOME."""
+    output: Path
+    """A host file that is emptied, then receives stdout and stderr together."""
+    timeout: float
+    mounts: Sequence[Mount] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    """As a shell reports it: 128 + N after signal N."""
+    killed: str = ""
+    """Why Shoal ended the command, as the end of a sentence that starts "The command"."""
+
+
+class Sandbox(Protocol):
+    async def run(self, command: Command) -> Exit:
+        """Run a command to its end. None of its processes is left when this returns or is cancelled."""
+        ...
+
+    def seen_at(self, mount: Mount) -> Path:
+        """The path at which a command finds `mount`."""
+        ...
