@@ -49,15 +49,17 @@ def whole_files(text: str, expected: Sequence[str]) -> dict[str, str]:
     only = expected[0] if len(expected) == 1 else None
     labelled: dict[str, str] = {}
     guessed: dict[str, str] = {}
+    announced = None
     for block in _blocks(text):
-        commented = _commented_path(block, known)
-        path = _info_path(block, known) or _labelled_path(block.above, known) or commented
-        if path:
+        inside = _first_line_path(block, known)
+        path = _info_path(block, known) or _labelled_path(block.above, known) or inside or announced
+        announced = None
+        if inside and len(block.lines) == 1 and block.lines[0].strip() in known:
+            announced = inside  # The path has a block to itself, and the file follows.
+        elif path:
             if _could_be(block, path):
-                labelled[path] = _content(block.lines[1:] if commented == path else block.lines)
-            continue
-        path = _mentioned_path(block.above, known) or only
-        if path and _could_be(block, path) and not _is_example(block, path):
+                labelled[path] = _content(block.lines[1:] if inside == path else block.lines)
+        elif (path := _mentioned_path(block.above, known) or only) and not _is_aside(block, path):
             # Beside the file itself, a model quotes the lines that it changed, and those are shorter.
             guessed[path] = max(guessed.get(path, ""), _content(block.lines), key=len)
     return {path: content for path, content in guessed.items() if content} | labelled
@@ -180,9 +182,11 @@ def _info_path(block: _Block, known: dict[str, str]) -> str | None:
     return _labelled_path(after_language, known) or _labelled_path(block.info, known)
 
 
-def _commented_path(block: _Block, known: dict[str, str]) -> str | None:
-    comment = _COMMENT.fullmatch(block.lines[0].strip()) if block.lines else None
-    return _labelled_path(comment[1], known) if comment else None
+def _first_line_path(block: _Block, known: dict[str, str]) -> str | None:
+    """Any path in a comment, or an expected path alone."""
+    line = block.lines[0].strip() if block.lines else ""
+    comment = _COMMENT.fullmatch(line)
+    return _labelled_path(comment[1], known) if comment else known.get(line)
 
 
 def _mentioned_path(sentence: str, known: dict[str, str]) -> str | None:
@@ -200,7 +204,8 @@ def _could_be(block: _Block, path: str) -> bool:
     return block.language not in _TRANSCRIPTS or block.language == suffix
 
 
-def _is_example(block: _Block, path: str) -> bool:
-    if block.lines and block.lines[0].startswith((">>> ", "$ ")):
+def _is_aside(block: _Block, path: str) -> bool:
+    """The block shows how to use or test the file."""
+    if not _could_be(block, path) or (block.lines and block.lines[0].startswith((">>> ", "$ "))):
         return True
     return bool(_EXAMPLE.search(block.above.replace(PurePosixPath(path).name, "")))
