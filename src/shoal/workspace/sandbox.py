@@ -1,11 +1,18 @@
 """Choosing and opening the sandbox of a run. docs/sandbox.md says what a command can see and do."""
 
+import os
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from shoal.core.config import Config
 from shoal.core.errors import UsageError
+from shoal.workspace.bubblewrap import Bubblewrap
 from shoal.workspace.command import Command, Exit, Mount, Sandbox
+from shoal.workspace.environment import Environment, allowed_variables
+from shoal.workspace.probe import check_bubblewrap, find_program
+from shoal.workspace.unconfined import Unconfined
+from shoal.workspace.view import plan_view
 
 __all__ = ["Command", "Exit", "Mount", "Sandbox", "open_sandbox", "sandbox_problem"]
 
@@ -18,8 +25,36 @@ def open_sandbox(
     environ: Mapping[str, str],
     secret_names: Collection[str] = (),
 ) -> Sandbox:
-    raise NotImplementedError
+    """The sandbox that `config` asks for, tried once.
+
+    `shared` are paths below `checkout` that every workspace borrows. Running a command leaves an empty folder, an
+    empty file or a symlink at each of them in its workspace, so the caller must not count them as changes.
+    """
+    _require_linux()
+    variables = allowed_variables(config, environ, secret_names)
+    view = plan_view(checkout, shared, config.read, hidden, variables, network=config.network)
+    environment = Environment(variables, view.checkout, tuple(share.path for share in view.shares))
+    bash = find_program("bash", environ)
+    if config.sandbox == "none":
+        return Unconfined(bash, view, environment, config.limits)
+    sandbox = Bubblewrap(find_program("bwrap", environ), bash, view, environment, config.limits, config.network)
+    sandbox.probe()
+    return sandbox
 
 
 def sandbox_problem(environ: Mapping[str, str]) -> UsageError | None:
-    raise NotImplementedError
+    """Why bubblewrap cannot run commands on this machine, if it cannot."""
+    try:
+        _require_linux()
+        check_bubblewrap(find_program("bwrap", environ), find_program("bash", environ))
+    except UsageError as problem:
+        return problem
+    return None
+
+
+def _require_linux() -> None:
+    if sys.platform != "linux" or not os.path.exists("/proc/thread-self/children"):
+        raise UsageError(
+            "Shoal follows the processes of a command through /proc/PID/task/PID/children, which this system lacks.",
+            "Run it on Linux: a virtual machine or WSL 2 will do.",
+        )

@@ -1,0 +1,160 @@
+"""The default sandbox: each command runs in namespaces of its own, made by bubblewrap."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+
+from shoal.core.config import Limits
+from shoal.core.errors import UsageError
+from shoal.workspace.command import Command, Exit, Mount
+from shoal.workspace.environment import HOME_IN_SCRATCH, Environment
+from shoal.workspace.mountpoints import drop_link, make_link, make_mount_point, unlock
+from shoal.workspace.probe import ISOLATION, check_bubblewrap, failure_of
+from shoal.workspace.process import Process, bash_arguments, host_failures, memory_file, script_file
+from shoal.workspace.view import Share, View
+
+_TMP = Path("/tmp")
+_ELSEWHERE = Path("/run/shoal")
+# Process 1. The kernel ends everything else before bwrap learns that it has exited. Its first byte says that the
+# sandbox stands; that write fails if Shoal died too early for --die-with-parent, and then the command never starts.
+_INIT = ("/bin/sh", "-c", 'printf "\\0" && "$@"; exit', "sh")
+
+
+class Bubblewrap:
+    def __init__(
+        self, bwrap: Path, bash: Path, view: View, environment: Environment, limits: Limits, network: bool
+    ) -> None:
+        self._bwrap = bwrap
+        self._bash = bash
+        self._view = view
+        self._environment = environment
+        self._limits = limits
+        self._network = network
+        self._left_out: Counter[tuple[Path, Share]] = Counter()
+        # What has to exist in the scratch folder, because it is shown at a path below /tmp.
+        paths = {view.checkout, *(layer.path for layer in view.layers)}
+        self._in_scratch = {path for path in paths if path.is_relative_to(_TMP) and paths.isdisjoint(path.parents)}
+
+    def seen_at(self, mount: Mount) -> Path:
+        # Inside a writable folder, another command could swap the mount point for a symlink.
+        if mount.target.is_relative_to(_TMP) or mount.target.is_relative_to(self._view.checkout):
+            return _ELSEWHERE / mount.target.relative_to("/")
+        return mount.target
+
+    async def run(self, command: Command) -> Exit:
+        with host_failures(), self._shares_for(command.workspace) as shares:
+            with self._invocation(command, shares) as (argv, keep):
+                process = Process(argv, {}, keep, command.output)
+            return await process.finish(command.timeout, self._limits, private_dev=True)
+
+    def probe(self) -> None:
+        """Run an empty command with the mounts that real ones will have."""
+        with tempfile.TemporaryDirectory(prefix="shoal-probe-") as folder:
+            command = Command(":", Path(folder, "workspace"), "", Path(folder, "scratch"), Path(os.devnull), 1)
+            command.workspace.mkdir()
+            command.scratch.mkdir()
+            with self._shares_for(command.workspace) as shares, self._invocation(command, shares) as (argv, keep):
+                complaint = failure_of(argv, keep)
+        if complaint:
+            check_bubblewrap(self._bwrap, self._bash)
+            raise UsageError(
+                f"bubblewrap works here, but not with the folders that this run needs ({complaint}).",
+                "Make that path readable for this user, or take it out of `read`, `share` or PATH.",
+            )
+
+    @contextmanager
+    def _shares_for(self, workspace: Path) -> Iterator[list[Share]]:
+        """The shares whose mount points are sound, and stay so until bwrap has used them.
+
+        A command that runs without a share is free to change that path, so while it runs the others go without too.
+        """
+        unlock(workspace)
+        usable = [
+            share for share in self._view.shares if not self._left_out[workspace, share] and _prepare(workspace, share)
+        ]
+        left_out = Counter((workspace, share) for share in self._view.shares if share not in usable)
+        self._left_out += left_out
+        try:
+            yield usable
+        finally:
+            self._left_out -= left_out
+
+    @contextmanager
+    def _invocation(self, command: Command, shares: Sequence[Share]) -> Iterator[tuple[list[str], list[int]]]:
+        """A command line, and the descriptors that it needs."""
+        root = self._view.checkout
+        with script_file(command.script) as script:
+            options = [*ISOLATION, *(["--share-net"] if self._network else []), *self._mounts(command, shares)]
+            for name, value in self._environment.of(command, root, _TMP).items():
+                options += ("--setenv", name, value)
+            # Through a file, so that `ps` does not show the variables. They must not apply to bwrap itself either.
+            with memory_file(b"".join(os.fsencode(option) + b"\0" for option in options)) as file:
+                shell = bash_arguments(self._bash, script, root, command.subfolder)
+                yield [str(self._bwrap), "--args", str(file), *_INIT, *shell], [script, file]
+
+    def _mounts(self, command: Command, shares: Sequence[Share]) -> list[str | Path]:
+        root = self._view.checkout
+        options: list[str | Path] = ["--proc", "/proc", "--dev", "/dev", "--symlink", "/tmp", "/var/tmp"]
+        options += _writable(command.scratch, _TMP, self._prepare_scratch(command.scratch))
+        masks: list[Path] = []
+        for layer in self._view.layers:
+            if layer.kind == "show":
+                options += ("--ro-bind-try", layer.path, layer.path)
+            elif layer.kind == "mask":
+                options += _mask(layer.path, layer.path, masks)
+            elif layer.path not in self._in_scratch:
+                options += ("--symlink", layer.points_to, layer.path)
+        options += _writable(command.workspace, root, [share.path for share in shares])
+        for share in shares:
+            options += ("--ro-bind-try", share.source, root / share.path)
+            for inner in share.masks:
+                options += _mask(share.source / inner, root / share.path / inner, masks)
+        for mount in command.mounts:
+            options += ("--bind" if mount.writable else "--ro-bind", mount.source, self.seen_at(mount))
+        # Root needs no capability to change kernel settings through /proc.
+        for path in [*masks, Path("/"), *([Path("/proc")] if os.geteuid() == 0 else [])]:
+            options += ("--remount-ro", path)
+        return [*options, "--chdir", "/"]
+
+    def _prepare_scratch(self, scratch: Path) -> list[PurePath]:
+        make_mount_point(scratch, PurePath(HOME_IN_SCRATCH), folder=True, force=True)
+        links = {layer.path: layer.points_to for layer in self._view.layers if layer.kind == "link"}
+        points: list[PurePath] = []
+        for path in self._in_scratch:
+            inside = path.relative_to(_TMP)
+            if path in links:
+                make_link(scratch, inside, links[path], force=True)
+            else:
+                make_mount_point(scratch, inside, folder=not os.path.isfile(path), force=True)
+                points.append(inside)
+        return points
+
+
+def _prepare(workspace: Path, share: Share) -> bool:
+    drop_link(workspace, share.path, str(share.source))  # left by a run that began with sandbox = "none"
+    return os.path.exists(share.source) and make_mount_point(workspace, share.path, folder=share.source.is_dir())
+
+
+def _writable(source: Path, target: Path, mount_points: Iterable[PurePath]) -> list[str | Path]:
+    """Bind a folder so that no command can swap a parent of its mount points for a symlink, which bwrap would follow.
+
+    The kernel refuses to rename or remove a folder that has a mount on it, even a covered one. So each parent gets
+    a mount, and a second bind covers them all, which keeps the folder one file system for rename(2).
+    """
+    parents = {parent for point in mount_points for parent in point.parents[:-1]}
+    bind: list[str | Path] = ["--bind", source, target]
+    pins: list[str | Path] = []
+    for parent in sorted(parents, reverse=True):
+        pins += ("--tmpfs", target / parent)
+    return [*bind, *pins, *bind] if pins else bind
+
+
+def _mask(source: Path, target: Path, folders: list[Path]) -> list[str | Path]:
+    """Options that make `target` look empty. A masked folder is added to `folders`, to be made read-only later."""
+    if os.path.isdir(source):
+        folders.append(target)
+        return ["--tmpfs", target]
+    return ["--dev-bind", os.devnull, target] if os.path.exists(source) else []

@@ -1,0 +1,67 @@
+"""Finding out whether bubblewrap works here, and what to do if it does not."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from shoal.core.errors import UsageError
+from shoal.core.text import one_line
+
+ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
+
+_OPT_OUT = 'Or set sandbox = "none", which lets agents do all that you can.'
+_PATIENCE = 30
+# A kernel setting, the value at which it stops bubblewrap, and the remedy.
+_SWITCHES = (
+    (
+        "kernel/apparmor_restrict_unprivileged_userns",
+        "1",
+        "AppArmor restricts user namespaces here. Give bwrap a profile that allows them (see docs/sandbox.md), "
+        "or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
+    ),
+    ("kernel/unprivileged_userns_clone", "0", "Run `sudo sysctl kernel.unprivileged_userns_clone=1`."),
+    ("user/max_user_namespaces", "0", "Run `sudo sysctl user.max_user_namespaces=15000`."),
+)
+
+
+def find_program(name: str, environ: Mapping[str, str]) -> Path:
+    # A relative entry would let the repository supply the program.
+    folders = [folder for folder in environ.get("PATH", os.defpath).split(":") if os.path.isabs(folder)]
+    if found := shutil.which(name, path=":".join(folders)):
+        return Path(found)
+    package, other = ("bubblewrap", _OPT_OUT) if name == "bwrap" else (name, "")
+    raise UsageError(
+        f"Agents' commands need {package}, and there is no `{name}` on PATH.",
+        f"Run `sudo apt-get install {package}`, or the like with your package manager. {other}".strip(),
+    )
+
+
+def check_bubblewrap(bwrap: Path, bash: Path) -> None:
+    """Raise unless the kernel lets bubblewrap make the simplest sandbox of the kind that Shoal uses."""
+    mounts = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    if complaint := failure_of([str(bwrap), *ISOLATION, *mounts, str(bash), "-c", ":"]):
+        raise UsageError(f"bubblewrap cannot make a sandbox here ({complaint}).", f"{remedy()} {_OPT_OUT}")
+
+
+def failure_of(argv: Sequence[str], keep: Sequence[int] = ()) -> str:
+    """What a trial run said in failing, or nothing if it worked."""
+    try:
+        done = subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, pass_fds=keep, timeout=_PATIENCE, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return f"no answer in {_PATIENCE} s"
+    except OSError as error:
+        return str(error)
+    if done.returncode == 0:
+        return ""
+    return one_line(done.stderr.decode(errors="replace"), 400) or f"exit code {done.returncode}"
+
+
+def remedy(settings: Path = Path("/proc/sys")) -> str:
+    for name, blocking, advice in _SWITCHES:
+        if (settings / name).exists() and (settings / name).read_text().strip() == blocking:
+            return advice
+    return "It needs user namespaces and its own /proc, which containers often forbid: see docs/sandbox.md."

@@ -1,0 +1,39 @@
+"""`sandbox = "none"`: the same environment and limits, but a command can reach all that the user can."""
+
+import sys
+from pathlib import Path, PurePath
+
+from shoal.core.config import Limits
+from shoal.workspace.command import Command, Exit, Mount
+from shoal.workspace.environment import HOME_IN_SCRATCH, Environment
+from shoal.workspace.mountpoints import make_link, make_mount_point, unlock
+from shoal.workspace.process import Process, bash_arguments, host_failures, script_file
+from shoal.workspace.view import View
+
+
+class Unconfined:
+    def __init__(self, bash: Path, view: View, environment: Environment, limits: Limits) -> None:
+        self._bash = bash
+        self._shares = view.shares
+        self._environment = environment
+        self._limits = limits
+
+    def seen_at(self, mount: Mount) -> Path:
+        return mount.source
+
+    async def run(self, command: Command) -> Exit:
+        with host_failures():
+            root = command.workspace.resolve()
+            unlock(root)
+            make_mount_point(command.scratch, PurePath(HOME_IN_SCRATCH), folder=True, force=True)
+            for share in self._shares:
+                make_link(root, share.path, str(share.source))
+            variables = self._environment.of(command, root, command.scratch.resolve())
+            # An editable install points at the user's checkout; the workspace has to be found first.
+            ahead = [str(top / inner) for top in (root / command.subfolder, root) for inner in ("", "src")]
+            variables["PYTHONPATH"] = ":".join(filter(None, dict.fromkeys([*ahead, variables.get("PYTHONPATH")])))
+            keeper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
+            with script_file(command.script) as script:
+                argv = [*keeper, *bash_arguments(self._bash, script, root, command.subfolder)]
+                process = Process(argv, variables, [script], command.output)
+            return await process.finish(command.timeout, self._limits, private_dev=False)

@@ -1,0 +1,87 @@
+"""Limits on the memory and the processes of a whole command, kept by polling /proc.
+
+Resource limits will not do: RLIMIT_NPROC does not bind root, and RLIMIT_AS counts the address space that the JVM,
+node and Go reserve and never use. Control groups need a delegation that most users do not have.
+"""
+
+import os
+import re
+from contextlib import suppress
+
+from shoal.core.config import Limits
+
+# A command that is not growing is looked at less often, which keeps a thousand of them cheap.
+_SHORTEST_PAUSE = 0.1
+_LONGEST_PAUSE = 1.0
+_KILOBYTES = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
+
+
+class Watchdog:
+    def __init__(self, top: int, limits: Limits, *, private_dev: bool) -> None:
+        """Watch the descendants of `top`. With `private_dev`, files in their /dev/shm count as memory."""
+        self._top = top
+        self._limits = limits
+        self._private_dev = private_dev
+        self._last = (0, 0)
+        self.pause = _SHORTEST_PAUSE
+        """How long to wait before the next look."""
+
+    def excess(self) -> str:
+        """The limit that the command is over, if any."""
+        processes = self._descendants()
+        if len(processes) > self._limits.processes:
+            return f"ran more than its limit of {self._limits.processes:,} processes at once"
+        memory = self._memory(processes, exact=False)
+        if memory > self._limits.memory:
+            # That sum counts a page once for each forked process that shares it. The exact one is slower to read.
+            memory = self._memory(processes, exact=True)
+            if memory > self._limits.memory:
+                return f"used more than its memory limit of {self._limits.memory.human_readable(separator=' ')}"
+        growing = len(processes) > self._last[0] or memory > self._last[1] + self._limits.memory // 100
+        self._last = (len(processes), memory)
+        self.pause = _SHORTEST_PAUSE if growing else min(1.5 * self.pause, _LONGEST_PAUSE)
+        return ""
+
+    def _descendants(self) -> list[int]:
+        found = children_of(self._top)
+        for pid in found:
+            if len(found) > self._limits.processes:
+                break
+            found += children_of(pid)
+        return found
+
+    def _memory(self, processes: list[int], *, exact: bool) -> int:
+        private_bytes = shared_bytes = 0
+        for pid in processes:
+            # A process can hide its exact figures, but not its status.
+            sizes = _sizes(pid, "smaps_rollup", b"Pss_Anon", b"SwapPss", b"Pss_Shmem") if exact else None
+            resident, swapped, shared = sizes or _sizes(pid, "status", b"RssAnon", b"VmSwap", b"RssShmem") or (0, 0, 0)
+            private_bytes += resident + swapped
+            shared_bytes += shared
+        if self._private_dev and processes:
+            with suppress(OSError):
+                files = os.statvfs(f"/proc/{processes[0]}/root/dev")
+                shared_bytes = max(shared_bytes, (files.f_blocks - files.f_bfree) * files.f_frsize)
+        return private_bytes + shared_bytes
+
+
+def children_of(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for thread in threads for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
+
+
+def _sizes(pid: int, file: str, *names: bytes) -> list[int] | None:
+    found = dict(_KILOBYTES.findall(_read(f"/proc/{pid}/{file}")))
+    return [1024 * int(found.get(name, 0)) for name in names] if names[0] in found else None
+
+
+def _read(path: str) -> bytes:
+    """A file of /proc, which is empty if its process has ended."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
