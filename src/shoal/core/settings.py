@@ -1,5 +1,236 @@
-"""Loading the config of a run from its layers."""
+"""Loading the config of a run. Later layers win, and tables are merged key by key.
 
-from shoal.core.validation import validate
+The layers are the user's config, the repository's shoal.toml, `--config`, flags and `--set`. Each is checked
+on its own first, so that an error can name where it came from.
+"""
 
-__all__ = ["validate"]
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+import platformdirs
+from pydantic import BaseModel
+
+from shoal.core.config import Config
+from shoal.core.errors import UsageError
+from shoal.core.text import listed, one_line
+from shoal.core.trust import is_repository_file, overreach
+from shoal.core.userfiles import CONFIG_MEGABYTES, read_text, read_toml
+from shoal.core.validation import Table, did_you_mean, dotted, explain, layer_errors, rekeyed, respell, validate
+
+__all__ = ["REPOSITORY_FILE", "Flags", "load_config", "repository_file", "resumed_config", "user_file", "validate"]
+
+REPOSITORY_FILE = "shoal.toml"
+
+TeamOptions = Mapping[str, type[BaseModel]]
+"""The class of each team's options, by the team's name."""
+
+_KEY_PART = r"""\s*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')\s*"""
+_ASSIGNMENT = rf"(?s)({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)"
+_FIXED = ("goal", "team", "check.command", "check.score", "check.minimize", "check.protect", "check.protect_tests")
+
+
+@dataclass(frozen=True)
+class Flags:
+    """What the command line says."""
+
+    values: Mapping[str, object] = field(default_factory=dict)
+    """By dotted key. None stands for a flag that was not given."""
+    models: Sequence[str] = ()
+    protect: Sequence[str] = ()
+    read: Sequence[str] = ()
+    assignments: Sequence[str] = ()
+    config_file: Path | None = None
+
+
+def user_file(environ: Mapping[str, str]) -> Path:
+    if environ.get("SHOAL_HOME") and (path := _expanded(environ["SHOAL_HOME"]) / "config.toml").exists():
+        return path
+    return platformdirs.user_config_path("shoal") / "config.toml"
+
+
+def repository_file(root: Path, subfolder: str) -> Path | None:
+    return next(filter(os.path.lexists, (root / subfolder / REPOSITORY_FILE, root / REPOSITORY_FILE)), None)
+
+
+def load_config(root: Path, subfolder: str, flags: Flags, environ: Mapping[str, str], teams: TeamOptions) -> Config:
+    own, found, named = user_file(environ), repository_file(root, subfolder), flags.config_file
+    user = _trusted_file(own, teams) if own.exists() else {}
+    chosen = _trusted_file(named, teams) if named else {}
+    repository: Table = {}
+    if found and not (named and found.exists() and found.samefile(named)):
+        repository = _untrusted_file(found, root, user, chosen, teams)
+    return _with_flags(reduce(_merge, (user, repository, chosen)), flags, teams)
+
+
+def resumed_config(stored: Table, flags: Flags, teams: TeamOptions) -> Config:
+    """The config that a run last had, with flags on top. No config file is read again."""
+    before, after = validate(Config, stored, ""), _with_flags(stored, flags, teams)
+    for key in _FIXED:
+        if reduce(getattr, key.split("."), before) != reduce(getattr, key.split("."), after):
+            raise UsageError(
+                f"{key} cannot change when a run is resumed: the work so far was done and judged under it.",
+                "Start a new run, with --from and this run's branch to build on its result.",
+            )
+    return after
+
+
+def _trusted_file(path: Path, teams: TeamOptions) -> Table:
+    table = read_toml(path)
+    with _source(path):
+        return _with_paths(_checked(table, teams), path.parent)
+
+
+def _untrusted_file(path: Path, root: Path, user: Table, chosen: Table, teams: TeamOptions) -> Table:
+    remedy = f"If you have read the file and trust it, pass --config {quote(os.path.relpath(path))}."
+    if not is_repository_file(path, root):
+        raise UsageError(f"{path} is not a plain file inside the repository.", remedy)
+    table = read_toml(path)
+    with _source(path):
+        layer = _checked(table, teams)
+        if excess := overreach(layer, user, (user, chosen)):
+            raise UsageError(f"a config that comes with the repository may not {excess}.", remedy)
+        for name, place in layer.get("prompts", {}).items():
+            if not is_repository_file(path.parent / _expanded(place), root):
+                key = dotted(("prompts", name))
+                raise UsageError(f"{key} names {one_line(place)}, which is not a file inside the repository.", remedy)
+        return _with_paths(layer, path.parent)
+
+
+def _with_flags(base: Table, flags: Flags, teams: TeamOptions) -> Config:
+    given = [_nested(key.split("."), value) for key, value in flags.values.items() if value is not None]
+    with _source("On the command line"):
+        for table in (*given, *map(_role_table, flags.models)):
+            base = _merge(base, _checked(table, teams))
+        readable = _with_paths({"read": flags.read}, Path())["read"]
+    for assignment in flags.assignments:
+        with _source(f"--set {one_line(assignment, 60)}"):
+            base = _merge(base, _with_paths(_checked(_assigned(assignment, teams), teams), Path()))
+    config = validate(Config, base, "")
+    check = config.check.model_copy(update={"protect": list(dict.fromkeys([*config.check.protect, *flags.protect]))})
+    return config.model_copy(update={"check": check, "read": list(dict.fromkeys([*config.read, *readable]))})
+
+
+def _role_table(flag: str) -> Table:
+    named = re.fullmatch(r"\s*([\w-]+)\s*=(.*)", flag)
+    role, model = named.groups() if named else ("default", flag)
+    if not model.strip() or model.startswith("="):
+        raise UsageError(f"--model {one_line(flag)!r} names no model.", "Write --model MODEL or --model ROLE=MODEL.")
+    return {"roles": {role: model.strip()}}
+
+
+def _assigned(assignment: str, teams: TeamOptions) -> Table:
+    """The table for KEY=VALUE. VALUE is TOML if it parses and suits the key, and text otherwise."""
+    found = re.fullmatch(_ASSIGNMENT, assignment)
+    if not found:
+        raise UsageError("write KEY=VALUE.", 'A part of a key that has dots or colons needs quotes: models."a:b".mode.')
+    keys, text = _key_parts(found[1]), found[2]
+    as_text = _nested(keys, text)
+    try:
+        (value,) = tomllib.loads(f"value = {text}").values()
+    except (ValueError, RecursionError):
+        return as_text
+    as_toml = _nested(keys, value)
+    try:
+        _checked(as_toml, teams)
+    except UsageError:
+        # A list or table with a mistake inside is an error, and must not pass as one odd string.
+        if not isinstance(value, list | dict):
+            with suppress(UsageError):
+                return _checked(as_text, teams)
+    return as_toml
+
+
+def _key_parts(key: str) -> list[str]:
+    try:
+        table = tomllib.loads(f"{key} = 0")
+    except ValueError as error:
+        raise UsageError(f"the key is not valid: {error}.") from None
+    parts = []
+    while table:
+        ((part, table),) = table.items()
+        parts.append(part)
+    return parts
+
+
+def _checked(table: Table, teams: TeamOptions) -> Table:
+    """One layer, with every key spelt one way so that it merges with the others."""
+    layer: Table = respell(Config, table)
+    if isinstance(layer.get("check"), str):
+        layer["check"] = {"command": layer["check"]}
+    if errors := layer_errors(Config, layer):
+        raise explain(Config, errors, "")
+    if "team" in layer:
+        layer["team"] = _team_name(layer["team"], teams)
+    for key in {"roles", "prompts"} & layer.keys():
+        layer[key] = rekeyed(((name.lower(), value) for name, value in layer[key].items()), key)
+    if "teams" in layer:
+        tables = rekeyed(((_team_name(name, teams), options) for name, options in layer["teams"].items()), "teams")
+        layer["teams"] = {name: _checked_options(teams[name], tables[name], f"teams.{name}") for name in tables}
+    return layer
+
+
+def _checked_options(options: type[BaseModel], table: Table, where: str) -> Table:
+    layer: Table = respell(options, table, where)
+    if errors := layer_errors(options, layer):
+        raise explain(options, errors, where)
+    return layer
+
+
+def _team_name(written: str, teams: TeamOptions) -> str:
+    name = re.sub(r"[_ ]", "-", written.strip().lower())
+    if name not in teams:
+        hint = f"{did_you_mean(name, teams)} The teams are {listed(teams, 30)}.".strip()
+        raise UsageError(f'there is no team "{one_line(written, 40)}".', hint)
+    return name
+
+
+def _with_paths(layer: Table, folder: Path) -> Table:
+    """Read the prompts that `layer` names, and make its `read` paths absolute."""
+    layer = dict(layer)
+    if "prompts" in layer:
+        texts = layer["prompts"] = dict(layer["prompts"])
+        for name, place in texts.items():
+            with _source(dotted(("prompts", name))):
+                texts[name] = read_text(folder / _expanded(place), CONFIG_MEGABYTES)
+    if "read" in layer:
+        places = [layer["read"]] if isinstance(layer["read"], str) else layer["read"]
+        layer["read"] = [os.path.abspath(folder / _expanded(place)) for place in places]
+        for place, path in zip(places, layer["read"], strict=True):
+            if not place or not os.path.exists(path):
+                raise UsageError(f'read names "{path if place else ""}", which does not exist.')
+    return layer
+
+
+def _expanded(place: str) -> Path:
+    if "\0" in place:
+        raise UsageError("a path cannot hold a zero byte.")
+    return Path(os.path.expanduser(place))
+
+
+def _nested(keys: Sequence[str], value: Any) -> Table:
+    table: Table = reduce(lambda inner, key: {key: inner}, reversed(keys), value)
+    return table
+
+
+def _merge(below: Table, above: Table) -> Table:
+    merged = dict(below)
+    for key, value in above.items():
+        both_tables = isinstance(value, dict) and isinstance(below.get(key), dict)
+        merged[key] = _merge(below[key], value) if both_tables else value
+    return merged
+
+
+@contextmanager
+def _source(name: object) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{name}: {error.message}", error.hint) from None

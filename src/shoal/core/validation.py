@@ -37,7 +37,8 @@ def layer_errors(model_class: type[BaseModel], data: Table) -> list[ErrorDetails
 
 def explain(model_class: type[BaseModel], errors: Sequence[ErrorDetails], where: str) -> UsageError:
     # A misspelt key also makes the right one look missing, and only the first is worth saying.
-    error = min(errors, key=lambda found: found["type"] != "extra_forbidden")
+    # Of a key that takes several forms, the error that lies deepest is about the form that was meant.
+    error = min(errors, key=lambda found: (found["type"] != "extra_forbidden", -len(found["loc"])))
     path, kind = _follow(model_class, error["loc"])
     key = dotted(path, where)
     if error["type"] == "extra_forbidden":
@@ -52,14 +53,20 @@ def explain(model_class: type[BaseModel], errors: Sequence[ErrorDetails], where:
         return UsageError(f"{where or 'The config'}: {cause}.")
     if error["type"] in ("model_type", "dict_type"):
         cause = f"it should be a table, written [{key}]"
-    choices = [str(word) for option in _options(kind) if get_origin(option) is Literal for word in get_args(option)]
     value = error["input"]
     shown = one_line(json.dumps(value, ensure_ascii=False, default=str), 60)
-    return UsageError(f"{key} cannot be {shown}: {cause[0].lower()}{cause[1:]}.", did_you_mean(str(value), choices))
+    return UsageError(
+        f"{key} cannot be {shown}: {cause[0].lower()}{cause[1:]}.", did_you_mean(str(value), choices(kind))
+    )
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word[:100].lower(), list(choices), n=1, cutoff=0.65)
+def choices(kind: Any) -> list[str]:
+    """The fixed words that an annotation allows."""
+    return [str(word) for option in _options(kind) if get_origin(option) is Literal for word in get_args(option)]
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.65)
     return f"Did you mean {close[0]}?" if close else ""
 
 

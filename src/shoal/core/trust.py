@@ -1,0 +1,62 @@
+"""What a repository's own shoal.toml may set. Whoever wrote the repository need not be the user.
+
+Only the keys listed here pass, so a new setting is refused until someone decides that it is safe.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from shoal.core.config import Dollars
+from shoal.core.validation import KeyPath, Table, dotted
+
+_TOP = frozenset(
+    {"goal", "team", "agents", "budget", "time", "gate", "uncommitted", "setup", "ignore", "allow_markers"}
+    | {"roles", "teams", "prompts"}
+)
+_CHECK = frozenset({"command", "score", "minimize", "protect", "protect_tests", "timeout", "repeats", "may_be_missing"})
+_LIMITS = frozenset(
+    {"tokens", "steps", "total_agents", "depth", "rounds", "attempts", "outage"}
+    | {"command_time", "max_command_time", "output", "compact_at", "file_size"}
+)
+_MODEL = frozenset(
+    {"id", "context", "max_output", "mode", "thinking", "temperature", "timeout", "concurrency", "requests_per_minute"}
+)
+
+
+def overreach(layer: Table, user: Table, trusted: Sequence[Table]) -> str | None:
+    """The first thing that `layer` does and may not, as the end of a sentence that starts "it may not"."""
+    if key := next(_unlisted_keys(layer), None):
+        return f"set {dotted(key)}"
+    for name, model in layer.get("models", {}).items():
+        if any(name in other.get("models", {}) for other in trusted):
+            return f"change {dotted(('models', name))}, which your own config defines"
+        # Otherwise `--model provider:small` could be made to mean any other model.
+        if (":" in name or "/" in name) and model.get("id") != name:
+            return f"make {dotted(('models', name))} stand for another model"
+    if "budget" in layer and "budget" in user:
+        dollars = TypeAdapter[float](Dollars).validate_python
+        if dollars(layer["budget"]) > dollars(user["budget"]):
+            return f"raise budget above the ${dollars(user['budget']):,.2f} of your own config"
+    return None
+
+
+def is_repository_file(path: Path, root: Path) -> bool:
+    """Whether `path`, with links followed, is a plain file in the checkout. Git's own folder can hold tokens."""
+    if not path.is_file():
+        return False
+    target, root = path.resolve(), root.resolve()
+    return target.is_relative_to(root) and ".git" not in (part.lower() for part in target.relative_to(root).parts)
+
+
+def _unlisted_keys(layer: Table) -> Iterator[KeyPath]:
+    for key, value in layer.items():
+        if key == "check":
+            yield from ((key, name) for name in value if name not in _CHECK)
+        elif key == "limits":
+            yield from ((key, name) for name in value if name not in _LIMITS)
+        elif key == "models":
+            yield from ((key, model, name) for model in value for name in value[model] if name not in _MODEL)
+        elif key not in _TOP:
+            yield (key,)

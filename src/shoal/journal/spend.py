@@ -1,0 +1,74 @@
+"""Adding up what model calls cost, from their events."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from shoal.core.conversation import Usage
+from shoal.journal.events import Reserved, Settled
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+    unpriced_calls: int = 0
+    known_usd: float = 0.0
+    tokens: int = 0
+    """As charged: a call that reported no usage counts here, and not in the four kinds below."""
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def add(self, usd: float | None, tokens: int, usage: Usage | None) -> None:
+        self.calls += 1
+        self.unpriced_calls += usd is None
+        self.known_usd += usd or 0.0
+        self.tokens += tokens
+        if usage:
+            self.input += usage.input
+            self.output += usage.output
+            self.cache_read += usage.cache_read
+            self.cache_write += usage.cache_write
+
+    @property
+    def usd(self) -> float | None:
+        """None when calls were made and none had a price. If only some had, this is a lower bound."""
+        return None if self.calls and self.unpriced_calls == self.calls else self.known_usd
+
+    @property
+    def cache_hit_rate(self) -> float | None:
+        return self.cache_read / self.input if self.input else None
+
+
+class Spend:
+    def __init__(self) -> None:
+        self.total = Tally()
+        self.by_role: defaultdict[str, Tally] = defaultdict(Tally)
+        self.by_model: defaultdict[str, Tally] = defaultdict(Tally)
+        self.by_agent: defaultdict[str, Tally] = defaultdict(Tally)
+        self.in_flight: dict[int, Reserved] = {}
+        self.lost_calls = 0
+        """Calls that were cut off, and stay charged at their worst case."""
+
+    @property
+    def reserved_usd(self) -> float:
+        return sum(call.usd or 0.0 for call in self.in_flight.values())
+
+    def reserve(self, call: Reserved) -> None:
+        self.in_flight[call.number] = call
+
+    def settle(self, result: Settled) -> None:
+        call = self.in_flight.pop(result.number, None)
+        # A request that the provider rejected settles at nothing, and is no call.
+        if call and (result.usd or result.tokens or result.usage):
+            self._charge(call, result.usd, result.tokens, result.usage)
+
+    def abandon_calls(self) -> None:
+        for call in self.in_flight.values():
+            self._charge(call, call.usd, call.tokens, None)
+        self.lost_calls += len(self.in_flight)
+        self.in_flight.clear()
+
+    def _charge(self, call: Reserved, usd: float | None, tokens: int, usage: Usage | None) -> None:
+        for tally in (self.total, self.by_role[call.role], self.by_model[call.model], self.by_agent[call.agent]):
+            tally.add(usd, tokens, usage)
