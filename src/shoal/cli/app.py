@@ -1,0 +1,207 @@
+"""The commands and their flags. Each imports its work late, so that --help answers at once."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from shoal.core.errors import UsageError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+Run = Annotated[str | None, Argument(metavar="[RUN]", help="A run's id or its start. Default: the newest run.")]
+Repo = Annotated[Path, Option("--repo", metavar="DIR", help="The repository, or a folder in it.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+Budget = Annotated[str | None, Option("--budget", metavar="USD", help="The most that the whole run may spend.")]
+Time = Annotated[str | None, Option("--time", metavar="4h", help="The longest that the whole run may work.")]
+Agents = Annotated[str | None, Option("--agents", metavar="N", help="The most agents that work at once.")]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", metavar="[ROLE=]MODEL", help="provider:model, or a name under [models]. Repeatable."),
+]
+ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A config file that you trust.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, as in limits.steps=100. Repeatable.")
+]
+Everywhere = Annotated[bool, Option("--all", help="The runs of every repository.")]
+HERE = Path()
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        from shoal.cli.terminal import show
+
+        show([f"shoal {version('shoal')}"])
+        raise typer.Exit
+
+
+@app.callback()
+def shoal(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Put a team of coding agents on one goal, under a hard cost cap, and get back a checked branch.
+
+    \b
+    shoal run "make the tests pass" --check pytest --model PROVIDER:MODEL --budget 5
+    """
+
+
+@app.command()
+def run(
+    goal: Annotated[str | None, Argument(metavar="[GOAL]", help="What the team is to do.")] = None,
+    goal_file: Annotated[Path | None, Option(metavar="FILE", help="Read the goal, or more of it, from a file.")] = None,
+    repo: Repo = HERE,
+    team: Annotated[str | None, Option(metavar="NAME", help="How agents are organised; see shoal teams.")] = None,
+    agents: Agents = None,
+    model: Models = None,
+    check: Annotated[str | None, Option(metavar="CMD", help="A command that exits 0 when the goal is met.")] = None,
+    score: Annotated[str | None, Option(metavar="CMD", help="A command that prints a number to raise.")] = None,
+    minimize: Annotated[bool, Option("--minimize", help="A lower score is better.")] = False,
+    protect: Annotated[list[str] | None, Option(metavar="GLOB", help="Files that must not change. Repeatable.")] = None,
+    budget: Budget = None,
+    time: Time = None,
+    from_ref: Annotated[str | None, Option("--from", metavar="REF", help="Start from this commit or branch.")] = None,
+    read: Annotated[list[str] | None, Option(metavar="PATH", help="Let agents read this path. Repeatable.")] = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
+    """Put a team on a goal and deliver a branch."""
+    from shoal.cli import running
+    from shoal.core.settings import Flags
+    from shoal.core.userfiles import read_goal
+
+    if goal_file:
+        goal = "\n\n".join(filter(None, (goal, read_goal(goal_file))))
+    for flag, value in (("--check", check), ("--score", score), ("--from", from_ref)):
+        # Most often an unset shell variable, and the run would quietly go unchecked or start elsewhere.
+        if value is not None and not value.strip():
+            raise UsageError(f"{flag} is empty.", "Give it a value, or leave it out.")
+    values = {"goal": goal, "team": team, "agents": agents, "budget": budget, "time": time}
+    judging = {"check.command": check, "check.score": score, "check.minimize": minimize or None}
+    flags = Flags(values | judging, model or (), protect or (), read or (), assignments or (), config)
+    raise typer.Exit(running.start(repo, from_ref, flags, as_json))
+
+
+@app.command()
+def resume(
+    run: Run = None,
+    repo: Repo = HERE,
+    budget: Budget = None,
+    time: Time = None,
+    agents: Agents = None,
+    model: Models = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
+    """Go on with a run. Limits are new totals."""
+    from shoal.cli import running
+    from shoal.core.settings import Flags
+
+    flags = Flags({"budget": budget, "time": time, "agents": agents}, model or (), assignments=assignments or ())
+    raise typer.Exit(running.resume(repo, run, flags, as_json))
+
+
+@app.command()
+def status(run: Run = None, repo: Repo = HERE, as_json: Json = False) -> None:
+    """Show how a run stands."""
+    from shoal.cli import records
+
+    records.status(repo, run, as_json)
+
+
+@app.command()
+def log(
+    run: Run = None,
+    agent: Annotated[str | None, Argument(metavar="[AGENT]", help="Show this agent's whole transcript.")] = None,
+    repo: Repo = HERE,
+) -> None:
+    """Show a run's story, or one agent's transcript."""
+    from shoal.cli import records
+
+    records.log(repo, run, agent)
+
+
+@app.command()
+def stop(
+    run: Run = None,
+    repo: Repo = HERE,
+    wait: Annotated[int, Option(metavar="SECONDS", min=0, help="How long to wait for the run to end.")] = 60,
+) -> None:
+    """Stop a run cleanly. It can be resumed."""
+    from shoal.cli import steering
+
+    steering.stop(repo, run, wait)
+
+
+@app.command()
+def say(
+    words: Annotated[list[str], Argument(metavar="[RUN] TEXT", help="The message, in quotes.")],
+    to: Annotated[str, Option(metavar="AGENT", help="Default: the team's top agents.", show_default=False)] = "",
+    repo: Repo = HERE,
+) -> None:
+    """Send a message to the agents of a run."""
+    from shoal.cli import steering
+
+    if len(words) > 2:
+        raise UsageError("The message must be one argument.", 'Put it in quotes: shoal say "use the old parser".')
+    steering.say(repo, words[0] if len(words) == 2 else None, words[-1], to)
+
+
+@app.command()
+def runs(repo: Repo = HERE, everywhere: Everywhere = False) -> None:
+    """List the runs of this repository."""
+    from shoal.cli import records
+
+    records.runs(None if everywhere else repo)
+
+
+@app.command()
+def clean(
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="Default: every run of this repository.")] = None,
+    repo: Repo = HERE,
+    everywhere: Everywhere = False,
+    delete: Annotated[bool, Option("--delete", help="Remove the runs too; a resumable one only if named.")] = False,
+) -> None:
+    """Free the disk that runs take. Branches stay."""
+    from shoal.cli import tidying
+
+    if run and everywhere:
+        raise UsageError("Give either a run or --all.")
+    raise typer.Exit(tidying.clean(None if everywhere else repo, run, delete))
+
+
+@app.command()
+def teams(name: Annotated[str | None, Argument(metavar="[TEAM]", help="Show only this team.")] = None) -> None:
+    """List the teams and their options."""
+    from shoal.cli.roster import list_teams
+
+    list_teams(name)
+
+
+@app.command()
+def init(repo: Repo = HERE) -> None:
+    """Write a shoal.toml to start from."""
+    from shoal.cli.starter import write_starter
+
+    write_starter(repo)
+
+
+@app.command()
+def doctor(repo: Repo = HERE, model: Models = None, config: ConfigFile = None, assignments: Assignments = None) -> None:
+    """Check that a run could start here."""
+    from shoal.cli.doctor import examine
+    from shoal.core.settings import Flags
+
+    raise typer.Exit(examine(repo, Flags(models=model or (), assignments=assignments or (), config_file=config)))

@@ -1,0 +1,135 @@
+"""`doctor`: whether a run could start here, and what to do if not. It makes no network call."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from shoal.cli.roster import team_options
+from shoal.cli.terminal import show
+from shoal.cli.wording import indented, size
+from shoal.core.config import Config, ModelConfig
+from shoal.core.errors import UsageError
+from shoal.core.settings import Flags, load_config, repository_file, user_file
+from shoal.core.text import counted, one_line
+from shoal.models.catalog import resolve_model
+from shoal.run.checkout import locate
+from shoal.run.home import shoal_home
+from shoal.workspace.sandbox import sandbox_problem
+
+_OLDEST_GIT = (2, 32)
+_TOO_LITTLE_DISK = 100 * 10**6
+_LITTLE_DISK = 2 * 10**9
+_LOCAL_PACKAGES = ("torch", "transformers")
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "FAIL"]
+    subject: str
+    text: str
+
+
+def examine(folder: Path, flags: Flags) -> int:
+    failures = 0
+    for finding in _findings(folder, flags):
+        show([f"{finding.level:<6}{finding.subject:<12}{indented(finding.text, ' ' * 18).lstrip()}"])
+        failures += finding.level == "FAIL"
+    show(["", f"A run could not start: {counted(failures, 'problem')} to fix." if failures else "A run can start."])
+    return 1 if failures else 0
+
+
+def _findings(folder: Path, flags: Flags) -> Iterator[Finding]:
+    git = _git()
+    yield git
+    yield _state_folder(shoal_home(os.environ))
+    config = None
+    try:
+        root, subfolder = locate(folder) if git.level == "ok" else (folder.absolute(), "")
+        config = load_config(root, subfolder, flags, os.environ, team_options())
+    except UsageError as error:
+        yield Finding("FAIL", "config", _explained(error))
+    else:
+        yield _config_files(repository_file(root, subfolder), flags.config_file)
+    yield _sandbox(config)
+    if config:
+        check = config.check.command or config.check.score
+        unchecked = "None is set. Without --check or --score, a result is unchecked."
+        yield Finding("ok", "check", one_line(check)) if check else Finding("note", "check", unchecked)
+        yield from _models(config)
+    yield _local_extra()
+
+
+def _git() -> Finding:
+    remedy = "Install git {}.{} or newer.".format(*_OLDEST_GIT)
+    try:
+        answer = subprocess.run(["git", "--version"], capture_output=True, text=True, timeout=20, check=True).stdout
+    except (OSError, subprocess.SubprocessError) as error:
+        return Finding("FAIL", "git", f"git does not run: {error}\n{remedy}")
+    version = re.search(r"(\d+)\.(\d+)", answer)
+    if not version or (int(version[1]), int(version[2])) < _OLDEST_GIT:
+        return Finding("FAIL", "git", f"{one_line(answer)} is too old.\n{remedy}")
+    return Finding("ok", "git", one_line(answer))
+
+
+def _state_folder(home: Path) -> Finding:
+    remedy = "Set SHOAL_HOME to a folder that you can write, with room for a copy of the repository for each agent."
+    nearest = next(path for path in (home, *home.absolute().parents) if os.path.exists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        return Finding("FAIL", "state", f"{home} cannot be used: {nearest} is not a writable folder.\n{remedy}")
+    free = shutil.disk_usage(nearest).free
+    if free < _LITTLE_DISK:
+        level: Literal["FAIL", "note"] = "FAIL" if free < _TOO_LITTLE_DISK else "note"
+        return Finding(level, "state", f"{home} has only {size(free)} free.\nTry shoal clean --all. Or: {remedy}")
+    return Finding("ok", "state", f"{home}, {size(free)} free")
+
+
+def _config_files(*others: Path | None) -> Finding:
+    own = user_file(os.environ)
+    lines = [f"yours: {own}" + ("" if own.exists() else " (not there; it is optional)")]
+    return Finding("ok", "config", "\n".join([*lines, *dict.fromkeys(f"read: {path}" for path in others if path)]))
+
+
+def _sandbox(config: Config | None) -> Finding:
+    if config and config.sandbox == "none":
+        return Finding("note", "sandbox", "It is turned off: the agents' commands can do all that you can.")
+    problem = sandbox_problem(os.environ)
+    return Finding("FAIL", "sandbox", _explained(problem)) if problem else Finding("ok", "sandbox", "bubblewrap works")
+
+
+def _models(config: Config) -> Iterator[Finding]:
+    users: dict[ModelConfig, list[str]] = {model: [] for model in config.models.values()}
+    for role in dict.fromkeys(("default", *config.roles)):
+        users.setdefault(config.model_for(role), []).append(role)
+    for model, roles in users.items():
+        name = f"{one_line(model.id)} ({', '.join(roles) or 'no role uses it'})"
+        try:
+            yield Finding("ok", "model", f"{name}: {_model_facts(model, config.budget)}")
+        except UsageError as error:
+            yield Finding("FAIL" if roles else "note", "model", f"{name}: {_explained(error)}")
+
+
+def _local_extra() -> Finding:
+    # Never a failure in itself: a model that needs the extra fails on its own line.
+    if all(map(find_spec, _LOCAL_PACKAGES)):
+        return Finding("ok", "local", "The local extra is installed.")
+    return Finding("note", "local", "The local extra is not installed. Only local: models need it.")
+
+
+def _model_facts(model: ModelConfig, budget: float | None) -> str:
+    spec = resolve_model(model, os.environ)
+    if not spec.priced and (spec.paid or budget is not None):
+        raise UsageError(
+            "Its price is not known, so a cost cap cannot be kept.",
+            "Give it price = { input = ..., output = ... } under [models.NAME] in your own config.",
+        )
+    price = "price unknown" if not spec.priced else "price known" if spec.paid else "free"
+    key = f"key in {spec.key_variable}" if spec.key_variable else "no key needed"
+    return f"{key}, {price}, {spec.context:,} tokens of context"
+
+
+def _explained(error: UsageError) -> str:
+    return f"{error.message}\n{error.hint}"

@@ -1,0 +1,75 @@
+"""One screenful on how a run stands, drawn to fit any size of terminal."""
+
+from rich.text import Text
+
+from shoal.cli.summary import working_first
+from shoal.cli.wording import budget_squeeze, cost, cost_and_cap, dollars, duration, standing, subject
+from shoal.core.text import counted, one_line
+from shoal.journal.progress import AgentProgress, Progress
+from shoal.journal.spend import Tally
+
+_MOST_AGENTS = 24
+_MOST_LANDINGS = 3
+_WIDE = 90
+_LONG_WAIT = 10
+
+
+def screen(progress: Progress, now: float, width: int, height: int) -> list[Text]:
+    head = _head(progress, now)
+    landings = [
+        Text(one_line(f"landed {landing.commit[:8]} {landing.agent}: {subject(landing)}", 200), "green")
+        for landing in list(progress.recent_landings)[-_MOST_LANDINGS:]
+    ]
+    foot = [Text(), *landings] if landings and height >= 16 else []
+    room = min(_MOST_AGENTS, height - len(head) - len(foot) - 2)
+    lines = [*head, Text(), *_agents(progress, now, width, room), *foot][: max(1, height - 1)]
+    for line in lines:
+        line.truncate(width, overflow="ellipsis")
+    return lines
+
+
+def _head(progress: Progress, now: float) -> list[Text]:
+    spent, reserved = cost_and_cap(progress), progress.spend.reserved_usd
+    waiting = sum(agent.state == "waiting" for agent in progress.busy.values())
+    working, done = len(progress.busy) - waiting, len(progress.agents) - len(progress.busy)
+    conflicts = f", {counted(progress.conflicts, 'conflict')}" if progress.conflicts else ""
+    lines = [
+        Text.assemble(
+            (f"{duration(progress.elapsed_at(now))}  {spent}", "bold"),
+            (f"  (+{dollars(reserved)} reserved)" if reserved else "", "dim"),
+        ),
+        Text(f"{working:,} working, {waiting:,} waiting, {done:,} done; {progress.landed:,} landed{conflicts}"),
+    ]
+    if (verdict := progress.verdict) and (first := progress.first_verdict):
+        before = "" if standing(first) == standing(verdict) else f"  (was: {standing(first)})"
+        lines.insert(1, Text.assemble((standing(verdict), "green" if verdict.passed else "yellow"), (before, "dim")))
+    if squeeze := budget_squeeze(progress):
+        lines.append(Text(squeeze, "yellow"))
+    return lines
+
+
+def _agents(progress: Progress, now: float, width: int, room: int) -> list[Text]:
+    everyone = working_first(progress)
+    shown = everyone if len(everyone) <= room else everyone[: max(0, room - 1)]
+    name_width = min(16, max((len(agent.name) for agent in shown), default=0))
+    lines = []
+    for agent in shown:
+        cells = [_cell(agent.name, name_width, "bold")]
+        if width >= _WIDE:
+            spent = cost(progress.spend.by_agent.get(agent.name, Tally()))
+            cells += [_cell(spent, 7, "dim"), _cell(agent.title, width // 3, "")]
+        lines.append(Text("  ").join([*cells, _activity(agent, now)]))
+    if len(shown) < len(everyone):
+        lines.append(Text(f"and {len(everyone) - len(shown):,} more", "dim"))
+    return lines
+
+
+def _activity(agent: AgentProgress, now: float) -> Text:
+    lasted = f"({duration(now - agent.since)}) " if agent.state == "working" and now - agent.since >= _LONG_WAIT else ""
+    return Text.assemble((lasted, "dim"), (agent.activity, "dim" if agent.state == "waiting" else "cyan"))
+
+
+def _cell(text: str, width: int, style: str) -> Text:
+    cell = Text(one_line(text, 200), style)
+    cell.truncate(width, overflow="ellipsis", pad=True)
+    return cell

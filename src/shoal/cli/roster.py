@@ -1,0 +1,38 @@
+"""`teams`: the teams, with their options and defaults."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from shoal.cli.terminal import show
+from shoal.core.config import Config
+from shoal.core.validation import choices
+from shoal.teams import TEAMS, find_team
+
+
+def team_options() -> dict[str, type[BaseModel]]:
+    return {name: team.options for name, team in TEAMS.items()}
+
+
+def list_teams(name: str | None) -> None:
+    for team in TEAMS.values() if name is None else [find_team(name)]:
+        heading = team.name + (" (the default)" if team.name == Config().team else "")
+        show([heading, _wrapped(team.summary, 2), *_option_lines(team.options), ""])
+    show(["Choose with --team NAME. Set options under [teams.NAME], or with --set teams.NAME.OPTION=VALUE."])
+
+
+def _option_lines(options: type[BaseModel]) -> Iterator[str]:
+    for key, field in options.model_fields.items():
+        default = None if field.is_required() else field.get_default(call_default_factory=True)
+        setting = f"{key} (not set)" if default is None else f"{key} = {json.dumps(to_jsonable_python(default))}"
+        words = choices(field.annotation)
+        yield f"    {setting}" + (f"   [{' | '.join(words)}]" if words else "")
+        if field.description:
+            yield _wrapped(field.description, 8)
+
+
+def _wrapped(text: str, indent: int) -> str:
+    return textwrap.indent(textwrap.fill(" ".join(text.split()), 96 - indent), " " * indent)

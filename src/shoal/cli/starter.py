@@ -1,0 +1,69 @@
+"""`init`: a commented shoal.toml, with a guess at the check."""
+
+import re
+from pathlib import Path
+
+from shoal.cli.terminal import show
+from shoal.core.config import DEFAULT_BUDGET, DEFAULT_MODEL
+from shoal.core.errors import UsageError
+from shoal.core.settings import REPOSITORY_FILE
+from shoal.run.checkout import locate
+
+# The first that matches wins. A file that marks a project's language outranks a stray Python test.
+_CHECKS = (
+    ("pytest -q", ("pytest.ini", "conftest.py")),
+    ("cargo test", ("Cargo.toml",)),
+    ("go test ./...", ("go.mod",)),
+    ("pytest -q", ("pyproject.toml", "setup.py", "tox.ini")),
+    ("npm test", ("package.json",)),
+    ("pytest -q", ("test_*.py", "test*/test_*.py", "test*/*_test.py")),
+)
+
+_STARTER = """\
+# Settings for `shoal run` in this repository. Flags win over this file.
+# Endpoints, key names, prices and sandbox rules are refused here, because anyone can write to a
+# repository. They go in your own config; `shoal doctor` says where that is.
+
+# goal = "Make the tests pass"
+# team = "lead"               # `shoal teams` lists the teams and their options
+# agents = 4                  # the most that work at once
+# budget = 5.0                # US dollars; a paid model gets {budget:g} if no budget is set
+# time = "1h"
+# setup = "make generate"     # prepares a workspace
+
+[check]
+# Exit code 0 passes. Put {{junit}} where the command takes the path of a JUnit report, for results by test.
+{command}
+# protect = ["tests/**"]      # files that agents may not change
+# score = "python score.py"   # prints a number on its last line; higher is better
+# minimize = true             # lower is better
+
+[roles]
+# A role's model is provider:model. With none, {model} runs on this machine.
+# default = "anthropic:claude-opus-4-8"
+# worker = "anthropic:claude-haiku-4-5"
+"""
+
+
+def guess_check(folder: Path) -> str | None:
+    for command, patterns in _CHECKS:
+        if any(any(folder.glob(pattern)) for pattern in patterns):
+            return command
+    makefile = folder / "Makefile"
+    if makefile.is_file() and (target := re.search(rb"(?m)^(test|check)\s*:(?!=)", makefile.read_bytes())):
+        return f"make {target[1].decode()}"
+    return None
+
+
+def write_starter(folder: Path) -> None:
+    root, subfolder = locate(folder)
+    path = root / subfolder / REPOSITORY_FILE
+    check = guess_check(path.parent)
+    command = f'command = "{check}"' if check else '# command = "make test"'
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(_STARTER.format(command=command, budget=DEFAULT_BUDGET, model=DEFAULT_MODEL))
+    except FileExistsError:
+        raise UsageError(f"{path} is already there, and was left as it is.", "Edit it, or remove it first.") from None
+    guess = f"The check is a guess: {check}" if check else "No tests were recognised: set command under [check]."
+    show([f"Wrote {path}.", guess, 'Next: shoal doctor, then shoal run "YOUR GOAL" --model PROVIDER:MODEL'])

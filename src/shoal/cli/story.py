@@ -1,0 +1,118 @@
+"""Events as lines: the story of a run, and the transcript of an agent."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from shoal.cli.wording import dollars, duration, indented, standing, subject
+from shoal.core.conversation import ToolCall
+from shoal.core.text import counted, listed, one_line
+from shoal.journal import events as e
+from shoal.journal.progress import Progress, task_title
+
+_WIDTH = 200
+
+
+def story(events: Iterable[e.Event]) -> Iterator[str]:
+    progress = Progress()
+    for event in events:
+        progress.apply(event)
+        if line := story_line(event, progress):
+            yield line
+
+
+def story_line(event: e.Event, progress: Progress) -> str | None:
+    """The line for an event that `progress` has just taken in, if it deserves one."""
+    if isinstance(event, e.SessionStarted):
+        return opening(event, progress.run)
+    text = _happening(event)
+    return f"{duration(progress.elapsed):>6}  {text}" if text else None
+
+
+def opening(session: e.SessionStarted, run: str) -> str:
+    roles = defaultdict(list)
+    for role, model in session.models.items():
+        roles[model].append(role)
+    models = ", ".join(model if len(roles) == 1 else f"{model} ({', '.join(roles[model])})" for model in roles)
+    cap = "no cost cap" if session.budget is None else f"cap {dollars(session.budget)}"
+    if session.budget is not None and session.config.get("budget") is None:
+        cap += " (the default; --budget changes it)"
+    team = f"team {session.config.get('team')}, up to {counted(session.agents, 'agent')} at once"
+    return one_line(f"Run {run}: {team}; {models}; {cap}.", 2000)
+
+
+def _happening(event: e.Event) -> str | None:
+    who = one_line(event.agent, 40)
+    match event:
+        case e.Noted():
+            return "note: " + indented(event.text, " " * 8).lstrip()
+        case e.TaskOpened(spec=spec):
+            return one_line(f"{spec.agent or who} ({spec.role}) starts: {task_title(spec)}", _WIDTH)
+        case e.TaskClosed(handoff=handoff):
+            outcome = f"did not finish: {handoff.problem}" if handoff.problem else f"finished: {handoff.summary}"
+            return one_line(f"{handoff.agent} {outcome}", _WIDTH)
+        case e.CallStarted():
+            return one_line(f"{who} {event.name}: {event.detail}", _WIDTH).removesuffix(":")
+        case e.Landed():
+            return f"{who} landed {event.commit[:8]} ({counted(len(event.files), 'file')}): {subject(event)}"
+        case e.NotLanded(landing=landing) if landing.outcome == "conflict":
+            where = listed(landing.conflict.conflicts, 4) if landing.conflict else landing.detail
+            return one_line(f"{who} met a conflict: {where}", _WIDTH)
+        case e.NotLanded(landing=landing) if landing.outcome != "empty":
+            return one_line(f"{who} did not land ({landing.outcome}): {landing.detail}", _WIDTH)
+        case e.HeadJudged():
+            return f"judged {event.commit[:8]}: {standing(event)}"
+        case e.RoundEnded():
+            return "the team ended on a failing check, and the failures go back to it"
+        case e.Waiting(on="retry"):
+            return one_line(f"{who} will retry: {event.detail}", _WIDTH)
+        case e.LetterSent(letter=letter) if not letter.is_handoff:
+            return one_line(f"{letter.sender} to {who}: {letter.text}", _WIDTH)
+        case e.SessionEnded():
+            return one_line(f"ended ({event.status}): {event.reason}", 1000)
+    return None
+
+
+def transcript(events: Iterable[e.Event]) -> Iterator[str]:
+    """All that one agent was told, said and did, with nothing cut."""
+    for event in events:
+        match event:
+            case e.Prompted():
+                yield from _block("prompt, starting a fresh context" if event.fresh else "prompt", event.text)
+            case e.Replied(reply=reply):
+                marks = (", aside" if event.aside else "") + (", cut off at the output limit" if reply.cut_off else "")
+                yield from _block(f"reply{marks}", reply.text)
+                yield from _calls(reply.calls)
+            case e.CallsMade():
+                yield from _calls(event.calls)
+            case e.CallReturned():
+                outcome = "" if event.outcome == "ok" else f", {event.outcome}"
+                yield from _block(f"result of {event.name}{outcome}", event.text)
+            case e.TaskClosed():
+                yield from _block("task closed", event.handoff.report())
+            case e.TaskOpened() | e.Landed() | e.NotLanded() | e.Noted() if line := _happening(event):
+                yield f"--- {line}"
+
+
+def _block(heading: str, text: str) -> Iterator[str]:
+    yield f"--- {one_line(heading)}"
+    if text.strip():
+        yield indented(text)
+
+
+def _calls(calls: Iterable[ToolCall]) -> Iterator[str]:
+    for call in calls:
+        yield from _block(f"call {call.name}", _arguments(call.arguments))
+
+
+def _arguments(written: str) -> str:
+    try:
+        arguments = json.loads(written)
+    except (ValueError, RecursionError):
+        return written
+    if not isinstance(arguments, dict):
+        return written
+    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in arguments.items()}
+    return "\n".join(
+        f"{name}:\n{indented(text)}" if "\n" in text else f"{name}: {text}" for name, text in texts.items()
+    )

@@ -1,0 +1,219 @@
+"""What a run achieved and cost: as text for people, and as an object for scripts."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from shoal.cli.wording import (
+    budget_squeeze,
+    columns,
+    command,
+    cost,
+    cost_and_cap,
+    dollars,
+    duration,
+    indented,
+    standing,
+)
+from shoal.core.text import counted, one_line
+from shoal.journal.events import HeadJudged
+from shoal.journal.progress import AgentProgress, Progress
+from shoal.journal.spend import Tally
+
+_MOST_ROWS = 10
+_MOST_BUSY = 40
+_CLOSING_LINES = 8
+_CLOSING_CHARACTERS = 800
+
+
+def summary(progress: Progress) -> Iterator[str]:
+    yield f"Run {progress.run}: {progress.status}. {_reason(progress)}".strip()
+    yield ""
+    for label, text in _facts(progress):
+        yield f"  {label:<9}{text}"
+    sections = (_busy, _closing, _unfinished, _caveats, _kept, _next_steps)
+    for lines in filter(None, (list(section(progress)) for section in sections)):
+        yield ""
+        yield from lines
+
+
+def report(progress: Progress) -> dict[str, Any]:
+    ending, spend, total = progress.ending, progress.spend, progress.spend.total
+    delivered, first, last = ending or progress.branch, progress.first_verdict, _last_verdict(progress)
+    return {
+        "run": progress.run,
+        "status": progress.status,
+        "reason": _reason(progress),
+        "resumable": progress.resumable,
+        "team": progress.team,
+        "branch": delivered.branch if delivered else None,
+        "commit": delivered.commit if delivered else None,
+        "take": (ending.take or None) if ending else None,
+        "cost_usd": _usd(total),
+        "cost_by_role": {name: _usd(tally) for name, tally in spend.by_role.items()},
+        "cost_by_model": {name: _usd(tally) for name, tally in spend.by_model.items()},
+        "cost_by_agent": {name: _usd(tally) for name, tally in spend.by_agent.items()},
+        "reserved_usd": round(spend.reserved_usd, 8),
+        "budget_usd": progress.budget,
+        "calls": total.calls,
+        "unpriced_calls": total.unpriced_calls,
+        "tokens": {
+            "total": total.tokens,
+            "input": total.input,
+            "output": total.output,
+            "cache_read": total.cache_read,
+            "cache_write": total.cache_write,
+        },
+        "agents": len(progress.agents),
+        "waiting_for_budget": progress.waiting["budget"],
+        "landed": progress.landed,
+        "conflicts": progress.conflicts,
+        "refused": progress.refusals,
+        "changed_files": ending.changed_files if ending else None,
+        "score": last.score if last else None,
+        "score_at_start": first.score if first else None,
+        "tests": _tests(last),
+        "tests_at_start": _tests(first),
+        "kept": ending.kept if ending else {},
+        "caveats": _caveat_texts(progress),
+        "seconds": round(progress.elapsed_at(time.time()), 3),
+        "agent_states": {
+            name: {"role": agent.role, "task": agent.title, "state": agent.state, "activity": agent.activity}
+            for name, agent in progress.agents.items()
+        },
+    }
+
+
+def _usd(tally: Tally) -> float | None:
+    return None if tally.usd is None else round(tally.usd, 8)
+
+
+def _tests(verdict: HeadJudged | None) -> dict[str, int] | None:
+    if verdict is None or verdict.tests_total is None:
+        return None
+    return {"passed": verdict.tests_passed or 0, "total": verdict.tests_total}
+
+
+def _last_verdict(progress: Progress) -> HeadJudged | None:
+    """Of an ended run, the verdict on the delivered commit, which need not be the last one judged."""
+    ending, verdict = progress.ending, progress.verdict
+    if ending is None:
+        return verdict
+    if ending.tests_total is not None or ending.score is not None or ending.status == "passed":
+        passed = ending.status == "passed"
+        return HeadJudged(ending.commit or "", passed, ending.tests_passed, ending.tests_total, ending.score)
+    return verdict if verdict and ending.commit in (None, verdict.commit) else None
+
+
+def _reason(progress: Progress) -> str:
+    if progress.status == "interrupted":
+        return "Its process ended without closing the run."
+    return progress.ending.reason if progress.ending else budget_squeeze(progress)
+
+
+def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
+    first, last, spend, total = progress.first_verdict, _last_verdict(progress), progress.spend, progress.spend.total
+    yield "Goal", one_line(progress.goal)
+    if first:
+        yield "Before", standing(first)
+        yield "After" if progress.ending else "Now", standing(last) if last else "not judged"
+    work = [counted(progress.landed, "landing")]
+    if progress.ending and progress.ending.commit:
+        work.append(f"{counted(progress.ending.changed_files, 'file')} changed")
+    work += [counted(n, noun) for n, noun in ((progress.conflicts, "conflict"), (progress.refusals, "refusal")) if n]
+    yield "Work", ", ".join(work)
+    roles = Counter(agent.role for agent in progress.agents.values())
+    yield "Team", f"{progress.team}: {', '.join(counted(count, role) for role, count in roles.items()) or 'no agents'}"
+    yield "Time", duration(progress.elapsed_at(time.time()))
+    held = f"; {dollars(spend.reserved_usd)} reserved for calls in flight" if spend.reserved_usd else ""
+    yield "Cost", f"{cost_and_cap(progress)}, in {counted(total.calls, 'call')}{held}"
+    if total.calls:
+        yield "", f"by role: {_shares(spend.by_role)}"
+        yield "", f"by model: {_shares(spend.by_model)}"
+    if total.cache_hit_rate is not None:
+        yield "Tokens", f"{total.input:,} in ({total.cache_hit_rate:.0%} from cache), {total.output:,} out"
+
+
+def _shares(tallies: Mapping[str, Tally]) -> str:
+    dearest_first = sorted(tallies, key=lambda name: -tallies[name].known_usd)
+    return ", ".join(f"{one_line(name)} {cost(tallies[name])}" for name in dearest_first)
+
+
+def working_first(progress: Progress) -> list[AgentProgress]:
+    """The busy agents, in an order that changes little from one moment to the next."""
+    return sorted(progress.busy.values(), key=lambda agent: (not agent.top_level, agent.waiting_on == "place"))
+
+
+def _busy(progress: Progress) -> Iterator[str]:
+    if progress.status == "running" and progress.busy:
+        yield "At work:"
+        rows = [
+            (agent.name, one_line(agent.title, 40), one_line(agent.activity, 60)) for agent in working_first(progress)
+        ]
+        yield from _some(rows, _MOST_BUSY)
+
+
+def _closing(progress: Progress) -> Iterator[str]:
+    # Of several independent attempts, the last to end is not the one that speaks for the result.
+    alone = sum(agent.top_level for agent in progress.agents.values()) == 1
+    ending, handoff = progress.ending, progress.closing
+    if ending and handoff and (alone or handoff.commit == ending.commit) and (text := handoff.summary.strip()):
+        brief = "\n".join(text[:_CLOSING_CHARACTERS].split("\n")[:_CLOSING_LINES])
+        yield f"In the words of {one_line(handoff.agent)}:"
+        yield indented(brief + (" …" if brief != text else ""), "  ")
+
+
+def _unfinished(progress: Progress) -> Iterator[str]:
+    agents = [agent for agent in progress.agents.values() if agent.state == "unfinished"]
+    if agents:
+        yield "Did not finish:"
+        # Those with a reason of their own say more than those that the end of the run cut short.
+        agents.sort(key=lambda agent: bool(agent.open_tasks))
+        yield from _some([(agent.name, one_line(agent.title, 40), agent.activity) for agent in agents], _MOST_ROWS)
+
+
+def _caveat_texts(progress: Progress) -> list[str]:
+    texts = [*(progress.ending.caveats if progress.ending else ())]
+    texts += [text for text, lasting in progress.notes.items() if lasting]
+    if lost := progress.spend.lost_calls:
+        texts.append(f"The cost counts {counted(lost, 'model call')} that never returned, at the most it could be.")
+    return list(dict.fromkeys(texts))
+
+
+def _caveats(progress: Progress) -> Iterator[str]:
+    if texts := _caveat_texts(progress):
+        yield "Bear in mind:"
+        yield from (f"  - {indented(text).lstrip()}" for text in texts)
+
+
+def _kept(progress: Progress) -> Iterator[str]:
+    if progress.ending and progress.ending.kept:
+        yield "Work that did not land is kept under:"
+        yield from _some(list(progress.ending.kept.items()), _MOST_ROWS)
+
+
+def _next_steps(progress: Progress) -> Iterator[str]:
+    if progress.ending and progress.ending.branch:
+        yield f"Branch:  {progress.ending.branch} ({(progress.ending.commit or '')[:8]})"
+    if progress.ending and progress.ending.take:
+        yield f"Take it: {progress.ending.take}"
+    if progress.resumable:
+        raised = {"budget": " --budget NEW_TOTAL", "time": " --time NEW_TOTAL"}.get(progress.status, "")
+        if progress.status == "budget" and _out_of_tokens(progress):
+            raised = " --set limits.tokens=NEW_TOTAL"
+        yield f"Resume:  {command('resume', progress)}{raised}"
+    yield f"Log:     {command('log', progress)}"
+
+
+def _out_of_tokens(progress: Progress) -> bool:
+    """Whether more of the token limit is used than of the cost cap: either ends a run as `budget`."""
+    limit = progress.session.config.get("limits", {}).get("tokens") if progress.session else None
+    total = progress.spend.total
+    return bool(limit) and (not progress.budget or total.tokens / limit > total.known_usd / progress.budget)
+
+
+def _some(rows: list[Any], most: int) -> Iterator[str]:
+    yield from columns(rows[:most], "  ")
+    if len(rows) > most:
+        yield f"  and {len(rows) - most:,} more; shoal status --json lists all"

@@ -1,0 +1,47 @@
+"""`clean`: freeing the disk that runs take."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from shoal.cli.records import read_outline
+from shoal.cli.terminal import show, tell
+from shoal.cli.wording import command, size
+from shoal.core.errors import ShoalError
+from shoal.core.text import counted
+from shoal.run.cleaning import clean_run
+from shoal.run.home import RunFolder, find_run, list_runs, shoal_home
+
+
+def clean(folder: Path | None, name: str | None, delete: bool) -> int:
+    """Clean the run `name`, or all runs of `folder`, or with neither all runs. Returns the exit code."""
+    home = shoal_home(os.environ)
+    if name is not None:
+        _clean(find_run(home, folder or Path(), name), delete)
+        return 0
+    freed, failures = [], 0
+    for run in list_runs(home, folder):
+        try:
+            if reason := _reason_to_leave(run, delete):
+                show([f"Left {run.name}: {reason}"])
+            else:
+                freed.append(_clean(run, delete))
+        except (ShoalError, OSError) as error:
+            tell(f"shoal: left {run.name}: {error}")
+            failures += 1
+    show([f"Freed {size(sum(freed))} from {counted(len(freed), 'run')}." if freed else "Nothing was cleaned."])
+    return 1 if failures else 0
+
+
+def _reason_to_leave(run: RunFolder, delete: bool) -> str:
+    if run.is_running():
+        return "it is running."
+    if delete and (outline := read_outline(run)).resumable:
+        return f"it can be resumed. To delete it anyway: {command('clean', outline)} --delete"
+    return ""
+
+
+def _clean(run: RunFolder, delete: bool) -> int:
+    freed = asyncio.run(clean_run(run, delete))
+    show([f"{'Deleted' if delete else 'Cleaned'} {run.name}: {size(freed)}."])
+    return freed

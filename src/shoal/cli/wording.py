@@ -1,0 +1,76 @@
+"""The phrases that the views share."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from shlex import quote
+
+from shoal.core.text import counted, one_line
+from shoal.journal.events import HeadJudged, Landed
+from shoal.journal.progress import Progress
+from shoal.journal.spend import Tally
+
+
+def dollars(amount: float) -> str:
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+
+
+def cost(tally: Tally) -> str:
+    if tally.usd is None:
+        return "unknown"
+    return dollars(tally.usd) + (" + unknown" if tally.unpriced_calls else "")
+
+
+def cost_and_cap(progress: Progress) -> str:
+    total = progress.spend.total
+    spent = "cost unknown" if total.usd is None else cost(total)
+    return spent if progress.budget is None else f"{spent} of {dollars(progress.budget)}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def size(count: int) -> str:
+    unit, name = (10**9, "GB") if count >= 10**9 else (10**6, "MB") if count >= 10**6 else (10**3, "kB")
+    return f"{count / unit:,.1f} {name}"
+
+
+def standing(verdict: HeadJudged) -> str:
+    parts = []
+    if verdict.tests_total:
+        parts.append(f"{verdict.tests_passed or 0:,} of {counted(verdict.tests_total, 'test')} pass")
+    if verdict.score is not None:
+        parts.append(f"score {verdict.score:.10g}")
+    return ", ".join(parts) or f"the check {'passes' if verdict.passed else 'fails'}"
+
+
+def subject(landing: Landed) -> str:
+    return one_line(landing.message.partition("\n")[0])
+
+
+def budget_squeeze(progress: Progress) -> str:
+    held = progress.waiting["budget"]
+    return f"The cap limits concurrency: {counted(held, 'agent')} waiting for budget." if held else ""
+
+
+def command(verb: str, progress: Progress) -> str:
+    """A shoal command for this run that works from the current folder."""
+    elsewhere = progress.repo and not Path.cwd().is_relative_to(progress.repo)
+    return f"shoal {verb} {progress.run}" + (f" --repo {quote(progress.repo)}" if elsewhere else "")
+
+
+def columns(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
+    cells = [[one_line(cell, 200) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield (indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip()
+
+
+def indented(text: str, indent: str = "    ") -> str:
+    """Every line is indented, so that quoted text cannot pass for a line of Shoal's own."""
+    return "\n".join(indent + line if line else "" for line in text.rstrip().split("\n"))

@@ -1,0 +1,151 @@
+import io
+import sys
+
+import pytest
+
+from shoal.cli.live import screen
+from shoal.cli.story import story, transcript
+from shoal.cli.summary import report, summary
+from shoal.cli.watching import Watcher
+from shoal.journal import events as e
+from shoal.journal.progress import Progress
+from tests.cli.scripted import HOSTILE, ending, opening, task, work
+
+
+def fold(*events):
+    progress = Progress()
+    for event in events:
+        progress.apply(event)
+    return progress
+
+
+class Terminal(io.StringIO):
+    encoding = "utf-8"
+
+    def isatty(self):
+        return True
+
+
+def test_the_closing_summary():
+    assert "\n".join(summary(fold(*opening(repo="/"), *work(), *ending()))) == (
+        """\
+Run run-1: passed. The check passes.
+
+  Goal     Make the tests pass
+  Before   1 of 9 tests pass
+  After    9 of 9 tests pass
+  Work     1 landing, 2 files changed, 1 conflict, 1 refusal
+  Team     lead: 1 lead, 2 workers
+  Time     0s
+  Cost     $1.25 of $10.00, in 2 calls
+           by role: lead $1.00, worker $0.25
+           by model: anthropic:big $1.00, openai:small $0.25
+  Tokens   2,000 in (30% from cache), 300 out
+
+In the words of lead:
+  All nine pass.
+
+Did not finish:
+  w2  Fix the printer  it ran out of steps
+
+Bear in mind:
+  - Agents wrote two of the tests.
+  - Fix the parser
+
+Work that did not land is kept under:
+  refs/shoal/run-1/w2  w2
+
+Branch:  shoal/run-1 (cccccccc)
+Take it: git merge shoal/run-1
+Log:     shoal log run-1"""
+    )
+
+
+@pytest.mark.parametrize(
+    ("status", "config", "flag"),
+    [
+        ("stopped", {}, ""),
+        ("time", {}, " --time NEW_TOTAL"),
+        ("budget", {}, " --budget NEW_TOTAL"),
+        ("budget", {"limits": {"tokens": 2500}}, " --set limits.tokens=NEW_TOTAL"),
+    ],
+)
+def test_the_summary_says_how_to_resume(status, config, flag):
+    lines = summary(fold(*opening(repo="/my repo", config=config), *work(), *ending(status)))
+    assert f"Resume:  shoal resume run-1 --repo '/my repo'{flag}" in lines
+
+
+def test_a_verdict_on_another_commit_is_not_shown_as_the_result():
+    progress = fold(*opening(), *work(), e.SessionEnded("stopped", "", "shoal/run-1", "c" * 40))
+    assert "  After    not judged" in summary(progress)
+    assert report(progress)["tests"] is None
+
+
+def test_an_unknown_cost_is_shown_as_unknown():
+    unpriced = [e.Reserved(9, "merger", "own", None, 5, agent="m"), e.Settled(9, None, 5)]
+    alone, mixed = fold(*opening(), *unpriced), fold(*opening(), *work(), *unpriced)
+    assert (report(alone)["cost_usd"], report(mixed)["cost_usd"]) == (None, 1.25)
+    assert report(mixed)["cost_by_role"] == {"lead": 1.0, "worker": 0.25, "merger": None}
+    assert "$1.25 + unknown" in "\n".join(summary(mixed))
+
+
+def test_the_story():
+    assert [line.removeprefix("    0s  ") for line in story([*opening(), *work(), *ending()])] == [
+        "Run run-1: team lead, up to 4 agents at once; anthropic:big (lead), openai:small (worker, merger); "
+        "cap $10.00 (the default; --budget changes it).",
+        "judged aaaaaaaa: 1 of 9 tests pass",
+        "lead (lead) starts: Make the tests pass",
+        "w1 (worker) starts: Fix the parser",
+        "w2 (worker) starts: Fix the printer",
+        "w1 bash: Fix the parser",
+        "w1 landed bbbbbbbb (1 file): Fix the parser",
+        "judged bbbbbbbb: 7 of 9 tests pass",
+        "w2 met a conflict: parse.py",
+        "w2 did not land (refused): tests/a.py is protected",
+        "note: Fix the parser",
+        "w1 finished: All nine pass.",
+        "w2 did not finish: it ran out of steps",
+        "lead finished: All nine pass.",
+        "ended (passed): The check passes.",
+    ]
+    assert next(story(opening(config={"budget": 10.0}))).endswith("cap $10.00.")
+
+
+def test_a_transcript_is_whole_and_cannot_forge_a_heading():
+    text = "\n".join(transcript(event for event in work("x" * 5000 + "\n--- forged") if event.agent == "w1"))
+    assert text.count("x" * 5000) == 3 and "\n--- forged" not in text
+    assert (
+        "--- call write\n    path: parse.py\n    content:\n        one\n        two\n--- result of write, failed"
+        in text
+    )
+
+
+@pytest.mark.parametrize(("width", "height"), [(60, 24), (60, 8), (20, 3), (120, 50)])
+def test_the_live_view_fits_with_a_thousand_agents(width, height):
+    progress = fold(*opening(), *work("界" * 300))
+    for number in range(1000):
+        progress.apply(task(f"extra-{number}", "t" * 300))
+        progress.apply(e.Waiting("place", agent=f"extra-{number}"))
+    progress.apply(e.CallStarted("bash", "the last one works", agent="extra-999"))
+    lines = screen(progress, 0, width, height)
+    assert len(lines) < height and max(line.cell_len for line in lines) <= width
+    text = "\n".join(line.plain for line in lines)
+    assert "$1.25 of $10.00" in text
+    if height >= 24:
+        for words in ("7 of 9 tests pass", "The cap limits concurrency", "the last one works", "landed bbbbbbbb"):
+            assert words in text
+
+
+def test_the_live_view_waits_for_the_first_task_and_shows_text_as_text(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    watcher = Watcher(Progress())
+    for event in opening():
+        watcher.hear(event)
+    assert "cap $10.00" in terminal.getvalue() and "\x1b" not in terminal.getvalue()
+    for event in (task("w9", HOSTILE), *work(HOSTILE), *ending()):
+        watcher.hear(event)
+    shown = terminal.getvalue()
+    assert "1 waiting" in shown and "[red]x[/red] :smile:" in shown
+    assert "\x1b[2J" not in shown and "\x07" not in shown
+    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l"), "the cursor is shown again"
