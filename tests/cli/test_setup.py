@@ -76,7 +76,7 @@ def test_doctor_finds_a_missing_key_and_never_prints_one(shoal, monkeypatch):
     well = shoal("doctor", *HOSTED)
     assert well.code == 0 and "price known" in well.out and "dummy-key" not in well.out
     unpriced = shoal("doctor", *HOSTED, "--model", "worker=ollama:own", "--set", "budget=1")
-    assert unpriced.code == 1 and "price is not known" in unpriced.out
+    assert unpriced.code == 1 and "ollama:own has no known price" in unpriced.out
 
 
 def test_doctor_reports_every_problem_at_once(shoal, repo, tmp_path, monkeypatch):

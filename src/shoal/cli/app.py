@@ -16,7 +16,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-Run = Annotated[str | None, Argument(metavar="[RUN]", help="A run's id or its start. Default: the newest run.")]
+Run = Annotated[str | None, Argument(metavar="RUN", help="A run's id or its start. Default: the newest run.")]
 Repo = Annotated[Path, Option("--repo", metavar="DIR", help="The repository, or a folder in it.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 Budget = Annotated[str | None, Option("--budget", metavar="USD", help="The most that the whole run may spend.")]
@@ -59,7 +59,7 @@ def shoal(
 
 @app.command()
 def run(
-    goal: Annotated[str | None, Argument(metavar="[GOAL]", help="What the team is to do.")] = None,
+    goal: Annotated[str | None, Argument(metavar="GOAL", help="What the team is to do.")] = None,
     goal_file: Annotated[Path | None, Option(metavar="FILE", help="Read the goal, or more of it, from a file.")] = None,
     repo: Repo = HERE,
     team: Annotated[str | None, Option(metavar="NAME", help="How agents are organised; see shoal teams.")] = None,
@@ -124,7 +124,7 @@ def status(run: Run = None, repo: Repo = HERE, as_json: Json = False) -> None:
 @app.command()
 def log(
     run: Run = None,
-    agent: Annotated[str | None, Argument(metavar="[AGENT]", help="Show this agent's whole transcript.")] = None,
+    agent: Annotated[str | None, Argument(metavar="AGENT", help="Show this agent's whole transcript.")] = None,
     repo: Repo = HERE,
 ) -> None:
     """Show a run's story, or one agent's transcript."""
@@ -169,7 +169,7 @@ def runs(repo: Repo = HERE, everywhere: Everywhere = False) -> None:
 
 @app.command()
 def clean(
-    run: Annotated[str | None, Argument(metavar="[RUN]", help="Default: every run of this repository.")] = None,
+    run: Annotated[str | None, Argument(metavar="RUN", help="Default: every run of this repository.")] = None,
     repo: Repo = HERE,
     everywhere: Everywhere = False,
     delete: Annotated[bool, Option("--delete", help="Remove the runs too; a resumable one only if named.")] = False,
@@ -183,7 +183,7 @@ def clean(
 
 
 @app.command()
-def teams(name: Annotated[str | None, Argument(metavar="[TEAM]", help="Show only this team.")] = None) -> None:
+def teams(name: Annotated[str | None, Argument(metavar="TEAM", help="Show only this team.")] = None) -> None:
     """List the teams and their options."""
     from shoal.cli.roster import list_teams
 

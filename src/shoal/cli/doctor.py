@@ -105,7 +105,7 @@ def _models(config: Config) -> Iterator[Finding]:
     for role in dict.fromkeys(("default", *config.roles)):
         users.setdefault(config.model_for(role), []).append(role)
     for model, roles in users.items():
-        name = f"{one_line(model.id)} ({', '.join(roles) or 'no role uses it'})"
+        name = ", ".join(roles) or "no role"
         try:
             yield Finding("ok", "model", f"{name}: {_model_facts(model, config.budget)}")
         except UsageError as error:
@@ -123,12 +123,12 @@ def _model_facts(model: ModelConfig, budget: float | None) -> str:
     spec = resolve_model(model, os.environ)
     if not spec.priced and (spec.paid or budget is not None):
         raise UsageError(
-            "Its price is not known, so a cost cap cannot be kept.",
+            f"{spec.id} has no known price, so a cost cap cannot be kept.",
             "Give it price = { input = ..., output = ... } under [models.NAME] in your own config.",
         )
     price = "price unknown" if not spec.priced else "price known" if spec.paid else "free"
     key = f"key in {spec.key_variable}" if spec.key_variable else "no key needed"
-    return f"{key}, {price}, {spec.context:,} tokens of context"
+    return f"{spec.id}, {key}, {price}, {spec.context:,} tokens of context"
 
 
 def _explained(error: UsageError) -> str:
