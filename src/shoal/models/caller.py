@@ -1,0 +1,180 @@
+"""The one way to call a model: paced, reserved, retried, charged and journalled."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from typing import Literal
+
+from shoal.core.conversation import Model, Reply, Request
+from shoal.core.errors import AgentError, RunError, ShoalError
+from shoal.journal.events import Replied, Reserved, Waiting
+from shoal.journal.writer import Journal
+from shoal.models.catalog import LOCAL, ModelSpec
+from shoal.models.failures import CallError, deadline
+from shoal.models.ledger import Claim, Ledger
+from shoal.models.limiter import Limiter, Place
+from shoal.models.retries import Retries, ends_endpoint
+
+
+class Caller:
+    def __init__(self, journal: Journal, ledger: Ledger, specs: Mapping[str, ModelSpec], outage: float) -> None:
+        """`specs` gives each role's model. `outage` is how many seconds an endpoint may stay unavailable."""
+        self._journal = journal
+        self._ledger = ledger
+        self._specs = dict(specs)
+        self._outage = outage
+        self._models: dict[ModelSpec | str, Model] = {}
+        self._preparing = asyncio.Lock()
+        self._answered: set[str] = set()
+        self._limiters: dict[str, Limiter] = {}
+        for endpoint in {spec.endpoint for spec in specs.values()}:
+            sharing = [spec for spec in specs.values() if spec.endpoint == endpoint]
+            self._limiters[endpoint] = Limiter(
+                _lowest(spec.concurrency for spec in sharing), _lowest(spec.requests_per_minute for spec in sharing)
+            )
+
+    async def prepare(self) -> None:
+        """Build every client and load every local model. No call is made."""
+        async with self._preparing:
+            for spec in self._specs.values():
+                if _instance(spec) not in self._models:
+                    self._models[_instance(spec)] = await _build(spec)
+
+    async def complete(
+        self, *, key: str, agent: str, role: str, request: Request, input_bound: int, aside: bool = False
+    ) -> Reply:
+        """Return a reply that is durable, with its cost. A call that the caps rule out waits until cancelled."""
+        spec = self._specs[role]
+        if _instance(spec) not in self._models:
+            await self.prepare()
+        retries = Retries(spec, self._outage)
+        usd = spec.worst_case(input_bound)
+        while True:
+            claim = Claim(agent, key, role, spec.id, usd, input_bound + spec.max_output)
+            try:
+                reply = await self._attempt(spec, claim, request)
+                break
+            except CallError as error:
+                failure = error
+            if failure.kind == "rejected":
+                raise self._rejection(spec, failure)
+            if delay := retries.delay_after(failure):
+                self._note_wait(claim, "retry", f"{spec.id}: {failure.detail}")
+                await asyncio.sleep(delay)
+        self._answered.add(spec.id)
+        # Nothing has yielded since the claim was settled, so the cost and the reply share a transaction.
+        await self._journal.commit(Replied(agent=agent, key=key, reply=reply, aside=aside))
+        return reply
+
+    async def close(self) -> None:
+        while self._models:
+            await self._models.popitem()[1].close()
+
+    async def _attempt(self, spec: ModelSpec, claim: Claim, request: Request) -> Reply:
+        limiter = self._limiters[spec.endpoint]
+        place: Place | None = await self._admit(limiter, claim)
+        try:
+            if place and not self._ledger.try_reserve(claim):
+                # A call that waits for money must not keep cheaper calls, or a merger, from the endpoint.
+                limiter.release(place, used=False)
+                place = None
+                self._note_wait(claim, "budget", self._why_not_granted(claim))
+                await self._ledger.reserve(claim)
+            place = place or await self._admit(limiter, claim, first=True)
+            await self._ledger.record(claim)
+            limiter.check()
+            return await self._send(spec, claim, request, place)
+        except CallError as error:
+            # Before the place passes to the next in line, which must not be sent to a dead endpoint.
+            if fatal := ends_endpoint(spec, error, limiter.refused_for):
+                limiter.fail(fatal)
+                raise fatal from None
+            raise
+        finally:
+            self._ledger.release(claim)
+            if place:
+                limiter.release(place)
+
+    async def _send(self, spec: ModelSpec, claim: Claim, request: Request, place: Place) -> Reply:
+        """Make the request and settle its claim, unless it is certain to have cost nothing."""
+        limiter = self._limiters[spec.endpoint]
+        try:
+            async with deadline(spec.timeout) if spec.provider == LOCAL else nullcontext():
+                reply = await self._models[_instance(spec)].complete(request)
+        except CallError as error:
+            if error.billed:
+                self._ledger.settle(claim, claim.usd, claim.tokens)
+            if error.kind == "rate limit":
+                limiter.throttled(place, error.retry_after)
+            raise
+        except ShoalError:
+            raise  # A local model's own refusal.
+        except BaseException:
+            self._ledger.settle(claim, claim.usd, claim.tokens)
+            raise
+        limiter.succeeded()
+        if usage := reply.usage:
+            self._ledger.settle(claim, spec.cost(usage), usage.input + usage.output, usage)
+        else:
+            self._ledger.settle(claim, claim.usd, claim.tokens)
+        return reply
+
+    async def _admit(self, limiter: Limiter, claim: Claim, *, first: bool = False) -> Place:
+        if place := limiter.try_admit():
+            return place
+        self._note_wait(claim, "rate limit", f"{claim.model}: {limiter.describe()}")
+        return await limiter.admit(first=first)
+
+    def _note_wait(self, claim: Claim, on: Literal["budget", "rate limit", "retry"], detail: str) -> None:
+        self._journal.add(Waiting(agent=claim.agent, key=claim.key, on=on, detail=detail))
+
+    def _why_not_granted(self, claim: Claim) -> str:
+        match self._ledger.exceeded_cap(claim):
+            case "usd":
+                return f"the next call could cost ${claim.usd:.4f}, which is more than is left"
+            case "tokens":
+                return f"the next call could take {claim.tokens:,} tokens, which is more than is left"
+        return "calls in flight have reserved the rest of the cap"
+
+    def _rejection(self, spec: ModelSpec, error: CallError) -> ShoalError:
+        """A model that has never answered is set up wrongly; otherwise the fault lies in this conversation."""
+        problem = f"{spec.id} rejected the request ({error.detail})."
+        if spec.id not in self._answered:
+            models = {(event.agent, event.key): event.model for event in self._journal.events(Reserved)}
+            self._answered.update(models.get((event.agent, event.key), "") for event in self._journal.events(Replied))
+        if spec.id in self._answered:
+            return AgentError(problem)
+        return RunError(
+            problem,
+            "It has not answered once in this run. Check its settings (a model without tool calls needs "
+            'mode = "commands" or "files"), then resume.',
+        )
+
+
+def _lowest(limits: Iterable[int | None]) -> int | None:
+    return min(filter(None, limits), default=None)
+
+
+def _instance(spec: ModelSpec) -> ModelSpec | str:
+    """What roles must have in common to share a client. A local model's weights are loaded only once."""
+    return spec.name if spec.provider == LOCAL else spec
+
+
+async def _build(spec: ModelSpec) -> Model:
+    if spec.provider != LOCAL:
+        return await asyncio.to_thread(_remote_model, spec)
+    from shoal.models.local import LocalModel
+
+    model = LocalModel(name=spec.name, max_output=spec.max_output, context=spec.context, temperature=spec.temperature)
+    try:
+        await model.load()
+    except BaseException:
+        await model.close()
+        raise
+    return model
+
+
+def _remote_model(spec: ModelSpec) -> Model:
+    from shoal.models.adapter import RemoteModel  # Takes seconds.
+
+    return RemoteModel(spec)

@@ -1,0 +1,79 @@
+"""Clients for OpenAI, and for the many servers that speak its formats nearly as it does."""
+
+import json
+import re
+from typing import Any
+
+import httpx2
+from openai import AsyncOpenAI
+from openai.types.chat import ChatCompletion
+from pydantic_ai.models import Model
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
+from pydantic_ai.models.openrouter import OpenRouterModel
+from pydantic_ai.profiles.openai import OpenAIModelProfile
+from pydantic_ai.providers import Provider
+from pydantic_ai.providers.ollama import OllamaProvider
+from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.providers.openrouter import OpenRouterProvider
+from pydantic_ai.providers.vllm import VLLMProvider
+
+from shoal.models.catalog import ModelSpec
+
+
+def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Model:
+    client = AsyncOpenAI(api_key=key, base_url=spec.base_url, http_client=http, max_retries=0, timeout=http.timeout)
+    if spec.own_url or spec.provider != "openai":
+        client.organization = client.project = None
+        client._custom_headers = {}  # From OPENAI_CUSTOM_HEADERS, which may hold a key. No option turns it off.
+    # The SDK imports these on first use, which would otherwise be on the event loop.
+    _ = client.responses if spec.api == "responses" else client.chat.completions
+    if spec.provider == "openrouter":
+        return _OpenRouter(spec.name, provider=OpenRouterProvider(openai_client=client))
+
+    provider, profile = _provider(spec, client), OpenAIModelProfile()
+    if spec.thinking and not spec.hosted:
+        profile["supports_thinking"] = True  # Otherwise the setting is dropped for a name that pydantic-ai lacks.
+    if spec.api == "responses":
+        # Another server may store nothing, so its reasoning must go back whole. GPT-4 models have none to ask for.
+        if not spec.hosted and not spec.name.startswith("gpt-4"):
+            profile["openai_supports_encrypted_reasoning_content"] = True
+        settings = OpenAIResponsesModelSettings(openai_send_reasoning_ids=True)
+        return OpenAIResponsesModel(spec.name, provider=provider, profile=profile, settings=settings)
+    # Ollama ignores max_completion_tokens. OpenAI's reasoning models refuse max_tokens, even behind a gateway.
+    profile["openai_chat_supports_max_completion_tokens"] = spec.hosted or _is_openai_reasoner(spec)
+    return _Chat(spec.name, provider=provider, profile=profile)
+
+
+def _provider(spec: ModelSpec, client: AsyncOpenAI) -> Provider[AsyncOpenAI]:
+    if spec.provider == "ollama":
+        return OllamaProvider(openai_client=client)
+    if spec.provider == "vllm":
+        return VLLMProvider(openai_client=client)
+    return OpenAIProvider(openai_client=client)
+
+
+def _is_openai_reasoner(spec: ModelSpec) -> bool:
+    if spec.provider != "openai" or not re.match(r"gpt-\d|o\d", spec.name):
+        return False
+    return bool((OpenAIProvider.model_profile(spec.name) or {}).get("openai_supports_reasoning"))
+
+
+def _mend_calls(response: ChatCompletion) -> ChatCompletion:
+    """Fill in what a server left out of its tool calls, or pydantic-ai would refuse a reply that is paid for."""
+    for choice in response.choices or []:
+        calls: list[Any] = getattr(choice.message, "tool_calls", None) or []
+        for call in calls:
+            call.id, call.type = call.id or "", call.type or "function"
+            if call.type == "function" and not isinstance(call.function.arguments, str):
+                call.function.arguments = json.dumps(call.function.arguments or {})
+    return response
+
+
+class _Chat(OpenAIChatModel):
+    def validate_completion(self, response: ChatCompletion) -> Any:
+        return super().validate_completion(_mend_calls(response))
+
+
+class _OpenRouter(OpenRouterModel):
+    def validate_completion(self, response: ChatCompletion) -> Any:
+        return super().validate_completion(_mend_calls(response))

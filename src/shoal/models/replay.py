@@ -1,0 +1,193 @@
+"""Between Shoal's conversation and pydantic-ai's messages.
+
+Whatever a model once wrote must go back in a form that a strict server accepts, and in the same form every
+time, or the provider's cache would miss.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.usage import RequestUsage
+
+from shoal.core.conversation import Message, Reply, ToolCall, ToolResult, Usage
+from shoal.core.text import encode
+from shoal.journal.codec import Loader, dump
+from shoal.models.catalog import ModelSpec
+
+NOTHING = "(empty)"
+NOT_RUN = "This call was not run."
+
+_CACHED_REPLIES = 8192
+
+_Part = TextPart | ThinkingPart | ToolCallPart
+
+
+class _Piece(msgspec.Struct, omit_defaults=True):
+    """One part of a reply, less what the `Reply` itself holds."""
+
+    kind: Literal["thinking", "text", "tool-call"]
+    id: str | None = None
+    details: dict[str, Any] | None = None
+    length: int = 0
+    thought: str = ""
+    signature: str | None = None
+
+
+class _Opaque(msgspec.Struct):
+    origin: str
+    pieces: list[_Piece]
+
+
+def clean(text: str) -> str:
+    return encode(text).decode()
+
+
+class Replay:
+    def __init__(self, spec: ModelSpec, system: str) -> None:
+        """`system` is pydantic-ai's name for the provider."""
+        self._name = spec.name
+        self._system = system
+        # Signatures mean something only to the model and the service that made them.
+        self._origin = _digest(f"{spec.id} {spec.api} {urlsplit(spec.base_url).hostname}")[:8]
+        # Some open models read their own ids, such as functions.bash:0, back from the conversation.
+        self._valid_id = re.compile(r"[\w.:-]{1,40}" if spec.api == "chat" else r"[\w-]{1,64}", re.ASCII)
+        self._load: Loader[_Opaque] = Loader(_Opaque)
+        self._response = lru_cache(_CACHED_REPLIES)(self._build_response)
+
+    def history(self, messages: Sequence[Message]) -> list[ModelMessage]:
+        history: list[ModelMessage] = []
+        calls: tuple[ToolCall, ...] = ()
+        results: dict[str, str] = {}
+        prompts: list[str] = []
+        for message in messages:
+            if isinstance(message, Reply):
+                history += [*self._request(calls, results, prompts), self._response(message)]
+                calls, results, prompts = message.calls, {}, []
+            elif isinstance(message, ToolResult) and any(call.id == message.call_id for call in calls):
+                results[message.call_id] = message.text
+            else:
+                prompts.append(message.text)
+        return [*history, *self._request(calls, results, prompts)]
+
+    def reply(self, response: ModelResponse, earlier: Sequence[Message]) -> Reply:
+        taken = {call.id for message in earlier if isinstance(message, Reply) for call in message.calls}
+        text, calls, pieces = "", [], []
+        for part in response.parts:
+            if not isinstance(part, _Part):
+                continue
+            piece = _Piece(part.part_kind, part.id, part.provider_details or None)
+            pieces.append(piece)
+            if isinstance(part, ThinkingPart):
+                piece.thought, piece.signature = clean(part.content), part.signature
+            elif isinstance(part, TextPart):
+                piece.length = len(part.content)
+                text += clean(part.content)
+            else:
+                written = part.args if isinstance(part.args, str) else json.dumps(part.args, ensure_ascii=False)
+                arguments = "{}" if part.args in (None, "") else written
+                calls.append(ToolCall(_unused(part.tool_call_id, taken), clean(str(part.tool_name or "")), arguments))
+        # Reasoning that led to nothing is not kept: providers refuse it without the item that followed it.
+        needed = (text.strip() or calls) and any(piece.kind == "thinking" or piece.details for piece in pieces)
+        return Reply(
+            text=text or clean(str((response.provider_details or {}).get("refusal") or "")),
+            calls=tuple(calls),
+            usage=_usage(response.usage, wrote=bool(text or calls)),
+            cut_off=response.finish_reason == "length",
+            opaque=dump(_Opaque(self._origin, pieces)) if needed else "",
+        )
+
+    def _request(self, calls: Sequence[ToolCall], results: dict[str, str], prompts: list[str]) -> list[ModelRequest]:
+        """A result for every call, then everything else that was said since the reply."""
+        parts: list[ModelRequestPart] = [
+            ToolReturnPart(_tool_name(call.name), _content(results.get(call.id, NOT_RUN)), self._call_id(call.id))
+            for call in calls
+        ]
+        parts += [UserPromptPart(_content(text)) for text in prompts]
+        return [ModelRequest(parts)] if parts else []
+
+    def _build_response(self, reply: Reply) -> ModelResponse:
+        parts = list(self._parts(reply)) if reply.text.strip() or reply.calls else [TextPart(NOTHING)]
+        return ModelResponse(parts, model_name=self._name, provider_name=self._system)
+
+    def _parts(self, reply: Reply) -> Iterator[_Part]:
+        text, calls = clean(reply.text), iter(reply.calls)
+        for piece in self._pieces(reply):
+            own: dict[str, Any] = {"id": piece.id, "provider_name": self._system, "provider_details": piece.details}
+            if piece.kind == "thinking":
+                yield ThinkingPart(piece.thought, signature=piece.signature, **own)
+            elif piece.kind == "text":
+                content, text = text[: piece.length], text[piece.length :]
+                if content.strip():
+                    yield TextPart(content, **own)
+            else:
+                call = next(calls)
+                yield ToolCallPart(_tool_name(call.name), _arguments(call.arguments), self._call_id(call.id), **own)
+
+    def _pieces(self, reply: Reply) -> list[_Piece]:
+        """The reply's own layout if this model wrote it and it still fits; otherwise its text, then its calls."""
+        if reply.opaque and (opaque := self._load(reply.opaque)).origin == self._origin:
+            length = sum(piece.length for piece in opaque.pieces)
+            calls = sum(piece.kind == "tool-call" for piece in opaque.pieces)
+            if (length, calls) == (len(reply.text), len(reply.calls)):
+                return opaque.pieces
+        return [_Piece("text", length=len(reply.text)), *(_Piece("tool-call") for _ in reply.calls)]
+
+    def _call_id(self, given: str) -> str:
+        return given if self._valid_id.fullmatch(given) else f"call_{_digest(given)[:24]}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _unused(given: object, taken: set[str]) -> str:
+    """Take the provider's id for a call, or a new one if that is missing or in use."""
+    chosen, number = clean(str(given or "")), len(taken)
+    while not chosen or chosen in taken:
+        number += 1
+        chosen = f"call_{number}"
+    taken.add(chosen)
+    return chosen
+
+
+def _content(text: str) -> str:
+    return clean(text) if text and not text.isspace() else NOTHING
+
+
+def _tool_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
+
+
+def _arguments(written: str) -> str:
+    """A JSON object. Anything else goes back inside one, so that the model can see what it wrote."""
+    text = clean(written)
+    try:
+        msgspec.json.decode(text, type=dict)
+    except (msgspec.DecodeError, RecursionError):
+        return json.dumps({"invalid_arguments": text})
+    return text
+
+
+def _usage(reported: RequestUsage, wrote: bool) -> Usage | None:
+    """None unless both counts are there: a missing one reads as zero, and would be charged as free."""
+    if reported.input_tokens <= 0 or reported.output_tokens < int(wrote):
+        return None
+    read, written = max(0, int(reported.cache_read_tokens)), max(0, int(reported.cache_write_tokens))
+    return Usage(max(int(reported.input_tokens), read + written), int(reported.output_tokens), read, written)

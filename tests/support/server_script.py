@@ -1,0 +1,140 @@
+"""What a script sees of a request, and the answers it can give. Import these from `tests.support.server`."""
+
+import json
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: str
+    id: str | None = None
+    """In an answer, None lets the server choose."""
+
+    @property
+    def args(self):
+        return json.loads(self.arguments)
+
+
+@dataclass
+class Message:
+    role: str
+    """user, assistant or tool."""
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+    call_id: str = ""
+    thoughts: list[tuple[str, str]] = field(default_factory=list)
+    """Replayed reasoning, as (text, signature)."""
+
+
+@dataclass
+class Turn:
+    api: str
+    model: str
+    system: str
+    tools: list[str]
+    messages: list[Message]
+    max_output: int | None
+    body: dict = field(repr=False)
+    """The request as it was sent."""
+    prefix: list = field(repr=False)
+    """What a provider's cache would see, piece by piece: the tools, the system prompt, then the conversation."""
+
+    @property
+    def first(self):
+        return next(message.text for message in self.messages if message.role == "user")
+
+    @property
+    def last(self):
+        start = max((n + 1 for n, message in enumerate(self.messages) if message.role == "assistant"), default=0)
+        return "\n".join(message.text for message in self.messages[start:])
+
+    @property
+    def step(self):
+        return sum(message.role == "assistant" for message in self.messages)
+
+    @property
+    def input_tokens(self):
+        said = [message.text + "".join(c.name + c.arguments for c in message.calls) for message in self.messages]
+        return tokens(json.dumps(self.prefix[0]) + self.system + "".join(said))
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    usage: bool = True
+    output_tokens: int | None = None
+    """Like the count that it replaces, this is held to the request's output cap."""
+    cache_read: int = 0
+    cut_off: bool = False
+    fault: str = ""
+    status: int = 200
+    retry_after: float | str | None = None
+
+    def __add__(self, other):
+        return replace(self, text=self.text + other.text, calls=self.calls + other.calls)
+
+    def with_(self, **changes):
+        """Set `usage=False`, `output_tokens=N`, `cache_read=N` or `cut_off=True`."""
+        return replace(self, **changes)
+
+
+class Refusal(Exception):
+    """An error reply. `kind` is invalid, key, overflow, quota or status."""
+
+    def __init__(self, message, kind="invalid", status=400):
+        super().__init__(message)
+        self.message, self.kind, self.status = message, kind, status
+
+
+def tokens(text):
+    return max(1, len(text.encode(errors="replace")) // 4)
+
+
+def require(condition, message):
+    if not condition:
+        raise Refusal(message)
+
+
+def say(text):
+    return Answer(text=text)
+
+
+def call(name, /, **args):
+    return raw_call(name, json.dumps(args))
+
+
+def raw_call(name, arguments_text, id=None):
+    """A call exactly as given; `id=""` leaves the id out.
+
+    Anthropic and Gemini carry arguments as an object, so there any other text arrives as `{}`.
+    """
+    return Answer(calls=(Call(name, arguments_text, id),))
+
+
+def empty():
+    return Answer()
+
+
+def http_error(status, retry_after=None, message="Scripted failure."):
+    return Answer(text=message, fault="status", status=status, retry_after=retry_after)
+
+
+def quota_spent():
+    return Answer(text="The quota is spent.", fault="quota", status=400)
+
+
+def hang():
+    """Half a body, then a socket that stays open until the client or the server closes it."""
+    return Answer(text="This reply never arrives whole.", fault="hang")
+
+
+def drop():
+    """Half a body, then a closed socket."""
+    return Answer(text="This reply never arrives whole.", fault="drop")
+
+
+def garbled(body="<html>Welcome</html>"):
+    """Status 200 with this text for a body."""
+    return Answer(text=body, fault="garbled")
