@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,12 @@ def test_a_checkout_named_through_a_symlink_is_the_workspace_by_both_names(bench
     bench.checkout = bench.top / "alias"
     bench.checkout.symlink_to(real)
     assert bench.reads(real / "file", bench.checkout / "file") == "workspace workspace"
+
+
+def test_a_checkout_can_lie_outside_tmp():
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as top:
+        bench = Bench(Path(top), "bubblewrap")
+        assert bench.says("pwd -P") == str(bench.checkout)
 
 
 def test_what_is_shown_cannot_be_written(bench):

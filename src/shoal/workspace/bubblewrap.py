@@ -17,6 +17,7 @@ from shoal.workspace.process import Process, bash_arguments, host_failures, memo
 from shoal.workspace.view import Share, View
 
 _TMP = Path("/tmp")
+_VAR_TMP = Path("/var/tmp")
 _ELSEWHERE = Path("/run/shoal")
 # Process 1. The kernel ends everything else before bwrap learns that it has exited. Its first byte says that the
 # sandbox stands; that write fails if Shoal died too early for --die-with-parent, and then the command never starts.
@@ -37,10 +38,11 @@ class Bubblewrap:
         # What has to exist in the scratch folder, because it is shown at a path below /tmp.
         paths = {view.checkout, *(layer.path for layer in view.layers)}
         self._in_scratch = {path for path in paths if path.is_relative_to(_TMP) and paths.isdisjoint(path.parents)}
+        self._var_tmp_is_free = not any(path.is_relative_to(_VAR_TMP) or path == _VAR_TMP.parent for path in paths)
 
     def seen_at(self, mount: Mount) -> Path:
         # Inside a writable folder, another command could swap the mount point for a symlink.
-        if mount.target.is_relative_to(_TMP) or mount.target.is_relative_to(self._view.checkout):
+        if any(mount.target.is_relative_to(folder) for folder in (_TMP, _VAR_TMP, self._view.checkout)):
             return _ELSEWHERE / mount.target.relative_to("/")
         return mount.target
 
@@ -97,7 +99,9 @@ class Bubblewrap:
 
     def _mounts(self, command: Command, shares: Sequence[Share]) -> list[str | Path]:
         root = self._view.checkout
-        options: list[str | Path] = ["--proc", "/proc", "--dev", "/dev", "--symlink", "/tmp", "/var/tmp"]
+        options: list[str | Path] = ["--proc", "/proc", "--dev", "/dev"]
+        if self._var_tmp_is_free:
+            options += ("--symlink", _TMP, _VAR_TMP)
         options += _writable(command.scratch, _TMP, self._prepare_scratch(command.scratch))
         masks: list[Path] = []
         for layer in self._view.layers:

@@ -6,8 +6,13 @@ imports little, and nothing of Shoal.
 
 import ctypes
 import os
-import signal
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # the same without enums, which would add a third to the start-up time
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
