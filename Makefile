@@ -1,0 +1,43 @@
+PYTHON ?= python3
+MODEL ?=
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: install install-local lint test demo constraints clean
+.NOTPARALLEL:
+
+install: .venv/installed
+	@bash scripts/install-sandbox.sh $(BIN)/python
+
+install-local: install .venv/installed-local
+
+.venv/installed: pyproject.toml constraints.txt
+	@bash scripts/make-venv.sh "$(PYTHON)" .venv
+	$(PIP) --editable '.[dev]'
+	@touch $@
+
+.venv/installed-local: .venv/installed
+	$(BIN)/python -m pip install torch==2.13.0
+	$(PIP) --editable '.[dev,local]'
+	@touch $@
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+
+# The model's name reaches the shell as a variable, so that nothing in it is read as shell syntax.
+demo: export DEMO_MODEL := $(value MODEL)
+demo: $(if $(filter local:%,$(firstword $(value MODEL) local:)),install-local,install)
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python examples/demo/run.py $${DEMO_MODEL:+"$$DEMO_MODEL"}
+
+constraints:
+	bash scripts/pin-versions.sh "$(PYTHON)"
+
+clean:
+	rm -rf .venv dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
