@@ -61,6 +61,7 @@ class Noted(Event):
 class RoundEnded(Event):
     """The team ended on a red check, and `feedback` goes back to it."""
 
+    commit: str
     feedback: str
 
 
@@ -135,7 +136,7 @@ class LettersRead(Event):
 class Waiting(Event):
     """The agent does nothing until its next event."""
 
-    on: Literal["place", "budget", "rate limit", "retry", "agents", "landing", "merger"]
+    on: Literal["place", "workspace", "budget", "rate limit", "retry", "agents", "landing", "merger"]
     detail: str = ""
 
 

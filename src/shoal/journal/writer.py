@@ -7,6 +7,7 @@ the process first awaits `flush`.
 
 import asyncio
 import sqlite3
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,8 @@ class Journal(JournalReader):
         super().__init__(path)
         self._path = path
         self._writer = connect(path)
+        self._blob_reader = connect(path)
+        self._blob_lock = threading.Lock()
         self._thread = ThreadPoolExecutor(1, "journal")
         self._rows: list[str] = []
         self._new_blobs: dict[str, bytes] = {}
@@ -75,11 +78,13 @@ class Journal(JournalReader):
             self._start_writing()
 
     def blob(self, oid: str) -> bytes | None:
-        data = self._new_blobs.get(oid, self._writing_blobs.get(oid))
-        if data is not None or oid not in self._places:
+        """Safe from any thread: a blob moves through these three places in the order that they are searched."""
+        if (data := self._new_blobs.get(oid)) is not None or (data := self._writing_blobs.get(oid)) is not None:
             return data
+        if oid not in self._places:
+            return None
         row, offset, size = self._places[oid]
-        with self._database.blobopen("blobs", "data", row, readonly=True) as stored:
+        with self._blob_lock, self._blob_reader.blobopen("blobs", "data", row, readonly=True) as stored:
             stored.seek(offset)
             return stored.read(size)
 
@@ -102,6 +107,7 @@ class Journal(JournalReader):
             await self._writing
         self._thread.shutdown()
         self._writer.close()
+        self._blob_reader.close()
         self._database.close()
 
     def _start_writing(self) -> None:

@@ -1,1 +1,16 @@
 """The built-in teams."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from shoal.run.team import Team, choose_team
+from shoal.teams.best_of import BEST_OF
+from shoal.teams.lead import LEAD
+from shoal.teams.solo import SOLO
+
+TEAMS: Mapping[str, Team[Any]] = MappingProxyType({team.name: team for team in (SOLO, BEST_OF, LEAD)})
+
+
+def find_team(name: str) -> Team[Any]:
+    return choose_team(TEAMS, name)

@@ -1,0 +1,178 @@
+"""The agent loop."""
+
+from contextlib import suppress
+
+from shoal.agents.calls import CallRunner
+from shoal.agents.compaction import fresh_start
+from shoal.agents.desk import Desk
+from shoal.agents.kit import Kit
+from shoal.agents.modes import numbered
+from shoal.agents.place import Place
+from shoal.agents.tool import Call
+from shoal.agents.transcript import TaskState, Transcript
+from shoal.core.conversation import Prompt, Reply, Request
+from shoal.core.errors import AgentError, ContextOverflowError
+from shoal.core.protocols import Hub
+from shoal.core.text import encode, one_line
+from shoal.core.work import Handoff, Task
+from shoal.journal.events import CallsMade, Event, Prompted, Replied
+from shoal.journal.writer import Journal
+
+_REPEATS_TO_WARN, _REPEATS_TO_STOP = 4, 8
+_WARN_AT = (0.95, 0.8)
+_MOST_OVERFLOWS = 3
+
+
+class Agent:
+    """One agent at one task. All that it knows is in its transcript, so it can be made again at any point."""
+
+    def __init__(self, task: Task, kit: Kit, hub: Hub, journal: Journal, desk: Desk, place: Place) -> None:
+        self._task, self._kit, self._hub, self._journal, self._desk, self._place = task, kit, hub, journal, desk, place
+        self._window = kit.window()
+        self._calls = CallRunner(kit.mode.tools, journal, self._record)
+        self._transcript = Transcript()
+        for event in journal.events(agent=task.agent):
+            self._transcript.apply(event)
+        self._state: TaskState = self._transcript.task
+        self._has_asked = False
+
+    async def work(self) -> Handoff:
+        state = self._state
+        try:
+            if self._task.spec.output == "answer":
+                return await self._answer()
+            if self._task.key not in state.prompts:
+                self._prompt(self._task.key, await self._brief())
+            while not state.handoff:
+                if state.open_calls:
+                    await self._calls.run_all(state, self._call)
+                elif state.unhandled:
+                    await self._interpret(state.unhandled)
+                else:
+                    self._stop_if_stuck()
+                    await self._pass_on_news()
+                    await self._think()
+        except AgentError as error:
+            return Handoff(self._task.key, self._task.agent, state.last_reply.text, problem=str(error))
+        return state.handoff
+
+    async def _answer(self) -> Handoff:
+        if not self._state.steps:
+            self._prompt(self._task.key, self._task.spec.brief)
+            await self._ask(Request("", [Prompt(self._task.spec.brief)]), None)
+        return Handoff(self._task.key, self._task.agent, self._state.last_reply.text)
+
+    async def _think(self) -> None:
+        mode, transcript = self._kit.mode, self._transcript
+        if not mode.keeps_context:
+            return await self._ask(await mode.request(transcript, self._call()), None)
+        if self._window.is_crowded(transcript) and len(transcript.messages) > 2:
+            await self._compact(summarise=True)
+        for _ in range(_MOST_OVERFLOWS):
+            try:
+                return await self._ask(await mode.request(transcript, self._call()), self._bound())
+            except ContextOverflowError:
+                # The window is smaller than Shoal was told, or this text takes more tokens than most.
+                self._window.room = min(self._window.room, self._window.estimate(transcript)) * 4 // 5
+                await self._compact(summarise=False)
+        raise AgentError("its context does not fit the model's window, even after compaction")
+
+    async def _ask(self, request: Request, bound: int | None) -> None:
+        if bound is None:
+            bound = sum(len(encode(message.text)) for message in request.messages) + 1000
+        key, agent = f"{self._task.key}/{self._state.steps + 1}", self._task.agent
+        reply = await self._hub.complete(key, agent, self._kit.role.name, request, bound)
+        self._transcript.measured_by, self._has_asked = self._kit.model.id, True
+        self._transcript.apply(Replied(agent=agent, key=key, reply=reply))
+
+    async def _interpret(self, reply: Reply) -> None:
+        if calls := await self._kit.mode.calls(reply, self._call()):
+            self._record(CallsMade(agent=self._task.agent, calls=numbered(calls, self._state.steps)))
+        else:
+            text = self._kit.templates.render("correction", cut_off=reply.cut_off, empty=not reply.text.strip())
+            self._prompt(f"{self._step}/correction", text)
+
+    def _stop_if_stuck(self) -> None:
+        state, limits = self._state, self._kit.limits
+        if state.bad_steps >= limits.attempts:
+            raise AgentError(f"{state.bad_steps} replies in a row held no usable call, and it never called finish")
+        if state.refusals >= limits.attempts:
+            raise AgentError(
+                f"its work was refused {state.refusals} times, last with: {one_line(state.last_result, 600)}"
+            )
+        if state.repetitions() >= _REPEATS_TO_STOP:
+            raise AgentError(f"it was stuck in a loop, making the same calls {_REPEATS_TO_STOP} times to no effect")
+        if state.steps >= limits.steps:
+            raise AgentError(f"it reached the limit of {limits.steps} steps without calling finish")
+
+    async def _pass_on_news(self) -> None:
+        key = f"{self._step}/news"
+        if key not in self._state.prompts and (letters := await self._call(key).read_letters()):
+            self._prompt(key, letters)
+        if self._state.repetitions() == _REPEATS_TO_WARN:
+            self._prompt(f"{self._step}/loop", self._kit.templates.render("looping"))
+        money, time = await self._hub.pressure()
+        for what, used in (("money", money), ("time", time), ("steps", self._state.steps / self._kit.limits.steps)):
+            level = next((level for level in _WARN_AT if used >= level), None)
+            if level and (key := f"{self._task.key}/{what}/{level}") not in self._state.prompts:
+                self._prompt(
+                    key, self._kit.templates.render("warning", what=what, left=max(0, round(100 - used * 100)))
+                )
+
+    async def _compact(self, summarise: bool) -> None:
+        transcript, templates, key = self._transcript, self._kit.templates, f"{self._step}/summary"
+        summary = self._state.asides.get(key)
+        if not summary and summarise and self._window.estimate(transcript) < self._window.room:
+            # The request extends the conversation, so that the provider's cache serves nearly all of it.
+            request, ask = await self._kit.mode.request(transcript, self._call()), templates.render("summarise")
+            request = Request(request.system, [*request.messages, Prompt(ask)], request.tools)
+            bound = self._bound() + len(encode(ask)) + 100
+            with suppress(AgentError):
+                summary = await self._hub.complete(key, self._task.agent, self._kit.role.name, request, bound, True)
+                self._state.asides[key] = summary
+        earlier = next((reply.text for reply in reversed(self._state.asides.values()) if reply.text.strip()), "")
+        text = await fresh_start(
+            transcript.messages, await self._brief(), earlier, self._call(), self._window, templates
+        )
+        self._record(Prompted(agent=self._task.agent, key=f"{self._step}/compacted", text=text, fresh=True))
+
+    async def _brief(self) -> str:
+        spec, setup = self._task.spec, self._desk.workspace.setup
+        return self._kit.templates.render(
+            "task",
+            brief=await self._call().bounded(spec.brief, self._kit.brief_bytes),
+            output=spec.output,
+            shared=bool(spec.workspace),
+            resumed=self._transcript.tasks > 1,
+            setup_failure=setup.output if setup and setup.code else None,
+        )
+
+    @property
+    def _step(self) -> str:
+        return f"{self._task.key}/{self._state.steps}"
+
+    def _bound(self) -> int:
+        return self._window.bound(self._transcript, self._kit.model.id, self._has_asked)
+
+    def _call(self, key: str = "") -> Call:
+        room, kit = self._window.share(len(self._state.last_reply.calls)), self._kit
+        return Call(
+            key,
+            self._task,
+            kit.role,
+            self._hub,
+            self._desk,
+            self._place,
+            kit.limits,
+            kit.templates,
+            room,
+            self._state.refusals,
+        )
+
+    def _prompt(self, key: str, text: str) -> None:
+        if key not in self._state.prompts:
+            self._record(Prompted(agent=self._task.agent, key=key, text=text))
+
+    def _record(self, event: Event) -> None:
+        self._journal.add(event)
+        self._transcript.apply(event)

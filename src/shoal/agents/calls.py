@@ -1,0 +1,100 @@
+"""Running the calls of one reply."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+
+from shoal.agents.tool import Call, Result, Tool, WaitFor
+from shoal.agents.transcript import TaskState
+from shoal.core.conversation import ToolCall
+from shoal.core.errors import ToolError
+from shoal.core.text import listed, one_line
+from shoal.journal.events import CallReturned, CallStarted, Event
+from shoal.journal.writer import Journal
+
+_INTERRUPTED = (
+    "The command was interrupted: the run stopped while it was under way, and has been resumed. "
+    "Your files are as they were last saved, and the scratch folder is empty. Run it again if you still need it."
+)
+_CUT_OFF = " Your reply reached the output limit. Send less at once: write a long file in parts."
+
+
+class CallRunner:
+    def __init__(self, tools: Mapping[str, Tool[Any]], journal: Journal, record: Callable[[Event], None]) -> None:
+        self._tools = tools
+        self._journal = journal
+        self._record = record
+
+    async def run_all(self, state: TaskState, context: Callable[[str], Call]) -> None:
+        waits: list[tuple[Call, ToolCall, WaitFor]] = []
+        for key, request in list(state.open_calls.items()):
+            if waits and request.name != waits[-1][1].name:
+                await self._collect(waits)
+            call = context(key)
+            result = await self._run(call, request, state)
+            if isinstance(result, WaitFor):
+                waits.append((call, request, result))
+                continue
+            await self._answer(call, request, Result(result) if isinstance(result, str) else result)
+            if state.handoff:
+                return
+        await self._collect(waits)
+
+    async def _run(self, call: Call, request: ToolCall, state: TaskState) -> str | Result | WaitFor:
+        tool = self._tools.get(request.name)
+        if not tool:
+            return Result(
+                f"There is no tool {one_line(request.name)!r}. Yours are {', '.join(self._tools)}.", "malformed"
+            )
+        try:
+            arguments = tool.arguments.model_validate(json.loads(request.arguments or "{}"))
+        except (ValueError, RecursionError) as error:
+            advice = _CUT_OFF if state.last_reply.cut_off else ""
+            return Result(f"The call was not made: {_explain(error)}.{advice}", "malformed")
+        if call.key in state.started and not tool.repeatable:
+            return Result(_INTERRUPTED, "failed")
+        behind = await call.desk.follow() if call.role.follows_trunk else []
+        detail = one_line(str(next(iter(arguments.model_dump().values()), "")), 200)
+        self._record(CallStarted(agent=call.task.agent, key=call.key, name=tool.name, detail=detail))
+        if not tool.repeatable:
+            await self._journal.flush()
+        try:
+            result = await tool.run(call, arguments)
+        except ToolError as error:
+            return Result(str(error), "failed")
+        if behind and isinstance(result, Result) and not result.handoff:
+            notice = f"[Your files lack the latest landings, which conflict with your edits to {listed(behind)}.]"
+            return Result(f"{result.text}\n{notice}", result.outcome)
+        return result
+
+    async def _collect(self, waits: list[tuple[Call, ToolCall, WaitFor]]) -> None:
+        for call, request, wait in waits:
+            handoff = await call.place.leave_while(partial(call.hub.wait_for_task, wait.task.key))
+            await self._answer(call, request, Result(f"{wait.preface}\n{handoff.report()}".strip()))
+        waits.clear()
+
+    async def _answer(self, call: Call, request: ToolCall, result: Result) -> None:
+        text = await call.bounded(result.text, call.room)
+        # Nothing is awaited between these two, so the files and the result become durable together.
+        changed = await call.desk.save()
+        self._record(
+            CallReturned(
+                agent=call.task.agent,
+                key=call.key,
+                call_id=request.id,
+                name=request.name,
+                text=text,
+                outcome=result.outcome,
+                changed_files=changed,
+                handoff=result.handoff,
+            )
+        )
+
+
+def _explain(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return "its arguments are not a complete JSON object"
+    return "; ".join(f"{'.'.join(map(str, item['loc'])) or 'arguments'}: {item['msg']}" for item in error.errors()[:5])

@@ -1,0 +1,93 @@
+"""A workspace whose files are saved in the journal at each step, and kept in step with the trunk."""
+
+import asyncio
+
+from shoal.core.errors import ToolError
+from shoal.core.protocols import Hub, Workspace
+from shoal.core.text import listed
+from shoal.core.work import Change, Landing
+from shoal.journal.events import FilesSaved
+from shoal.journal.reader import JournalReader
+from shoal.journal.writer import Journal
+
+
+def saved_files(journal: JournalReader) -> dict[str, Change]:
+    """Each desk's files, as they were last saved."""
+    desks: dict[str, Change] = {}
+    for event in journal.events(FilesSaved):
+        if event.key not in desks or desks[event.key].base != event.base:
+            desks[event.key] = Change(event.base, {})
+        desks[event.key].files.update(event.files)
+        for path in event.restored:
+            del desks[event.key].files[path]
+    return desks
+
+
+class Desk:
+    def __init__(self, name: str, workspace: Workspace, hub: Hub, journal: Journal, saved: Change | None) -> None:
+        self.name = name
+        self.workspace = workspace
+        self.change = saved or Change("", {})
+        self.unsaved: dict[str, str] = {}
+        self.editing = asyncio.Lock()
+        """Held while the harness reads or writes the files, since several agents may share a desk."""
+        self._hub = hub
+        self._journal = journal
+        self._landing = asyncio.Lock()
+
+    async def save(self) -> bool:
+        """Whether anything changed."""
+        async with self.editing:
+            return await self._save()
+
+    async def replace(self, change: Change) -> None:
+        async with self.editing:
+            await self._save()
+            await self._move_to(change)
+
+    async def follow(self, landed: Change | None = None) -> list[str]:
+        """Bring in what has landed. If that would conflict, nothing moves, and the paths are returned."""
+        if not landed and await self._hub.head() == self.change.base:
+            return []
+        async with self.editing:
+            await self._save()
+            rebased = await self._hub.rebase(self.change, landed)
+            if not rebased.conflicts:
+                await self._move_to(rebased.change)
+            return list(rebased.conflicts)
+
+    async def land(self, key: str, task: str, summary: str) -> Landing:
+        async with self._landing:
+            await self.save()
+            self.require_saved()
+            offered = self.change
+            landing = await self._hub.land(key, task, offered, summary)
+            if landing.conflict:
+                await self.replace(landing.conflict.change)
+            elif landing.outcome != "unresolved":
+                await self.follow(None if landing.outcome == "refused" else offered)
+            return landing
+
+    def require_saved(self) -> None:
+        if self.unsaved:
+            causes = listed(f"{path} ({why})" for path, why in self.unsaved.items())
+            raise ToolError(f"These cannot be saved: {causes}. Remove them, or add them to .gitignore.")
+
+    def record(self, change: Change) -> bool:
+        """Note in the journal that the workspace now holds `change`. Whether its files differ from before."""
+        before = self.change.files if change.base == self.change.base else {}
+        files = {path: entry for path, entry in change.files.items() if path not in before or before[path] != entry}
+        restored = [path for path in before if path not in change.files]
+        if files or restored or change.base != self.change.base:
+            self._journal.add(FilesSaved(key=self.name, base=change.base, files=files, restored=restored))
+        self.change = change
+        return bool(files or restored)
+
+    async def _save(self) -> bool:
+        snapshot = await self.workspace.snapshot()
+        self.unsaved = snapshot.unsaved
+        return self.record(snapshot.change)
+
+    async def _move_to(self, change: Change) -> None:
+        await self.workspace.checkout(change)
+        self.record(change)

@@ -1,0 +1,64 @@
+"""`bash`, `edit` and `write`."""
+
+from pydantic import BaseModel, Field
+
+from shoal.agents.tool import Call, Result, Tool
+from shoal.core.errors import ToolError
+from shoal.core.text import counted, encode
+
+
+class BashArguments(BaseModel):
+    command: str
+    timeout: float | None = Field(None, gt=0, description="Seconds to allow, for a slow command.")
+
+
+class EditArguments(BaseModel):
+    path: str
+    old: str = Field(min_length=1, description="Exact text that stands once in the file.")
+    new: str
+    all: bool = Field(False, description="Replace every occurrence.")
+
+
+class WriteArguments(BaseModel):
+    path: str
+    content: str
+
+
+async def _bash(call: Call, arguments: BashArguments) -> Result:
+    timeout = min(arguments.timeout or call.limits.command_time, call.limits.max_command_time)
+    # A little is left for the line on how it ended and for the name of the file with the rest.
+    ended = await call.desk.workspace.run(arguments.command, timeout, max(100, call.room - 300))
+    if ended.killed:
+        return Result(f"{ended.output}\n[The command was stopped: it {ended.killed}.]".lstrip(), "failed")
+    if ended.code:
+        return Result(f"{ended.output}\n[exit code {ended.code}]".lstrip(), "failed")
+    return Result(ended.output if ended.output.strip() else "[no output]")
+
+
+async def _edit(call: Call, arguments: EditArguments) -> str:
+    old, new = encode(arguments.old), encode(arguments.new)
+    async with call.desk.editing:
+        data = await call.desk.workspace.read(arguments.path)
+        if data.count(b"\r\n") == data.count(b"\n") > 0:
+            # Models write bare newlines, whatever the file has.
+            old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
+        found = data.count(old)
+        if not found:
+            raise ToolError(
+                f"That text is not in {arguments.path}. Read the file and copy it exactly, with its spacing."
+            )
+        if found > 1 and not arguments.all:
+            raise ToolError(f"That text stands {found} times in {arguments.path}. Add surrounding lines, or set `all`.")
+        await call.desk.workspace.write(arguments.path, data.replace(old, new))
+    return f"Edited {arguments.path}."
+
+
+async def _write(call: Call, arguments: WriteArguments) -> str:
+    async with call.desk.editing:
+        await call.desk.workspace.write(arguments.path, encode(arguments.content))
+    return f"Wrote {arguments.path} ({counted(len(arguments.content.splitlines()), 'line')})."
+
+
+BASH = Tool("bash", "Run a command in a new shell, in the working folder.", BashArguments, _bash, repeatable=False)
+EDIT = Tool("edit", "Replace text in a file.", EditArguments, _edit)
+WRITE = Tool("write", "Create or overwrite a file, and any missing folders.", WriteArguments, _write)

@@ -1,0 +1,52 @@
+"""`finish`: how a task's work leaves its workspace."""
+
+from pydantic import BaseModel, Field
+
+from shoal.agents.tool import Call, Result, Tool
+from shoal.core.errors import ToolError
+from shoal.core.work import Handoff
+
+
+class FinishArguments(BaseModel):
+    summary: str = Field(description="Your report: what you did and checked, what is left, and any concerns.")
+
+
+async def finish(call: Call, arguments: FinishArguments) -> Result:
+    task = call.task
+    if running := [subtask for subtask in await call.subtasks() if not subtask.handoff]:
+
+        async def all_done() -> None:
+            for subtask in running:
+                await call.hub.wait_for_task(subtask.key)
+
+        await call.place.leave_while(all_done)
+    if letters := await call.read_letters():
+        return Result(f"Not finished yet: this arrived first. Act on it if need be, then finish again.\n\n{letters}")
+    if call.role.before_finish and (reason := await call.role.before_finish(call)):
+        return Result(f"Not finished. {reason}", "refused")
+    try:
+        if task.spec.output == "land":
+            return await _land(call, arguments.summary)
+        if task.spec.output == "propose":
+            call.desk.require_saved()
+            if objection := await call.hub.objection(call.desk.change):
+                raise ToolError(objection)
+    except ToolError as error:
+        return Result(f"Not finished. {error}", "refused")
+    return Result("Finished.", handoff=Handoff(task.key, task.agent, arguments.summary))
+
+
+async def _land(call: Call, summary: str) -> Result:
+    key, agent = call.task.key, call.task.agent
+    landing = await call.desk.land(call.key, key, summary)
+    if landing.outcome == "refused":
+        return Result(f"Not landed. {landing.detail}", "refused")
+    if landing.outcome == "conflict":
+        # This comes back only to a merger, and only because another agent landed first: it is no refusal.
+        return Result(f"Not landed. {landing.detail}", "failed")
+    if landing.outcome == "unresolved":
+        return Result(f"Not landed: {landing.detail}", "failed", Handoff(key, agent, summary, problem=landing.detail))
+    return Result(landing.detail, handoff=Handoff(key, agent, summary, commit=landing.commit, note=landing.detail))
+
+
+FINISH = Tool("finish", "End your task and hand in your work.", FinishArguments, finish)

@@ -1,0 +1,50 @@
+"""What all the agents of one role have in common."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from shoal.agents.file_tools import BASH, EDIT, WRITE
+from shoal.agents.finish import FINISH
+from shoal.agents.modes import FencedCommands, Mode, NativeTools
+from shoal.agents.templates import Templates
+from shoal.agents.tool import Role, Tool
+from shoal.agents.whole_files import WholeFiles
+from shoal.agents.window import BYTES_A_TOKEN, Window
+from shoal.core.config import Limits
+from shoal.core.text import encode, excerpt
+from shoal.models.catalog import ModelSpec
+
+_MOST_INSTRUCTION_BYTES = 40_000
+
+
+class Kit:
+    def __init__(self, role: Role, model: ModelSpec, templates: Templates, limits: Limits, instructions: str) -> None:
+        """`instructions` is the repository's AGENTS.md."""
+        self.role = role
+        self.model = model
+        self.limits = limits
+        self.room = model.context - model.max_output
+        shown = excerpt(instructions, min(_MOST_INSTRUCTION_BYTES, self.room * BYTES_A_TOKEN // 8), "AGENTS.md")
+        self.templates = templates.given(instructions=shown, mode=model.mode)
+        common: list[Tool[Any]] = [BASH, EDIT, WRITE, FINISH]
+        tools = {tool.name: tool for tool in (*common, *role.tools)}
+        schemas = [tool.schema() for tool in tools.values()] if model.mode == "tools" else []
+        system = "" if model.mode == "files" else self.templates.render(role.prompt)
+        self._fixed = len(encode(system)) + len(json.dumps(msgspec.to_builtins(schemas)))
+        self.mode: Mode
+        if model.mode == "tools":
+            self.mode = NativeTools(system, tools, schemas)
+        elif model.mode == "commands":
+            self.mode = FencedCommands(system, tools)
+        else:
+            self.mode = WholeFiles(self.templates, self.room * BYTES_A_TOKEN // 2)
+
+    def window(self) -> Window:
+        return Window(self.room, self._fixed, self.limits.compact_at, self.limits.output)
+
+    @property
+    def brief_bytes(self) -> int:
+        """The longest task that leaves an agent room to work."""
+        return int(min(self.room * 0.75, self.limits.compact_at) * BYTES_A_TOKEN - self._fixed) * 3 // 4

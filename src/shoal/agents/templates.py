@@ -1,0 +1,52 @@
+"""Prompts: strict templates, each of which a user can replace by name."""
+
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jinja2 import ChoiceLoader, DictLoader, FileSystemLoader, StrictUndefined, TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from shoal.core.errors import UsageError
+
+ENGINE_PROMPTS = Path(__file__).parent / "prompts"
+
+
+class Templates:
+    def __init__(self, folders: Sequence[Path], overrides: Mapping[str, str], facts: Mapping[str, object]) -> None:
+        """`facts` are the variables that every template can use."""
+        # Sandboxed, because an override may come from the repository.
+        self._environment = ImmutableSandboxedEnvironment(
+            loader=ChoiceLoader(
+                [DictLoader({f"{name}.md": text for name, text in overrides.items()}), FileSystemLoader(folders)]
+            ),
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+            auto_reload=False,
+        )
+        self._environment.filters["fence"] = _fence
+        self._facts = dict(facts)
+        for name in overrides:
+            try:
+                self._environment.get_template(f"{name}.md")
+            except TemplateError as error:
+                raise UsageError(f"The prompt {name!r} is not a valid template: {error}.") from error
+
+    def given(self, **facts: object) -> "Templates":
+        extended = copy.copy(self)
+        extended._facts = self._facts | facts
+        return extended
+
+    def render(self, template: str, /, **variables: object) -> str:
+        try:
+            return self._environment.get_template(f"{template}.md").render(self._facts | variables).strip()
+        except (TemplateError, TypeError, ValueError, RecursionError) as error:
+            raise UsageError(f"The prompt {template!r} cannot be filled in: {error}.") from error
+
+
+def _fence(text: str) -> str:
+    ticks = "`" * max(3, *(len(run) + 1 for run in re.findall("`+", text)), 0)
+    return f"{ticks}\n{text.rstrip()}\n{ticks}"

@@ -1,0 +1,130 @@
+"""Roles and tools, and what a tool can do on behalf of its agent."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec.structs import replace
+from pydantic import BaseModel
+
+from shoal.agents.desk import Desk
+from shoal.agents.place import Place
+from shoal.agents.templates import Templates
+from shoal.core.config import Limits
+from shoal.core.conversation import ToolSchema
+from shoal.core.protocols import Hub
+from shoal.core.text import encode, excerpt
+from shoal.core.work import Handoff, Task, TaskSpec
+
+A = TypeVar("A", bound=BaseModel)
+
+_SHORTEST_LETTER = 400
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    outcome: Literal["ok", "failed", "malformed", "refused"] = "ok"
+    """An agent is allowed only so many malformed calls in a row, and so many refusals in a task."""
+    handoff: Handoff | None = None
+
+
+@dataclass(frozen=True)
+class WaitFor:
+    """A result that is the handoff of `task`. Calls of one tool in one reply wait side by side."""
+
+    task: Task
+    preface: str = ""
+
+
+@dataclass(frozen=True)
+class Tool(Generic[A]):
+    name: str
+    description: str
+    arguments: type[A]
+    run: Callable[["Call", A], Awaitable[str | Result | WaitFor]]
+    repeatable: bool = True
+    """Whether a call that a crash cut off is made again. If not, the agent is told that it was interrupted."""
+
+    def schema(self) -> ToolSchema:
+        schema = self.arguments.model_json_schema()
+        properties = {name: _plain(field) for name, field in schema.get("properties", {}).items()}
+        parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
+        return ToolSchema(self.name, self.description, parameters)
+
+
+def _plain(field: dict[str, Any]) -> dict[str, Any]:
+    """An optional argument as its bare type, which every provider understands."""
+    kind = field.get("anyOf", [{}])[0]
+    return kind | {key: value for key, value in field.items() if key not in ("anyOf", "title", "default")}
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    prompt: str
+    """The template of its system prompt."""
+    tools: Sequence[Tool[Any]] = ()
+    """Beyond the common ones."""
+    follows_trunk: bool = False
+    """Its workspace takes in each landing as it happens."""
+    before_finish: Callable[["Call"], Awaitable[str]] | None = None
+    """Returns why the agent may not finish yet, or nothing."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a tool. After a crash it may be made again: what it did under its key is then not done twice."""
+
+    key: str
+    task: Task
+    role: Role
+    hub: Hub
+    desk: Desk
+    place: Place
+    limits: Limits
+    templates: Templates
+    room: int
+    """The bytes that its result may take."""
+    refusals: int
+
+    async def delegate(self, spec: TaskSpec) -> tuple[Task, str]:
+        """Open a subtask that sees this agent's edits. Also returns what the agent should know of those edits."""
+        note = ""
+        if self.task.spec.workspace:
+            spec = spec if spec.workspace else replace(spec, start=self.desk.change)
+        elif self.task.spec.output == "land":
+            landing = await self.desk.land(f"{self.key}/land", self.task.key, f"Groundwork for: {spec.brief}")
+            if landing.outcome == "landed":
+                note = "Your own edits landed first, so the worker has them."
+            elif landing.outcome != "empty":
+                note = f"Your own edits did not land, so the worker does not have them. {landing.detail}"
+        return await self.hub.open_task(self.key, replace(spec, parent=self.task.key)), note
+
+    async def subtasks(self) -> Sequence[Task]:
+        """What this agent delegated before this call."""
+        return await self.hub.subtasks(self.task.key, before=self.key)
+
+    async def send(self, recipient: str, text: str) -> None:
+        await self.hub.send(self.key, self.task.agent, recipient, text)
+
+    async def wait_for_letters(self) -> str:
+        """Wait for a handoff or a message. Empty, and at once, if none can come."""
+        await self.place.leave_while(lambda: self.hub.wait_for_letters(self.key, self.task.agent))
+        return await self.read_letters()
+
+    async def read_letters(self) -> str:
+        """As many unread handoffs and messages as fit. The rest stay unread."""
+        letters = await self.hub.read_letters(self.key, self.task.agent, max(1, self.room // _SHORTEST_LETTER))
+        texts = [
+            letter.text if letter.is_handoff else f"Message from {letter.sender}:\n{letter.text}" for letter in letters
+        ]
+        return "\n\n".join([await self.bounded(text, self.room // len(texts) - 150) for text in texts])
+
+    def prompt(self, template: str, /, **variables: object) -> str:
+        return self.templates.render(template, **variables)
+
+    async def bounded(self, text: str, limit: int) -> str:
+        if len(encode(text)) <= limit:
+            return text
+        return excerpt(text, limit, await self.desk.workspace.keep_text(text))

@@ -1,0 +1,130 @@
+"""An agent's context and counters, derived from its events. A live agent and a resumed one use this same fold."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field
+
+from shoal.core.conversation import Message, Prompt, Reply, ToolCall, ToolResult
+from shoal.core.text import encode
+from shoal.core.work import Handoff
+from shoal.journal import events
+
+_FRAMING_BYTES = 100
+"""What a provider may add around one message or call."""
+_LONGEST_CYCLE = 6
+_REMEMBERED_CALLS = 64
+_VOLATILE = re.compile(r"\d+\.\d+|\b(0x)?[0-9a-f]{6,}\b|\d+:\d\d")
+
+
+@dataclass
+class TaskState:
+    """What starts again with each task."""
+
+    key: str = ""
+    steps: int = 0
+    prompts: set[str] = field(default_factory=set)
+    """The keys of the prompts given so far."""
+    unhandled: Reply | None = None
+    """A reply with no native calls, which the harness has yet to act on."""
+    open_calls: dict[str, ToolCall] = field(default_factory=dict)
+    started: set[str] = field(default_factory=set)
+    asides: dict[str, Reply] = field(default_factory=dict)
+    last_reply: Reply = field(default_factory=Reply)
+    last_result: str = ""
+    bad_steps: int = 0
+    """Replies since the last one that held a usable call."""
+    refusals: int = 0
+    recent: deque[int] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_CALLS))
+    handoff: Handoff | None = None
+
+    def repetitions(self) -> int:
+        """How many times over the latest calls have gone round one cycle, with the same results."""
+        calls, most = list(self.recent), 1
+        for period in range(1, _LONGEST_CYCLE + 1):
+            matching = 0
+            while matching + period < len(calls) and calls[-1 - matching] == calls[-1 - matching - period]:
+                matching += 1
+            most = max(most, matching // period + 1)
+        return most
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.task = TaskState()
+        self.tasks = 0
+        self.size = 0
+        """An upper bound on the bytes of `messages`."""
+        self.reasoning = 0
+        """An upper bound on the tokens of replayed reasoning, which are not in the text."""
+        self.measured: int | None = None
+        """The tokens that the provider counted in the last request, if it said."""
+        self.unmeasured = 0
+        """An upper bound on the tokens added since then."""
+        self.measured_by = ""
+
+    def apply(self, event: events.Event) -> None:
+        task = self.task
+        match event:
+            case events.TaskOpened():
+                for call in task.open_calls.values():
+                    self._add(ToolResult(call.id, call.name, "Not run: the task had ended."))
+                self.task = TaskState(event.key)
+                self.tasks += 1
+            case events.Prompted():
+                if event.fresh:
+                    self.messages, self.size, self.reasoning, self.measured = [], 0, 0, None
+                task.prompts.add(event.key)
+                task.unhandled = None
+                self._add(Prompt(event.text))
+            case events.Reserved():
+                if event.model != self.measured_by:
+                    self.measured, self.measured_by = None, event.model
+            case events.Replied(aside=True):
+                task.asides[event.key] = event.reply
+            case events.Replied():
+                self._apply_reply(event.reply)
+            case events.CallsMade():
+                self._open(event.calls)
+            case events.CallStarted():
+                task.started.add(event.key)
+            case events.CallReturned():
+                self._apply_result(event)
+
+    def _apply_reply(self, reply: Reply) -> None:
+        self.task.steps += 1
+        self.task.bad_steps += 1
+        self.task.last_reply = reply
+        self.reasoning += reply.usage.output if reply.usage else len(reply.opaque)
+        if reply.usage:
+            self.measured, self.unmeasured = reply.usage.input, reply.usage.output
+        else:
+            self.unmeasured += len(reply.opaque)
+        self._add(reply)
+        self._open(reply.calls)
+        self.task.unhandled = None if reply.calls else reply
+
+    def _apply_result(self, event: events.CallReturned) -> None:
+        task = self.task
+        call = task.open_calls.pop(event.key)
+        task.started.discard(event.key)
+        task.last_result = event.text
+        task.handoff = event.handoff
+        task.refusals += event.outcome == "refused"
+        if event.outcome != "malformed":
+            task.bad_steps = 0
+        task.recent.append(hash((call.name, call.arguments, _VOLATILE.sub("", event.text))))
+        self._add(ToolResult(call.id, call.name, event.text))
+
+    def _open(self, calls: tuple[ToolCall, ...]) -> None:
+        task = self.task
+        task.unhandled = None
+        task.open_calls = {f"{task.key}/{task.steps}.{index}": call for index, call in enumerate(calls)}
+
+    def _add(self, message: Message) -> None:
+        calls = message.calls if isinstance(message, Reply) else ()
+        texts = [message.text, *(call.id + call.name + call.arguments for call in calls)]
+        size = sum(len(encode(text)) + _FRAMING_BYTES for text in texts)
+        self.messages.append(message)
+        self.size += size
+        self.unmeasured += size

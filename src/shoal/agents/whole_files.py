@@ -1,0 +1,114 @@
+"""The mode for the smallest models: they are shown files and write them again, and the harness does the rest."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel
+
+from shoal.agents.file_tools import WRITE
+from shoal.agents.finish import FinishArguments, finish
+from shoal.agents.modes import Calls
+from shoal.agents.replies import whole_files
+from shoal.agents.templates import Templates
+from shoal.agents.tool import Call, Result, Tool
+from shoal.agents.transcript import Transcript
+from shoal.core.conversation import Prompt, Reply, Request
+from shoal.core.errors import ToolError
+from shoal.core.text import encode, excerpt, listed
+from shoal.core.verdict import named_after
+
+_PATH = re.compile(r"[\w./-]*\w")
+_NEW_FILE = re.compile(r"[\w/-]{2,}\.(py|js|ts|rs|go|c|h|cpp|java|rb|sh|md|txt|toml|json|ya?ml|html|css)")
+_MOST_FILES = 8
+_FAILURE_BYTES = 1500
+
+
+class _SubmitArguments(BaseModel):
+    paths: list[str]
+
+
+async def _submit(call: Call, arguments: _SubmitArguments) -> Result:
+    """Finish if the tests named after these files pass. On the last attempt, any gain is worth landing."""
+    verdict = await call.hub.judge(call.desk.change)
+    if verdict and not verdict.green:
+        failures = verdict.failures_about(arguments.paths)
+        trunk = await call.hub.judge()
+        is_last = call.refusals + 1 >= call.limits.attempts
+        gained = trunk is not None and bool(verdict.passing - trunk.passing)
+        if failures and not (is_last and gained):
+            return Result(verdict.describe(failures), "refused")
+    return await finish(call, FinishArguments(summary=f"Wrote {listed(arguments.paths)}."))
+
+
+class WholeFiles:
+    keeps_context = False
+
+    def __init__(self, templates: Templates, room: int) -> None:
+        """`room` is the bytes of files that a request may show."""
+        self.tools: dict[str, Tool[Any]] = {"write": WRITE, "submit": Tool("submit", "", _SubmitArguments, _submit)}
+        self._templates = templates
+        self._room = room
+
+    async def request(self, transcript: Transcript, call: Call) -> Request:
+        paths = await call.hub.paths()
+        targets = await self._targets(call, paths)
+        files = {path: await _text(call, path) for path in targets}
+        room = self._room - sum(len(encode(text)) for text in files.values())
+        references = {}
+        named = _named(call.task.spec.brief, paths)
+        for path in (path for path, protected in paths.items() if protected):
+            if path in named or any(named_after(PurePosixPath(path).name, target) for target in targets):
+                text = await _text(call, path)
+                if text and (room := room - len(encode(text))) > 0:
+                    references[path] = text
+        state = transcript.task
+        messages = [m.text for m in transcript.messages if isinstance(m, Prompt) and m.text.startswith("Message from")]
+        text = self._templates.render(
+            "files",
+            brief="\n".join([call.task.spec.brief, *messages]),
+            files=files,
+            references=references,
+            failure=excerpt(state.last_result, _FAILURE_BYTES),
+        )
+        return Request("", [Prompt(text)])
+
+    async def calls(self, reply: Reply, call: Call) -> Calls:
+        paths = await call.hub.paths()
+        targets = await self._targets(call, paths)
+        files = {
+            path: content
+            for path, content in whole_files(reply.text, targets).items()
+            if path in targets or not (targets or paths.get(path))
+        }
+        writes: Calls = [("write", {"path": path, "content": content}) for path, content in files.items()]
+        return [*writes, ("submit", {"paths": targets or list(files)})] if files else []
+
+    async def _targets(self, call: Call, paths: Mapping[str, bool]) -> list[str]:
+        """The files that the task names, or else those that failing tests are named after."""
+        targets = [path for path in _named(call.task.spec.brief, paths) if not paths.get(path)]
+        if not targets and (verdict := await call.hub.judge()):
+            modules = {test.partition("::")[0] for test in verdict.failing}
+            editable = (path for path, protected in paths.items() if not protected)
+            targets = [path for path in editable if any(named_after(module, path) for module in modules)]
+        return targets[:_MOST_FILES]
+
+
+def _named(text: str, paths: Mapping[str, bool]) -> list[str]:
+    """The files that `text` names, by their path or by an ending of it that only one has, and any new ones."""
+    named = []
+    for word in dict.fromkeys(word.removeprefix("./") for word in _PATH.findall(text)):
+        if word in paths:
+            named.append(word)
+        elif _NEW_FILE.fullmatch(word):
+            endings = [path for path in paths if path.endswith(f"/{word}")]
+            named += endings if len(endings) == 1 else [] if endings else [word]
+    return list(dict.fromkeys(named))
+
+
+async def _text(call: Call, path: str) -> str:
+    with suppress(ToolError):
+        return (await call.desk.workspace.read(path)).decode(errors="replace")
+    return ""

@@ -1,0 +1,48 @@
+"""Sizes against a model's context window."""
+
+from dataclasses import dataclass
+
+from shoal.agents.transcript import Transcript
+
+BYTES_A_TOKEN = 3
+"""On the low side for code and prose, so that estimates run high."""
+_PROVIDER_PREAMBLE = 1000
+"""Tokens that a provider may add of its own, such as instructions on calling tools."""
+
+
+@dataclass
+class Window:
+    room: int
+    """Tokens that a request may hold, leaving space for the reply."""
+    fixed: int
+    """Bytes of the system prompt and the tools."""
+    compact_at: int
+    output_limit: int
+
+    def estimate(self, transcript: Transcript) -> int:
+        by_size = (self.fixed + transcript.size) // BYTES_A_TOKEN
+        if transcript.measured is None:
+            return by_size
+        # A server that silently drops the start of a long request also reports too few tokens.
+        return max(transcript.measured + transcript.unmeasured // BYTES_A_TOKEN, by_size // 2)
+
+    def bound(self, transcript: Transcript, model: str, settled: bool) -> int:
+        """No request of this transcript has more tokens, as no token is shorter than a byte.
+
+        `settled` says that the last count was of this same system prompt, which a resume may have changed.
+        """
+        if transcript.measured is None or transcript.measured_by != model:
+            return self.fixed + transcript.size + transcript.reasoning + _PROVIDER_PREAMBLE
+        return transcript.measured + transcript.unmeasured + (0 if settled else self.fixed)
+
+    def is_crowded(self, transcript: Transcript) -> bool:
+        return self.estimate(transcript) > min(self.room * 0.75, self.compact_at)
+
+    @property
+    def step_bytes(self) -> int:
+        """The most text that one step may add. It is small enough to fit when the window is not yet crowded."""
+        return min(self.output_limit * 4, self.room * BYTES_A_TOKEN // 6)
+
+    def share(self, parts: int) -> int:
+        """The bytes for each of `parts` results of one step."""
+        return max(200, min(self.output_limit, self.step_bytes // max(parts, 1)))

@@ -1,0 +1,100 @@
+"""The two doors of an agent: the hub for all that is shared, and a workspace for its files."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from shoal.core.conversation import Reply, Request
+from shoal.core.verdict import Verdict
+from shoal.core.work import Change, Handoff, Landing, Letter, Rebased, Task, TaskSpec
+
+
+class CommandResult(Struct, frozen=True):
+    code: int
+    output: str
+    """Bounded. Where it was cut, it names the file that holds all of it."""
+    killed: str = ""
+    """The limit that ended the command, if one did."""
+
+
+class Snapshot(Struct, frozen=True):
+    change: Change
+    unsaved: dict[str, str] = {}
+    """Files that could not be taken, and why."""
+
+
+class Workspace(Protocol):
+    """Paths are as the agent's commands see them. A bad one raises ToolError."""
+
+    scratch: str
+    """A writable folder outside the repository."""
+    setup: CommandResult | None
+    """How the config's `setup` command went here, if there is one."""
+
+    async def run(
+        self, script: str, timeout: float, limit: int, env: Mapping[str, str] | None = None
+    ) -> CommandResult: ...
+
+    async def read(self, path: str) -> bytes: ...
+
+    async def write(self, path: str, data: bytes) -> None: ...
+
+    async def keep_text(self, text: str) -> str:
+        """Put `text` in a file that commands can read, outside the repository, and return its path."""
+
+    async def snapshot(self) -> Snapshot: ...
+
+    async def checkout(self, change: Change) -> None:
+        """Make the files those of `change`. Only paths that differ from the last snapshot are written."""
+
+    async def remove(self) -> None: ...
+
+
+class Hub(Protocol):
+    """A method that takes a `key` changes shared state once. Called again with that key, it gives the same result."""
+
+    async def complete(
+        self, key: str, agent: str, role: str, request: Request, input_bound: int, aside: bool = False
+    ) -> Reply:
+        """A charged model call. The reply is in the journal when this returns, so an agent never repeats one."""
+
+    async def pressure(self) -> tuple[float, float]:
+        """The shares of the run's money and of its time that are used up."""
+
+    async def open_task(self, key: str, spec: TaskSpec) -> Task: ...
+
+    async def wait_for_task(self, key: str) -> Handoff: ...
+
+    async def subtasks(self, parent: str, before: str = "") -> Sequence[Task]:
+        """The tasks that the agent of task `parent` has opened, in order, up to the one with the key `before`."""
+
+    async def send(self, key: str, sender: str, recipient: str, text: str) -> None: ...
+
+    async def read_letters(self, key: str, agent: str, most: int) -> Sequence[Letter]: ...
+
+    async def wait_for_letters(self, key: str, agent: str) -> None:
+        """Until there is something to read under `key`, or none of the agent's subtasks can send anything."""
+
+    async def head(self) -> str: ...
+
+    async def rebase(self, change: Change, landed: Change | None = None) -> Rebased: ...
+
+    async def land(self, key: str, task: str, change: Change, summary: str) -> Landing: ...
+
+    async def objection(self, change: Change) -> str:
+        """Why landing would refuse `change` before any check is run. Empty if it would not."""
+
+    async def judge(self, change: Change | None = None) -> Verdict | None:
+        """The verdict on `change` as it is, or on the trunk's head. None if the run has no check."""
+
+    async def paths(self) -> Mapping[str, bool]:
+        """The trunk's files below the working folder, each with whether it is protected."""
+
+
+class Workspaces(Protocol):
+    async def open(self, owner: str, change: Change) -> Workspace:
+        """A fresh workspace that holds `change`.
+
+        Kept text and long output last from one of an owner's workspaces to the next. With no owner, nothing lasts.
+        """

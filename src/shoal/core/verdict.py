@@ -1,0 +1,74 @@
+"""What the judge found."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from msgspec import Struct
+
+from shoal.core.text import counted, excerpt, one_line
+
+_TESTS_SHOWN = 20
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    green: bool
+    """The check passed, with no test missing, and the score command gave a number."""
+    problem: str = ""
+    """Why it is not green, beyond the failing tests."""
+    has_report: bool = False
+    passing: frozenset[str] = frozenset()
+    failing: dict[str, str] = {}
+    """For each test that has not passed, why."""
+    skipped: frozenset[str] = frozenset()
+    unloaded: frozenset[str] = frozenset()
+    """The names in `failing` that are whole modules which could not be loaded."""
+    check_passed: bool = False
+    scores: tuple[float, ...] = ()
+    output: str = ""
+    """The end of what a failing command printed."""
+    exit_code: int = 0
+
+    @property
+    def score(self) -> float | None:
+        return sum(self.scores) / len(self.scores) if self.scores else None
+
+    @property
+    def tests_passed(self) -> int | None:
+        return len(self.passing) if self.has_report else None
+
+    @property
+    def tests_total(self) -> int | None:
+        return len(self.passing) + len(self.failing) if self.has_report else None
+
+    def rank(self, minimize: bool) -> tuple[bool, float, bool, int]:
+        """Higher is better. A score counts only on a green verdict."""
+        score = (self.score or 0.0) if self.green else 0.0
+        return self.green, -score if minimize else score, self.check_passed, len(self.passing)
+
+    def headline(self) -> str:
+        parts = [f"{len(self.passing):,} of {counted(self.tests_total or 0, 'test')} pass"] if self.has_report else []
+        if self.score is not None:
+            parts.append(f"the score is {self.score:.10g}")
+        if self.problem:
+            parts.append(self.problem)
+        return "; ".join(parts) or "the check passes"
+
+    def describe(self, tests: Iterable[str] | None = None) -> str:
+        """For a model: the totals, then the failures (all, or only `tests`), then raw output."""
+        names = list(self.failing if tests is None else tests)
+        lines = [f"FAILED {name}: {one_line(self.failing.get(name, 'it did not run'), 300)}" for name in names]
+        if len(lines) > _TESTS_SHOWN:
+            lines[_TESTS_SHOWN:] = [f"... and {len(lines) - _TESTS_SHOWN:,} more"]
+        output = [] if lines or not self.output else ["Output:", excerpt(self.output, 3000)]
+        return "\n".join([f"Check: {self.headline()}.", *lines, *output])
+
+    def failures_about(self, paths: Iterable[str]) -> list[str]:
+        """The failing tests that are named after one of `paths`."""
+        return [test for test in self.failing if any(named_after(test.partition("::")[0], path) for path in paths)]
+
+
+def named_after(test: str, path: str) -> bool:
+    """Whether a test's name or path holds the name of the file `path`, as `tests/test_slug.py` does for `slug.py`."""
+    stem = PurePosixPath(path).stem
+    return re.search(rf"(?<![a-z0-9]){re.escape(stem)}(?![a-z0-9])", test, re.IGNORECASE) is not None

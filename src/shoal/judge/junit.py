@@ -1,0 +1,52 @@
+"""Per-test results from a JUnit report."""
+
+from dataclasses import dataclass, field
+from io import BytesIO
+from xml.etree.ElementTree import ParseError
+
+import junitparser
+
+from shoal.core.text import one_line
+
+
+@dataclass
+class Results:
+    passing: set[str] = field(default_factory=set)
+    failing: dict[str, str] = field(default_factory=dict)
+    skipped: set[str] = field(default_factory=set)
+    unloaded: set[str] = field(default_factory=set)
+
+
+def read_report(data: bytes) -> Results | None:
+    """None if `data` is not a report."""
+    try:
+        cases = [case for suite in junitparser.JUnitXml.fromfile(BytesIO(data)) for case in suite]
+    except (ParseError, junitparser.JUnitXmlError, RecursionError, SyntaxError, LookupError, ValueError):
+        return None
+    results = Results()
+    for case in cases:
+        name = "::".join(part for part in (case.classname, case.name) if part)
+        faults = [outcome for outcome in case.result if not isinstance(outcome, junitparser.Skipped)]
+        if faults and faults[0].message == "collection failure":
+            results.unloaded.add(name)
+            results.failing[name] = f"it could not be loaded: {_last_line(faults[0].text)}"
+        elif faults:
+            results.failing[name] = one_line(faults[0].message or _last_line(faults[0].text), 300)
+        elif case.result:
+            results.skipped.add(name)
+        else:
+            results.passing.add(name)
+    # A name that is reported twice has its worse result.
+    results.skipped -= results.failing.keys()
+    results.passing -= results.failing.keys() | results.skipped
+    return results
+
+
+def modules_of(test: str) -> list[str]:
+    """Every name under which the module or package of `test` could be reported as not loaded."""
+    parts = test.partition("::")[0].split(".")
+    return [".".join(parts[:length]) for length in range(len(parts) + 1)]
+
+
+def _last_line(text: str | None) -> str:
+    return one_line((text or "failed").strip().rpartition("\n")[2].removeprefix("E "), 300)

@@ -1,0 +1,97 @@
+"""What counts as passing, and what counts as breaking something."""
+
+from msgspec.structs import replace
+
+from shoal.core.verdict import Verdict
+from shoal.judge.junit import Results, modules_of
+from shoal.judge.trial import Trial
+
+
+def verdict_on(trial: Trial, baseline: Verdict | None, needs_report: bool, distrust_skips: bool) -> Verdict:
+    """A missing report, zero tests, or an original test that vanished or became skipped, has not passed."""
+    results = trial.results or Results()
+    failing = results.failing | (_lost_tests(results, baseline, distrust_skips) if baseline and trial.results else {})
+    problem = trial.problem
+    if not problem and needs_report and not trial.results:
+        problem = f"the check exits with {trial.code} and writes no test report"
+    elif not problem and trial.results and not results.passing and not failing:
+        problem = "no test ran"
+    elif not problem and trial.code and not results.failing:
+        problem = f"the check exits with {trial.code}"
+    passed = not problem and not failing
+    return Verdict(
+        green=passed,
+        check_passed=passed,
+        problem=problem,
+        has_report=trial.results is not None,
+        passing=frozenset(results.passing),
+        failing=failing,
+        skipped=frozenset(results.skipped - failing.keys()),
+        unloaded=frozenset(results.unloaded),
+        output="" if passed else trial.output,
+        exit_code=trial.code,
+    )
+
+
+def under_both(committed: Verdict, original: Verdict) -> Verdict:
+    """The worse of two verdicts: on a tree as it is, and under the starting commit's runner settings."""
+    reason = "under the starting commit's test settings"
+    failing = dict.fromkeys(original.passing - committed.passing, "changed test settings keep it from running")
+    failing |= {test: f"{reason}: {why}" for test, why in original.failing.items()} | committed.failing
+    passed = committed.check_passed and original.check_passed and not failing
+    # With no report from the original settings, nothing shows that any test passes under them.
+    passing = committed.passing - failing.keys() if original.has_report else frozenset()
+    return replace(
+        committed,
+        green=passed,
+        check_passed=passed,
+        problem=committed.problem or (original.problem and f"{reason}, {original.problem}"),
+        passing=passing,
+        failing=failing,
+        skipped=committed.skipped - failing.keys(),
+        unloaded=committed.unloaded | original.unloaded,
+        output=committed.output or original.output,
+    )
+
+
+def broken_tests(before: Verdict, after: Verdict, baseline: Verdict) -> list[str]:
+    """Tests that passed and no longer do. Agents may drop, rename or skip a test of their own."""
+    return sorted(
+        test
+        for test in before.passing - after.passing
+        if test in after.failing
+        or not after.has_report
+        or not after.unloaded.isdisjoint(modules_of(test))
+        or not baseline.unloaded.isdisjoint(modules_of(test))
+    )
+
+
+def regression(before: Verdict, after: Verdict, baseline: Verdict) -> str:
+    """What the gate has against `after`. Empty if nothing, however red both are."""
+    if broken := broken_tests(before, after, baseline):
+        return f"It breaks tests that pass on the trunk.\n{after.describe(broken)}"
+    # With per-test results, a new test that fails is work to be done and no regression.
+    if before.check_passed and not after.check_passed and (after.problem or not after.has_report):
+        return f"It turns the check from green to red.\n{after.describe()}"
+    if before.scores and after.check_passed and not after.scores:
+        return f"It leaves the trunk without a score.\n{after.describe()}"
+    return ""
+
+
+def _lost_tests(results: Results, baseline: Verdict, distrust_skips: bool) -> dict[str, str]:
+    lost = {}
+    ran = results.passing | results.failing.keys()
+    for test in sorted((baseline.passing | baseline.failing.keys()) - baseline.unloaded - ran):
+        if test in results.skipped:
+            lost[test] = "it is now skipped, which does not count as passing"
+        elif results.unloaded.isdisjoint(modules_of(test)):
+            lost[test] = "it no longer runs, which does not count as passing"
+        else:
+            lost[test] = "its module could not be loaded"
+    if baseline.unloaded:
+        seen = {module for test in ran | results.skipped for module in modules_of(test)}
+        lost |= dict.fromkeys(sorted(baseline.unloaded - seen), "none of its tests ran")
+    if distrust_skips:
+        reason = "it is skipped, and code outside the tests now skips tests"
+        lost = dict.fromkeys(sorted(results.skipped - baseline.skipped), reason) | lost
+    return lost

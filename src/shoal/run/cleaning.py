@@ -1,0 +1,52 @@
+"""Freeing the disk that a run takes, without losing its work."""
+
+import os
+from pathlib import Path
+
+from shoal.core.errors import RunError, UsageError
+from shoal.gitstore.command import git, resolve
+from shoal.gitstore.store import Store
+from shoal.journal.events import RunCreated
+from shoal.journal.writer import Journal
+from shoal.run.delivery import Delivery
+from shoal.run.home import RunFolder
+from shoal.run.unlanded import unlanded_work
+from shoal.tasks.board import Board
+from shoal.trunk.trunk import Trunk
+from shoal.workspace.paths import remove_tree
+
+
+async def clean_run(folder: RunFolder, everything: bool) -> int:
+    """The bytes freed. Short of `everything`, only what can be rebuilt or spared goes, and the run can be resumed."""
+    with folder.owned():
+        doomed = [folder.path] if everything else [folder.workspaces, folder.path / "output"]
+        try:
+            await _save_work(folder)
+        except RunError as error:
+            if everything:
+                raise UsageError(f"Run {folder.name} was kept, because its work cannot be saved: {error}") from error
+        size = sum(map(_size, doomed))
+        for path in doomed:
+            remove_tree(path)
+    return size
+
+
+async def _save_work(folder: RunFolder) -> None:
+    journal = Journal(folder.journal)
+    try:
+        if not (created := journal.last(RunCreated)):
+            return
+        store = Store(folder.repository, journal)
+        trunk = Trunk(store, journal, created.start)
+        delivery = Delivery(journal, created, store, trunk)
+        await delivery.copy_trunk()
+        repo, head = Path(created.repo), trunk.head.oid
+        on_branch = resolve(repo, head) and git(repo, "for-each-ref", "--count=1", "--contains", head, "refs/heads")
+        work = unlanded_work(journal, Board(journal, 0, 0).tasks)
+        await delivery.keep(work, beyond_branch=head != created.start and not on_branch)
+    finally:
+        await journal.close()
+
+
+def _size(root: Path) -> int:
+    return sum(os.lstat(Path(folder, name)).st_size for folder, _, names in os.walk(root) for name in names)

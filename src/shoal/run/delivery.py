@@ -1,0 +1,82 @@
+"""Writing a run's result into the user's repository: objects and refs, never the checkout, the index or HEAD."""
+
+import asyncio
+import shlex
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from shoal.core.text import listed
+from shoal.gitstore.command import git, resolve
+from shoal.gitstore.objects import make_pack
+from shoal.gitstore.store import TRUNK_REF, Store
+from shoal.journal.events import BranchChosen, Noted, RunCreated, SessionEnded
+from shoal.journal.writer import Journal
+from shoal.run.checkout import checked_out_branches
+from shoal.run.unlanded import Unlanded
+from shoal.trunk.trunk import Draft, Trunk
+
+
+class Delivery:
+    def __init__(self, journal: Journal, created: RunCreated, store: Store, trunk: Trunk) -> None:
+        self._journal, self._created, self._store, self._trunk = journal, created, store, trunk
+        self._repo = Path(created.repo)
+        self._refs = f"refs/shoal/{created.run}"
+
+    async def copy_trunk(self) -> None:
+        await self._store.publish()
+        quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+        await self._git("fetch", *quiet, str(self._store.path), TRUNK_REF)
+
+    async def copy_drafts(self, drafts: Sequence[Draft]) -> None:
+        objects = {each.oid: each for draft in drafts for each in draft.objects + self._store.blobs(draft.files)}
+        if objects:
+            await self._git("index-pack", "--stdin", stdin=make_pack(objects.values()))
+
+    async def keep(self, work: Sequence[Unlanded], beyond_branch: bool) -> dict[str, str]:
+        """Put each piece of work under a ref. Returns what each ref holds."""
+        drafts, commits, kept = [], {}, {}
+        for name, task, change in work:
+            message = f"Not landed: {task.spec.title}\n\nShoal-Agent: {task.agent}\nShoal-Task: {task.key}"
+            drafts.append(self._trunk.draft(self._trunk.commit(change.base), change.files, task.agent, message))
+            commits[f"{self._refs}/{name}"] = drafts[-1].commit.oid
+            kept[f"{self._refs}/{name}"] = f"{task.agent}'s edits to {listed(change.files, 4)}"
+        if beyond_branch:
+            commits[f"{self._refs}/_trunk"] = self._trunk.head.oid
+            kept[f"{self._refs}/_trunk"] = "later landings, which did not do better"
+        await self.copy_drafts(drafts)
+        # A ref from before a resume is out of date once its work has landed.
+        stale = {ref for ended in self._journal.events(SessionEnded) for ref in ended.kept} - commits.keys()
+        updates = [f"update {ref} {commit}\n" for ref, commit in commits.items()] + [f"delete {r}\n" for r in stale]
+        if updates:
+            await self._git("update-ref", "--stdin", stdin="".join(updates).encode())
+        return kept
+
+    async def set_branch(self, commit: str) -> str:
+        """A branch that the user has moved, or has checked out, is left alone and the next name is used."""
+        ours = {(event.branch, event.commit) for event in self._journal.events(BranchChosen)}
+        in_use = checked_out_branches(self._repo)
+        # Git cannot have both a branch `shoal` and branches below it.
+        first = f"shoal{'-' if resolve(self._repo, 'refs/heads/shoal') else '/'}{self._created.run}"
+        for number in count(1):
+            branch = first if number == 1 else f"{first}-{number}"
+            current = resolve(self._repo, f"refs/heads/{branch}")
+            if current == commit or (branch not in in_use and (not current or (branch, current) in ours)):
+                break
+        if branch != first:
+            self._journal.add(Noted(text=f"You have moved or checked out {first}, so the result is on {branch}."))
+        await self._journal.commit(BranchChosen(branch=branch, commit=commit))
+        await self._git("update-ref", "-m", "shoal", f"refs/heads/{branch}", commit, current or "")
+        return branch
+
+    def take_command(self, branch: str) -> str:
+        run = "git" if Path.cwd().is_relative_to(self._repo) else f"git -C {shlex.quote(str(self._repo))}"
+        if not resolve(self._repo, "HEAD"):
+            # The first commit holds the user's own files, which git would otherwise refuse to overwrite.
+            return f"{run} reset -q {self._created.start[:12]} && {run} merge {branch}"
+        if self._created.start != self._created.head:
+            return f"{run} stash -u && {run} merge {branch}"
+        return f"{run} merge {branch}"
+
+    async def _git(self, *arguments: str, stdin: bytes = b"") -> None:
+        await asyncio.to_thread(git, self._repo, *arguments, stdin=stdin)

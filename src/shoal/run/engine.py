@@ -1,0 +1,72 @@
+"""The parts of one run, wired together from its folder and its plan."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from shoal.core.config import Config
+from shoal.core.errors import UsageError
+from shoal.core.work import SUBMODULE, SYMLINK
+from shoal.gitstore.store import Store
+from shoal.journal.events import RunCreated
+from shoal.journal.writer import Journal
+from shoal.judge.judge import Judge
+from shoal.judge.protection import Protection
+from shoal.models.caller import Caller
+from shoal.models.ledger import Ledger
+from shoal.run.home import RunFolder
+from shoal.run.plan import Plan
+from shoal.run.queue import MergeQueue
+from shoal.run.rules import LandingRules
+from shoal.run.sharing import shared_paths
+from shoal.tasks.board import Board
+from shoal.trunk.trunk import Trunk
+from shoal.workspace.local import LocalWorkspaces
+from shoal.workspace.sandbox import open_sandbox
+
+
+class Engine:
+    def __init__(
+        self, folder: RunFolder, journal: Journal, created: RunCreated, plan: Plan, environ: Mapping[str, str]
+    ) -> None:
+        config = plan.config
+        self.folder, self.journal, self.created, self.plan, self._environ = folder, journal, created, plan, environ
+        self.repo = Path(created.repo)
+        if not (self.repo / ".git").exists():
+            raise UsageError(
+                f"The run's repository is no longer at {self.repo}.",
+                f"Move it back to resume. What has landed is on the branch `trunk` of {folder.repository}.",
+            )
+        self.store = Store(folder.repository, journal)
+        self.trunk = Trunk(self.store, journal, created.start)
+        self.start = self.trunk.commit(created.start)
+        self.protection = Protection(config.check, self.store, self.start.tree, created.subfolder)
+        self.kits = plan.kits(self._instructions(), self.protection.files)
+        self.shared = shared_paths(config, self.repo, created.subfolder, self.start.tree)
+        self.workspaces = self.open_workspaces(config, self.shared)
+        self.judge = None
+        if config.check.given:
+            self.judge = Judge(config, journal, self.store, self.workspaces, self.protection, created.start)
+        self.rules = LandingRules(self.store, self.protection.files, config.allow_markers)
+        self.queue = MergeQueue(self.trunk, journal, self.rules, self.judge if config.gate == "before" else None)
+        self.board = Board(journal, plan.total_agents, config.limits.depth)
+        self.ledger = Ledger(journal, plan.budget, config.limits.tokens, hold_back=plan.agents > 1)
+        self.caller = Caller(journal, self.ledger, plan.models, config.limits.outage)
+
+    def open_workspaces(self, config: Config, shared: Sequence[str]) -> LocalWorkspaces:
+        secrets = {model.key_variable for model in self.plan.models.values()}
+        sandbox = open_sandbox(config, self.repo, shared, [self.folder.home], self._environ, secrets)
+        return LocalWorkspaces(self.folder.path, self.store, sandbox, config, self.repo, self.created.subfolder, shared)
+
+    def _instructions(self) -> str:
+        """Each AGENTS.md from the root down to the working folder, as the starting commit has it."""
+        parts = self.created.subfolder.split("/") if self.created.subfolder else []
+        texts = []
+        for folder in ("/".join(parts[:length]) for length in range(len(parts) + 1)):
+            entry = self.start.tree.file(posixpath.join(folder, "AGENTS.md"))
+            if entry and entry.mode == SYMLINK:  # Followed inside the commit, never on the disk.
+                target = self.store.read(entry.oid).decode(errors="replace")
+                entry = self.start.tree.file(posixpath.normpath(posixpath.join(folder, target)))
+            if entry and entry.mode not in (SYMLINK, SUBMODULE):
+                texts.append(self.store.read(entry.oid).decode("utf-8-sig", errors="replace").strip())
+        return "\n\n".join(texts)

@@ -1,0 +1,106 @@
+"""Choosing what to deliver, delivering it, and saying what it is worth."""
+
+import re
+from dataclasses import dataclass
+
+from shoal.core.text import listed
+from shoal.journal.events import HeadJudged, SessionEnded, Status
+from shoal.run.delivery import Delivery
+from shoal.run.engine import Engine
+from shoal.run.unlanded import unlanded_work
+from shoal.trunk.trunk import Commit, Draft
+
+_MOST_SALVAGED = 8
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    reason: str
+    commit: Commit | None = None
+    """What to deliver. By default, the best so far."""
+
+
+def best_commit(engine: Engine) -> Commit:
+    """The head or, where there is a score, the landing that did best."""
+    judge, check, head = engine.judge, engine.plan.config.check, engine.trunk.head
+    if not judge or not check.score or not judge.known(head.tree):
+        return head
+    commits = [head, *(engine.trunk.commit(e.commit) for e in reversed(list(engine.journal.events(HeadJudged))))]
+    ranked = [(verdict.rank(check.minimize), c) for c in commits if (verdict := judge.known(c.tree))]
+    return max(ranked, key=lambda pair: pair[0])[1]
+
+
+async def salvage(engine: Engine, drafts: list[Draft]) -> None:
+    """After a limit: fill `drafts` with unfinished work that the judge finds better. This may be cut short.
+
+    The drafts are delivered but do not land, because their agents go on from where they were if the run is resumed.
+    """
+    if not (judge := engine.judge):
+        return
+    base, minimize = best_commit(engine), engine.plan.config.check.minimize
+    work = [each for each in unlanded_work(engine.journal, engine.board.tasks) if each.is_meant_to_land]
+    for _, task, change in work[-_MOST_SALVAGED:]:
+        if engine.rules.objection(change):
+            continue
+        # Proposals are rivals, so each is tried on the base; other work adds up.
+        below = [] if task.spec.output == "propose" else drafts[:]
+        parent, best = (stack[-1].commit if stack else base for stack in (below, drafts))
+        rebased = engine.trunk.rebase(change, parent)
+        if rebased.conflicts or not rebased.change.files:
+            continue
+        message = f"Unfinished: {task.spec.title}\n\nShoal-Agent: {task.agent}\nShoal-Task: {task.key}"
+        draft = engine.trunk.draft(parent, rebased.change.files, task.agent, message)
+        new, old = [(await judge.verdict(commit.tree)).rank(minimize) for commit in (draft.commit, best)]
+        if new > old and not await judge.regression(parent.tree, draft.commit.tree):
+            drafts[:] = [*below, draft]
+
+
+async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> SessionEnded:
+    landed = ending.commit or best_commit(engine)
+    commit = salvaged[-1].commit if salvaged else landed
+    delivery = Delivery(engine.journal, engine.created, engine.store, engine.trunk)
+    await engine.journal.flush()
+    await delivery.copy_trunk()
+    await delivery.copy_drafts(salvaged)
+    kept = await delivery.keep(unlanded_work(engine.journal, engine.board.tasks), landed.oid != engine.trunk.head.oid)
+    branch = await delivery.set_branch(commit.oid)
+    verdict = engine.judge.known(commit.tree) if engine.judge else None
+    changed = list(engine.start.tree.diff(commit.tree))
+    caveats = _caveats(engine, commit, changed)
+    if salvaged:
+        authors = listed(draft.author for draft in salvaged)
+        caveats.append(f"The branch ends with unfinished work by {authors}, which the judge found better than none.")
+    return SessionEnded(
+        status=ending.status,
+        reason=ending.reason,
+        branch=branch,
+        commit=commit.oid,
+        take=delivery.take_command(branch),
+        changed_files=len(changed),
+        tests_passed=verdict.tests_passed if verdict else None,
+        tests_total=verdict.tests_total if verdict else None,
+        score=verdict.score if verdict else None,
+        kept=kept,
+        caveats=caveats,
+    )
+
+
+def _caveats(engine: Engine, commit: Commit, changed: list[str]) -> list[str]:
+    if not engine.judge:
+        return ["The result is unchecked: no --check or --score was given."]
+    verdict, baseline = engine.judge.known(commit.tree), engine.judge.known(engine.start.tree)
+    if not verdict or not baseline:
+        return ["The delivered commit was not checked."]
+    caveats, check = [], engine.plan.config.check
+    if verdict.tests_total and not baseline.tests_total and not engine.protection.had_tests:
+        caveats.append("The agents wrote all the tests, so passing shows only that the code agrees with them.")
+    if check.command and not check.score and baseline.green:
+        caveats.append("The check passed before the run too, so it does not show that the goal was met.")
+    words = set(re.findall(r"[\w./-]+", f"{check.command or ''} {check.score or ''}".replace("./", "")))
+    words |= {"Makefile", "makefile", "GNUmakefile"} if "make" in words else set()
+    if altered := [path for path in changed if path.removeprefix(f"{engine.created.subfolder}/") in words]:
+        caveats.append(
+            f"The agents changed {listed(altered)}, which the judge runs. If they should not, use --protect."
+        )
+    return caveats

@@ -1,0 +1,98 @@
+"""All that follows from a run's config and team alone. Making it spends nothing and writes nothing."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from shoal.agents.kit import Kit
+from shoal.agents.templates import ENGINE_PROMPTS, Templates
+from shoal.agents.tool import Role
+from shoal.agents.window import BYTES_A_TOKEN
+from shoal.core.config import DEFAULT_BUDGET, Config
+from shoal.core.errors import UsageError
+from shoal.core.text import encode, listed
+from shoal.core.validation import did_you_mean, validate
+from shoal.core.work import MERGER
+from shoal.models.catalog import ModelSpec, resolve_model
+from shoal.run.team import Team
+
+_AGENTS_IN_ALL = 1000
+
+
+class Plan:
+    def __init__(self, config: Config, team: Team[Any], environ: Mapping[str, str]) -> None:
+        self.config = config
+        self.team = team
+        if team.needs_check and not config.check.given:
+            raise UsageError(f"The {team.name} team needs a judge.", "Give --check or --score.")
+        given = validate(team.options, config.teams.get(team.name, {}), f"teams.{team.name}")
+        self.options = team.settle(given, config.agents)
+        self.roles = {role.name: role for role in (*team.roles(self.options), Role(MERGER, "merger"))}
+        self.models = self._resolve_models(environ)
+        self.budget = self._choose_budget()
+        self.agents = config.agents or team.places(self.options)
+        self.total_agents = config.limits.total_agents or max(_AGENTS_IN_ALL, 4 * self.agents)
+
+    def kits(self, instructions: str, protected: Iterable[str]) -> dict[str, Kit]:
+        config = self.config
+        facts = {
+            "options": self.options,
+            "agents": self.agents,
+            "check": (config.check.command or "").replace("{junit}", "$TMPDIR/report.xml"),
+            "score": config.check.score or "",
+            "minimize": config.check.minimize,
+            "protected": listed(sorted({_top(path) for path in protected}), 12),
+            "network": config.network or config.sandbox == "none",
+            "read": config.read,
+            "command_time": f"{config.limits.command_time:g}",
+        }
+        templates = Templates([*self.team.prompts, ENGINE_PROMPTS], config.prompts, facts)
+        kits = {
+            name: Kit(role, self.models[name], templates, config.limits, instructions)
+            for name, role in self.roles.items()
+        }
+        self._require_room_for_goal(next(iter(kits.values())))
+        return kits
+
+    def _resolve_models(self, environ: Mapping[str, str]) -> dict[str, ModelSpec]:
+        config, named = self.config, self.config.roles
+        if named and "default" not in named:
+            # Falling back to the embedded model for a forgotten role would be a surprise of several gigabytes.
+            if missing := [role for role in self.roles if role not in named and role != MERGER]:
+                stray = [role for role in named if role not in self.roles]
+                hint = f"{stray[0]} is not one of its roles. {did_you_mean(stray[0], self.roles)} " if stray else ""
+                raise UsageError(
+                    f"No model is named for {listed(missing)}, in the {self.team.name} team.",
+                    f"{hint}Add --model {missing[0]}=MODEL, or a plain --model MODEL for all other roles.",
+                )
+            last_role = [role for role in self.roles if role != MERGER][-1]
+            config = config.model_copy(update={"roles": {MERGER: named[last_role]} | named})
+        return {role: resolve_model(config.model_for(role), environ) for role in self.roles}
+
+    def _choose_budget(self) -> float | None:
+        budget = self.config.budget
+        if budget is None and any(model.paid for model in self.models.values()):
+            budget = DEFAULT_BUDGET
+        unpriced = sorted({model.id for model in self.models.values() if not model.priced})
+        if budget is not None and unpriced:
+            raise UsageError(
+                f"No price is known for {listed(unpriced)}, so a budget of ${budget:g} cannot be kept.",
+                "Give one under [models.NAME], as price = { input = 1.0, output = 4.0 } in dollars a million tokens.",
+            )
+        return budget
+
+    def _require_room_for_goal(self, kit: Kit) -> None:
+        size = len(encode(self.config.goal))
+        if size > kit.brief_bytes:
+            raise UsageError(
+                f"The goal is too long for the context window of {kit.model.id}: it is about "
+                f"{size // BYTES_A_TOKEN:,} tokens, and a window of {kit.model.context:,} leaves room for "
+                f"{max(0, kit.brief_bytes // BYTES_A_TOKEN):,}.",
+                "Put the detail in a file of the repository and name that file in the goal, or use a larger model.",
+            )
+
+
+def _top(path: str) -> str:
+    folder, _, _ = path.rpartition("/")
+    parts = folder.split("/")
+    length = next((n for n, part in enumerate(parts, 1) if "test" in part), 0)
+    return f"what is already in {'/'.join(parts[:length])}/" if length else path

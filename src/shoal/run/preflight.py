@@ -1,0 +1,114 @@
+"""Judging the starting commit, so that a broken set-up shows before anything is spent."""
+
+import json
+import re
+
+from shoal.core.errors import UsageError
+from shoal.core.text import counted, listed, one_line
+from shoal.core.verdict import Verdict
+from shoal.core.work import SUBMODULE, Change
+from shoal.journal.events import HeadJudged, Noted
+from shoal.judge.trial import Trials, promises_report
+from shoal.run.checkout import ignored_paths
+from shoal.run.engine import Engine
+from shoal.run.queue import head_judged
+from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
+
+_NOT_FOUND = (126, 127)
+_NO_RUNNER = re.compile(r"No module named '?(pytest|unittest)\b|can't open file .*\[Errno 2\]|: \d+: cannot open ")
+_MOST_IGNORED_PATHS = 200
+
+
+async def preflight(engine: Engine) -> None:
+    if engine.journal.last(HeadJudged) or engine.board.tasks:
+        return
+    _describe_setup(engine)
+    if not engine.judge:
+        if engine.plan.config.setup:
+            await _require_setup(engine)
+        return
+    engine.journal.add(Noted(text="Checking the starting commit."))
+    baseline = await engine.judge.baseline()
+    _require_commands(engine, baseline)
+    if not baseline.check_passed and engine.plan.config.share is None:
+        await _require_ignored_files(engine, baseline)
+    command = engine.plan.config.check.command
+    if command and not baseline.has_report and not promises_report(command):
+        text = (
+            "The check gives only an exit code, so the gate refuses only a change that turns it from green to red. "
+            "Have it write a JUnit report to {junit} for results by test."
+        )
+        engine.journal.add(Noted(text=text, lasting=True))
+    await engine.journal.commit(head_judged(engine.start.oid, baseline))
+
+
+def _describe_setup(engine: Engine) -> None:
+    notes, protection = [], engine.protection
+    if engine.plan.config.sandbox == "none":
+        notes.append("There is no sandbox: agents' commands can read and write whatever you can.")
+    if protection.files:
+        notes.append(f"{counted(len(protection.files), 'file')} protected: {listed(sorted(protection.files), 4)}.")
+    if protection.unmatched:
+        notes.append(f"No file of the starting commit matches {listed(protection.unmatched)}, so it protects nothing.")
+    if engine.shared:
+        notes.append(f"Shared read-only from your checkout: {listed(engine.shared)}.")
+    submodules = [path for path, entry in engine.start.tree.walk() if entry.mode == SUBMODULE]
+    if empty := [path for path in submodules if path not in engine.shared]:
+        notes.append(f"Submodules that are not checked out stay empty: {listed(empty)}. See `git submodule update`.")
+    for note in notes:
+        engine.journal.add(Noted(text=note))
+
+
+async def _require_setup(engine: Engine) -> None:
+    workspace = await engine.workspaces.open("", Change(engine.start.oid, {}))
+    await workspace.remove()
+    if workspace.setup and workspace.setup.code:
+        raise _setup_error(workspace.setup.killed or workspace.setup.output)
+
+
+def _setup_error(output: str) -> UsageError:
+    return UsageError(
+        f"The setup command fails on the starting commit: {_ending(output)}",
+        "It runs in the sandbox, which has no network unless you set network = true.",
+    )
+
+
+def _require_commands(engine: Engine, baseline: Verdict) -> None:
+    if baseline.problem.startswith("the setup command"):
+        raise _setup_error(baseline.output or baseline.problem)
+    ran_tests = bool(baseline.tests_total) and not baseline.check_passed
+    missing = baseline.exit_code in _NOT_FOUND or _NO_RUNNER.search(baseline.output[-500:])
+    if missing and not ran_tests and not engine.plan.config.check.may_be_missing:
+        raise UsageError(
+            f"The {'score' if baseline.check_passed else 'check'} command cannot be run: {_ending(baseline.output)}",
+            "Install it, or activate the environment that has it, so that it is on PATH. "
+            "If the agents are meant to create it, add --set check.may_be_missing=true.",
+        )
+
+
+async def _require_ignored_files(engine: Engine, baseline: Verdict) -> None:
+    """A fresh copy lacks ignored files. If the check does better with them, no agent could make up for that."""
+    config, clutter = engine.plan.config, Ignores().within("", ALWAYS_IGNORED)
+    ignored = [
+        path
+        for path in ignored_paths(engine.repo)
+        if path not in engine.shared
+        and not (clutter.cover(path) or clutter.cover(f"{path}/"))
+        and not engine.start.tree.blocks(path)
+        and not engine.folder.home.is_relative_to(engine.repo / path)
+    ]
+    # Without a sandbox the files could not be kept from being written.
+    if not ignored or len(ignored) > _MOST_IGNORED_PATHS or config.sandbox == "none" or config.setup:
+        return
+    workspaces = engine.open_workspaces(config.model_copy(update={"network": False}), [*engine.shared, *ignored])
+    trial = await Trials(config.check, workspaces).check(Change(engine.start.oid, {}))
+    if trial.results.passing - baseline.passing if trial.results else trial.code == 0 != baseline.exit_code:
+        wanted = json.dumps([path for path in engine.shared if not engine.start.tree.file(path)] + ignored)
+        raise UsageError(
+            f"The check needs files that git ignores, and so a fresh copy lacks; they are among {listed(ignored, 12)}.",
+            f"Let agents read those that it needs, as in --set 'share={wanted}', or go without: --set 'share=[]'.",
+        )
+
+
+def _ending(output: str) -> str:
+    return one_line(" ".join(output.strip().splitlines()[-3:]), 400) or "it printed nothing."

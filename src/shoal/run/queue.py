@@ -1,0 +1,142 @@
+"""The merge queue: the one way onto the trunk."""
+
+import asyncio
+from dataclasses import dataclass
+
+from shoal.core.text import counted, listed
+from shoal.core.verdict import Verdict
+from shoal.core.work import Change, Landing, Rebased
+from shoal.journal.events import HeadJudged, Landed, NotLanded
+from shoal.journal.writer import Journal
+from shoal.judge.judge import Judge
+from shoal.run.rules import LandingRules
+from shoal.trunk.trunk import Commit, Draft, Trunk
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    key: str
+    author: str
+    message: str
+    change: Change
+
+
+def head_judged(commit: str, verdict: Verdict) -> HeadJudged:
+    return HeadJudged(
+        commit=commit,
+        passed=verdict.green,
+        tests_passed=verdict.tests_passed,
+        tests_total=verdict.tests_total,
+        score=verdict.score,
+    )
+
+
+class MergeQueue:
+    def __init__(self, trunk: Trunk, journal: Journal, rules: LandingRules, gate: Judge | None) -> None:
+        self._trunk = trunk
+        self._journal = journal
+        self._rules = rules
+        self._gate = gate
+        self._waiting: dict[str, Offer] = {}
+        self._batch: asyncio.Task[None] | None = None
+        self.results: dict[str, Landing] = {}
+        for event in journal.events(Landed, NotLanded):
+            if isinstance(event, Landed):
+                self.results[event.key] = Landing("landed", event.commit, event.detail)
+            elif isinstance(event, NotLanded):
+                self.results[event.key] = event.landing
+
+    async def submit(self, offer: Offer) -> Landing:
+        """Returns once the result is durable."""
+        if offer.key in self.results:
+            pass
+        elif not offer.change.files:
+            return Landing("empty", detail="No file was changed.")
+        elif objection := self._rules.objection(offer.change):
+            self._turn_down(offer, Landing("refused", detail=objection))
+        elif self._gate:
+            self._waiting[offer.key] = offer
+            while offer.key not in self.results:
+                self._batch = self._batch or asyncio.create_task(self._next_batch(self._gate))
+                await self._batch
+        elif draft := self._draft_on_head(offer):
+            self._land(offer, draft, None)
+        await self._journal.flush()
+        return self.results[offer.key]
+
+    async def _next_batch(self, gate: Judge) -> None:
+        """All who wait share this task. They are cancelled only together, when the run ends, and it with them."""
+        try:
+            await self._check_batch(gate)
+        finally:
+            self._batch = None
+
+    async def _check_batch(self, gate: Judge) -> None:
+        head, stack = self._trunk.head, self._stack()
+        if not stack:
+            return
+
+        async def objection(length: int, again: bool = False) -> str:
+            return await gate.regression(head.tree, stack[length - 1][1].commit.tree, again)
+
+        good, bad = (0, len(stack)) if await objection(len(stack)) else (len(stack), 0)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (good, middle) if await objection(middle) else (middle, bad)
+        self._land_all(stack[:good], gate)
+        if bad and (reason := await objection(bad, again=True)):
+            self._turn_down(stack[good][0], Landing("refused", detail=reason))
+        elif bad:
+            self._land_all(stack[good:bad], gate)  # A flaky test is not this change's fault.
+
+    def _stack(self) -> list[tuple[Offer, Draft]]:
+        """The waiting changes, each drafted on the one before."""
+        stack: list[tuple[Offer, Draft]] = []
+        for offer in list(self._waiting.values()):
+            if not stack:
+                if draft := self._draft_on_head(offer):
+                    stack.append((offer, draft))
+                continue
+            tip = stack[-1][1].commit
+            rebased = self._trunk.rebase(offer.change, tip)
+            # A clash with a change that may yet be refused is no conflict so far: this one waits for the next batch.
+            if rebased.change.files and not rebased.conflicts:
+                stack.append((offer, self._draft(offer, tip, rebased)))
+        return stack
+
+    def _draft_on_head(self, offer: Offer) -> Draft | None:
+        rebased = self._trunk.rebase(offer.change)
+        if rebased.conflicts:
+            causes = listed((f"{path} ({what})" for path, what in rebased.conflicts.items()), 20)
+            self._turn_down(
+                offer, Landing("conflict", detail=f"It conflicts with the trunk: {causes}.", conflict=rebased)
+            )
+        elif not rebased.change.files:
+            self._turn_down(offer, Landing("empty", detail="The trunk already has these changes."))
+        else:
+            return self._draft(offer, self._trunk.head, rebased)
+        return None
+
+    def _draft(self, offer: Offer, parent: Commit, rebased: Rebased) -> Draft:
+        return self._trunk.draft(parent, rebased.change.files, offer.author, offer.message)
+
+    def _land_all(self, stack: list[tuple[Offer, Draft]], gate: Judge) -> None:
+        if stack and (verdict := gate.known(stack[-1][1].commit.tree)):
+            for offer, draft in stack:
+                self._land(offer, draft, verdict)
+            self._journal.add(head_judged(self._trunk.head.oid, verdict))
+
+    def _land(self, offer: Offer, draft: Draft, verdict: Verdict | None) -> None:
+        detail = f"Landed {draft.commit.oid[:10]}, {counted(len(draft.files), 'file')}: {listed(draft.files)}."
+        if verdict:
+            detail += f" On the trunk, {verdict.headline()}."
+        self._trunk.advance(draft, offer.key, detail)
+        self._answer(offer, Landing("landed", draft.commit.oid, detail))
+
+    def _turn_down(self, offer: Offer, landing: Landing) -> None:
+        self._journal.add(NotLanded(key=offer.key, agent=offer.author, landing=landing))
+        self._answer(offer, landing)
+
+    def _answer(self, offer: Offer, landing: Landing) -> None:
+        self.results[offer.key] = landing
+        self._waiting.pop(offer.key, None)

@@ -1,0 +1,43 @@
+"""Letting the team play until the judge passes its result, or it has had its rounds."""
+
+from shoal.core.text import counted, excerpt
+from shoal.core.work import MERGER
+from shoal.journal.events import HeadJudged, RoundEnded
+from shoal.run.engine import Engine
+from shoal.run.hub import RunHub
+from shoal.run.outcome import Ending, best_commit
+from shoal.run.queue import head_judged
+from shoal.run.team import Crew
+
+_FEEDBACK_BYTES = 8000
+
+
+async def play_rounds(engine: Engine, hub: RunHub) -> Ending:
+    plan, judge, journal = engine.plan, engine.judge, engine.journal
+    for task in engine.board.open.values():
+        if task.spec.role != MERGER:  # A merger is started again by the landing that waits for it.
+            hub.staff.launch(task)
+    ended = list(journal.events(RoundEnded))
+    while True:
+        number = len(ended) + 1
+        began = engine.trunk.commit(ended[-1].commit) if ended else engine.start
+        opening = await judge.verdict(began.tree) if judge else None
+        feedback = engine.kits[MERGER].templates.render("feedback", shortfall=ended[-1].feedback) if ended else ""
+        crew = Crew(
+            plan.config.goal, plan.agents, plan.config.check.minimize, feedback, opening, number, hub, engine.kits
+        )
+        await plan.team.play(crew, plan.options)
+        await hub.staff.idle()
+        if not judge:
+            return Ending("finished", "The team ended.")
+        head, verdict = engine.trunk.head, await judge.verdict(engine.trunk.head.tree)
+        if (last := journal.last(HeadJudged)) and last.commit != head.oid:
+            await journal.commit(head_judged(head.oid, verdict))
+        for commit in (best_commit(engine), head):
+            if not (shortfall := await judge.shortfall(commit.tree)):
+                return Ending("passed", "The judge passed the delivered commit.", commit)
+        if number >= plan.config.limits.rounds:
+            findings = "\n".join(shortfall.splitlines()[:6])
+            return Ending("failed", f"The judge does not pass the result after {counted(number, 'round')}.\n{findings}")
+        ended.append(RoundEnded(key=str(number), commit=head.oid, feedback=excerpt(shortfall, _FEEDBACK_BYTES)))
+        await journal.commit(ended[-1])

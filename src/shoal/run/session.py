@@ -1,0 +1,162 @@
+"""One process's turn at a run: starting or resuming it, and ending it so that nothing is lost."""
+
+import asyncio
+import sqlite3
+import traceback
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from shoal.core.config import Config
+from shoal.core.errors import ShoalError, UsageError
+from shoal.journal.events import Event, Noted, Reserved, RunCreated, SessionEnded, SessionStarted
+from shoal.journal.progress import Progress
+from shoal.journal.writer import Journal
+from shoal.run.checkout import locate
+from shoal.run.engine import Engine
+from shoal.run.home import RunFolder, new_run
+from shoal.run.hub import RunHub
+from shoal.run.intake import ensure_repository, take_start
+from shoal.run.outcome import Ending, deliver, salvage
+from shoal.run.plan import Plan
+from shoal.run.preflight import preflight
+from shoal.run.rounds import play_rounds
+from shoal.run.team import Team
+from shoal.run.warden import Warden
+from shoal.trunk.trunk import Draft
+from shoal.workspace.paths import remove_tree
+
+_GRACE_SECONDS = 5
+"""For calls in flight, which are paid for whether or not their replies are kept."""
+_SALVAGE_SECONDS: Mapping[str, float | None] = {"budget": None, "time": 30}
+
+
+class Session:
+    def __init__(
+        self, config: Config, team: Team[Any], environ: Mapping[str, str], listener: Callable[[Event], None]
+    ) -> None:
+        self._plan = Plan(config, team, environ)
+        self._environ = environ
+        self._listener = listener
+        self._stopping = asyncio.Event()
+        self._hurry = asyncio.Event()
+
+    def stop(self) -> None:
+        """The first call stops cleanly. The second gives up on whatever that waits for."""
+        (self._hurry if self._stopping.is_set() else self._stopping).set()
+
+    async def start(self, home: Path, folder: Path, from_ref: str | None) -> RunFolder:
+        root, subfolder = locate(folder)
+        self._plan.kits("", ())  # Refuses a bad prompt or goal before anything is written.
+        initialised = ensure_repository(root)
+        run = new_run(home, root)
+        with run.owned():
+            try:
+                intake = await asyncio.to_thread(take_start, root, home, run.repository, self._plan.config, from_ref)
+                created = RunCreated(
+                    run=run.name, repo=str(root), subfolder=subfolder, start=intake.start, head=intake.head
+                )
+                notes = [
+                    f"{root} was not a git repository, so Shoal ran `git init` there."
+                ] * initialised + intake.notes
+                await self._conduct(run, created, [Noted(text=note, lasting=True) for note in notes])
+            except ShoalError as error:
+                if isinstance(error, UsageError) or not run.journal.exists():
+                    remove_tree(run.path)
+                raise
+        return run
+
+    async def resume(self, run: RunFolder) -> RunFolder:
+        with run.owned():
+            await self._conduct(run, None, [])
+        return run
+
+    async def _conduct(self, run: RunFolder, new: RunCreated | None, notes: list[Noted]) -> None:
+        """Raises UsageError only if this session has spent nothing."""
+        journal, plan = Journal(run.journal), self._plan
+        try:
+            created = new or journal.last(RunCreated)
+            if not created:
+                raise UsageError(f"Run {run.name} never began.", "Start a new one.")
+            elapsed = Progress.read(journal).elapsed
+            journal.listeners.append(self._listener)
+            remove_tree(run.workspaces)
+            engine = Engine(run, journal, created, plan, self._environ)
+            models = {role: model.id for role, model in plan.models.items()}
+            config = plan.config.model_dump(mode="json")
+            started = SessionStarted(config=config, budget=plan.budget, agents=plan.agents, models=models)
+            for event in (*([new] if new else []), started, *notes):
+                journal.add(event)
+            ended = await self._conclude(engine, await self._supervise(engine, elapsed))
+            journal.add(ended)
+        finally:
+            await journal.close()
+            remove_tree(run.workspaces)
+
+    async def _supervise(self, engine: Engine, elapsed: float) -> Ending:
+        warden = Warden(engine, elapsed, self.stop)
+        failed: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        hub = RunHub(engine, warden.time_used, lambda error: None if failed.done() else failed.set_exception(error))
+
+        async def work() -> Ending:
+            await engine.journal.flush()
+            await preflight(engine)
+            await engine.caller.prepare()
+            return await play_rounds(engine, hub)
+
+        async def stopped() -> Ending:
+            await self._stopping.wait()
+            return Ending("stopped", "You stopped the run.")
+
+        contenders = [failed, *(asyncio.create_task(each) for each in (work(), warden.watch(), stopped()))]
+        await asyncio.wait(contenders, return_when=asyncio.FIRST_COMPLETED)
+        first = next(each for each in contenders if each.done())
+        engine.ledger.close()
+        await self._unless(self._hurry, engine.ledger.drained(), _GRACE_SECONDS)
+        for each in contenders:
+            each.cancel()
+        await asyncio.gather(hub.staff.dismiss(), *contenders, return_exceptions=True)
+        await engine.caller.close()
+        if (error := first.exception()) is None:
+            return first.result()
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, UsageError) and not engine.journal.last(Reserved):
+            raise error
+        return Ending("error", _explain(error, engine.folder))
+
+    async def _conclude(self, engine: Engine, ending: Ending) -> SessionEnded:
+        try:
+            await engine.journal.flush()
+            salvaged: list[Draft] = []
+            if ending.status in _SALVAGE_SECONDS:
+                await self._unless(self._stopping, salvage(engine, salvaged), _SALVAGE_SECONDS[ending.status])
+            return await deliver(engine, ending, salvaged)
+        except Exception as error:
+            cause = _explain(error, engine.folder)
+            before = f"{ending.reason}\n" if ending.reason != cause else ""
+            return SessionEnded(
+                status="error", reason=f"{before}{cause}\nNo branch was delivered. The work is in the run's journal."
+            )
+
+    @staticmethod
+    async def _unless(signal: asyncio.Event, work: Coroutine[Any, Any, None], seconds: float | None) -> None:
+        """Give `work` until the signal or the time is up."""
+        working, waiting = asyncio.create_task(work), asyncio.create_task(signal.wait())
+        await asyncio.wait([working, waiting], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        waiting.cancel()
+        working.cancel()
+        with suppress(asyncio.CancelledError):
+            await working
+
+
+def _explain(error: BaseException, run: RunFolder) -> str:
+    if isinstance(error, ShoalError):
+        return str(error)
+    if isinstance(error, OSError | sqlite3.OperationalError):
+        return f"The system refused an operation: {error}. If the disk is full, free some space, then resume."
+    report = run.path / "crash.txt"
+    with suppress(OSError):
+        report.write_text("".join(traceback.format_exception(error)), errors="replace")
+    return f"Shoal has a bug: {type(error).__name__}: {error}. The details are in {report}."

@@ -1,0 +1,121 @@
+"""The team API: all that a team's module needs.
+
+A team's `play` is run again from its start when a run is resumed. Work under a key that has finished returns its
+stored handoff at once, so a team needs no code for resuming, as long as its keys and choices depend only on what
+the crew gave it.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from shoal.agents.kit import Kit
+from shoal.agents.replies import plain_list
+from shoal.agents.tool import Call, Role, Tool, WaitFor
+from shoal.core.config import Count, Section, Strings, Word
+from shoal.core.errors import ToolError, UsageError
+from shoal.core.protocols import Hub
+from shoal.core.validation import did_you_mean
+from shoal.core.verdict import Verdict
+from shoal.core.work import Handoff, Landing, Task, TaskSpec
+
+__all__ = [
+    "Call",
+    "Count",
+    "Crew",
+    "Handoff",
+    "Role",
+    "Section",
+    "Strings",
+    "Task",
+    "TaskSpec",
+    "Team",
+    "Tool",
+    "ToolError",
+    "Verdict",
+    "WaitFor",
+    "Word",
+    "plain_list",
+]
+
+OptionsT = TypeVar("OptionsT", bound=Section)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Crew:
+    """A team's handle on one round of a run."""
+
+    goal: str
+    agents: int
+    """The most that work at once."""
+    minimize: bool
+    feedback: str
+    """What the judge had against the round before, as a prompt. Empty in the first round."""
+    opening: Verdict | None
+    """How the trunk stood when this round began. None if the run has no check."""
+    _round: int
+    _hub: Hub
+    _kits: Mapping[str, Kit]
+
+    async def work(self, key: str, spec: TaskSpec) -> Handoff:
+        try:
+            task = await self._hub.open_task(f"{self._round}/{key}", spec)
+        except ToolError as error:
+            return Handoff("", spec.agent or spec.role, "", problem=str(error))
+        return await self._hub.wait_for_task(task.key)
+
+    async def together(self, work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+        """The results in the order given, whoever finished first."""
+        async with asyncio.TaskGroup() as group:
+            running = [group.create_task(each) for each in work]
+        return [task.result() for task in running]
+
+    async def judge(self, proposal: Handoff) -> Verdict | None:
+        return await self._hub.judge(proposal.change) if proposal.change else None
+
+    async def accept(self, proposal: Handoff) -> Landing:
+        """Land a proposal, under the same rules and gate as any change."""
+        if not proposal.change:
+            return Landing("empty")
+        return await self._hub.land(accept_key(proposal.task), proposal.task, proposal.change, proposal.summary)
+
+    async def editable_files(self) -> list[str]:
+        return [path for path, protected in (await self._hub.paths()).items() if not protected]
+
+    def uses_tools(self, role: str) -> bool:
+        """False for a model that replies in plain text, and so cannot call a team's tools."""
+        return self._kits[role].model.mode == "tools"
+
+    def prompt(self, role: str, template: str, /, **variables: object) -> str:
+        return self._kits[role].templates.render(template, **variables)
+
+
+def accept_key(task: str) -> str:
+    return f"{task}/accept"
+
+
+@dataclass(frozen=True)
+class Team(Generic[OptionsT]):
+    name: str
+    summary: str
+    options: type[OptionsT]
+    """The class of its table in the config."""
+    prompts: Sequence[Path]
+    roles: Callable[[OptionsT], Sequence[Role]]
+    """The first is the one that is given the goal."""
+    play: Callable[[Crew, OptionsT], Awaitable[None]]
+    """One round. If the judge does not pass the result, it is called again with the feedback."""
+    places: Callable[[OptionsT], int]
+    """How many agents work at once, unless the user says."""
+    settle: Callable[[OptionsT, int | None], OptionsT] = lambda options, agents: options
+    """Fills in options that depend on the user's `agents`."""
+    needs_check: bool = False
+
+
+def choose_team(teams: Mapping[str, Team[Any]], name: str) -> Team[Any]:
+    if team := teams.get(name.replace("_", "-").replace(" ", "-")):
+        return team
+    raise UsageError(f"There is no team {name!r}.", did_you_mean(name, teams) or f"The teams are {', '.join(teams)}.")

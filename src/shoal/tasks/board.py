@@ -1,0 +1,107 @@
+"""The tree of tasks, and the agents that do them."""
+
+import asyncio
+import re
+from collections import Counter, defaultdict
+
+from msgspec.structs import replace
+
+from shoal.core.errors import ToolError
+from shoal.core.text import one_line
+from shoal.core.work import MERGER, Handoff, Letter, Task, TaskSpec
+from shoal.journal.events import TaskClosed, TaskOpened
+from shoal.journal.writer import Journal
+from shoal.tasks.mail import Mail
+
+# A name goes into paths, refs and commits.
+_NAME = re.compile(r"(?!user$)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+class Board:
+    def __init__(self, journal: Journal, most_agents: int, most_depth: int) -> None:
+        self.mail = Mail(journal)
+        self.tasks: dict[str, Task] = {}
+        self.latest: dict[str, Task] = {}
+        """Each agent's newest task."""
+        self.open: dict[str, Task] = {}
+        self._journal = journal
+        self._most_agents = most_agents
+        self._most_depth = most_depth
+        self._opened_by: defaultdict[str, list[Task]] = defaultdict(list)
+        self._awaited: Counter[str] = Counter()
+        self._agents_in_role: Counter[str] = Counter()
+        self._closed: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        for event in journal.events(TaskOpened, TaskClosed):
+            if isinstance(event, TaskOpened):
+                self._apply_opened(event)
+            elif isinstance(event, TaskClosed):
+                self._apply_closed(event)
+
+    def open_task(self, key: str, spec: TaskSpec) -> Task:
+        if key in self.tasks:
+            return self.tasks[key]
+        depth = self.tasks[spec.parent].depth + 1 if spec.parent else 1
+        earlier = self.latest.get(spec.agent)
+        if spec.agent and not _NAME.fullmatch(spec.agent):
+            raise ToolError(f"{one_line(spec.agent)!r} cannot name an agent. Use letters, digits, - and _.")
+        if earlier and earlier.spec.role != spec.role:
+            raise ToolError(f"{spec.agent} is not a {spec.role}.")
+        if earlier and not earlier.handoff:
+            raise ToolError(f"{spec.agent} is still working on its last task.")
+        if spec.role != MERGER:  # Work that was paid for always gets its merger.
+            if depth > self._most_depth:
+                raise ToolError(f"Tasks may nest only {self._most_depth} deep. Do this one yourself.")
+            if not earlier and len(self.latest) - self._agents_in_role[MERGER] >= self._most_agents:
+                raise ToolError(f"The run has reached its limit of {self._most_agents} agents.")
+        if earlier and earlier.handoff and earlier.spec.output == spec.output == "land" and not spec.start:
+            spec = replace(spec, start=earlier.handoff.change)
+        spec = replace(
+            spec, agent=spec.agent or self._new_name(spec.role), title=one_line(spec.title or spec.brief, 72)
+        )
+        event = TaskOpened(key=key, agent=spec.agent, spec=spec, depth=depth)
+        self._journal.add(event)
+        return self._apply_opened(event)
+
+    def close_task(self, handoff: Handoff) -> None:
+        event = TaskClosed(key=handoff.task, agent=handoff.agent, handoff=handoff)
+        self._journal.add(event)
+        spec = self._apply_closed(event).spec
+        if spec.notify:
+            letter = Letter(handoff.agent, handoff.report(), is_handoff=True)
+            self.mail.send(f"{handoff.task}/handoff", self.tasks[spec.parent].agent, letter)
+
+    async def handoff(self, key: str) -> Handoff:
+        task = self.tasks[key]
+        while not task.handoff:
+            await self._closed[key].wait()
+        return task.handoff
+
+    def opened_by(self, agent: str) -> list[Task]:
+        return self._opened_by[agent]
+
+    def expects_handoff(self, agent: str) -> bool:
+        return self._awaited[agent] > 0
+
+    def _new_name(self, role: str) -> str:
+        number = self._agents_in_role[role] + 1
+        while f"{role}-{number}" in self.latest:
+            number += 1
+        return f"{role}-{number}"
+
+    def _apply_opened(self, event: TaskOpened) -> Task:
+        task = Task(event.key, event.spec, event.depth)
+        self._agents_in_role[task.spec.role] += task.agent not in self.latest
+        self.tasks[task.key] = self.open[task.key] = self.latest[task.agent] = task
+        if task.spec.parent and task.spec.role != MERGER:
+            opener = self.tasks[task.spec.parent].agent
+            self._opened_by[opener].append(task)
+            self._awaited[opener] += task.spec.notify
+        return task
+
+    def _apply_closed(self, event: TaskClosed) -> Task:
+        task = self.open.pop(event.key)
+        task.handoff = event.handoff
+        if task.spec.notify:
+            self._awaited[self.tasks[task.spec.parent].agent] -= 1
+        self._closed.pop(task.key, asyncio.Event()).set()
+        return task

@@ -1,0 +1,98 @@
+"""The trunk: a line of commits whose head is held in memory."""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shoal.core.errors import RunError
+from shoal.core.work import Change, Files, Rebased
+from shoal.gitstore.objects import GitObject, make_commit
+from shoal.gitstore.store import Store
+from shoal.gitstore.tree import Tree
+from shoal.journal.events import Landed
+from shoal.journal.writer import Journal
+from shoal.trunk.merge import Merger
+
+
+class Commit(NamedTuple):
+    oid: str
+    tree: Tree
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """A commit that exists only in memory. It can be judged, built on, landed or dropped."""
+
+    parent: str
+    commit: Commit
+    files: Files
+    author: str
+    message: str
+    date: int
+    objects: list[GitObject]
+    """Its new trees and the commit itself. Its blobs are in the store."""
+
+
+class Trunk:
+    def __init__(self, store: Store, journal: Journal, start: str) -> None:
+        self._store = store
+        self._journal = journal
+        self._merger = Merger(store)
+        self.head = self.commit(store.published)
+        self._recover(start)
+
+    def commit(self, oid: str) -> Commit:
+        return Commit(oid, self._store.tree(oid))
+
+    def rebase(self, change: Change, onto: Commit | None = None, landed: Change | None = None) -> Rebased:
+        """Carry `change` over to `onto`, by default the head.
+
+        `landed` is an earlier state of the same files that is in the trunk by now, perhaps as a merger rewrote it.
+        Only what was edited since then is carried over.
+        """
+        onto = onto or self.head
+        base, files = self._store.tree(change.base), change.files
+        if landed:
+            base = self._store.tree_with(landed)
+            files = base.diff(self._store.tree_with(change))
+        merged, conflicts = self._merger.merge(base, onto.tree, files)
+        return Rebased(Change(onto.oid, merged), conflicts)
+
+    def draft(self, parent: Commit, files: Files, author: str, message: str, date: int | None = None) -> Draft:
+        date = int(time.time()) if date is None else date
+        objects: list[GitObject] = []
+        tree = parent.tree.edit(files, objects)
+        objects.append(make_commit(tree.oid, parent.oid, author, date, message))
+        return Draft(parent.oid, Commit(objects[-1].oid, tree), files, author, message, date, objects)
+
+    def advance(self, draft: Draft, key: str, detail: str = "") -> None:
+        """Make `draft` the head. It may be acknowledged once the journal has been flushed."""
+        assert draft.parent == self.head.oid
+        self._journal.add(
+            Landed(
+                key=key,
+                agent=draft.author,
+                commit=draft.commit.oid,
+                files=draft.files,
+                message=draft.message,
+                date=draft.date,
+                detail=detail,
+            )
+        )
+        self._adopt(draft)
+
+    def _adopt(self, draft: Draft) -> None:
+        self._store.stage(*draft.commit, draft.objects + self._store.blobs(draft.files))
+        self.head = draft.commit
+
+    def _recover(self, start: str) -> None:
+        """Make again the commits that were durable in the journal but had not reached a pack."""
+        missing = self.head.oid == start
+        for event in self._journal.events(Landed):
+            if missing:
+                self._adopt(self.draft(self.head, event.files, event.agent, event.message, event.date))
+                if self.head.oid != event.commit:
+                    raise RunError(f"The journal and {self._store.path} disagree about commit {event.commit}.")
+            missing = missing or event.commit == self.head.oid
+        if not missing:
+            raise RunError(f"The trunk in {self._store.path} was moved to a commit that the journal does not know.")

@@ -1,0 +1,53 @@
+"""Which untracked files are not part of the work, by git's rules."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pathspec import GitIgnoreSpec
+
+# A new project has no .gitignore yet, and running its tests must not add these to a change.
+ALWAYS_IGNORED = (
+    "__pycache__/",
+    "*.pyc",
+    "*.egg-info/",
+    ".pytest_cache/",
+    ".mypy_cache/",
+    ".ruff_cache/",
+    ".hypothesis/",
+    ".tox/",
+    ".coverage",
+    ".venv",
+    "node_modules",
+    ".DS_Store",
+)
+
+
+@lru_cache(maxsize=1024)
+def _compile(lines: tuple[str, ...]) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(line for line in lines if _is_valid(line))
+
+
+def _is_valid(line: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except ValueError:
+        return False  # Git, too, passes over a pattern that it cannot read.
+    return True
+
+
+@dataclass(frozen=True)
+class Ignores:
+    layers: tuple[tuple[str, GitIgnoreSpec], ...] = ()
+    """Each folder's prefix with its patterns, deepest first."""
+
+    def within(self, prefix: str, lines: Iterable[str]) -> "Ignores":
+        return Ignores(((prefix, _compile(tuple(lines))), *self.layers))
+
+    def cover(self, path: str) -> bool:
+        """A folder's `path` ends in a slash."""
+        for prefix, patterns in self.layers:
+            decision = patterns.check_file(path[len(prefix) :]).include
+            if decision is not None:
+                return decision
+        return False
