@@ -72,15 +72,15 @@ class Caller:
 
     async def _attempt(self, spec: ModelSpec, claim: Claim, request: Request) -> Reply:
         limiter = self._limiters[spec.endpoint]
-        place: Place | None = await self._admit(limiter, claim)
+        place = await self._admit(limiter, claim)
         try:
-            if place and not self._ledger.try_reserve(claim):
+            if not self._ledger.try_reserve(claim):
                 # A call that waits for money must not keep cheaper calls, or a merger, from the endpoint.
                 limiter.release(place, used=False)
-                place = None
-                self._note_wait(claim, "budget", self._why_not_granted(claim))
+                if not self._ledger.closed:
+                    self._note_wait(claim, "budget", self._why_not_granted(claim))
                 await self._ledger.reserve(claim)
-            place = place or await self._admit(limiter, claim, first=True)
+                place = await self._admit(limiter, claim, first=True)
             await self._ledger.record(claim)
             limiter.check()
             return await self._send(spec, claim, request, place)
@@ -92,8 +92,7 @@ class Caller:
             raise
         finally:
             self._ledger.release(claim)
-            if place:
-                limiter.release(place)
+            limiter.release(place)
 
     async def _send(self, spec: ModelSpec, claim: Claim, request: Request, place: Place) -> Reply:
         """Make the request and settle its claim, unless it is certain to have cost nothing."""

@@ -19,7 +19,8 @@ def http_client(spec: ModelSpec) -> httpx2.AsyncClient:
     on_loopback = address.scheme == "http" and address.hostname in ("127.0.0.1", "::1", "localhost")
     return httpx2.AsyncClient(
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=100),
-        timeout=_timeout(spec),
+        # A connection that fails before the call's own deadline is known to have cost nothing.
+        timeout=httpx2.Timeout(spec.timeout + 60, connect=min(_CONNECT_SECONDS, spec.timeout / 2)),
         follow_redirects=False,
         trust_env=not on_loopback,
     )
@@ -32,37 +33,19 @@ def connect(spec: ModelSpec, http: httpx2.AsyncClient) -> tuple[Model, ModelSett
         settings["temperature"] = spec.temperature
     if spec.thinking:
         settings["thinking"] = False if spec.thinking == "off" else spec.thinking
+    return _model(spec, http, spec.key or _NO_KEY), settings
+
+
+def _model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Model:
     if spec.api == "anthropic":
-        return _anthropic(spec, http), settings
+        from shoal.models.claude import anthropic_model
+
+        return anthropic_model(spec, http, key)
     if spec.api == "gemini":
-        return _gemini(spec, http), settings
+        from pydantic_ai.models.google import GoogleModel
+        from pydantic_ai.providers.google import GoogleProvider
+
+        return GoogleModel(spec.name, provider=GoogleProvider(api_key=key, base_url=spec.base_url, http_client=http))
     from shoal.models.compatible import compatible_model
 
-    return compatible_model(spec, http, spec.key or _NO_KEY), settings
-
-
-def _timeout(spec: ModelSpec) -> httpx2.Timeout:
-    """A connection that fails before the call's deadline is known to have cost nothing."""
-    return httpx2.Timeout(spec.timeout + 60, connect=min(_CONNECT_SECONDS, spec.timeout / 2))
-
-
-def _anthropic(spec: ModelSpec, http: httpx2.AsyncClient) -> Model:
-    from anthropic import AsyncAnthropic
-    from pydantic_ai.models.anthropic import AnthropicModel
-    from pydantic_ai.providers.anthropic import AnthropicProvider
-
-    client = AsyncAnthropic(
-        api_key=spec.key or _NO_KEY, base_url=spec.base_url, http_client=http, max_retries=0, timeout=http.timeout
-    )
-    if spec.own_url:
-        client._custom_headers = {}  # From ANTHROPIC_CUSTOM_HEADERS, which may hold a key. No option turns it off.
-    _ = client.beta.messages  # Imported on first use, which would otherwise be on the event loop.
-    return AnthropicModel(spec.name, provider=AnthropicProvider(anthropic_client=client))
-
-
-def _gemini(spec: ModelSpec, http: httpx2.AsyncClient) -> Model:
-    from pydantic_ai.models.google import GoogleModel
-    from pydantic_ai.providers.google import GoogleProvider
-
-    provider = GoogleProvider(api_key=spec.key or _NO_KEY, base_url=spec.base_url, http_client=http)
-    return GoogleModel(spec.name, provider=provider)
+    return compatible_model(spec, http, key)

@@ -58,8 +58,11 @@ def _is_openai_reasoner(spec: ModelSpec) -> bool:
     return bool((OpenAIProvider.model_profile(spec.name) or {}).get("openai_supports_reasoning"))
 
 
-def _mend_calls(response: ChatCompletion) -> ChatCompletion:
-    """Fill in what a server left out of its tool calls, or pydantic-ai would refuse a reply that is paid for."""
+def _mended(response: ChatCompletion) -> ChatCompletion:
+    """Fill in what a server left out, or pydantic-ai would refuse a reply that is paid for."""
+    if usage := response.usage:
+        usage.prompt_tokens, usage.completion_tokens = usage.prompt_tokens or 0, usage.completion_tokens or 0
+        usage.total_tokens = usage.total_tokens or usage.prompt_tokens + usage.completion_tokens
     for choice in response.choices or []:
         calls: list[Any] = getattr(choice.message, "tool_calls", None) or []
         for call in calls:
@@ -71,9 +74,9 @@ def _mend_calls(response: ChatCompletion) -> ChatCompletion:
 
 class _Chat(OpenAIChatModel):
     def validate_completion(self, response: ChatCompletion) -> Any:
-        return super().validate_completion(_mend_calls(response))
+        return super().validate_completion(_mended(response))
 
 
 class _OpenRouter(OpenRouterModel):
     def validate_completion(self, response: ChatCompletion) -> Any:
-        return super().validate_completion(_mend_calls(response))
+        return super().validate_completion(_mended(response))

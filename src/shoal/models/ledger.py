@@ -62,7 +62,7 @@ class Ledger:
         """Each claim's number in the journal, once it is recorded."""
         self._idle = asyncio.Event()
         self._idle.set()
-        self._closed = False
+        self.closed = False
         charges = {event.number: (event.usd, event.tokens) for event in journal.events(Reserved)}
         charges.update((event.number, (event.usd, event.tokens)) for event in journal.events(Settled))
         self._last_number = max(charges, default=0)
@@ -111,7 +111,7 @@ class Ledger:
 
     def try_reserve(self, claim: Claim) -> bool:
         """Grant `claim` if it fits now and nobody is ahead of it."""
-        if self._closed or self._queue or self.exceeded_cap(claim, with_held=True):
+        if self.closed or self._queue or self.exceeded_cap(claim, with_held=True):
             return False
         self._grant(claim)
         return True
@@ -130,7 +130,7 @@ class Ledger:
 
     async def record(self, claim: Claim) -> None:
         """Make a granted claim durable; its request may then be sent. After `close`, wait until cancelled."""
-        if self._closed:
+        if self.closed:
             await asyncio.Event().wait()
         self._last_number += 1
         self._granted[claim] = self._last_number
@@ -169,7 +169,7 @@ class Ledger:
 
     def close(self) -> None:
         """Let no further request be sent. Calls that are already recorded can still settle."""
-        self._closed = True
+        self.closed = True
         for claim in [claim for claim, number in self._granted.items() if number is None]:
             self.release(claim)
 
@@ -178,7 +178,7 @@ class Ledger:
             await self._idle.wait()
 
     def _serve(self) -> None:
-        while self._queue and not self._closed:
+        while self._queue and not self.closed:
             claim, granted = next(iter(self._queue.items()))
             if granted.cancelled():
                 pass

@@ -55,8 +55,7 @@ class Limiter:
         return f"{60 / self._interval:.0f} a minute" if self._interval else "behind other calls"
 
     def try_admit(self) -> Place | None:
-        if self._failure:
-            raise self._failure
+        self.check()
         return None if self._queue or self._is_full() or self._delay() > 0 else self._give()
 
     async def admit(self, *, first: bool = False) -> Place:
@@ -78,6 +77,7 @@ class Limiter:
         return outcome
 
     def release(self, place: Place, *, used: bool = True) -> None:
+        """Give a place back. A second time does nothing."""
         self._places.discard(place)
         if not used and place is self._newest:
             self._next_start = -math.inf

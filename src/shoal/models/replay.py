@@ -28,7 +28,6 @@ from pydantic_ai.usage import RequestUsage
 
 from shoal.core.conversation import Message, Reply, ToolCall, ToolResult, Usage
 from shoal.core.text import encode
-from shoal.journal.codec import Loader, dump
 from shoal.models.catalog import ModelSpec
 
 NOTHING = "(empty)"
@@ -68,7 +67,6 @@ class Replay:
         self._origin = _digest(f"{spec.id} {spec.api} {urlsplit(spec.base_url).hostname}")[:8]
         # Some open models read their own ids, such as functions.bash:0, back from the conversation.
         self._valid_id = re.compile(r"[\w.:-]{1,40}" if spec.api == "chat" else r"[\w-]{1,64}", re.ASCII)
-        self._load: Loader[_Opaque] = Loader(_Opaque)
         self._response = lru_cache(_CACHED_REPLIES)(self._build_response)
 
     def history(self, messages: Sequence[Message]) -> list[ModelMessage]:
@@ -95,7 +93,7 @@ class Replay:
             piece = _Piece(part.part_kind, part.id, part.provider_details or None)
             pieces.append(piece)
             if isinstance(part, ThinkingPart):
-                piece.thought, piece.signature = clean(part.content), part.signature
+                piece.thought, piece.signature = part.content, part.signature
             elif isinstance(part, TextPart):
                 piece.length = len(part.content)
                 text += clean(part.content)
@@ -103,15 +101,21 @@ class Replay:
                 written = part.args if isinstance(part.args, str) else json.dumps(part.args, ensure_ascii=False)
                 arguments = "{}" if part.args in (None, "") else written
                 calls.append(ToolCall(_unused(part.tool_call_id, taken), clean(str(part.tool_name or "")), arguments))
-        # Reasoning that led to nothing is not kept: providers refuse it without the item that followed it.
+        # Reasoning that led to nothing is not kept: providers refuse it without an item that follows it.
+        while pieces and pieces[-1].kind == "thinking":
+            pieces.pop()
         needed = (text.strip() or calls) and any(piece.kind == "thinking" or piece.details for piece in pieces)
         return Reply(
             text=text or clean(str((response.provider_details or {}).get("refusal") or "")),
             calls=tuple(calls),
             usage=_usage(response.usage, wrote=bool(text or calls)),
             cut_off=response.finish_reason == "length",
-            opaque=dump(_Opaque(self._origin, pieces)) if needed else "",
+            opaque=self._opaque(pieces) if needed else "",
         )
+
+    def _opaque(self, pieces: list[_Piece]) -> str:
+        value = msgspec.to_builtins(_Opaque(self._origin, pieces))
+        return clean(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
     def _request(self, calls: Sequence[ToolCall], results: dict[str, str], prompts: list[str]) -> list[ModelRequest]:
         """A result for every call, then everything else that was said since the reply."""
@@ -134,7 +138,7 @@ class Replay:
                 yield ThinkingPart(piece.thought, signature=piece.signature, **own)
             elif piece.kind == "text":
                 content, text = text[: piece.length], text[piece.length :]
-                if content.strip():
+                if content.strip() or (content and piece.id):  # An item with an id is tied to the reasoning before it.
                     yield TextPart(content, **own)
             else:
                 call = next(calls)
@@ -142,7 +146,7 @@ class Replay:
 
     def _pieces(self, reply: Reply) -> list[_Piece]:
         """The reply's own layout if this model wrote it and it still fits; otherwise its text, then its calls."""
-        if reply.opaque and (opaque := self._load(reply.opaque)).origin == self._origin:
+        if reply.opaque and (opaque := msgspec.json.decode(reply.opaque, type=_Opaque)).origin == self._origin:
             length = sum(piece.length for piece in opaque.pieces)
             calls = sum(piece.kind == "tool-call" for piece in opaque.pieces)
             if (length, calls) == (len(reply.text), len(reply.calls)):

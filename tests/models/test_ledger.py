@@ -1,0 +1,168 @@
+import asyncio
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shoal.journal.events import Reserved, Settled
+from shoal.journal.writer import Journal
+from shoal.models.ledger import Claim, Ledger, Parked
+
+
+def claim(usd, tokens=1, role="worker", agent="a"):
+    return Claim(agent, "key", role, "m", usd, tokens)
+
+
+async def pause():
+    for _ in range(3):
+        await asyncio.sleep(0)
+
+
+async def waiting(ledger, wanted):
+    task = asyncio.create_task(ledger.reserve(wanted))
+    await pause()
+    return task
+
+
+@pytest.fixture
+def run(tmp_path):
+    async def main(scenario, usd, tokens, hold_back):
+        journal = Journal(tmp_path / "journal")
+        await scenario(Ledger(journal, usd, tokens, hold_back))
+        await journal.close()
+
+    return lambda scenario, usd=1.0, tokens=None, hold_back=False: asyncio.run(main(scenario, usd, tokens, hold_back))
+
+
+def test_a_waiter_that_may_fit_blocks_the_line_until_it_cannot(run):
+    async def scenario(ledger):
+        first, small = claim(0.6), claim(0.1)
+        assert ledger.try_reserve(first)
+        large = await waiting(ledger, claim(0.7, agent="large"))
+        assert not ledger.try_reserve(small)
+        behind = await waiting(ledger, small)
+        assert (large.done(), behind.done(), ledger.parked) == (False, False, [])
+        ledger.settle(first, 0.5, 1)
+        await behind
+        assert ledger.parked == [Parked("large", "m", 0.7, 1, "usd")]
+        assert (ledger.in_flight, ledger.spent_usd, ledger.used_share) == (1, 0.5, 0.5)
+        assert ledger.try_reserve(claim(0.4))
+        large.cancel()
+        await pause()
+        assert ledger.parked == []
+
+    run(scenario)
+
+
+def test_only_a_merger_may_use_what_is_held_back(run):
+    async def scenario(ledger):
+        assert not ledger.try_reserve(claim(0.96))
+        assert ledger.exceeded_cap(claim(None, tokens=951)) == "tokens"
+        assert ledger.try_reserve(claim(0.95, tokens=950))
+        assert ledger.try_reserve(claim(0.05, tokens=50, role="merger"))
+        assert not ledger.try_reserve(claim(0.01, role="merger"))
+
+    run(scenario, tokens=1000, hold_back=True)
+
+
+def test_free_calls_fit_a_cap_of_nothing(run):
+    async def scenario(ledger):
+        assert ledger.try_reserve(claim(0.0)) and ledger.try_reserve(claim(None))
+        assert not ledger.try_reserve(claim(1e-9))
+        assert ledger.used_share == 0
+
+    run(scenario, usd=0.0)
+
+
+def test_a_waiter_that_is_cancelled_as_it_is_granted_gives_the_money_back(run):
+    async def scenario(ledger):
+        first = claim(1.0)
+        ledger.try_reserve(first)
+        cancelled, behind = await waiting(ledger, claim(1.0)), await waiting(ledger, claim(1.0))
+        ledger.release(first)
+        cancelled.cancel()
+        await behind
+        assert (ledger.in_flight, ledger.spent_usd) == (1, 0)
+
+    run(scenario)
+
+
+def test_closing_lets_only_recorded_calls_finish(run):
+    async def scenario(ledger):
+        sent, unsent = claim(0.5), claim(0.5)
+        assert ledger.try_reserve(sent) and ledger.try_reserve(unsent)
+        await ledger.record(sent)
+        waiter = await waiting(ledger, claim(0.1))
+        ledger.close()
+        late, drained = asyncio.create_task(ledger.record(unsent)), asyncio.create_task(ledger.drained())
+        await pause()
+        assert (ledger.in_flight, drained.done()) == (1, False)
+        ledger.settle(sent, 0.1, 1)
+        await drained
+        assert not (waiter.done() or late.done() or ledger.try_reserve(claim(0.1)) or ledger.parked)
+
+    run(scenario)
+
+
+STEPS = st.tuples(
+    st.sampled_from(["ask"] * 4 + ["send"] * 3 + ["settle"] * 2 + ["cancel", "crash"]),
+    st.integers(1, 60),
+    st.integers(0, 100),
+)
+
+
+@given(st.lists(STEPS, min_size=10, max_size=60), st.booleans())
+def test_the_caps_hold_through_any_order_of_calls_cancellations_and_crashes(steps, hold_back):
+    async def main(path):
+        journal = Journal(path)
+        ledger = Ledger(journal, 2.0, 300, hold_back)
+        asked, sent, cents, tokens = {}, [], 0, 0
+        for action, size, pick in steps:
+            granted = [each for each, task in asked.items() if task.done()]
+            if action == "ask":
+                wanted = claim(size / 100, pick + 1, "merger" if pick % 5 == 0 else "worker")
+                asked[wanted] = asyncio.create_task(ledger.reserve(wanted))
+            elif action == "send" and granted:
+                sent.append(granted[pick % len(granted)])
+                del asked[sent[-1]]
+                await ledger.record(sent[-1])
+            elif action == "settle" and sent:
+                done = sent.pop(pick % len(sent))
+                used = min(size, round(done.usd * 100)), min(size, done.tokens)
+                ledger.settle(done, used[0] / 100, used[1])
+                cents, tokens = cents + used[0], tokens + used[1]
+            elif action == "cancel" and asked:
+                gone = list(asked)[pick % len(asked)]
+                if not asked.pop(gone).cancel():
+                    ledger.release(gone)
+            elif action == "crash":
+                await journal.close()
+                journal = Journal(path)
+                ledger = Ledger(journal, 2.0, 300, hold_back)
+                cents += sum(round(each.usd * 100) for each in sent)
+                tokens += sum(each.tokens for each in sent)
+                asked, sent = {}, []
+            await pause()
+
+            open_claims = sent + [each for each, task in asked.items() if task.done()]
+            held = sum(round(each.usd * 100) for each in open_claims), sum(each.tokens for each in open_claims)
+            assert (ledger.spent_usd, ledger.spent_tokens, ledger.in_flight) == (cents / 100, tokens, len(open_claims))
+            assert cents + held[0] <= 200 and tokens + held[1] <= 300
+
+            def fits(each, taken_cents, taken_tokens):
+                most = (190, 285) if hold_back and each.role != "merger" else (200, 300)
+                return taken_cents + round(each.usd * 100) <= most[0] and taken_tokens + each.tokens <= most[1]
+
+            waiters = [each for each, task in asked.items() if not task.done()]
+            hopeful = [each for each in waiters if fits(each, cents, tokens)]
+            assert len(ledger.parked) == len(waiters) - len(hopeful)
+            assert not hopeful or not fits(hopeful[0], cents + held[0], tokens + held[1])
+        await journal.flush()
+        numbers = [event.number for event in journal.events(Reserved)]
+        assert len(set(numbers)) == len(numbers) and {e.number for e in journal.events(Settled)} <= set(numbers)
+        await journal.close()
+
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(main(Path(folder, "journal")))
