@@ -6,6 +6,7 @@ or adds one token to every reply, so a request joins the batch at once and leave
 
 import asyncio
 import importlib.util
+import os
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -97,6 +98,8 @@ class LocalModel:
             halt.set()
 
     def _read(self, folder: Path, halt: threading.Event) -> "Batch":
+        # By default torch's threads spin as they wait for each other, which is ruinous while checks use the cores.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         # These imports take seconds, so they happen late, off the event loop, with a chance to stop between them.
         importlib.import_module("torch")
         stop_if(halt)
