@@ -79,6 +79,11 @@ def test_doctor_finds_a_missing_key_and_never_prints_one(shoal, monkeypatch):
     assert unpriced.code == 1 and "ollama:own has no known price" in unpriced.out
 
 
+def test_doctor_finds_a_role_with_no_model(shoal):
+    result = shoal("doctor", "--model", "worker=ollama:own", "--set", "sandbox=none")
+    assert result.code == 1 and "No model is named for lead" in result.out
+
+
 def test_doctor_reports_every_problem_at_once(shoal, repo, tmp_path, monkeypatch):
     (repo / "shoal.toml").write_text("budgt = 1")
     (tmp_path / "git").write_text("#!/bin/sh\necho git version 2.9.5")

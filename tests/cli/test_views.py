@@ -27,7 +27,7 @@ class Terminal(io.StringIO):
 
 
 def test_the_closing_summary():
-    assert "\n".join(summary(fold(*opening(repo="/"), *work(), *ending()))) == (
+    assert "\n".join(summary(fold(*opening(), *work(), *ending()))) == (
         """\
 Run run-1: passed. The check passes.
 
@@ -71,8 +71,8 @@ Log:     shoal log run-1"""
     ],
 )
 def test_the_summary_says_how_to_resume(status, config, flag):
-    lines = summary(fold(*opening(repo="/my repo", config=config), *work(), *ending(status)))
-    assert f"Resume:  shoal resume run-1 --repo '/my repo'{flag}" in lines
+    lines = summary(fold(*opening(config=config), *work(), *ending(status)))
+    assert f"Resume:  shoal resume run-1{flag}" in lines
 
 
 def test_a_verdict_on_another_commit_is_not_shown_as_the_result():

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from shoal.cli.roster import team_options
 from shoal.cli.terminal import show
-from shoal.cli.wording import indented, size
+from shoal.cli.wording import dollars, indented, size
 from shoal.core.config import Config, ModelConfig
 from shoal.core.errors import UsageError
 from shoal.core.settings import Flags, load_config, repository_file, user_file
@@ -19,6 +19,8 @@ from shoal.core.text import counted, one_line
 from shoal.models.catalog import resolve_model
 from shoal.run.checkout import locate
 from shoal.run.home import shoal_home
+from shoal.run.plan import Plan
+from shoal.teams import find_team
 from shoal.workspace.sandbox import sandbox_problem
 
 _OLDEST_GIT = (2, 32)
@@ -26,9 +28,11 @@ _TOO_LITTLE_DISK = 100 * 10**6
 _LITTLE_DISK = 2 * 10**9
 _LOCAL_PACKAGES = ("torch", "transformers")
 
+Level = Literal["ok", "note", "FAIL"]
+
 
 class Finding(NamedTuple):
-    level: Literal["ok", "note", "FAIL"]
+    level: Level
     subject: str
     text: str
 
@@ -59,7 +63,7 @@ def _findings(folder: Path, flags: Flags) -> Iterator[Finding]:
         check = config.check.command or config.check.score
         unchecked = "None is set. Without --check or --score, a result is unchecked."
         yield Finding("ok", "check", one_line(check)) if check else Finding("note", "check", unchecked)
-        yield from _models(config)
+        yield from _team_and_models(config)
     yield _local_extra()
 
 
@@ -82,7 +86,7 @@ def _state_folder(home: Path) -> Finding:
         return Finding("FAIL", "state", f"{home} cannot be used: {nearest} is not a writable folder.\n{remedy}")
     free = shutil.disk_usage(nearest).free
     if free < _LITTLE_DISK:
-        level: Literal["FAIL", "note"] = "FAIL" if free < _TOO_LITTLE_DISK else "note"
+        level: Level = "FAIL" if free < _TOO_LITTLE_DISK else "note"
         return Finding(level, "state", f"{home} has only {size(free)} free.\nTry shoal clean --all. Or: {remedy}")
     return Finding("ok", "state", f"{home}, {size(free)} free")
 
@@ -100,16 +104,29 @@ def _sandbox(config: Config | None) -> Finding:
     return Finding("FAIL", "sandbox", _explained(problem)) if problem else Finding("ok", "sandbox", "bubblewrap works")
 
 
-def _models(config: Config) -> Iterator[Finding]:
+def _team_and_models(config: Config) -> list[Finding]:
+    try:
+        plan = Plan(config, find_team(config.team), os.environ)
+        plan.kits("", ())
+    except UsageError as error:
+        # A plan stops at its first problem, which a model's own line may give already.
+        models = list(_models(config, "FAIL"))
+        told = any(finding.level == "FAIL" for finding in models)
+        return models if told else [*models, Finding("FAIL", "team", _explained(error))]
+    cap = "no cost cap" if plan.budget is None else f"cap {dollars(plan.budget)}"
+    return [*_models(config, "note"), Finding("ok", "team", f"{config.team} ({', '.join(plan.roles)}), {cap}")]
+
+
+def _models(config: Config, gravity: Level) -> Iterator[Finding]:
     users: dict[ModelConfig, list[str]] = {model: [] for model in config.models.values()}
-    for role in dict.fromkeys(("default", *config.roles)):
+    for role in config.roles or ["default"]:
         users.setdefault(config.model_for(role), []).append(role)
     for model, roles in users.items():
         name = ", ".join(roles) or "no role"
         try:
             yield Finding("ok", "model", f"{name}: {_model_facts(model, config.budget)}")
         except UsageError as error:
-            yield Finding("FAIL" if roles else "note", "model", f"{name}: {_explained(error)}")
+            yield Finding(gravity if roles else "note", "model", f"{name}: {_explained(error)}")
 
 
 def _local_extra() -> Finding:

@@ -7,7 +7,6 @@ from pathlib import Path
 from shoal.cli.records import read_outline, read_progress, require_agent
 from shoal.cli.summary import summary
 from shoal.cli.terminal import show, tell
-from shoal.cli.wording import command
 from shoal.core.errors import RunError, UsageError
 from shoal.core.text import encode
 from shoal.journal.reader import JournalReader
@@ -32,7 +31,7 @@ def stop(folder: Path, name: str | None, wait: float) -> None:
         if time.monotonic() > deadline:
             raise RunError(
                 f"Run {run.name} has not ended after {wait:g} s; it may be saving or judging its work.",
-                f"The request stands. Follow it with {command('status', read_outline(run))}.",
+                f"The request stands. Follow it with shoal status {run.name}.",
             )
         time.sleep(_POLL_SECONDS)
     show(summary(read_progress(run)))
@@ -57,6 +56,6 @@ def say(folder: Path, name: str | None, text: str, agent: str) -> None:
         return
     show([f"Run {run.name} is not running, so the message for {recipient} is delivered on resume."])
     if outline.resumable:
-        show([f"Resume: {command('resume', outline)}"])
+        show([f"Resume: shoal resume {run.name}"])
     else:
         show([f"Its team has ended ({outline.status}), though, so there may be no agent left to read it."])

@@ -8,7 +8,6 @@ from typing import Any
 from shoal.cli.wording import (
     budget_squeeze,
     columns,
-    command,
     cost,
     cost_and_cap,
     dollars,
@@ -202,15 +201,17 @@ def _next_steps(progress: Progress) -> Iterator[str]:
         raised = {"budget": " --budget NEW_TOTAL", "time": " --time NEW_TOTAL"}.get(progress.status, "")
         if progress.status == "budget" and _out_of_tokens(progress):
             raised = " --set limits.tokens=NEW_TOTAL"
-        yield f"Resume:  {command('resume', progress)}{raised}"
-    yield f"Log:     {command('log', progress)}"
+        yield f"Resume:  shoal resume {progress.run}{raised}"
+    yield f"Log:     shoal log {progress.run}"
 
 
 def _out_of_tokens(progress: Progress) -> bool:
     """Whether more of the token limit is used than of the cost cap: either ends a run as `budget`."""
     limit = progress.session.config.get("limits", {}).get("tokens") if progress.session else None
     total = progress.spend.total
-    return bool(limit) and (not progress.budget or total.tokens / limit > total.known_usd / progress.budget)
+    if not limit:
+        return False
+    return not progress.budget or bool(total.tokens / limit > total.known_usd / progress.budget)
 
 
 def _some(rows: list[Any], most: int) -> Iterator[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shoal.cli.records import read_outline
 from shoal.cli.terminal import show, tell
-from shoal.cli.wording import command, size
+from shoal.cli.wording import size
 from shoal.core.errors import ShoalError
 from shoal.core.text import counted
 from shoal.run.cleaning import clean_run
@@ -36,8 +36,8 @@ def clean(folder: Path | None, name: str | None, delete: bool) -> int:
 def _reason_to_leave(run: RunFolder, delete: bool) -> str:
     if run.is_running():
         return "it is running."
-    if delete and (outline := read_outline(run)).resumable:
-        return f"it can be resumed. To delete it anyway: {command('clean', outline)} --delete"
+    if delete and read_outline(run).resumable:
+        return f"it can be resumed. To delete it anyway: shoal clean {run.name} --delete"
     return ""
 
 

@@ -1,8 +1,6 @@
 """The phrases that the views share."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from shlex import quote
 
 from shoal.core.text import counted, one_line
 from shoal.journal.events import HeadJudged, Landed
@@ -56,12 +54,6 @@ def subject(landing: Landed) -> str:
 def budget_squeeze(progress: Progress) -> str:
     held = progress.waiting["budget"]
     return f"The cap limits concurrency: {counted(held, 'agent')} waiting for budget." if held else ""
-
-
-def command(verb: str, progress: Progress) -> str:
-    """A shoal command for this run that works from the current folder."""
-    elsewhere = progress.repo and not Path.cwd().is_relative_to(progress.repo)
-    return f"shoal {verb} {progress.run}" + (f" --repo {quote(progress.repo)}" if elsewhere else "")
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:

@@ -17,7 +17,7 @@ RESUMABLE = ("error", "budget", "time", "stopped", "interrupted")
 _RECENT_LANDINGS = 5
 _WAITS = {
     "place": "waiting for a place",
-    "budget": "waiting for budget",
+    "workspace": "preparing its workspace",
     "rate limit": "waiting on the rate limit",
     "retry": "waiting to retry",
     "agents": "waiting for other agents",
@@ -148,7 +148,8 @@ class Progress:
             case e.CallStarted():
                 self._set(agent, "working", one_line(f"{event.name} {event.detail}", 200), event.time)
             case e.Waiting():
-                activity = _WAITS[event.on] + (f": {one_line(event.detail)}" if event.detail else "")
+                activity = _WAITS.get(event.on, f"waiting for {event.on}")
+                activity += f": {one_line(event.detail)}" if event.detail else ""
                 self._set(agent, "waiting", activity, event.time, event.on)
             case e.Prompted() | e.Replied() | e.CallReturned():
                 self._set(agent, "working", "working", event.time)
