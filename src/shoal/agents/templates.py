@@ -1,6 +1,7 @@
 """Prompts: strict templates, each of which a user can replace by name."""
 
 import copy
+import difflib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -29,7 +30,11 @@ class Templates:
         )
         self._environment.filters["fence"] = _fence
         self._facts = dict(facts)
+        known = [file.stem for folder in folders for file in folder.glob("*.md")]
         for name in overrides:
+            # A name that is unlike any of these may be that of another team's prompt.
+            if name not in known and (close := difflib.get_close_matches(name, known, n=1, cutoff=0.8)):
+                raise UsageError(f"There is no prompt {name!r}.", f"Did you mean {close[0]}?")
             try:
                 self._environment.get_template(f"{name}.md")
             except TemplateError as error:

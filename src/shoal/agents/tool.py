@@ -55,7 +55,7 @@ class Tool(Generic[A]):
 
 def _plain(field: dict[str, Any]) -> dict[str, Any]:
     """An optional argument as its bare type, which every provider understands."""
-    kind = field.get("anyOf", [{}])[0]
+    kind: dict[str, Any] = field.get("anyOf", [{}])[0]
     return kind | {key: value for key, value in field.items() if key not in ("anyOf", "title", "default")}
 
 

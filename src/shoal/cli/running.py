@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import resource
 import signal
+import warnings
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from shoal.run.session import Session
 from shoal.teams import find_team
 
 _EXIT_CODES = {"passed": 0, "finished": 0, "failed": 1, "error": 1, "budget": 3, "time": 3, "stopped": 3}
+_OPEN_FILES = 65_536
 
 Begin = Callable[[Session], Awaitable[object]]
 
@@ -46,7 +49,13 @@ def resume(folder: Path, name: str | None, flags: Flags, as_json: bool) -> int:
 
 
 def _conduct(config: Config, progress: Progress, begin: Begin, as_json: bool) -> int:
-    asyncio.run(_attend(config, Watcher(progress), begin))
+    # Each agent at work holds a socket or two, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, _OPEN_FILES), most_files))
+    watcher = Watcher(progress)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: watcher.tell(f"Warning: {message}")
+        asyncio.run(_attend(config, watcher, begin))
     tell("")
     if as_json:
         tell(*summary(progress))

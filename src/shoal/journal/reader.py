@@ -72,6 +72,9 @@ class JournalReader:
     def events(self, *kinds: type[E], agent: str | None = None) -> Iterator[E]:
         return (event for _, event in self.numbered(*kinds, agent=agent))
 
+    def history(self, agent: str) -> Iterator[Event]:
+        return self.events(agent=agent)
+
     def last(self, kind: type[E]) -> E | None:
         query = "SELECT data FROM events WHERE kind = ? ORDER BY number DESC LIMIT 1"
         row = self._database.execute(query, [kind.__name__]).fetchone()

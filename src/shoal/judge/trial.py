@@ -7,11 +7,13 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from shoal.core.config import CheckConfig
-from shoal.core.errors import ToolError
+from shoal.core.errors import RunError, ToolError
 from shoal.core.protocols import CommandResult, Workspace, Workspaces
+from shoal.core.text import one_line
 from shoal.core.work import Change
 from shoal.judge.junit import Results, read_report
 from shoal.judge.scores import read_score
+from shoal.workspace.command import NOT_STARTED
 
 _OUTPUT = 16_000
 _OWN_REPORT = re.compile(r"""--junit-?xml[= ]("[^"]*"|'[^']*'|[^\s;&|)]+)""")
@@ -90,4 +92,6 @@ def _failed_setup(copy: Workspace) -> Trial | None:
 
 
 def _killed(what: str, ended: CommandResult) -> str:
+    if ended.killed == NOT_STARTED:  # That says nothing about the code, so it must not become a verdict.
+        raise RunError(f"The {what} {NOT_STARTED}: {one_line(ended.output, 300)}", "See `shoal doctor`, then resume.")
     return f"the {what} {ended.killed}" if ended.killed else ""

@@ -56,7 +56,9 @@ class Engine:
     def open_workspaces(self, config: Config, shared: Sequence[str]) -> LocalWorkspaces:
         secrets = {model.key_variable for model in self.plan.models.values()}
         sandbox = open_sandbox(config, self.repo, shared, [self.folder.home], self._environ, secrets)
-        return LocalWorkspaces(self.folder.path, self.store, sandbox, config, self.repo, self.created.subfolder, shared)
+        inside = [str(path.relative_to(self.repo)) for path in map(Path, config.read) if self.repo in path.parents]
+        subfolder = self.created.subfolder
+        return LocalWorkspaces(self.folder.path, self.store, sandbox, config, subfolder, [*shared, *inside])
 
     def _instructions(self) -> str:
         """Each AGENTS.md from the root down to the working folder, as the starting commit has it."""

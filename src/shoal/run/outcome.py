@@ -76,7 +76,7 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> Sess
         reason=ending.reason,
         branch=branch,
         commit=commit.oid,
-        take=delivery.take_command(branch),
+        take=delivery.take_command(branch) if changed else "",
         changed_files=len(changed),
         tests_passed=verdict.tests_passed if verdict else None,
         tests_total=verdict.tests_total if verdict else None,

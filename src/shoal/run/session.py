@@ -79,7 +79,7 @@ class Session:
             created = new or journal.last(RunCreated)
             if not created:
                 raise UsageError(f"Run {run.name} never began.", "Start a new one.")
-            elapsed = Progress.read(journal).elapsed
+            left, elapsed = journal.steering(), Progress.read(journal).elapsed
             journal.listeners.append(self._listener)
             remove_tree(run.workspaces)
             engine = Engine(run, journal, created, plan, self._environ)
@@ -88,14 +88,13 @@ class Session:
             started = SessionStarted(config=config, budget=plan.budget, agents=plan.agents, models=models)
             for event in (*([new] if new else []), started, *notes):
                 journal.add(event)
-            ended = await self._conclude(engine, await self._supervise(engine, elapsed))
-            journal.add(ended)
+            ending = await self._supervise(engine, Warden(engine, elapsed, left, self.stop))
+            journal.add(await self._conclude(engine, ending))
         finally:
             await journal.close()
             remove_tree(run.workspaces)
 
-    async def _supervise(self, engine: Engine, elapsed: float) -> Ending:
-        warden = Warden(engine, elapsed, self.stop)
+    async def _supervise(self, engine: Engine, warden: Warden) -> Ending:
         failed: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         hub = RunHub(engine, warden.time_used, lambda error: None if failed.done() else failed.set_exception(error))
 

@@ -19,17 +19,16 @@ _ON_OTHERS = ("place", "agents", "landing", "merger")
 
 
 class Warden:
-    def __init__(self, engine: Engine, elapsed: float, stop: Callable[[], None]) -> None:
-        """`elapsed` is the seconds that earlier sessions used."""
+    def __init__(self, engine: Engine, elapsed: float, left: list[Steering], stop: Callable[[], None]) -> None:
+        """`elapsed` is the seconds that earlier sessions used, and `left` the requests from before this one."""
         self._engine = engine
         self._stop = stop
         self._began = time.monotonic() - elapsed
         self._waiting_on_others: set[str] = set()
         self._quiet = 0
         # A stop that was left for an earlier session is not for this one.
-        requests = engine.journal.steering()
-        self._seen = requests[-1].number if requests else 0
-        self._undelivered = [request for request in requests if request.action == "say"]
+        self._seen = left[-1].number if left else 0
+        self._undelivered = [request for request in left if request.action == "say"]
         self._take_requests()
         engine.journal.listeners.append(self._observe)
 

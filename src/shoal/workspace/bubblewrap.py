@@ -46,6 +46,9 @@ class Bubblewrap:
             return _ELSEWHERE / mount.target.relative_to("/")
         return mount.target
 
+    def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
+        return self._view.checkout, _TMP
+
     async def run(self, command: Command) -> Exit:
         with host_failures(), self._shares_for(command.workspace) as shares:
             with self._invocation(command, shares) as (argv, keep):

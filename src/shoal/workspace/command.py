@@ -32,6 +32,9 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
+NOT_STARTED = "could not be started in its sandbox"
+
+
 @dataclass(frozen=True)
 class Exit:
     code: int
@@ -47,4 +50,8 @@ class Sandbox(Protocol):
 
     def seen_at(self, mount: Mount) -> Path:
         """The path at which a command finds `mount`."""
+        ...
+
+    def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
+        """The paths at which a command finds its workspace and its scratch folder."""
         ...

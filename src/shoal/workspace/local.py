@@ -42,7 +42,6 @@ class LocalWorkspaces:
     store: Store
     sandbox: Sandbox
     config: Config
-    checkout: Path
     subfolder: str
     shared: Sequence[str]
 
@@ -61,8 +60,8 @@ class LocalWorkspace:
         self._site = site
         self._store = site.store
         self._folder = site.folder / "work" / f"{owner or 'copy'}-{secrets.token_hex(4)}"
-        self._files = Mount(self._folder / "files", site.checkout, writable=True)
-        self._scratch = Mount(self._folder / "scratch", Path("/tmp"), writable=True)
+        self._files = self._folder / "files"
+        self._scratch = self._folder / "scratch"
         output = site.folder / "output" / owner if owner else self._folder / "output"
         self._output = Mount(output, Path("/shoal/output"))
         self._objects = Mount(site.store.path / "objects", Path("/shoal/objects"))
@@ -70,7 +69,8 @@ class LocalWorkspace:
         self._known: dict[str, Known] = {}
         self._change = Change("", {})
         self._git_head = ""
-        self.scratch = str(site.sandbox.seen_at(self._scratch))
+        self._seen_root, scratch = site.sandbox.roots(self._files, self._scratch)
+        self.scratch = str(scratch)
         self.setup: CommandResult | None = None
 
     async def create(self, change: Change) -> None:
@@ -88,9 +88,7 @@ class LocalWorkspace:
             script = f"git reset -q {self._git_head} >/dev/null 2>&1\n{script}"
         log, seen = self._new_output_file()
         mounts = (self._output, self._objects)
-        command = Command(
-            script, self._files.source, self._site.subfolder, self._scratch.source, log, timeout, mounts, env or {}
-        )
+        command = Command(script, self._files, self._site.subfolder, self._scratch, log, timeout, mounts, env or {})
         ended = await self._site.sandbox.run(command)
         return CommandResult(ended.code, _take_output(log, limit, seen), ended.killed)
 
@@ -136,7 +134,7 @@ class LocalWorkspace:
         """What differs from the last look."""
         scan = Scan(self._known, frozenset(self._site.shared), self._site.config.limits.file_size)
         with _as_tool_error("read", "the workspace"):
-            await _in_thread(lambda: scan.run(self._files.source, Ignores().within("", self._ignored)))
+            await _in_thread(lambda: scan.run(self._files, Ignores().within("", self._ignored)))
         before, self._known = self._known, scan.found
         changed: Files = dict.fromkeys(before.keys() - scan.found.keys())
         for path, known in scan.found.items():
@@ -145,7 +143,7 @@ class LocalWorkspace:
         return changed, scan
 
     def _apply(self, files: Files) -> None:
-        root = self._files.source
+        root = self._files
         for path in (path for path, entry in files.items() if not entry):
             paths.delete(root, path)
             self._known.pop(path, None)
@@ -168,10 +166,10 @@ class LocalWorkspace:
         if (shallow := self._store.path / "shallow").exists():
             git_files["shallow"] = shallow.read_text()
         for name, text in git_files.items():
-            file = self._files.source / ".git" / name
+            file = self._files / ".git" / name
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(os.fsencode(text))
-        for folder in (self._files.source / self._site.subfolder, self._scratch.source, self._output.source):
+        for folder in (self._files / self._site.subfolder, self._scratch, self._output.source):
             folder.mkdir(parents=True, exist_ok=True)
 
     def _new_output_file(self) -> tuple[Path, str]:
@@ -180,14 +178,14 @@ class LocalWorkspace:
 
     def _locate(self, path: str, writing: bool) -> tuple[Path, str]:
         """The host folder that a path of the sandbox lies in, and the path from there."""
-        seen_at = self._site.sandbox.seen_at
-        whole = PurePosixPath(os.path.normpath(seen_at(self._files) / self._site.subfolder / path))
-        for mount in (self._files, self._scratch) if writing else (self._files, self._output, self._scratch):
-            if whole.is_relative_to(seen_at(mount)):
-                inner = whole.relative_to(seen_at(mount))
-                if mount is self._files and any(inner.is_relative_to(shared) for shared in self._site.shared):
+        whole = PurePosixPath(os.path.normpath(self._seen_root / self._site.subfolder / path))
+        outputs = [] if writing else [(self._output.source, self._site.sandbox.seen_at(self._output))]
+        for folder, seen in [(self._files, self._seen_root), *outputs, (self._scratch, Path(self.scratch))]:
+            if whole.is_relative_to(seen):
+                inner = whole.relative_to(seen)
+                if folder is self._files and any(inner.is_relative_to(shared) for shared in self._site.shared):
                     raise ToolError(f"{path} is shared and read-only. Read it with bash.")
-                return mount.source, str(inner)
+                return folder, str(inner)
         raise ToolError(f"{path} is outside the repository and {self.scratch}.")
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from shoal.core.config import Limits
 from shoal.core.errors import RunError, ToolError
 from shoal.core.text import encode
-from shoal.workspace.command import Exit
+from shoal.workspace.command import NOT_STARTED, Exit
 from shoal.workspace.watchdog import Watchdog, children_of
 
 MAX_OUTPUT = 256 * 10**6
@@ -112,7 +112,7 @@ class Process:
         if killed:
             return Exit(128 + signal.SIGKILL, killed)
         if not self._started:
-            return Exit(_NOT_STARTED, "could not be started in its sandbox")
+            return Exit(_NOT_STARTED, NOT_STARTED)
         code = self._process.returncode
         return Exit(code if code >= 0 else 128 - code)
 

@@ -21,6 +21,9 @@ class Unconfined:
     def seen_at(self, mount: Mount) -> Path:
         return mount.source
 
+    def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
+        return workspace.resolve(), scratch.resolve()
+
     async def run(self, command: Command) -> Exit:
         with host_failures():
             root = command.workspace.resolve()
