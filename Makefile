@@ -28,7 +28,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# A real library for one test to empty and restore. Tests themselves download nothing.
+.venv/samples/cachetools-5.5.2.tar.gz: | install
+	$(BIN)/python -m pip download --quiet --no-deps --no-binary cachetools --dest $(@D) cachetools==5.5.2
+
+test: lint .venv/samples/cachetools-5.5.2.tar.gz
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8
 
 # The model's name reaches the shell as a variable, so that nothing in it is read as shell syntax.

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ from shoal.core.config import Config
 from shoal.journal import events
 from shoal.journal.progress import Progress
 from shoal.journal.reader import JournalReader
-from shoal.run.home import RunFolder, find_run, shoal_home
+from shoal.run.home import RunFolder, list_runs, shoal_home
 from shoal.run.session import Session
 from shoal.teams import find_team
 from tests.support.server import KEY, ModelServer, call
@@ -157,24 +158,31 @@ class Project:
     def run(self, lead=None, worker=None, merger=None, window=None, strict=True, folder="", from_ref=None, **settings):
         """One whole run in this process."""
         with self.serving(window, strict, lead=lead, worker=worker, merger=merger) as server:
-            session = self.session(server, **settings)
-            run = asyncio.run(session.start(shoal_home(os.environ), self.root / folder, from_ref))
+            run = self.conduct(self.session(server, **settings), folder=folder, from_ref=from_ref)
         return Outcome(self, run, server)
 
     def resume(self, lead=None, worker=None, merger=None, **settings):
         with self.serving(lead=lead, worker=worker, merger=merger) as server:
-            run = asyncio.run(self.session(server, **settings).resume(self.newest()))
+            run = self.conduct(self.session(server, **settings), resume=True)
         return Outcome(self, run, server)
 
     def session(self, server, team_object=None, listener=lambda event: None, **settings):
         config = Config.model_validate(self.settings(server, **settings))
         return Session(config, team_object or find_team(config.team), os.environ | {"TEST_KEY": KEY}, listener)
 
-    def newest(self):
-        return find_run(shoal_home(os.environ), self.root, None)
+    def conduct(self, session, resume=False, folder="", from_ref=None):
+        if resume:
+            return asyncio.run(session.resume(self.runs()[-1]))
+        return asyncio.run(session.start(shoal_home(os.environ), self.root / folder, from_ref))
+
+    def runs(self):
+        return list_runs(shoal_home(os.environ), self.root)
+
+    def forget_runs(self):
+        shutil.rmtree(shoal_home(os.environ))
 
     def outcome(self, server=None):
-        return Outcome(self, self.newest(), server)
+        return Outcome(self, self.runs()[-1], server)
 
     def config_file(self, server, **settings):
         path = self.root.parent / "config.toml"

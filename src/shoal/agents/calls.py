@@ -55,7 +55,7 @@ class CallRunner:
             advice = _CUT_OFF if state.last_reply.cut_off else ""
             return Result(f"The call was not made: {_explain(error)}.{advice}", "malformed")
         if call.key in state.started and not tool.repeatable:
-            return Result(_INTERRUPTED, "failed")
+            return Result(_INTERRUPTED, "interrupted")
         behind = await call.desk.follow() if call.role.follows_trunk else []
         detail = one_line(str(next(iter(arguments.model_dump().values()), "")), 200)
         self._record(CallStarted(agent=call.task.agent, key=call.key, name=tool.name, detail=detail))

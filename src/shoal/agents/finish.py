@@ -43,7 +43,8 @@ async def _land(call: Call, summary: str) -> Result:
         return Result(f"Not landed. {landing.detail}", "refused")
     if landing.outcome == "conflict":
         # This comes back only to a merger, and only because another agent landed first: it is no refusal.
-        return Result(f"Not landed. {landing.detail}", "failed")
+        again = "Another change landed meanwhile, and your files now hold these new conflicts. Resolve them too."
+        return Result(f"Not landed. {landing.detail} {again}", "failed")
     if landing.outcome == "unresolved":
         return Result(f"Not landed: {landing.detail}", "failed", Handoff(key, agent, summary, problem=landing.detail))
     return Result(landing.detail, handoff=Handoff(key, agent, summary, commit=landing.commit, note=landing.detail))

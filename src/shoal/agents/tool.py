@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 from pydantic import BaseModel
@@ -14,7 +14,7 @@ from shoal.core.config import Limits
 from shoal.core.conversation import ToolSchema
 from shoal.core.protocols import Hub
 from shoal.core.text import encode, excerpt
-from shoal.core.work import Handoff, Task, TaskSpec
+from shoal.core.work import Handoff, Outcome, Task, TaskSpec
 
 A = TypeVar("A", bound=BaseModel)
 
@@ -24,8 +24,7 @@ _SHORTEST_LETTER = 400
 @dataclass(frozen=True)
 class Result:
     text: str
-    outcome: Literal["ok", "failed", "malformed", "refused"] = "ok"
-    """An agent is allowed only so many malformed calls in a row, and so many refusals in a task."""
+    outcome: Outcome = "ok"
     handoff: Handoff | None = None
 
 

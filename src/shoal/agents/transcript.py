@@ -113,7 +113,8 @@ class Transcript:
         task.refusals += event.outcome == "refused"
         if event.outcome != "malformed":
             task.bad_steps = 0
-        task.recent.append(hash((call.name, call.arguments, _VOLATILE.sub("", event.text))))
+        if event.outcome != "interrupted":  # Trying again after a crash is no loop.
+            task.recent.append(hash((call.name, call.arguments, _VOLATILE.sub("", event.text))))
         self._add(ToolResult(call.id, call.name, event.text))
 
     def _open(self, calls: tuple[ToolCall, ...]) -> None:

@@ -99,6 +99,10 @@ class Task(Struct):
         return self.spec.agent
 
 
+Outcome = Literal["ok", "failed", "malformed", "refused", "interrupted"]
+"""How a tool call went. An agent may make only so many malformed calls in a row, and be refused only so often."""
+
+
 class Letter(Struct, frozen=True):
     """A message for an agent."""
 

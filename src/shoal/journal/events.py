@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from shoal.core.conversation import Reply, ToolCall, Usage
-from shoal.core.work import Files, Handoff, Landing, Letter, TaskSpec
+from shoal.core.work import Files, Handoff, Landing, Letter, Outcome, TaskSpec
 
 FORMAT_VERSION = 1
 
@@ -171,7 +171,7 @@ class CallReturned(Event):
     call_id: str
     name: str
     text: str
-    outcome: Literal["ok", "failed", "malformed", "refused"] = "ok"
+    outcome: Outcome = "ok"
     changed_files: bool = False
     handoff: Handoff | None = None
     """Set when the call ended the task."""

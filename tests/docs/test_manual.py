@@ -1,0 +1,44 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from shoal.core.config import CheckConfig, Config, Limits, ModelConfig
+from shoal.teams import TEAMS
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("config.md", Config.model_fields.keys() - {"check", "limits", "roles", "models", "teams", "prompts"}),
+        ("config.md", [*CheckConfig.model_fields, *Limits.model_fields]),
+        ("config.md", [path.stem for path in ROOT.glob("src/**/prompts/*.md")]),
+        ("models.md", ModelConfig.model_fields),
+        ("teams.md", [key for team in TEAMS.values() for key in team.options.model_fields]),
+    ],
+)
+def test_every_key_has_a_row(name, keys):
+    first_cells = "".join(re.findall(r"^\|[^|]*", page(name), re.MULTILINE))
+    assert [key for key in keys if f"`{key}`" not in first_cells] == []
+
+
+def test_config_examples_are_valid():
+    examples = [text for path in PAGES for text in re.findall(r"```toml\n(.*?)```", path.read_text(), re.DOTALL)]
+    assert examples
+    for example in examples:
+        for team, options in Config.model_validate(tomllib.loads(example)).teams.items():
+            TEAMS[team].options.model_validate(options)
+
+
+def test_links_lead_somewhere():
+    for path in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text()):
+            assert (path.parent / target).exists(), f"{path.name} links to {target}"
