@@ -7,7 +7,8 @@ from shoal.journal import events
 from tests.support.project import APIS, FINISH, bash, by_task, delegate, steps, together, write
 from tests.support.server import call, say
 
-KEEP_BOTH = steps(bash("sed -i '/^<<<<<<< /d; /^=======$/d; /^>>>>>>> /d' list.txt"))
+DROP_MARKERS = bash("sed -i '/^<<<<<<< /d; /^=======$/d; /^>>>>>>> /d' list.txt")
+KEEP_BOTH = steps(DROP_MARKERS)
 
 
 def race(project, commands, **more):
@@ -151,3 +152,55 @@ def test_a_worker_resumed_after_failing_gets_its_unlanded_edits_back(project):
 
     assert (run.file("a"), run.results("lead")[2]) == ("1", "worker-1 (implement, finished): again")
     assert len(run.events(events.Landed)) == 1
+
+
+def test_ignoring_follows_gits_rules_whatever_the_order_of_steps(project):
+    project.commit({"made.gen": "old"}).commit({".gitignore": "*.gen\n"})
+    worker = steps(
+        bash("mkdir target; touch target/big.o; rm made.gen"), bash("echo target/ >> .gitignore; echo new > made.gen")
+    )
+    run = project.run(worker=worker)
+
+    assert (run.files(), run.file("made.gen")) == ({".gitignore", "made.gen"}, "new\n")
+
+
+def test_a_leads_write_does_not_overwrite_a_landing_that_it_has_not_heard_of(project):
+    landed = threading.Event()
+
+    def overwrite(turn):
+        landed.wait(60)
+        return write("list.txt", "TOP\n1\n2\n3\n")
+
+    def listener(event):
+        if isinstance(event, events.Landed):
+            landed.set()
+
+    thinking = threading.Event()
+    worker = steps(lambda turn: thinking.wait(60) and bash("echo end >> list.txt"))
+    lead = steps(delegate("append"), lambda turn: thinking.set() or overwrite(turn))
+    run = project.commit({"list.txt": "top\n1\n2\n3\n"}).run(team="lead", lead=lead, worker=worker, listener=listener)
+
+    assert run.file("list.txt") == "TOP\n1\n2\n3\nend\n"
+
+
+def test_a_link_in_place_of_a_submodules_folder_does_not_end_the_run(project):
+    project.commit({}).git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor/lib")
+    project.git("commit", "-qm", "Submodule")
+    run = project.run(worker=steps(bash("rm -rf vendor; ln -s third vendor")))
+
+    assert (run.status, run.files()) == ("finished", {"vendor"})
+
+
+def test_an_unresolved_conflict_of_the_leads_is_not_merged_again_at_each_delegation(project):
+    edited = threading.Event()
+    worker = by_task({"edit": steps(lambda turn: edited.wait(60) and write("f", "theirs\n")), "idle": steps()})
+    lead = steps(
+        delegate("edit") + write("f", "mine\n"),
+        lambda turn: edited.set() or call("wait_for_updates"),
+        together(delegate("idle") for _ in range(3)),
+        write("f", "base\n"),
+    )
+    run = project.commit({"f": "base\n"}).run(team="lead", lead=lead, worker=worker, merger=lambda turn: say("No."))
+
+    assert [task.agent for task in run.events(events.TaskOpened) if task.spec.role == "merger"] == ["merger-1"]
+    assert any("stopped following the trunk" in turn.last for turn in run.server.turns)

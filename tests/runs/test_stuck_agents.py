@@ -175,3 +175,15 @@ def test_a_rate_limit_slows_everyone_and_a_spent_quota_pauses_the_run(project, a
 
     resumed = project.resume(team="lead", agents=8, lead=lambda turn: FINISH, worker=lambda turn: FINISH, api=api)
     assert (resumed.status, len(resumed.files())) == ("finished", 24)
+
+
+def test_compaction_in_a_later_round_keeps_the_goal(project):
+    later = chatty(12)
+
+    def worker(turn):
+        return FINISH if (turn.step, turn.last.strip()) == (0, "Do the job.") else later(turn)
+
+    run = project.commit({}).run(worker=worker, check={"command": "false"}, limits={"rounds": 2}, **SMALL)
+
+    assert "compacted" in run.server.turns[-1].first
+    assert run.server.turns[-1].first.startswith("Do the job.\n\nThe judge checked")

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shoal.core.work import EXECUTABLE, FILE, Change, Entry
+from shoal.core.work import EXECUTABLE, FILE, INCOMING, Change, Entry
 from shoal.gitstore.command import git
-from shoal.trunk.merge import INCOMING
 from tests.support.trunks import bench_in
 
 # Names that sort differently as files and as folders, and that clash as one or the other.

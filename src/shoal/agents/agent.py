@@ -19,7 +19,7 @@ from shoal.journal.events import CallsMade, Event, Prompted, Replied
 from shoal.journal.writer import Journal
 
 _REPEATS_TO_WARN, _REPEATS_TO_STOP = 4, 8
-_WARN_AT = (0.95, 0.8)
+_WARN_AT = (0.9, 0.75, 0)
 _MOST_OVERFLOWS = 3
 
 
@@ -111,13 +111,15 @@ class Agent:
             self._prompt(key, letters)
         if self._state.repetitions() == _REPEATS_TO_WARN:
             self._prompt(f"{self._step}/loop", self._kit.templates.render("looping"))
+        if self._kit.role.follows_trunk and (paths := await self._desk.follow()):
+            self._prompt(f"{self._desk.change.base}/behind", self._kit.templates.render("behind", paths=paths))
         money, time = await self._hub.pressure()
         for what, used in (("money", money), ("time", time), ("steps", self._state.steps / self._kit.limits.steps)):
-            level = next((level for level in _WARN_AT if used >= level), None)
-            if level and (key := f"{self._task.key}/{what}/{level}") not in self._state.prompts:
-                self._prompt(
-                    key, self._kit.templates.render("warning", what=what, left=max(0, round(100 - used * 100)))
-                )
+            level = next(level for level in _WARN_AT if used >= level)
+            if level != self._transcript.warned.get(what, 0):
+                left = max(0, round(100 - used * 100))
+                text = self._kit.templates.render("warning", what=what, left=left, short=bool(level))
+                self._record(Prompted(agent=self._task.agent, text=text, warning=(what, level)))
 
     async def _compact(self, summarise: bool) -> None:
         transcript, templates, key = self._transcript, self._kit.templates, f"{self._step}/summary"
@@ -131,19 +133,21 @@ class Agent:
                 summary = await self._hub.complete(key, self._task.agent, self._kit.role.name, request, bound, True)
                 self._state.asides[key] = summary
         earlier = next((reply.text for reply in reversed(self._state.asides.values()) if reply.text.strip()), "")
-        text = await fresh_start(
-            transcript.messages, await self._brief(), earlier, self._call(), self._window, templates
-        )
+        brief = await self._brief(with_first=True)
+        text = await fresh_start(transcript.messages, brief, earlier, self._call(), self._window, templates)
         self._record(Prompted(agent=self._task.agent, key=f"{self._step}/compacted", text=text, fresh=True))
 
-    async def _brief(self) -> str:
-        spec, setup = self._task.spec, self._desk.workspace.setup
+    async def _brief(self, with_first: bool = False) -> str:
+        """A later task often makes sense only after the agent's first, which compaction must therefore keep."""
+        spec, setup, briefs = self._task.spec, self._desk.workspace.setup, self._transcript.briefs
+        shown = briefs[:1] + briefs[1:][-1:] if with_first else briefs[-1:]
+        room = self._kit.brief_bytes // len(shown)
         return self._kit.templates.render(
             "task",
-            brief=await self._call().bounded(spec.brief, self._kit.brief_bytes),
+            brief="\n\n".join([await self._call().bounded(brief, room) for brief in shown]),
             output=spec.output,
             shared=bool(spec.workspace),
-            resumed=self._transcript.tasks > 1,
+            resumed=len(briefs) > 1,
             setup_failure=setup.output if setup and setup.code else None,
         )
 

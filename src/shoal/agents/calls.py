@@ -2,22 +2,22 @@
 
 import json
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
+from shoal.agents.file_tools import BASH
 from shoal.agents.tool import Call, Result, Tool, WaitFor
 from shoal.agents.transcript import TaskState
 from shoal.core.conversation import ToolCall
 from shoal.core.errors import ToolError
-from shoal.core.text import listed, one_line
+from shoal.core.text import one_line
 from shoal.journal.events import CallReturned, CallStarted, Event
 from shoal.journal.writer import Journal
 
 _INTERRUPTED = (
     "The command was interrupted: the run stopped while it was under way, and has been resumed. "
-    "Your files are as they were last saved, and the scratch folder is empty. Run it again if you still need it."
+    "Your files are as they were before it. Run it again if you still need it."
 )
 _CUT_OFF = " Your reply reached the output limit. Send less at once: write a long file in parts."
 
@@ -56,24 +56,25 @@ class CallRunner:
             return Result(f"The call was not made: {_explain(error)}.{advice}", "malformed")
         if call.key in state.started and not tool.repeatable:
             return Result(_INTERRUPTED, "interrupted")
-        behind = await call.desk.follow() if call.role.follows_trunk else []
+        if call.role.follows_trunk and tool.name == BASH.name:
+            # Not before a write, which would overwrite a landing that the agent has not heard of.
+            await call.desk.follow()
         detail = one_line(str(next(iter(arguments.model_dump().values()), "")), 200)
         self._record(CallStarted(agent=call.task.agent, key=call.key, name=tool.name, detail=detail))
         if not tool.repeatable:
             await self._journal.flush()
         try:
-            result = await tool.run(call, arguments)
+            return await tool.run(call, arguments)
         except ToolError as error:
             return Result(str(error), "failed")
-        if behind and isinstance(result, Result) and not result.handoff:
-            notice = f"[Your files lack the latest landings, which conflict with your edits to {listed(behind)}.]"
-            return Result(f"{result.text}\n{notice}", result.outcome)
-        return result
 
     async def _collect(self, waits: list[tuple[Call, ToolCall, WaitFor]]) -> None:
         for call, request, wait in waits:
-            handoff = await call.place.leave_while(partial(call.hub.wait_for_task, wait.task.key))
-            await self._answer(call, request, Result(f"{wait.preface}\n{handoff.report()}".strip()))
+            call.place.leave_to_wait()
+            handoff = await call.hub.wait_for_task(wait.task.key)
+            await call.place.take()
+            report = await call.bounded(handoff.report(), min(call.room - len(wait.preface) - 200, call.limits.output))
+            await self._answer(call, request, Result(f"{wait.preface}\n{report}".strip()))
         waits.clear()
 
     async def _answer(self, call: Call, request: ToolCall, result: Result) -> None:

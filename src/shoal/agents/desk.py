@@ -5,10 +5,13 @@ import asyncio
 from shoal.core.errors import ToolError
 from shoal.core.protocols import Hub, Workspace
 from shoal.core.text import listed
-from shoal.core.work import Change, Landing
+from shoal.core.work import Change, Files, Landing
 from shoal.journal.events import FilesSaved
 from shoal.journal.reader import JournalReader
 from shoal.journal.writer import Journal
+
+SHARED = "shared-"
+"""Starts the name of a desk that several agents use. Any other is named by its task's key."""
 
 
 def saved_files(journal: JournalReader) -> dict[str, Change]:
@@ -31,6 +34,10 @@ class Desk:
         self.unsaved: dict[str, str] = {}
         self.editing = asyncio.Lock()
         """Held while the harness reads or writes the files, since several agents may share a desk."""
+        self.is_shared = name.startswith(SHARED)
+        self.users = 0
+        """The agents that are at a task here."""
+        self._turned_down: tuple[Files, Landing] | None = None
         self._hub = hub
         self._journal = journal
         self._landing = asyncio.Lock()
@@ -61,12 +68,21 @@ class Desk:
             await self.save()
             self.require_saved()
             offered = self.change
+            # After a crash, a shared desk may hold more than was offered under this key.
+            is_as_offered = not (self.is_shared and await self._hub.was_offered(key))
             landing = await self._hub.land(key, task, offered, summary)
             if landing.conflict:
                 await self.replace(landing.conflict.change)
             elif landing.outcome != "unresolved":
-                await self.follow(None if landing.outcome == "refused" else offered)
+                await self.follow(offered if is_as_offered and landing.outcome != "refused" else None)
+            if landing.outcome in ("refused", "unresolved"):
+                self._turned_down = self.change.files, landing
             return landing
+
+    @property
+    def standing_refusal(self) -> Landing | None:
+        """Why these very files did not land, if they were offered before. A retry would cost a check or a merger."""
+        return self._turned_down[1] if self._turned_down and self._turned_down[0] == self.change.files else None
 
     def require_saved(self) -> None:
         if self.unsaved:

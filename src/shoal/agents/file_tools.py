@@ -27,7 +27,7 @@ class WriteArguments(BaseModel):
 async def _bash(call: Call, arguments: BashArguments) -> Result:
     timeout = min(arguments.timeout or call.limits.command_time, call.limits.max_command_time)
     # A little is left for the line on how it ended and for the name of the file with the rest.
-    ended = await call.desk.workspace.run(arguments.command, timeout, max(100, call.room - 300))
+    ended = await call.desk.workspace.run(arguments.command, timeout, min(call.limits.output, call.room - 300))
     if ended.killed:
         return Result(f"{ended.output}\n[The command was stopped: it {ended.killed}.]".lstrip(), "failed")
     if ended.code:

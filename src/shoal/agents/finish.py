@@ -13,17 +13,9 @@ class FinishArguments(BaseModel):
 
 async def finish(call: Call, arguments: FinishArguments) -> Result:
     task = call.task
-    if running := [subtask for subtask in await call.subtasks() if not subtask.handoff]:
-
-        async def all_done() -> None:
-            for subtask in running:
-                await call.hub.wait_for_task(subtask.key)
-
-        await call.place.leave_while(all_done)
-    if letters := await call.read_letters():
-        return Result(f"Not finished yet: this arrived first. Act on it if need be, then finish again.\n\n{letters}")
-    if call.role.before_finish and (reason := await call.role.before_finish(call)):
-        return Result(f"Not finished. {reason}", "refused")
+    # If a crash came after the work was offered, there is no turning back.
+    if not await call.hub.was_offered(call.key) and (delay := await _reason_to_go_on(call)):
+        return delay
     try:
         if task.spec.output == "land":
             return await _land(call, arguments.summary)
@@ -36,10 +28,27 @@ async def finish(call: Call, arguments: FinishArguments) -> Result:
     return Result("Finished.", handoff=Handoff(task.key, task.agent, arguments.summary))
 
 
+async def _reason_to_go_on(call: Call) -> Result | None:
+    if running := [subtask for subtask in await call.subtasks() if not subtask.handoff]:
+        call.place.leave_to_wait()
+        for subtask in running:
+            await call.hub.wait_for_task(subtask.key)
+        await call.place.take()
+    if letters := await call.read_letters():
+        return Result(f"Not finished yet: this arrived first. Act on it if need be, then finish again.\n\n{letters}")
+    if call.role.before_finish and (reason := await call.role.before_finish(call)):
+        return Result(f"Not finished. {reason}", "refused")
+    return None
+
+
 async def _land(call: Call, summary: str) -> Result:
     key, agent = call.task.key, call.task.agent
     landing = await call.desk.land(call.key, key, summary)
     if landing.outcome == "refused":
+        if call.task.spec.workspace and not await call.hub.objection(call.desk.change) and call.desk.users > 1:
+            # The fault may be another's half-made edit, and whoever finishes last lands everything.
+            note = f"Its edits stay in the shared working copy, which cannot land yet. {landing.detail}"
+            return Result("Finished.", handoff=Handoff(key, agent, summary, note=note))
         return Result(f"Not landed. {landing.detail}", "refused")
     if landing.outcome == "conflict":
         # This comes back only to a merger, and only because another agent landed first: it is no refusal.

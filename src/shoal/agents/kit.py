@@ -27,7 +27,7 @@ class Kit:
         self.limits = limits
         self.room = model.context - model.max_output
         shown = excerpt(instructions, min(_MOST_INSTRUCTION_BYTES, self.room * BYTES_A_TOKEN // 8), "AGENTS.md")
-        self.templates = templates.given(instructions=shown, mode=model.mode)
+        self.templates = templates.given(instructions=shown, mode=model.mode, max_output=model.max_output)
         common: list[Tool[Any]] = [BASH, EDIT, WRITE, FINISH]
         tools = {tool.name: tool for tool in (*common, *role.tools)}
         schemas = [tool.schema() for tool in tools.values()] if model.mode == "tools" else []

@@ -1,13 +1,9 @@
 """An agent's place among those that may work at once."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from shoal.journal.events import Waiting
 from shoal.journal.writer import Journal
-
-T = TypeVar("T")
 
 
 class Place:
@@ -28,10 +24,7 @@ class Place:
             self._held = False
             self._places.release()
 
-    async def leave_while(self, wait: Callable[[], Awaitable[T]]) -> T:
+    def leave_to_wait(self) -> None:
         """An agent that waits for others holds no place."""
         self._journal.add(Waiting(agent=self._agent, on="agents"))
         self.leave()
-        result = await wait()
-        await self.take()
-        return result

@@ -93,7 +93,8 @@ class Call:
         if self.task.spec.workspace:
             spec = spec if spec.workspace else replace(spec, start=self.desk.change)
         elif self.task.spec.output == "land":
-            landing = await self.desk.land(f"{self.key}/land", self.task.key, f"Groundwork for: {spec.brief}")
+            summary = f"Groundwork for: {spec.title or spec.brief}"
+            landing = self.desk.standing_refusal or await self.desk.land(f"{self.key}/land", self.task.key, summary)
             if landing.outcome == "landed":
                 note = "Your own edits landed first, so the worker has them."
             elif landing.outcome != "empty":
@@ -109,7 +110,10 @@ class Call:
 
     async def wait_for_letters(self) -> str:
         """Wait for a handoff or a message. Empty, and at once, if none can come."""
-        await self.place.leave_while(lambda: self.hub.wait_for_letters(self.key, self.task.agent))
+        self.place.leave_to_wait()
+        # The user is answered at once, even while workers hold every place.
+        if not await self.hub.wait_for_letters(self.key, self.task.agent):
+            await self.place.take()
         return await self.read_letters()
 
     async def read_letters(self) -> str:
@@ -118,7 +122,8 @@ class Call:
         texts = [
             letter.text if letter.is_handoff else f"Message from {letter.sender}:\n{letter.text}" for letter in letters
         ]
-        return "\n\n".join([await self.bounded(text, self.room // len(texts) - 150) for text in texts])
+        each = min(self.limits.output, self.room // max(1, len(texts)) - 150)
+        return "\n\n".join([await self.bounded(text, each) for text in texts])
 
     def prompt(self, template: str, /, **variables: object) -> str:
         return self.templates.render(template, **variables)

@@ -52,7 +52,8 @@ class Transcript:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.task = TaskState()
-        self.tasks = 0
+        self.briefs: list[str] = []
+        self.warned: dict[str, float] = {}
         self.size = 0
         """An upper bound on the bytes of `messages`."""
         self.reasoning = 0
@@ -70,10 +71,14 @@ class Transcript:
                 for call in task.open_calls.values():
                     self._add(ToolResult(call.id, call.name, "Not run: the task had ended."))
                 self.task = TaskState(event.key)
-                self.tasks += 1
+                self.briefs.append(event.spec.brief)
+                self.warned.pop("steps", None)
             case events.Prompted():
                 if event.fresh:
                     self.messages, self.size, self.reasoning, self.measured = [], 0, 0, None
+                    self.warned.clear()
+                if event.warning:
+                    self.warned[event.warning[0]] = event.warning[1]
                 task.prompts.add(event.key)
                 task.unhandled = None
                 self._add(Prompt(event.text))

@@ -19,6 +19,7 @@ from shoal.core.conversation import Prompt, Reply, Request
 from shoal.core.errors import ToolError
 from shoal.core.text import encode, excerpt, listed
 from shoal.core.verdict import named_after
+from shoal.core.work import Change
 
 _PATH = re.compile(r"[\w./-]*\w")
 _NEW_FILE = re.compile(r"[\w/-]{2,}\.(py|js|ts|rs|go|c|h|cpp|java|rb|sh|md|txt|toml|json|ya?ml|html|css)")
@@ -39,8 +40,20 @@ async def _submit(call: Call, arguments: _SubmitArguments) -> Result:
         is_last = call.refusals + 1 >= call.limits.attempts
         gained = trunk is not None and bool(verdict.passing - trunk.passing)
         if failures and not (is_last and gained):
+            if not is_last:
+                await _start_over(call, arguments.paths)
             return Result(verdict.describe(failures), "refused")
     return await finish(call, FinishArguments(summary=f"Wrote {listed(arguments.paths)}."))
+
+
+async def _start_over(call: Call, paths: list[str]) -> None:
+    """Shown its own failed attempt, a small model writes the same mistake again."""
+    change, start = call.desk.change, call.task.spec.start
+    written = [path for path in change.files if any(f"/{path}".endswith(f"/{own}") for own in paths)]
+    files = {path: entry for path, entry in change.files.items() if path not in written}
+    if not start or start.base == change.base:
+        files |= {path: start.files[path] for path in written if start and path in start.files}
+        await call.desk.replace(Change(change.base, files))
 
 
 class WholeFiles:
@@ -68,10 +81,10 @@ class WholeFiles:
         messages = [m.text for m in transcript.messages if isinstance(m, Prompt) and m.text.startswith("Message from")]
         text = self._templates.render(
             "files",
-            brief="\n".join([call.task.spec.brief, *messages]),
+            brief="\n".join([transcript.briefs[0], *messages]),
             files=files,
             references=references,
-            failure=excerpt(state.last_result, _FAILURE_BYTES),
+            failure=excerpt(state.last_result or "".join(transcript.briefs[1:][-1:]), _FAILURE_BYTES),
         )
         return Request("", [Prompt(text)])
 

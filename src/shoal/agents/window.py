@@ -45,4 +45,4 @@ class Window:
 
     def share(self, parts: int) -> int:
         """The bytes for each of `parts` results of one step."""
-        return max(200, min(self.output_limit, self.step_bytes // max(parts, 1)))
+        return max(500, self.step_bytes // max(parts, 1))

@@ -10,7 +10,7 @@ from shoal.journal.spend import Tally
 
 _MOST_AGENTS = 24
 _MOST_LANDINGS = 3
-_WIDE = 90
+_WIDE = 80
 _LONG_WAIT = 10
 
 
@@ -30,12 +30,13 @@ def screen(progress: Progress, now: float, width: int, height: int) -> list[Text
 
 def _head(progress: Progress, now: float) -> list[Text]:
     spent, reserved = cost_and_cap(progress), progress.spend.reserved_usd
+    limit = progress.session.config.get("time") if progress.session else None
     waiting = sum(agent.state == "waiting" for agent in progress.busy.values())
     working, done = len(progress.busy) - waiting, len(progress.agents) - len(progress.busy)
     conflicts = f", {counted(progress.conflicts, 'conflict')}" if progress.conflicts else ""
     lines = [
         Text.assemble(
-            (f"{duration(progress.elapsed_at(now))}  {spent}", "bold"),
+            (f"{duration(progress.elapsed_at(now))}{f' of {duration(limit)}' if limit else ''}  {spent}", "bold"),
             (f"  (+{dollars(reserved)} reserved)" if reserved else "", "dim"),
         ),
         Text(f"{working:,} working, {waiting:,} waiting, {done:,} done; {progress.landed:,} landed{conflicts}"),

@@ -81,6 +81,7 @@ class CheckConfig(Section):
     minimize: bool = False
     protect: Strings = []
     protect_tests: bool = True
+    waive: Strings = []
     timeout: Seconds = 1800
     repeats: Count = 3
     may_be_missing: bool = False

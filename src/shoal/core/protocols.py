@@ -1,7 +1,7 @@
 """The two doors of an agent: the hub for all that is shared, and a workspace for its files."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -73,14 +73,20 @@ class Hub(Protocol):
 
     async def read_letters(self, key: str, agent: str, most: int) -> Sequence[Letter]: ...
 
-    async def wait_for_letters(self, key: str, agent: str) -> None:
-        """Until there is something to read under `key`, or none of the agent's subtasks can send anything."""
+    async def wait_for_letters(self, key: str, agent: str) -> bool:
+        """Until there is something to read under `key`, or nothing can come. Whether any of it is from the user."""
+
+    async def decide(self, key: str, value: Any) -> Any:
+        """The first value that was ever given for `key`. It must be plain JSON."""
 
     async def head(self) -> str: ...
 
     async def rebase(self, change: Change, landed: Change | None = None) -> Rebased: ...
 
     async def land(self, key: str, task: str, change: Change, summary: str) -> Landing: ...
+
+    async def was_offered(self, key: str) -> bool:
+        """Whether `land` already has a result for `key`."""
 
     async def objection(self, change: Change) -> str:
         """Why landing would refuse `change` before any check is run. Empty if it would not."""
@@ -96,5 +102,6 @@ class Workspaces(Protocol):
     async def open(self, owner: str, change: Change) -> Workspace:
         """A fresh workspace that holds `change`.
 
-        Kept text and long output last from one of an owner's workspaces to the next. With no owner, nothing lasts.
+        Scratch files, kept text and long output last from one of an owner's workspaces to the next.
+        With no owner, nothing lasts.
         """

@@ -15,7 +15,9 @@ _TOP = frozenset(
     {"goal", "team", "agents", "budget", "time", "gate", "uncommitted", "setup", "ignore", "allow_markers"}
     | {"roles", "teams", "prompts"}
 )
-_CHECK = frozenset({"command", "score", "minimize", "protect", "protect_tests", "timeout", "repeats", "may_be_missing"})
+_CHECK = frozenset(
+    {"command", "score", "minimize", "protect", "protect_tests", "waive"} | {"timeout", "repeats", "may_be_missing"}
+)
 _LIMITS = frozenset(
     {"tokens", "steps", "total_agents", "depth", "rounds", "attempts", "outage"}
     | {"command_time", "max_command_time", "output", "compact_at", "file_size"}

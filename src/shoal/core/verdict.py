@@ -25,6 +25,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """The names in `failing` that are whole modules which could not be loaded."""
     check_passed: bool = False
     scores: tuple[float, ...] = ()
+    ends_in_two_scores: bool = False
     output: str = ""
     """The end of what a failing command printed."""
     exit_code: int = 0

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = 0o100644, 0o100755, 0o120000, 0o160000, 0o040000
 MERGER = "merger"
+USER = "the user"
+INCOMING = ".shoal-incoming"
+"""Ends the name of a file that holds the incoming side of a conflict which markers cannot show."""
 
 
 class Entry(NamedTuple):

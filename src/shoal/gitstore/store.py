@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pygit2
 
-from shoal.core.work import SUBMODULE, Change, Files
+from shoal.core.work import SUBMODULE, Change, Entry, Files
 from shoal.gitstore.command import git, resolve
 from shoal.gitstore.objects import BLOB, GitObject, make_object, make_pack
 from shoal.gitstore.tree import EMPTY_TREE, Tree
@@ -46,6 +46,10 @@ class Store:
             return staged.data
         saved = self._journal.blob(oid)
         return self._packed.read(oid)[1] if saved is None else saved
+
+    def content(self, entry: Entry | None) -> bytes:
+        """Empty for a missing file or a submodule."""
+        return self.read(entry.oid) if entry and entry.mode != SUBMODULE else b""
 
     def save(self, data: bytes) -> str:
         oid = make_object(BLOB, data).oid

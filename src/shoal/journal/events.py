@@ -65,6 +65,12 @@ class RoundEnded(Event):
     feedback: str
 
 
+class Decided(Event):
+    """A choice by the team that must stand even if the run is resumed with other settings."""
+
+    value: Any
+
+
 class BranchChosen(Event):
     """Written before the branch is set, so that Shoal always knows its own commits from the user's."""
 
@@ -147,6 +153,8 @@ class Prompted(Event):
     text: str
     fresh: bool = False
     """The context starts again from this text, as it does after compaction."""
+    warning: tuple[str, float] | None = None
+    """What is running short, and the share of it used. A share of zero withdraws the warning."""
 
 
 class Replied(Event):
@@ -227,6 +235,7 @@ AnyEvent = (
     | SessionStarted
     | Noted
     | RoundEnded
+    | Decided
     | BranchChosen
     | SessionEnded
     | Reserved

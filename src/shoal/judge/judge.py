@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from shoal.core.config import Config
 from shoal.core.protocols import Workspaces
+from shoal.core.text import listed
 from shoal.core.verdict import Verdict
 from shoal.core.work import Change
 from shoal.gitstore.store import Store
@@ -22,8 +23,10 @@ from shoal.journal.codec import Loader, dump
 from shoal.journal.events import Judged
 from shoal.journal.writer import Journal
 from shoal.judge import rules, scores
+from shoal.judge.junit import modules_of
+from shoal.judge.originals import Originals
 from shoal.judge.protection import Protection
-from shoal.judge.trial import Trials, promises_report
+from shoal.judge.trial import Trials, promises_report, ran_a_reporter
 
 _SETTINGS_THAT_MATTER = {"check", "setup", "sandbox", "network", "share", "read", "env"}
 
@@ -39,6 +42,7 @@ class Judge:
         self._store = store
         self._trials = Trials(config.check, workspaces)
         self._protection = protection
+        self._originals = Originals(protection, store)
         self._start = start
         self._start_tree = store.tree(start)
         self._settings = sha1(dump(config.model_dump(mode="json", include=_SETTINGS_THAT_MATTER)).encode()).hexdigest()
@@ -70,7 +74,14 @@ class Judge:
             return await self._record(tree, verdict, began)
 
     async def regression(self, before: Tree, after: Tree, again: bool = False) -> str:
-        return rules.regression(await self.verdict(before), await self.verdict(after, again), await self.baseline())
+        baseline = await self.baseline()
+
+        def is_original(test: str) -> bool:
+            """For a test that the baseline could not name: its file was there, and could not be loaded."""
+            was_hidden = not baseline.has_report or not baseline.unloaded.isdisjoint(modules_of(test))
+            return was_hidden and bool(self._protection.source_of(test)) and not self._protection.may_vanish(test)
+
+        return rules.regression(await self.verdict(before), await self.verdict(after, again), is_original)
 
     async def shortfall(self, tree: Tree) -> str:
         """Why `tree` has not passed. Empty if it has."""
@@ -78,6 +89,10 @@ class Judge:
         if not verdict.green:
             return verdict.describe()
         baseline = await self._repeated(self._start_tree)
+        if self._check.protect_tests and self._has_originals(baseline) and (added := self._originals.test_code(tree)):
+            alone = await self.verdict(tree.edit(added))
+            if not alone.check_passed:
+                return f"The original tests pass only beside {listed(added)}. Without that:\n{alone.describe()}"
         if not self._check.score or not baseline.green:
             return ""
         scored = f"The score is {verdict.score:.10g}, against {baseline.score:.10g} at the start"
@@ -101,26 +116,33 @@ class Judge:
         return verdict
 
     async def _run_check(self, tree: Tree, baseline: Verdict | None) -> Verdict:
-        needs_report = promises_report(self._check.command or "") or bool(baseline and baseline.has_report)
-        distrust_skips = self._protection.adds_skips(tree)
+        needs_report = promises_report(self._check.command or "") or bool(baseline and ran_a_reporter(baseline))
+        doubt_skips = self._protection.doubts_skips(tree)
 
-        async def run(candidate: Tree) -> Verdict:
-            trial = await self._trials.check(self._as_change(candidate))
-            return rules.verdict_on(trial, baseline, needs_report, distrust_skips)
+        async def run(candidate: Tree, find_code: bool = False) -> Verdict:
+            trial = await self._trials.check(self._as_change(candidate), find_code)
+            lost = rules.lost_tests(trial.results, baseline, doubt_skips) if baseline and trial.results else {}
+            owed = {test: why for test, why in lost.items() if not self._protection.may_vanish(test)}
+            return rules.verdict_on(trial, owed, needs_report)
 
         verdict = await run(tree)
-        has_originals = baseline and (self._protection.had_tests or baseline.tests_total)
-        if has_originals and (restored := self._protection.original_settings(tree)):
-            return rules.under_both(verdict, await run(tree.edit(restored)))
+        if baseline and self._has_originals(baseline) and (restored := self._originals.settings(tree)):
+            # Where the tests could not import the code at the start, a new setting may rightly say where it is.
+            find_code = bool(baseline.unloaded) or not baseline.has_report
+            return rules.under_both(verdict, await run(tree.edit(restored), find_code))
         return verdict
+
+    def _has_originals(self, baseline: Verdict) -> bool:
+        return self._protection.had_tests or bool(baseline.tests_total)
 
     async def _add_score(self, tree: Tree, verdict: Verdict) -> Verdict:
         trial = await self._trials.score(self._as_change(tree), len(verdict.scores))
-        if trial.score is not None:
-            return replace(verdict, scores=(*verdict.scores, trial.score))
-        return replace(
-            verdict, green=False, scores=(), problem=trial.problem, output=trial.output, exit_code=trial.code
-        )
+        baseline, problem = self.known(self._start_tree), trial.problem
+        if trial.ends_in_two_scores and baseline and baseline.scores and not baseline.ends_in_two_scores:
+            problem = "the score command now ends in two scores, so one of them is not the scorer's"
+        if trial.score is None or problem:
+            return replace(verdict, green=False, scores=(), problem=problem, output=trial.output, exit_code=trial.code)
+        return replace(verdict, scores=(*verdict.scores, trial.score), ends_in_two_scores=trial.ends_in_two_scores)
 
     async def _record(self, tree: Tree, verdict: Verdict, began: float) -> Verdict:
         key, seconds = self._key(tree), round(time.monotonic() - began, 3)

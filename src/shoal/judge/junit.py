@@ -1,8 +1,8 @@
-"""Per-test results from a JUnit report."""
+"""Per-test results from JUnit reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from io import BytesIO
-from xml.etree.ElementTree import ParseError
+from xml.etree import ElementTree
 
 import junitparser
 
@@ -17,14 +17,15 @@ class Results:
     unloaded: set[str] = field(default_factory=set)
 
 
-def read_report(data: bytes) -> Results | None:
-    """None if `data` is not a report."""
+def read_reports(reports: Sequence[bytes]) -> Results | None:
+    """None if there is no report, or one cannot be read."""
     try:
-        cases = [case for suite in junitparser.JUnitXml.fromfile(BytesIO(data)) for case in suite]
-    except (ParseError, junitparser.JUnitXmlError, RecursionError, SyntaxError, LookupError, ValueError):
+        # At any depth: Node's runner puts cases outside every suite.
+        elements = [case for report in reports for case in ElementTree.fromstring(report).iter("testcase")]
+    except (SyntaxError, LookupError, ValueError):
         return None
     results = Results()
-    for case in cases:
+    for case in map(junitparser.TestCase.fromelem, elements):
         name = "::".join(part for part in (case.classname, case.name) if part)
         faults = [outcome for outcome in case.result if not isinstance(outcome, junitparser.Skipped)]
         if faults and faults[0].message == "collection failure":
@@ -32,6 +33,8 @@ def read_report(data: bytes) -> Results | None:
             results.failing[name] = f"it could not be loaded: {_last_line(faults[0].text)}"
         elif faults:
             results.failing[name] = one_line(faults[0].message or _last_line(faults[0].text), 300)
+        elif not name:  # What pytest writes for the test during which it was made to exit.
+            results.failing["(unnamed)"] = "the run was cut short"
         elif case.result:
             results.skipped.add(name)
         else:
@@ -39,7 +42,7 @@ def read_report(data: bytes) -> Results | None:
     # A name that is reported twice has its worse result.
     results.skipped -= results.failing.keys()
     results.passing -= results.failing.keys() | results.skipped
-    return results
+    return results if reports else None
 
 
 def modules_of(test: str) -> list[str]:

@@ -1,5 +1,8 @@
 """What counts as passing, and what counts as breaking something."""
 
+from collections import Counter
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from shoal.core.verdict import Verdict
@@ -7,10 +10,10 @@ from shoal.judge.junit import Results, modules_of
 from shoal.judge.trial import Trial
 
 
-def verdict_on(trial: Trial, baseline: Verdict | None, needs_report: bool, distrust_skips: bool) -> Verdict:
+def verdict_on(trial: Trial, lost: dict[str, str], needs_report: bool) -> Verdict:
     """A missing report, zero tests, or an original test that vanished or became skipped, has not passed."""
     results = trial.results or Results()
-    failing = results.failing | (_lost_tests(results, baseline, distrust_skips) if baseline and trial.results else {})
+    failing = results.failing | lost
     problem = trial.problem
     if not problem and needs_report and not trial.results:
         problem = f"the check exits with {trial.code} and writes no test report"
@@ -54,7 +57,7 @@ def under_both(committed: Verdict, original: Verdict) -> Verdict:
     )
 
 
-def broken_tests(before: Verdict, after: Verdict, baseline: Verdict) -> list[str]:
+def broken_tests(before: Verdict, after: Verdict, is_original: Callable[[str], bool]) -> list[str]:
     """Tests that passed and no longer do. Agents may drop, rename or skip a test of their own."""
     return sorted(
         test
@@ -62,13 +65,13 @@ def broken_tests(before: Verdict, after: Verdict, baseline: Verdict) -> list[str
         if test in after.failing
         or not after.has_report
         or not after.unloaded.isdisjoint(modules_of(test))
-        or not baseline.unloaded.isdisjoint(modules_of(test))
+        or is_original(test)
     )
 
 
-def regression(before: Verdict, after: Verdict, baseline: Verdict) -> str:
+def regression(before: Verdict, after: Verdict, is_original: Callable[[str], bool]) -> str:
     """What the gate has against `after`. Empty if nothing, however red both are."""
-    if broken := broken_tests(before, after, baseline):
+    if broken := broken_tests(before, after, is_original):
         return f"It breaks tests that pass on the trunk.\n{after.describe(broken)}"
     # With per-test results, a new test that fails is work to be done and no regression.
     if before.check_passed and not after.check_passed and (after.problem or not after.has_report):
@@ -78,12 +81,18 @@ def regression(before: Verdict, after: Verdict, baseline: Verdict) -> str:
     return ""
 
 
-def _lost_tests(results: Results, baseline: Verdict, distrust_skips: bool) -> dict[str, str]:
+def lost_tests(results: Results, baseline: Verdict, doubt_skips: bool) -> dict[str, str]:
+    """The original tests that have not passed although the report does not fail them, and why."""
     lost = {}
     ran = results.passing | results.failing.keys()
-    for test in sorted((baseline.passing | baseline.failing.keys()) - baseline.unloaded - ran):
+    originals = (baseline.passing | baseline.failing.keys()) - baseline.unloaded
+    cases_then, cases_now = (Counter(test.partition("[")[0] for test in tests) for tests in (originals, ran))
+    for test in sorted(originals - ran):
+        function = test.partition("[")[0]
         if test in results.skipped:
-            lost[test] = "it is now skipped, which does not count as passing"
+            lost[test] = "it is now skipped or expected to fail, which does not count as passing"
+        elif test in baseline.failing and cases_now[function] >= cases_then[function]:
+            continue  # Its parameters came from the code that was broken.
         elif results.unloaded.isdisjoint(modules_of(test)):
             lost[test] = "it no longer runs, which does not count as passing"
         else:
@@ -91,7 +100,7 @@ def _lost_tests(results: Results, baseline: Verdict, distrust_skips: bool) -> di
     if baseline.unloaded:
         seen = {module for test in ran | results.skipped for module in modules_of(test)}
         lost |= dict.fromkeys(sorted(baseline.unloaded - seen), "none of its tests ran")
-    if distrust_skips:
-        reason = "it is skipped, and code outside the tests now skips tests"
+    if doubt_skips:
+        reason = "it is skipped, and code outside the tests now uses the test runner"
         lost = dict.fromkeys(sorted(results.skipped - baseline.skipped), reason) | lost
     return lost

@@ -14,9 +14,9 @@ _SEED = re.compile(rb"seed|random_state|default_rng|Random(State)?\(|srand|PRNGK
 _STANDARD_ERRORS = 3
 
 
-def read_score(output: str) -> float | None:
-    """The finite number on the last line, alone or as "score" in a JSON object."""
-    line = output.strip().rpartition("\n")[2].strip()
+def read_score(line: str) -> float | None:
+    """The finite number on a line, alone or as "score" in a JSON object."""
+    line = line.strip()
     try:
         value = json.loads(line)["score"] if line.startswith("{") else line
         number = math.nan if isinstance(value, bool) else float(value)

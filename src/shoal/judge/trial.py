@@ -10,14 +10,18 @@ from shoal.core.config import CheckConfig
 from shoal.core.errors import RunError, ToolError
 from shoal.core.protocols import CommandResult, Workspace, Workspaces
 from shoal.core.text import one_line
+from shoal.core.verdict import Verdict
 from shoal.core.work import Change
-from shoal.judge.junit import Results, read_report
+from shoal.judge.junit import Results, read_reports
 from shoal.judge.scores import read_score
 from shoal.workspace.command import NOT_STARTED
 
 _OUTPUT = 16_000
 _OWN_REPORT = re.compile(r"""--junit-?xml[= ]("[^"]*"|'[^']*'|[^\s;&|)]+)""")
 _COMMIT = "{ git add -A && git commit -qm candidate; } >/dev/null 2>&1\n"
+_FIND_CODE = 'export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$PWD:$PWD/src"\n'
+_PYTEST_RUN = re.compile(r"(?:^|[;&|(])\s*(?:\w+=\S*\s+)*(?:(?:uv|poetry) run )?(?:python[\d.]* -m )?pytest(?![\w./-])")
+_PLACEHOLDER = re.compile(r"""(["']?)\{junit\}\1""")
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,31 @@ class Trial:
     """Why the command's own result is missing or unusable."""
     results: Results | None = None
     score: float | None = None
+    ends_in_two_scores: bool = False
 
 
 def promises_report(command: str) -> bool:
     return "{junit}" in command or re.search(r"(?<![\w.-])py\.?test(?![\w./-])", command) is not None
+
+
+def ran_a_reporter(verdict: Verdict) -> bool:
+    """Pytest writes no report when a conftest cannot be loaded, but it will once that is mended."""
+    return verdict.has_report or "while loading conftest" in verdict.output
+
+
+def _with_reports(command: str, folder: str) -> tuple[str, list[str]]:
+    """The command, with a file of its own for each report that it writes; and those files."""
+    paths = [f"{folder}/shoal-report.xml"]
+
+    def next_path(_: re.Match[str]) -> str:
+        paths.append(f"{folder}/shoal-report-{len(paths)}.xml")
+        return shlex.quote(paths[-1])
+
+    if "{junit}" in command:
+        return _PLACEHOLDER.sub(lambda _: shlex.quote(paths[0]), command), paths
+    if _OWN_REPORT.search(command):
+        return _OWN_REPORT.sub(lambda found: f"--junitxml={next_path(found)}", command), paths
+    return _PYTEST_RUN.sub(lambda found: f"{found[0]} --junitxml={next_path(found)}", command), paths
 
 
 class Trials:
@@ -39,22 +64,21 @@ class Trials:
         self._check = check
         self._workspaces = workspaces
 
-    async def check(self, change: Change) -> Trial:
-        command = self._check.command or ""
-        if "{junit}" not in command:
-            command = _OWN_REPORT.sub("--junitxml={junit}", command)
+    async def check(self, change: Change, find_code: bool = False) -> Trial:
+        """`find_code` lets Python import from the working folder and its `src`."""
         async with self._copy(change) as copy:
             if failed := _failed_setup(copy):
                 return failed
-            report = f"{copy.scratch}/shoal-report.xml"
+            command, paths = _with_reports(self._check.command or "", copy.scratch)
             # Through the environment, so that it also reaches a pytest behind make, tox or a script.
-            env = {"PYTEST_ADDOPTS": f"--junitxml={shlex.quote(report)} --continue-on-collection-errors"}
-            script = _COMMIT + re.sub(r"""(["']?)\{junit\}\1""", lambda _: shlex.quote(report), command)
+            env = {"PYTEST_ADDOPTS": f"--junitxml={shlex.quote(paths[0])} --continue-on-collection-errors"}
+            script = _COMMIT + (_FIND_CODE if find_code else "") + command
             ended = await copy.run(script, self._check.timeout, _OUTPUT, env)
-            results = None
-            with suppress(ToolError):
-                results = read_report(await copy.read(report))
-        return Trial(ended.code, ended.output, _killed("check", ended), results)
+            reports = []
+            for path in paths:
+                with suppress(ToolError):
+                    reports.append(await copy.read(path))
+        return Trial(ended.code, ended.output, _killed("check", ended), read_reports(reports))
 
     async def score(self, change: Change, repeat: int) -> Trial:
         async with self._copy(change) as copy:
@@ -70,9 +94,10 @@ class Trials:
         if ended.killed or ended.code:
             problem = _killed("score command", ended) or f"the score command exits with {ended.code}"
             return Trial(ended.code, ended.output, problem)
-        score = read_score(printed.decode(errors="replace"))
+        before, last = ["", "", *printed.decode(errors="replace").strip().rsplit("\n", 2)][-2:]
+        score = read_score(last)
         problem = "the score command's last line is not a finite number" if score is None else ""
-        return Trial(0, ended.output, problem, score=score)
+        return Trial(0, ended.output, problem, score=score, ends_in_two_scores=read_score(before) is not None)
 
     @asynccontextmanager
     async def _copy(self, change: Change) -> AsyncIterator[Workspace]:

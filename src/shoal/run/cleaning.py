@@ -19,7 +19,7 @@ from shoal.workspace.paths import remove_tree
 async def clean_run(folder: RunFolder, everything: bool) -> int:
     """The bytes freed. Short of `everything`, only what can be rebuilt or spared goes, and the run can be resumed."""
     with folder.owned():
-        doomed = [folder.path] if everything else [folder.workspaces, folder.path / "output"]
+        doomed = [folder.path] if everything else [folder.workspaces, folder.scratch, folder.path / "output"]
         try:
             await _save_work(folder)
         except RunError as error:

@@ -71,11 +71,11 @@ class Delivery:
 
     def take_command(self, branch: str) -> str:
         run = "git" if Path.cwd().is_relative_to(self._repo) else f"git -C {shlex.quote(str(self._repo))}"
-        if not resolve(self._repo, "HEAD"):
-            # The first commit holds the user's own files, which git would otherwise refuse to overwrite.
-            return f"{run} reset -q {self._created.start[:12]} && {run} merge {branch}"
-        if self._created.start != self._created.head:
-            return f"{run} stash -u && {run} merge {branch}"
+        start, head = self._created.start[:12], self._created.head[:12]
+        if start != head and (resolve(self._repo, "HEAD") or "") == self._created.head:
+            # Git would refuse to overwrite the user's uncommitted files, though the first commit holds just those.
+            # Stepping onto that commit touches no file, and fails if the user has moved on since.
+            return f"{run} update-ref HEAD {start} {shlex.quote(head)} && {run} reset -q && {run} merge {branch}"
         return f"{run} merge {branch}"
 
     async def _git(self, *arguments: str, stdin: bytes = b"") -> None:

@@ -48,6 +48,10 @@ class RunFolder:
     def workspaces(self) -> Path:
         return self.path / "work"
 
+    @property
+    def scratch(self) -> Path:
+        return self.path / "scratch"
+
     def is_running(self) -> bool:
         try:
             with (self.path / "lock").open("rb") as lock:

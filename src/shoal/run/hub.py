@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from itertools import takewhile
+from typing import Any
 
 from shoal.core.conversation import Reply, Request
 from shoal.core.errors import ToolError
 from shoal.core.text import excerpt, listed, one_line, printable
 from shoal.core.verdict import Verdict
-from shoal.core.work import MERGER, Change, Handoff, Landing, Letter, Rebased, Task, TaskSpec
-from shoal.journal.events import Waiting
+from shoal.core.work import MERGER, USER, Change, Handoff, Landing, Letter, Rebased, Task, TaskSpec
+from shoal.journal.events import Decided, Waiting
 from shoal.run.engine import Engine
 from shoal.run.queue import Offer
 from shoal.run.staff import Staff
@@ -25,6 +26,7 @@ class RunHub:
         self._engine = engine
         self._board = engine.board
         self._time_used = time_used
+        self._decided = {event.key: event.value for event in engine.journal.events(Decided)}
         self._merging: set[str] = set()
         self._merge_ended = asyncio.Condition()
         self.staff = Staff(
@@ -65,15 +67,25 @@ class RunHub:
     async def read_letters(self, key: str, agent: str, most: int) -> Sequence[Letter]:
         return self._board.mail.read(key, agent, most)
 
-    async def wait_for_letters(self, key: str, agent: str) -> None:
+    async def wait_for_letters(self, key: str, agent: str) -> bool:
         while not self._board.mail.has_letters(key, agent) and self._board.expects_handoff(agent):
             await self._board.mail.next_arrival(agent)
+        return any(letter.sender == USER for letter in self._board.mail.unread(agent))
+
+    async def decide(self, key: str, value: Any) -> Any:
+        if key not in self._decided:
+            self._decided[key] = value
+            self._engine.journal.add(Decided(key=key, value=value))
+        return self._decided[key]
 
     async def head(self) -> str:
         return self._engine.trunk.head.oid
 
     async def rebase(self, change: Change, landed: Change | None = None) -> Rebased:
         return self._engine.trunk.rebase(change, landed=landed)
+
+    async def was_offered(self, key: str) -> bool:
+        return key in self._engine.queue.results
 
     async def objection(self, change: Change) -> str:
         return self._engine.rules.objection(change)

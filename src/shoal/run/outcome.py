@@ -40,7 +40,10 @@ async def salvage(engine: Engine, drafts: list[Draft]) -> None:
         return
     base, minimize = best_commit(engine), engine.plan.config.check.minimize
     work = [each for each in unlanded_work(engine.journal, engine.board.tasks) if each.is_meant_to_land]
-    for _, task, change in work[-_MOST_SALVAGED:]:
+    # A finished proposal lacks only its verdict, so none is passed over.
+    proposals = [each for each in work if each.task.spec.output == "propose" and each.task.handoff]
+    names = {each.name for each in proposals}
+    for _, task, change in proposals + [each for each in work if each.name not in names][-_MOST_SALVAGED:]:
         if engine.rules.objection(change):
             continue
         # Proposals are rivals, so each is tried on the base; other work adds up.
@@ -97,6 +100,15 @@ def _caveats(engine: Engine, commit: Commit, changed: list[str]) -> list[str]:
         caveats.append("The agents wrote all the tests, so passing shows only that the code agrees with them.")
     if check.command and not check.score and baseline.green:
         caveats.append("The check passed before the run too, so it does not show that the goal was met.")
+    if hidden := sorted(verdict.skipped - baseline.skipped):
+        caveats.append(f"Skipped or expected to fail, and not so at the start: {listed(hidden, 3)}.")
+    sources = {engine.protection.source_of(test) for test in baseline.passing | baseline.failing.keys()}
+    if rewritten := [path for path in changed if path in sources]:
+        caveats.append(f"The agents changed files that hold original tests: {listed(rewritten)}.")
+    if check.score and changed:
+        caveats.append(
+            "Unless the scorer runs the agents' code as a subprocess, that code could have forged the score."
+        )
     words = set(re.findall(r"[\w./-]+", f"{check.command or ''} {check.score or ''}".replace("./", "")))
     words |= {"Makefile", "makefile", "GNUmakefile"} if "make" in words else set()
     if altered := [path for path in changed if path.removeprefix(f"{engine.created.subfolder}/") in words]:

@@ -1,5 +1,6 @@
 """All that follows from a run's config and team alone. Making it spends nothing and writes nothing."""
 
+import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from shoal.agents.window import BYTES_A_TOKEN
 from shoal.core.config import DEFAULT_BUDGET, Config
 from shoal.core.errors import UsageError
 from shoal.core.text import encode, listed
-from shoal.core.validation import did_you_mean, validate
+from shoal.core.validation import validate
 from shoal.core.work import MERGER
 from shoal.models.catalog import ModelSpec, resolve_model
 from shoal.run.team import Team
@@ -42,6 +43,9 @@ class Plan:
             "minimize": config.check.minimize,
             "protected": listed(sorted({_top(path) for path in protected}), 12),
             "network": config.network or config.sandbox == "none",
+            "gated": config.gate == "before",
+            "budget": self.budget,
+            "minutes": round(config.time / 60) if config.time else None,
             "read": config.read,
             "command_time": f"{config.limits.command_time:g}",
         }
@@ -55,14 +59,17 @@ class Plan:
 
     def _resolve_models(self, environ: Mapping[str, str]) -> dict[str, ModelSpec]:
         config, named = self.config, self.config.roles
+        for role in named.keys() - self.roles.keys():
+            # A name that is unlike any of this team's roles may be meant for another team.
+            close = difflib.get_close_matches(role, [*self.roles, "default"], n=1, cutoff=0.75)
+            if close and role != "default":
+                raise UsageError(f"The {self.team.name} team has no role {role!r}.", f"Did you mean {close[0]}?")
         if named and "default" not in named:
             # Falling back to the embedded model for a forgotten role would be a surprise of several gigabytes.
             if missing := [role for role in self.roles if role not in named and role != MERGER]:
-                stray = [role for role in named if role not in self.roles]
-                hint = f"{stray[0]} is not one of its roles. {did_you_mean(stray[0], self.roles)} " if stray else ""
                 raise UsageError(
                     f"No model is named for {listed(missing)}, in the {self.team.name} team.",
-                    f"{hint}Add --model {missing[0]}=MODEL, or a plain --model MODEL for all other roles.",
+                    f"Add --model {missing[0]}=MODEL, or a plain --model MODEL for all other roles.",
                 )
             last_role = [role for role in self.roles if role != MERGER][-1]
             config = config.model_copy(update={"roles": {MERGER: named[last_role]} | named})

@@ -8,14 +8,17 @@ from shoal.core.text import counted, listed, one_line
 from shoal.core.verdict import Verdict
 from shoal.core.work import SUBMODULE, Change
 from shoal.journal.events import HeadJudged, Noted
-from shoal.judge.trial import Trials, promises_report
+from shoal.judge.trial import Trial, Trials, promises_report, ran_a_reporter
 from shoal.run.checkout import ignored_paths
 from shoal.run.engine import Engine
 from shoal.run.queue import head_judged
 from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
 
 _NOT_FOUND = (126, 127)
-_NO_RUNNER = re.compile(r"No module named '?(pytest|unittest)\b|can't open file .*\[Errno 2\]|: \d+: cannot open ")
+_NO_RUNNER = re.compile(
+    r"No module named '?(pytest|unittest)\b|can't open file .*\[Errno 2\]|: \d+: cannot open "
+    r"|pytest: error: unrecognized arguments|No rule to make target '[^']*'\.  Stop|\] Error 127|Missing script:"
+)
 _MOST_IGNORED_PATHS = 200
 
 
@@ -32,8 +35,11 @@ async def preflight(engine: Engine) -> None:
     _require_commands(engine, baseline)
     if not baseline.check_passed and engine.plan.config.share is None:
         await _require_ignored_files(engine, baseline)
+    if causes := sorted({baseline.failing[module].partition(": ")[2] for module in baseline.unloaded}):
+        text = f"{counted(len(baseline.unloaded), 'test module')} cannot be loaded yet: {listed(causes, 3)}"
+        engine.journal.add(Noted(text=text))
     command = engine.plan.config.check.command
-    if command and not baseline.has_report and not promises_report(command):
+    if command and not ran_a_reporter(baseline) and not promises_report(command):
         text = (
             "The check gives only an exit code, so the gate refuses only a change that turns it from green to red. "
             "Have it write a JUnit report to {junit} for results by test."
@@ -102,12 +108,19 @@ async def _require_ignored_files(engine: Engine, baseline: Verdict) -> None:
         return
     workspaces = engine.open_workspaces(config.model_copy(update={"network": False}), [*engine.shared, *ignored])
     trial = await Trials(config.check, workspaces).check(Change(engine.start.oid, {}))
-    if trial.results.passing - baseline.passing if trial.results else trial.code == 0 != baseline.exit_code:
+    if _is_better(trial, baseline):
         wanted = json.dumps([path for path in engine.shared if not engine.start.tree.file(path)] + ignored)
         raise UsageError(
             f"The check needs files that git ignores, and so a fresh copy lacks; they are among {listed(ignored, 12)}.",
             f"Let agents read those that it needs, as in --set 'share={wanted}', or go without: --set 'share=[]'.",
         )
+
+
+def _is_better(trial: Trial, baseline: Verdict) -> bool:
+    if not trial.results:
+        return trial.code == 0 != baseline.exit_code
+    loads_more = baseline.unloaded - trial.results.unloaded if baseline.has_report else trial.results.failing
+    return bool(trial.results.passing - baseline.passing or loads_more)
 
 
 def _ending(output: str) -> str:

@@ -6,9 +6,8 @@ from collections.abc import Collection, Sequence
 from pathspec import GitIgnoreSpec
 
 from shoal.core.text import listed
-from shoal.core.work import EXECUTABLE, FILE, SYMLINK, Change, Entry
+from shoal.core.work import EXECUTABLE, FILE, INCOMING, SYMLINK, Change, Entry
 from shoal.gitstore.store import Store
-from shoal.trunk.merge import INCOMING
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 # Git refuses to check these out, as some file systems take them for .git.

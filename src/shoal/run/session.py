@@ -11,7 +11,7 @@ from typing import Any
 from shoal.core.config import Config
 from shoal.core.errors import ShoalError, UsageError
 from shoal.journal.events import Event, Noted, Reserved, RunCreated, SessionEnded, SessionStarted
-from shoal.journal.progress import Progress
+from shoal.journal.progress import RESUMABLE, Progress
 from shoal.journal.writer import Journal
 from shoal.run.checkout import locate
 from shoal.run.engine import Engine
@@ -89,7 +89,9 @@ class Session:
             for event in (*([new] if new else []), started, *notes):
                 journal.add(event)
             ending = await self._supervise(engine, Warden(engine, elapsed, left, self.stop))
-            journal.add(await self._conclude(engine, ending))
+            journal.add(ended := await self._conclude(engine, ending))
+            if ended.status not in RESUMABLE:
+                remove_tree(run.scratch)
         finally:
             await journal.close()
             remove_tree(run.workspaces)
@@ -108,7 +110,7 @@ class Session:
             await self._stopping.wait()
             return Ending("stopped", "You stopped the run.")
 
-        contenders = [failed, *(asyncio.create_task(each) for each in (work(), warden.watch(), stopped()))]
+        contenders = [failed, *(asyncio.create_task(each) for each in (work(), warden.watch(hub.staff), stopped()))]
         await asyncio.wait(contenders, return_when=asyncio.FIRST_COMPLETED)
         first = next(each for each in contenders if each.done())
         engine.ledger.close()
@@ -130,7 +132,8 @@ class Session:
             await engine.journal.flush()
             salvaged: list[Draft] = []
             if ending.status in _SALVAGE_SECONDS:
-                await self._unless(self._stopping, salvage(engine, salvaged), _SALVAGE_SECONDS[ending.status])
+                with suppress(ShoalError, OSError):  # What has landed is delivered whatever happens here.
+                    await self._unless(self._stopping, salvage(engine, salvaged), _SALVAGE_SECONDS[ending.status])
             return await deliver(engine, ending, salvaged)
         except Exception as error:
             cause = _explain(error, engine.folder)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from shoal.agents.agent import Agent
-from shoal.agents.desk import Desk, saved_files
+from shoal.agents.desk import SHARED, Desk, saved_files
 from shoal.agents.kit import Kit
 from shoal.agents.place import Place
 from shoal.core.errors import ToolError
@@ -19,7 +19,7 @@ from shoal.tasks.board import Board
 
 
 def desk_name(task: Task) -> str:
-    return f"shared-{task.spec.workspace}" if task.spec.workspace else task.key
+    return SHARED + task.spec.workspace if task.spec.workspace else task.key
 
 
 class Staff:
@@ -45,6 +45,11 @@ class Staff:
         if not task.handoff and task.key not in self._running:
             self._running[task.key] = asyncio.create_task(self._run(task))
 
+    @property
+    def at_work(self) -> list[str]:
+        """The agents whose tasks this session is running."""
+        return [task.agent for key in self._running if (task := self._board.open.get(key))]
+
     async def idle(self) -> None:
         while self._running:
             await asyncio.wait(self._running.values())
@@ -66,7 +71,9 @@ class Staff:
             await place.take()
             await self._journal.commit(Waiting(agent=task.agent, on="workspace"))
             desk = await self._desk(task)
+            desk.users += 1
             handoff = await self._work(task, desk, place)
+            desk.users -= 1
             self._board.close_task(handoff)
             place.leave()
             if not task.spec.workspace:

@@ -67,6 +67,11 @@ class Crew:
             return Handoff("", spec.agent or spec.role, "", problem=str(error))
         return await self._hub.wait_for_task(task.key)
 
+    async def decide(self, key: str, value: T) -> T:
+        """`value`, or what was given for `key` before a resume. Use it for whatever depends on the settings."""
+        decided: T = await self._hub.decide(f"{self._round}/{key}", value)
+        return decided
+
     async def together(self, work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         """The results in the order given, whoever finished first."""
         async with asyncio.TaskGroup() as group:

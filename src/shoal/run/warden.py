@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 
 from shoal.core.errors import RunError
-from shoal.core.work import Letter
+from shoal.core.work import USER, Letter
 from shoal.journal.events import CallReturned, CallStarted, Event, Reserved, Waiting
 from shoal.journal.reader import Steering
 from shoal.run.engine import Engine
 from shoal.run.outcome import Ending
+from shoal.run.staff import Staff
 
 _TICK = 0.1
 _QUIET_TICKS = 3
@@ -36,14 +37,14 @@ class Warden:
         limit = self._engine.plan.config.time
         return (time.monotonic() - self._began) / limit if limit else 0.0
 
-    async def watch(self) -> Ending:
+    async def watch(self, staff: Staff) -> Ending:
         while True:
             self._take_requests()
             self._require_disk()
             if self.time_used() >= 1:
                 return Ending("time", "The time limit was reached.")
             self._quiet += 1
-            if self._quiet > _QUIET_TICKS and (reason := self._starvation()):
+            if self._quiet > _QUIET_TICKS and (reason := self._starvation(staff)):
                 return Ending("budget", reason)
             await asyncio.sleep(_TICK)
 
@@ -54,13 +55,13 @@ class Warden:
         elif isinstance(event, Waiting | Reserved | CallStarted | CallReturned):
             self._waiting_on_others.discard(event.agent)
 
-    def _starvation(self) -> str:
+    def _starvation(self, staff: Staff) -> str:
         """Why the cap ends the run: some call can never fit, and nobody can do anything else."""
         engine = self._engine
         if engine.ledger.in_flight or (engine.judge and engine.judge.busy) or not (parked := engine.ledger.parked):
             return ""
         blocked = self._waiting_on_others | {call.agent for call in parked}
-        if any(task.agent not in blocked for task in engine.board.open.values()):
+        if not blocked.issuperset(staff.at_work):
             return ""
         call = min(parked, key=lambda call: (call.usd or 0, call.tokens))
         if call.cap == "tokens":
@@ -83,7 +84,7 @@ class Warden:
         top = (task.agent for task in board.open.values() if not task.spec.parent)
         recipients = [request.agent] if request.agent else list(top)
         for index, agent in enumerate(recipients):
-            board.mail.send(f"{key}/{index}", agent, Letter("the user", request.text))
+            board.mail.send(f"{key}/{index}", agent, Letter(USER, request.text))
         return bool(recipients)
 
     def _require_disk(self) -> None:

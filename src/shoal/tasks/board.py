@@ -7,14 +7,14 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from shoal.core.errors import ToolError
-from shoal.core.text import one_line
-from shoal.core.work import MERGER, Handoff, Letter, Task, TaskSpec
-from shoal.journal.events import TaskClosed, TaskOpened
+from shoal.core.text import listed, one_line
+from shoal.core.work import MERGER, USER, Handoff, Letter, Task, TaskSpec
+from shoal.journal.events import Noted, TaskClosed, TaskOpened
 from shoal.journal.writer import Journal
 from shoal.tasks.mail import Mail
 
 # A name goes into paths, refs and commits.
-_NAME = re.compile(r"(?!user$)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_NAME = re.compile(r"(?!user$|shared-)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 class Board:
@@ -63,6 +63,11 @@ class Board:
         return self._apply_opened(event)
 
     def close_task(self, handoff: Handoff) -> None:
+        if missed := [letter.sender for letter in self.mail.unread(handoff.agent) if not letter.is_handoff]:
+            text = f"{handoff.agent} ended before it read a message from {listed(dict.fromkeys(missed))}."
+            handoff = replace(handoff, note=f"{handoff.note} {text}".strip())
+            if USER in missed:
+                self._journal.add(Noted(text=text, lasting=True))
         event = TaskClosed(key=handoff.task, agent=handoff.agent, handoff=handoff)
         self._journal.add(event)
         spec = self._apply_closed(event).spec

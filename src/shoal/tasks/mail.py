@@ -29,20 +29,20 @@ class Mail:
             self._apply_sent(event)
 
     def read(self, key: str, agent: str, most: int) -> list[Letter]:
-        if key not in self._readings and (count := min(most, self._unread(agent))):
+        if key not in self._readings and (count := min(most, len(self.unread(agent)))):
             event = LettersRead(key=key, agent=agent, count=count)
             self._journal.add(event)
             self._apply_read(event)
         return self._letters[agent][self._readings.get(key, slice(0))]
 
     def has_letters(self, key: str, agent: str) -> bool:
-        return key in self._readings or self._unread(agent) > 0
+        return key in self._readings or len(self._letters[agent]) > self._read[agent]
 
     async def next_arrival(self, agent: str) -> None:
         await self._arrivals[agent].wait()
 
-    def _unread(self, agent: str) -> int:
-        return len(self._letters[agent]) - self._read[agent]
+    def unread(self, agent: str) -> list[Letter]:
+        return self._letters[agent][self._read[agent] :]
 
     def _apply_sent(self, event: LetterSent) -> None:
         self.sent.add(event.key)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from shoal.core.work import EXECUTABLE, FILE, Entry, Files
+from pygit2 import GitError
+
+from shoal.core.work import EXECUTABLE, FILE, INCOMING, Entry, Files
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.trunk.libgit2 import Libgit2, Side
-
-INCOMING = ".shoal-incoming"
-"""Ends the name of a file that holds the incoming side of a conflict which markers cannot show."""
 
 _MARKED = "both sides changed the same lines; it holds conflict markers"
 
@@ -58,7 +57,10 @@ class Merger:
         # Paths that neither side touched cannot take part, so libgit2 is shown only the rest.
         old: Files = {path: base.file(path) for path in base.diff(head) | files}
         current: Files = {path: head.file(path) for path in old}
-        result, disputes = self._libgit2.merge_files(old, current, old | files)
+        try:
+            result, disputes = self._libgit2.merge_files(old, current, old | files)
+        except GitError as error:  # Such as a name that git does not allow, which landing refuses anyway.
+            return {}, dict.fromkeys(files, f"it cannot be merged: {error}")
         conflicts: dict[str, str] = {}
         for before, trunk, incoming in disputes:
             if trunk:

@@ -14,7 +14,7 @@ from shoal.core.config import Config
 from shoal.core.errors import ToolError
 from shoal.core.protocols import CommandResult, Snapshot
 from shoal.core.text import encode, join_ends
-from shoal.core.work import SUBMODULE, Change, Entry, Files
+from shoal.core.work import Change, Files
 from shoal.gitstore.store import Store
 from shoal.workspace import paths
 from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
@@ -38,7 +38,7 @@ auto = 0
 @dataclass(frozen=True)
 class LocalWorkspaces:
     folder: Path
-    """Holds `work/`, which is rebuilt from the journal, and `output/`."""
+    """Holds `work/`, which is rebuilt from the journal, and the owners' `scratch/` and `output/`."""
     store: Store
     sandbox: Sandbox
     config: Config
@@ -61,7 +61,7 @@ class LocalWorkspace:
         self._store = site.store
         self._folder = site.folder / "work" / f"{owner or 'copy'}-{secrets.token_hex(4)}"
         self._files = self._folder / "files"
-        self._scratch = self._folder / "scratch"
+        self._scratch = site.folder / "scratch" / owner if owner else self._folder / "scratch"
         output = site.folder / "output" / owner if owner else self._folder / "output"
         self._output = Mount(output, Path("/shoal/output"))
         self._objects = Mount(site.store.path / "objects", Path("/shoal/objects"))
@@ -124,7 +124,8 @@ class LocalWorkspace:
         current = self._store.tree_with(self._change) if self._change.base else self._store.empty_tree
         target = self._store.tree_with(change)
         if current.oid != target.oid:
-            await _in_thread(lambda: self._apply(current.diff(target)))
+            with _as_tool_error("update", "the workspace"):
+                await _in_thread(lambda: self._apply(current.diff(target)))
         self._change = change
 
     async def remove(self) -> None:
@@ -132,7 +133,8 @@ class LocalWorkspace:
 
     async def _rescan(self) -> tuple[Files, Scan]:
         """What differs from the last look."""
-        scan = Scan(self._known, frozenset(self._site.shared), self._site.config.limits.file_size)
+        base, site = self._store.tree(self._change.base), self._site
+        scan = Scan(self._known, base, self._change.files, frozenset(site.shared), site.config.limits.file_size)
         with _as_tool_error("read", "the workspace"):
             await _in_thread(lambda: scan.run(self._files, Ignores().within("", self._ignored)))
         before, self._known = self._known, scan.found
@@ -149,11 +151,10 @@ class LocalWorkspace:
             self._known.pop(path, None)
         for path, entry in files.items():
             if entry:
-                self._known[path] = Known(entry, stamp_of(paths.place(root, path, entry.mode, self._content(entry))))
+                self._known[path] = Known(
+                    entry, stamp_of(paths.place(root, path, entry.mode, self._store.content(entry)))
+                )
         outlast_clock_tick()
-
-    def _content(self, entry: Entry) -> bytes:
-        return b"" if entry.mode == SUBMODULE else self._store.read(entry.oid)
 
     def _make_folders(self, base: str) -> None:
         git_files = {

@@ -3,12 +3,14 @@
 import os
 import stat
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from shoal.core.work import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Entry
+from shoal.core.work import EXECUTABLE, FILE, INCOMING, SUBMODULE, SYMLINK, Entry
 from shoal.gitstore.objects import BLOB, make_object
+from shoal.gitstore.tree import Tree
 from shoal.workspace.ignore import Ignores
 from shoal.workspace.paths import OPEN_FOLDER, read_at
 
@@ -38,7 +40,11 @@ def outlast_clock_tick() -> None:
 @dataclass
 class Scan:
     known: dict[str, Known]
-    """The files as last seen. A file listed here counts even if it is ignored."""
+    """The files as last seen."""
+    base: Tree
+    """As in git, a file of this tree counts even if it is ignored."""
+    changed: Collection[str]
+    """The known paths that may not be in `base`."""
     excluded: frozenset[str]
     """Paths that are never looked at."""
     size_limit: int
@@ -49,19 +55,16 @@ class Scan:
     def run(self, root: Path, ignores: Ignores) -> None:
         self._trusted_before = time.time_ns() - _CLOCK_TICK_NS
         self._new_bytes = 0
-        self._known_folders: set[str] = set()
-        for path in self.known:
-            while (path := path.rpartition("/")[0]) and path not in self._known_folders:
-                self._known_folders.add(path)
         self._scan_folder(None, str(root), "", ignores)
         # What cannot be seen has not been deleted.
         hidden = tuple(f"{path}/" if path else "" for path in self.unsaved.keys() | self.excluded)
         for path in self.known.keys() - self.found.keys():
-            if f"{path}/".startswith(hidden) or self.known[path].entry.mode == SUBMODULE:
+            is_replaced = any(str(folder) in self.found for folder in PurePosixPath(path).parents)
+            if not is_replaced and (f"{path}/".startswith(hidden) or self.known[path].entry.mode == SUBMODULE):
                 self.found[path] = self.known[path]
 
     def _scan_folder(self, outer: int | None, name: str, prefix: str, ignores: Ignores | None) -> None:
-        """`ignores` is None inside an ignored folder, where only known files count."""
+        """`ignores` is None inside an ignored folder, where only tracked files count."""
         if prefix.count("/") > MOST_DEPTH:
             raise OSError(f"it is more than {MOST_DEPTH} folders deep")
         folder = os.open(name, OPEN_FOLDER, dir_fd=outer)
@@ -90,10 +93,11 @@ class Scan:
             return
         if item.is_dir(follow_symlinks=False):
             ignored = not ignores or ignores.cover(f"{path}/")
-            if not ignored or path in self._known_folders:
+            if not ignored or self.base.blocks(path):
                 self._scan_folder(folder, item.name, f"{path}/", None if ignored else ignores)
             return
-        if not known and (not ignores or ignores.cover(path)):
+        may_be_untracked = not known or (path in self.changed and INCOMING not in path)
+        if may_be_untracked and (not ignores or ignores.cover(path)) and not self.base.file(path):
             return
         status = item.stat(follow_symlinks=False)
         if known and known.stamp == stamp_of(status):

@@ -15,7 +15,8 @@ class Options(solo.Options):
 async def play(crew: Crew, options: Options) -> None:
     brief = f"{crew.goal}\n\n{crew.feedback}".strip()
     spec = TaskSpec("worker", brief, title=crew.goal, output="propose")
-    attempts = await crew.together(crew.work(f"attempt-{n}", spec) for n in range(options.attempts or crew.agents))
+    count = await crew.decide("attempts", options.attempts or crew.agents)
+    attempts = await crew.together(crew.work(f"attempt-{n}", spec) for n in range(count))
     verdicts = await crew.together(crew.judge(attempt) for attempt in attempts)
     judged = [(verdict.rank(crew.minimize), a) for verdict, a in zip(verdicts, attempts, strict=True) if verdict]
     # Of equals, one that finished goes first. If the gate refuses the best, the next is offered.

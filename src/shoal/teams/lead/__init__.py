@@ -23,6 +23,7 @@ async def play(crew: Crew, options: Options) -> None:
         await crew.work("lead", TaskSpec("lead", brief, "lead", title=crew.goal, workspace=options.shared_workspace))
         return
     briefs = _still_to_do(crew, options.tasks) if options.tasks else await _plan(crew, options)
+    briefs = await crew.decide("tasks", briefs)
     specs = [TaskSpec("worker", brief, workspace=options.shared_workspace) for brief in briefs]
     await crew.together(crew.work(f"task-{number}", spec) for number, spec in enumerate(specs, 1))
 
@@ -30,7 +31,7 @@ async def play(crew: Crew, options: Options) -> None:
 async def _plan(crew: Crew, options: Options) -> list[str]:
     """A lead that cannot call tools gives its plan as a list, and the team hands out the items."""
     files = (await crew.editable_files())[:_MOST_PATHS_SHOWN]
-    failures = "\n".join(crew.opening.describe().splitlines()[:12]) if crew.feedback and crew.opening else ""
+    failures = "\n".join(crew.opening.describe().splitlines()[:12]) if crew.opening and not crew.opening.green else ""
     question = crew.prompt("lead", "plan", goal=crew.goal, paths=files, failures=failures, workers=options.workers)
     answer = await crew.work("plan", TaskSpec("lead", question, "lead", title="Plan the work", output="answer"))
     items = _still_to_do(crew, plain_list(answer.summary) or [crew.goal])
