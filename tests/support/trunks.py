@@ -46,4 +46,5 @@ async def bench_in(folder):
     try:
         yield bench
     finally:
+        await bench.store.close()
         await bench.journal.close()

@@ -1,6 +1,6 @@
 """The values that agents and teams exchange with the hub. All of them can be serialised."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ INCOMING = ".shoal-incoming"
 """Ends the name of a file that holds the incoming side of a conflict which markers cannot show."""
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, array_like=True, gc=False):
     """What a tree holds under a name: a git mode and an object id."""
 
     mode: int

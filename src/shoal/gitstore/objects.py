@@ -1,10 +1,9 @@
-"""Git's objects and packs, as bytes."""
+"""Git's objects, as bytes."""
 
-import struct
-import zlib
-from collections.abc import Collection
+from collections.abc import Sequence
 from hashlib import sha1
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from shoal.core.text import encode
 
@@ -12,14 +11,18 @@ COMMIT, TREE, BLOB = 1, 2, 3
 _HEADERS = {COMMIT: b"commit %d\0", TREE: b"tree %d\0", BLOB: b"blob %d\0"}
 
 
-class GitObject(NamedTuple):
+class GitObject(Struct, gc=False):
     kind: int
     oid: str
     data: bytes
+    previous: str = ""
+    """For a tree in which only ids changed: the tree that it was made from."""
+    changed: Sequence[int] = ()
+    """The offsets of those ids."""
 
 
-def make_object(kind: int, data: bytes) -> GitObject:
-    return GitObject(kind, sha1(_HEADERS[kind] % len(data) + data).hexdigest(), data)
+def make_object(kind: int, data: bytes, previous: str = "", changed: Sequence[int] = ()) -> GitObject:
+    return GitObject(kind, sha1(_HEADERS[kind] % len(data) + data).hexdigest(), data, previous, changed)
 
 
 def make_commit(tree: str, parent: str, author: str, date: int, message: str) -> GitObject:
@@ -29,15 +32,3 @@ def make_commit(tree: str, parent: str, author: str, date: int, message: str) ->
         f"author {author} <{author}@shoal.invalid> {date} +0000\ncommitter shoal <shoal@shoal.invalid> {date} +0000"
     )
     return make_object(COMMIT, encode(f"tree {tree}\n{lineage}{people}\n\n{message}\n"))
-
-
-def make_pack(objects: Collection[GitObject]) -> bytes:
-    pack = bytearray(struct.pack(">4sII", b"PACK", 2, len(objects)))
-    for kind, _, data in objects:
-        byte, size = kind << 4 | len(data) & 15, len(data) >> 4
-        while size:
-            pack.append(byte | 128)
-            byte, size = size & 127, size >> 7
-        pack.append(byte)
-        pack += zlib.compress(data, 1)
-    return bytes(pack + sha1(pack).digest())

@@ -5,20 +5,24 @@ run's bare repository. Workspaces read that repository, so they never see anothe
 """
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import pygit2
 
 from shoal.core.work import SUBMODULE, Change, Entry, Files
-from shoal.gitstore.command import git, resolve
-from shoal.gitstore.objects import BLOB, GitObject, make_object, make_pack
+from shoal.gitstore.command import GitError, git, resolve
+from shoal.gitstore.objects import BLOB, GitObject, make_object
+from shoal.gitstore.pack import write_durably, write_pack
 from shoal.gitstore.tree import EMPTY_TREE, Tree
 from shoal.journal.writer import Journal
 
 TRUNK_REF = "refs/heads/trunk"
 _TREES_KEPT = 4096
-_MOST_PACKS = 32
+_MOST_PACKS = 24
+_BYTES_A_PACK = 48 * 2**20
 
 
 def create_repository(path: Path) -> None:
@@ -34,15 +38,16 @@ class Store:
         """The newest trunk commit that plain git can read."""
         self._journal = journal
         self._packed = pygit2.Odb(str(path / "objects"))
-        self._trees: dict[str, Tree] = {}
+        self._trees: OrderedDict[str, Tree] = OrderedDict()
         self._staged: dict[str, GitObject] = {}
         self._staged_head = self.published
-        self._publishing = asyncio.Lock()
-        # The run's lock is held, so a git lock here was left by a crash.
-        (path / f"{TRUNK_REF}.lock").unlink(missing_ok=True)
+        self._staged_bytes = 0
+        self._packing: dict[str, GitObject] = {}
+        self._publishing: asyncio.Task[None] | None = None
+        self._consolidating: asyncio.Task[None] | None = None
 
     def read(self, oid: str) -> bytes:
-        if staged := self._staged.get(oid):
+        if staged := self._staged.get(oid) or self._packing.get(oid):
             return staged.data
         saved = self._journal.blob(oid)
         return self._packed.read(oid)[1] if saved is None else saved
@@ -72,34 +77,53 @@ class Store:
         """Take the objects of a landing whose event is already in the journal."""
         for stored in objects:
             self._staged[stored.oid] = stored
+            self._staged_bytes += len(stored.data)
         self._staged_head = commit
         self._remember(commit, tree)
+        if self._staged_bytes > _BYTES_A_PACK and not self._publishing:
+            self._start_publishing()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._staged_bytes > 2 * _BYTES_A_PACK
 
     async def publish(self) -> None:
         """Make every landing so far readable by plain git."""
         wanted = self._staged_head
-        async with self._publishing:
-            if wanted not in self._staged:
-                return
-            head, objects = self._staged_head, list(self._staged.values())
-            await self._journal.flush()
-            writing = asyncio.ensure_future(asyncio.to_thread(self._write, head, objects))
-            try:
-                await asyncio.shield(writing)
-            finally:
-                await writing  # A cancelled caller must not let the next one start beside the thread.
-                self.published = head
-                for stored in objects:
-                    del self._staged[stored.oid]
+        while wanted in self._staged or wanted in self._packing:
+            # Shielded, because others wait for the same pack.
+            await asyncio.shield(self._publishing or self._start_publishing())
 
-    def _write(self, head: str, objects: list[GitObject]) -> None:
-        git(self.path, "index-pack", "--stdin", stdin=make_pack(objects))
-        git(self.path, "update-ref", TRUNK_REF, head)
+    async def close(self) -> None:
+        """Wait for what is being written. Whatever fails here is made again from the journal."""
+        while pending := [task for task in (self._publishing, self._consolidating) if task and not task.done()]:
+            await asyncio.gather(*pending, return_exceptions=True)
+
+    def _start_publishing(self) -> asyncio.Task[None]:
+        self._packing, self._staged, self._staged_bytes = self._staged, {}, 0
+        self._publishing = asyncio.create_task(self._publish(self._staged_head))
+        return self._publishing
+
+    async def _publish(self, head: str) -> None:
+        """If this fails, its task stays, and gives the same error to everyone who publishes later."""
+        await self._journal.flush()
+        await asyncio.to_thread(self._write, head)
+        self.published, self._packing, self._publishing = head, {}, None
+        if not self._consolidating or self._consolidating.done():
+            self._consolidating = asyncio.create_task(asyncio.to_thread(self._consolidate))
+
+    def _write(self, head: str) -> None:
+        write_pack(self.path / "objects/pack", self._packing.values())
+        write_durably(self.path / TRUNK_REF, f"{head}\n".encode())
+
+    def _consolidate(self) -> None:
+        """Join small packs, by copying: each pack is left at least twice the size of the next smaller one."""
         if len(list(self.path.glob("objects/pack/*.pack"))) > _MOST_PACKS:
-            git(self.path, "repack", "-d", "-n", "--quiet", "--geometric=2", "--no-write-bitmap-index")
+            with suppress(GitError):  # Git is only slower without it.
+                git(self.path, "repack", "-dnq", "--geometric=2", "--window=0", "--no-write-bitmap-index")
 
     def _remember(self, commit: str, tree: Tree) -> Tree:
         self._trees[commit] = tree
-        if len(self._trees) > 2 * _TREES_KEPT:
-            self._trees = dict(list(self._trees.items())[-_TREES_KEPT:])
+        if len(self._trees) > _TREES_KEPT:
+            self._trees.popitem(last=False)
         return tree

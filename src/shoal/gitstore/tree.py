@@ -8,6 +8,7 @@ from shoal.gitstore.objects import TREE, GitObject, make_object
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _OLD_GROUP_WRITABLE = 0o100664
+_NO_ROW = (0, 0)
 
 _Index = dict[str, tuple[int, int]]
 """For each name, its mode and where its id starts in the tree's bytes."""
@@ -20,21 +21,28 @@ class PathClashError(Exception):
 class Tree:
     __slots__ = ("_children", "_data", "_index", "_read", "oid")
 
-    def __init__(self, oid: str, data: bytes, read: Callable[[str], bytes], index: _Index | None = None) -> None:
+    def __init__(
+        self,
+        oid: str,
+        data: bytes,
+        read: Callable[[str], bytes],
+        index: _Index | None = None,
+        children: "dict[str, Tree] | None" = None,
+    ) -> None:
         self.oid = oid
         self._data = data
         self._read = read
         self._index = _parse(data) if index is None else index
-        self._children: dict[str, Tree] = {}
+        self._children = {} if children is None else children
 
     def file(self, path: str) -> Entry | None:
         """The entry at `path`, unless that is missing or a folder."""
         *folders, name = path.split("/")
         tree = self
         for folder in folders:
-            tree = tree._child(folder)
-        entry = tree._entry(name)
-        return entry if entry and entry.mode != FOLDER else None
+            tree = tree._children.get(folder) or tree._child(folder)
+        mode, at = tree._index.get(name, _NO_ROW)
+        return Entry(mode, tree._data[at : at + 20].hex()) if at and mode != FOLDER else None
 
     def blocks(self, path: str) -> bool:
         """Whether a new file at `path` would meet a folder of its name, or a file where it needs a folder."""
@@ -69,6 +77,11 @@ class Tree:
 
     def edit(self, files: Files, made: list[GitObject] | None = None) -> "Tree":
         """This tree with `files` applied. The new tree objects are appended to `made`."""
+        made = [] if made is None else made
+        if len(files) == 1:
+            ((path, entry),) = files.items()
+            if entry and (tree := self._with_content(path, entry, made)):
+                return tree
         updates: Files = {}
         below: dict[str, Files] = {}
         for path, entry in files.items():
@@ -90,23 +103,38 @@ class Tree:
         for name, entry in updates.items():
             if entry and name not in below and self._is_folder(name):
                 raise PathClashError(name)
-        data, index = self._updated(updates)
-        stored = make_object(TREE, data)
-        if made is not None:
-            made.append(stored)
-        tree = Tree(stored.oid, data, self._read, index)
-        tree._children = children
-        return tree
+        stored, index = self._updated(updates)
+        made.append(stored)
+        return Tree(stored.oid, stored.data, self._read, index, children)
 
-    def _updated(self, updates: Files) -> tuple[bytes, _Index | None]:
-        data = self._data
+    def _with_content(self, path: str, entry: Entry, made: list[GitObject]) -> "Tree | None":
+        """The commonest edit by far, made directly: new content for one file. None if `path` is not such a file."""
+        name, _, rest = path.partition("/")
+        mode, at = self._index.get(name, _NO_ROW)
+        children = self._children
+        if rest and mode == FOLDER:
+            child = (children.get(name) or self._child(name))._with_content(rest, entry, made)
+            if not child:
+                return None
+            oid, children = child.oid, {**children, name: child}
+        elif not rest and mode == entry.mode:
+            oid = entry.oid
+        else:
+            return None
+        data = self._data[:at] + bytes.fromhex(oid) + self._data[at + 20 :]
+        made.append(stored := make_object(TREE, data, self.oid, (at,)))
+        return Tree(stored.oid, data, self._read, self._index, children)
+
+    def _updated(self, updates: Files) -> tuple[GitObject, _Index | None]:
+        data, changed = self._data, []
         for name, entry in updates.items():
-            mode, at = self._index.get(name, (0, 0))
+            mode, at = self._index.get(name, _NO_ROW)
             if not entry or entry.mode != mode:
-                return _serialise({name: self._entry(name) for name in self._index} | updates), None
+                return make_object(TREE, _serialise({name: self._entry(name) for name in self._index} | updates)), None
             data = data[:at] + bytes.fromhex(entry.oid) + data[at + 20 :]
+            changed.append(at)
         # Only ids changed, so every row is where it was.
-        return data, self._index
+        return make_object(TREE, data, self.oid, changed), self._index
 
     def _entry(self, name: str) -> Entry | None:
         row = self._index.get(name)

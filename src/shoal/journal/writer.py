@@ -35,6 +35,7 @@ COMMIT;
 """
 # The writing thread must win the interpreter lock back after every statement, so it runs few, large ones.
 _EVENTS_A_STATEMENT = 1000
+_WOKEN_AT_ONCE = 64
 _BYTES_A_ROW = 16 * 2**20
 
 _Place = tuple[int, int, int]
@@ -128,14 +129,20 @@ class Journal(JournalReader):
                     f"The journal {self._path} cannot be written: {error}.", "Free some disk space, then resume."
                 )
             self._writing_blobs = {}
-            for waiter in waiters:
-                if waiter.done():
-                    continue
-                if self.failure:
-                    waiter.set_exception(self.failure)
-                else:
-                    waiter.set_result(None)
+            self._wake(waiters, self.failure)
         self._writing = None
+
+    def _wake(self, waiters: list[asyncio.Future[None]], failure: RunError | None) -> None:
+        """A few at each turn of the loop, so that what the first ones add is being written while the rest work."""
+        for waiter in waiters[:_WOKEN_AT_ONCE]:
+            if waiter.done():
+                continue
+            if failure:
+                waiter.set_exception(failure)
+            else:
+                waiter.set_result(None)
+        if len(waiters) > _WOKEN_AT_ONCE:
+            asyncio.get_running_loop().call_soon(self._wake, waiters[_WOKEN_AT_ONCE:], failure)
 
     def _write(self, rows: list[str]) -> dict[str, _Place]:
         places: dict[str, _Place] = {}

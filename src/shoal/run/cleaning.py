@@ -40,6 +40,7 @@ async def _save_work(folder: RunFolder) -> None:
         trunk = Trunk(store, journal, created.start)
         delivery = Delivery(journal, created, store, trunk)
         await delivery.copy_trunk()
+        await store.close()
         repo, head = Path(created.repo), trunk.head.oid
         on_branch = resolve(repo, head) and git(repo, "for-each-ref", "--count=1", "--contains", head, "refs/heads")
         work = unlanded_work(journal, Board(journal, 0, 0).tasks)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shoal.core.text import listed
 from shoal.gitstore.command import git, resolve
-from shoal.gitstore.objects import make_pack
+from shoal.gitstore.pack import make_pack
 from shoal.gitstore.store import TRUNK_REF, Store
 from shoal.journal.events import BranchChosen, Noted, RunCreated, SessionEnded
 from shoal.journal.writer import Journal

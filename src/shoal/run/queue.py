@@ -1,7 +1,8 @@
 """The merge queue: the one way onto the trunk."""
 
 import asyncio
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from shoal.core.text import counted, listed
 from shoal.core.verdict import Verdict
@@ -13,8 +14,7 @@ from shoal.run.rules import LandingRules
 from shoal.trunk.trunk import Commit, Draft, Trunk
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
+class Offer(Struct, frozen=True):
     key: str
     author: str
     message: str
@@ -61,7 +61,7 @@ class MergeQueue:
                 await self._batch
         elif draft := self._draft_on_head(offer):
             self._land(offer, draft, None)
-        await self._journal.flush()
+        await self._trunk.settle()
         return self.results[offer.key]
 
     async def _next_batch(self, gate: Judge) -> None:

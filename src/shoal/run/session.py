@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import traceback
 from collections.abc import Callable, Coroutine, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,9 @@ class Session:
     async def _conduct(self, run: RunFolder, new: RunCreated | None, notes: list[Noted]) -> None:
         """Raises UsageError only if this session has spent nothing."""
         journal, plan = Journal(run.journal), self._plan
-        try:
+        async with AsyncExitStack() as closing:
+            closing.callback(remove_tree, run.workspaces)
+            closing.push_async_callback(journal.close)
             created = new or journal.last(RunCreated)
             if not created:
                 raise UsageError(f"Run {run.name} never began.", "Start a new one.")
@@ -83,6 +85,7 @@ class Session:
             journal.listeners.append(self._listener)
             remove_tree(run.workspaces)
             engine = Engine(run, journal, created, plan, self._environ)
+            closing.push_async_callback(engine.store.close)
             models = {role: model.id for role, model in plan.models.items()}
             config = plan.config.model_dump(mode="json")
             started = SessionStarted(config=config, budget=plan.budget, agents=plan.agents, models=models)
@@ -92,9 +95,6 @@ class Session:
             journal.add(ended := await self._conclude(engine, ending))
             if ended.status not in RESUMABLE:
                 remove_tree(run.scratch)
-        finally:
-            await journal.close()
-            remove_tree(run.workspaces)
 
     async def _supervise(self, engine: Engine, warden: Warden) -> Ending:
         failed: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()

@@ -1,8 +1,8 @@
 """The trunk: a line of commits whose head is held in memory."""
 
 import time
-from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from shoal.core.errors import RunError
 from shoal.core.work import Change, Files, Rebased
@@ -14,13 +14,12 @@ from shoal.journal.writer import Journal
 from shoal.trunk.merge import Merger
 
 
-class Commit(NamedTuple):
+class Commit(Struct, frozen=True):
     oid: str
     tree: Tree
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
+class Draft(Struct, frozen=True):
     """A commit that exists only in memory. It can be judged, built on, landed or dropped."""
 
     parent: str
@@ -81,8 +80,14 @@ class Trunk:
         )
         self._adopt(draft)
 
+    async def settle(self) -> None:
+        """Return once every landing is durable. While packs fall behind, this holds landings back."""
+        await self._journal.flush()
+        if self._store.is_behind:
+            await self._store.publish()
+
     def _adopt(self, draft: Draft) -> None:
-        self._store.stage(*draft.commit, draft.objects + self._store.blobs(draft.files))
+        self._store.stage(draft.commit.oid, draft.commit.tree, draft.objects + self._store.blobs(draft.files))
         self.head = draft.commit
 
     def _recover(self, start: str) -> None:
