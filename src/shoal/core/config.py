@@ -103,6 +103,7 @@ class Limits(Section):
     max_command_time: Seconds = 3600
     memory: Annotated[ByteSize, Field(gt=0)] = ByteSize(8 * 2**30)
     processes: Count = 512
+    commands: Count | None = None
     output: Annotated[int, Field(ge=500)] = 24_000
     compact_at: Count = 160_000
     file_size: Annotated[ByteSize, Field(gt=0)] = ByteSize(100 * 2**20)

@@ -14,6 +14,7 @@ from shoal.workspace.environment import HOME_IN_SCRATCH, Environment
 from shoal.workspace.mountpoints import drop_link, make_link, make_mount_point, unlock
 from shoal.workspace.probe import ISOLATION, check_bubblewrap, failure_of
 from shoal.workspace.process import Process, bash_arguments, host_failures, memory_file, script_file
+from shoal.workspace.turns import Turns
 from shoal.workspace.view import Share, View
 
 _TMP = Path("/tmp")
@@ -34,6 +35,7 @@ class Bubblewrap:
         self._environment = environment
         self._limits = limits
         self._network = network
+        self._turns = Turns.of_this_machine(limits)
         self._left_out: Counter[tuple[Path, Share]] = Counter()
         # What has to exist in the scratch folder, because it is shown at a path below /tmp.
         paths = {view.checkout, *(layer.path for layer in view.layers)}
@@ -50,10 +52,11 @@ class Bubblewrap:
         return self._view.checkout, _TMP
 
     async def run(self, command: Command) -> Exit:
-        with host_failures(), self._shares_for(command.workspace) as shares:
-            with self._invocation(command, shares) as (argv, keep):
-                process = Process(argv, {}, keep, command.output)
-            return await process.finish(command.timeout, self._limits, private_dev=True)
+        async with self._turns.take() as set_busy:
+            with host_failures(), self._shares_for(command.workspace) as shares:
+                with self._invocation(command, shares) as (argv, keep):
+                    process = Process(argv, {}, keep, command.output)
+                return await process.finish(command.timeout, self._limits, set_busy, private_dev=True)
 
     def probe(self) -> None:
         """Run an empty command with the mounts that real ones will have."""

@@ -28,6 +28,7 @@ class Command:
     output: Path
     """A host file that is emptied, then receives stdout and stderr together."""
     timeout: float
+    """Counted from the end of its wait for a turn."""
     mounts: Sequence[Mount] = ()
     env: Mapping[str, str] = field(default_factory=dict)
 
@@ -45,7 +46,7 @@ class Exit:
 
 class Sandbox(Protocol):
     async def run(self, command: Command) -> Exit:
-        """Run a command to its end. None of its processes is left when this returns or is cancelled."""
+        """Wait for a turn, then run the command. None of its processes is left when this returns or is cancelled."""
         ...
 
     def seen_at(self, mount: Mount) -> Path:

@@ -17,6 +17,7 @@ from shoal.core.config import Limits
 from shoal.core.errors import RunError, ToolError
 from shoal.core.text import encode
 from shoal.workspace.command import NOT_STARTED, Exit
+from shoal.workspace.turns import SetBusy
 from shoal.workspace.watchdog import Watchdog, children_of
 
 MAX_OUTPUT = 256 * 10**6
@@ -90,12 +91,12 @@ class Process:
         with suppress(OSError):  # if the machine runs out of memory, the kernel should pick the command and not Shoal
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
 
-    async def finish(self, timeout: float, limits: Limits, *, private_dev: bool) -> Exit:
+    async def finish(self, timeout: float, limits: Limits, set_busy: SetBusy, *, private_dev: bool) -> Exit:
         loop = asyncio.get_running_loop()
         loop.add_reader(self._pipe, self._copy)
         killed = ""
         try:
-            killed = await self._watch(timeout, Watchdog(self._process.pid, limits, private_dev=private_dev))
+            killed = await self._watch(timeout, Watchdog(self._process.pid, limits, private_dev=private_dev), set_busy)
         finally:
             loop.remove_reader(self._pipe)
             try:
@@ -116,7 +117,7 @@ class Process:
         code = self._process.returncode
         return Exit(code if code >= 0 else 128 - code)
 
-    async def _watch(self, timeout: float, watchdog: Watchdog) -> str:
+    async def _watch(self, timeout: float, watchdog: Watchdog, set_busy: SetBusy) -> str:
         """Wait until the command is over, or name the limit that it has passed."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout
@@ -130,6 +131,7 @@ class Process:
                 return f"ran past its {timeout:g} s time limit"
             if self._started and (excess := watchdog.excess()):
                 return excess
+            set_busy(watchdog.is_busy)
 
     async def _end(self) -> None:
         """Kill what is directly below the started process, which then clears up the rest and exits."""

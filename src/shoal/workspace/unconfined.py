@@ -8,6 +8,7 @@ from shoal.workspace.command import Command, Exit, Mount
 from shoal.workspace.environment import HOME_IN_SCRATCH, Environment
 from shoal.workspace.mountpoints import make_link, make_mount_point, unlock
 from shoal.workspace.process import Process, bash_arguments, host_failures, script_file
+from shoal.workspace.turns import SetBusy, Turns
 from shoal.workspace.view import View
 
 
@@ -17,6 +18,7 @@ class Unconfined:
         self._shares = view.shares
         self._environment = environment
         self._limits = limits
+        self._turns = Turns.of_this_machine(limits)
 
     def seen_at(self, mount: Mount) -> Path:
         return mount.source
@@ -25,6 +27,10 @@ class Unconfined:
         return workspace.resolve(), scratch.resolve()
 
     async def run(self, command: Command) -> Exit:
+        async with self._turns.take() as set_busy:
+            return await self._run(command, set_busy)
+
+    async def _run(self, command: Command, set_busy: SetBusy) -> Exit:
         with host_failures():
             root = command.workspace.resolve()
             unlock(root)
@@ -39,4 +45,4 @@ class Unconfined:
             with script_file(command.script) as script:
                 argv = [*keeper, *bash_arguments(self._bash, script, root, command.subfolder)]
                 process = Process(argv, variables, [script], command.output)
-            return await process.finish(command.timeout, self._limits, private_dev=False)
+            return await process.finish(command.timeout, self._limits, set_busy, private_dev=False)

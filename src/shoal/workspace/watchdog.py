@@ -6,6 +6,7 @@ node and Go reserve and never use. Control groups need a delegation that most us
 
 import os
 import re
+import time
 from contextlib import suppress
 
 from shoal.core.config import Limits
@@ -13,7 +14,8 @@ from shoal.core.config import Limits
 # A command that is not growing is looked at less often, which keeps a thousand of them cheap.
 _SHORTEST_PAUSE = 0.1
 _LONGEST_PAUSE = 1.0
-_KILOBYTES = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
+_IDLE_SHARE = 0.2
+_KILOBYTES = re.compile(rb"\n((?:Rss|Pss_|VmSwap|SwapPss)\w*):\s+(\d+) kB")
 
 
 class Watchdog:
@@ -25,12 +27,16 @@ class Watchdog:
         self._last = (0, 0)
         self.pause = _SHORTEST_PAUSE
         """How long to wait before the next look."""
+        self.is_busy = True
+        """Whether the command was using the processor at the last look."""
+        self._ticks, self._looked = 0, time.monotonic()
 
     def excess(self) -> str:
         """The limit that the command is over, if any."""
         processes = self._descendants()
         if len(processes) > self._limits.processes:
             return f"ran more than its limit of {self._limits.processes:,} processes at once"
+        self._note_activity(processes)
         memory = self._memory(processes, exact=False)
         if memory > self._limits.memory:
             # That sum counts a page once for each forked process that shares it. The exact one is slower to read.
@@ -41,6 +47,17 @@ class Watchdog:
         self._last = (len(processes), memory)
         self.pause = _SHORTEST_PAUSE if growing else min(1.5 * self.pause, _LONGEST_PAUSE)
         return ""
+
+    def _note_activity(self, processes: list[int]) -> None:
+        ticks, wants_to_run, now = 0, False, time.monotonic()
+        for pid in processes:
+            if fields := _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(maxsplit=15):
+                # On a crowded machine, a process can be ready to run and get hardly any time.
+                wants_to_run |= fields[0] in (b"R", b"D")
+                ticks += sum(map(int, fields[11:15]))  # its own time, and that of the children that have ended
+        used = (ticks - self._ticks) / os.sysconf("SC_CLK_TCK")
+        self.is_busy = wants_to_run or used > _IDLE_SHARE * (now - self._looked)
+        self._ticks, self._looked = ticks, now
 
     def _descendants(self) -> list[int]:
         found = children_of(self._top)
