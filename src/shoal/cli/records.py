@@ -10,30 +10,23 @@ from shoal.cli.terminal import show, show_json, tell
 from shoal.cli.wording import columns, cost
 from shoal.core.errors import UsageError
 from shoal.core.text import listed, one_line
-from shoal.journal import events as e
 from shoal.journal.progress import Progress
 from shoal.journal.reader import JournalReader
+from shoal.journal.snapshot import current_progress
 from shoal.run.home import RunFolder, find_run, list_runs, shoal_home
 
-_OUTLINE = (e.RunCreated, e.SessionStarted, e.SessionEnded, e.Reserved, e.Settled)
 
-
-def read_progress(run: RunFolder, only: tuple[type[e.Event], ...] = ()) -> Progress:
+def read_progress(run: RunFolder) -> Progress:
     # Asked first: a run that ends in between must not look interrupted.
     running = run.is_running()
     with JournalReader(run.journal) as reader:
-        progress = Progress.read(reader, running, only)
+        progress = current_progress(reader, running)
     progress.run = run.name
     return progress
 
 
-def read_outline(run: RunFolder) -> Progress:
-    """The status and spend of a run, without reading its transcripts."""
-    return read_progress(run, _OUTLINE)
-
-
 def agent_names(run: RunFolder) -> list[str]:
-    return list(read_progress(run, (e.TaskOpened,)).agents)
+    return list(read_progress(run).agents)
 
 
 def require_agent(run: RunFolder, agent: str) -> None:
@@ -79,13 +72,13 @@ def runs(folder: Path | None) -> None:
     rows = [("RUN", "STARTED", "STATUS", "TEAM", "COST", "REPOSITORY", "GOAL")]
     for run in list_runs(shoal_home(os.environ), folder):
         try:
-            outline = read_outline(run)
+            progress = read_progress(run)
         except UsageError as error:
             rows.append((run.name, "", "unreadable", "", "", "", str(error)))
             continue
-        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(outline.created)) if outline.created else ""
-        spent, goal = cost(outline.spend.total), one_line(outline.goal, 50)
-        rows.append((run.name, started, outline.status, outline.team, spent, outline.repo, goal))
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(progress.created)) if progress.created else ""
+        spent, goal = cost(progress.spend.total), one_line(progress.goal, 50)
+        rows.append((run.name, started, progress.status, progress.team, spent, progress.repo, goal))
     if len(rows) == 1:
         tell("There are no runs." if folder is None else "This repository has no runs. shoal runs --all lists all.")
     else:

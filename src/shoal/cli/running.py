@@ -17,6 +17,7 @@ from shoal.core.errors import UsageError
 from shoal.core.settings import Flags, load_config, resumed_config
 from shoal.journal.progress import Progress
 from shoal.journal.reader import JournalReader
+from shoal.journal.snapshot import current_progress
 from shoal.run.checkout import locate
 from shoal.run.home import find_run, shoal_home
 from shoal.run.session import Session
@@ -41,7 +42,7 @@ def start(folder: Path, from_ref: str | None, flags: Flags, as_json: bool) -> in
 def resume(folder: Path, name: str | None, flags: Flags, as_json: bool) -> int:
     run = find_run(shoal_home(os.environ), folder, name)
     with JournalReader(run.journal) as reader:
-        progress = Progress.read(reader)
+        progress = current_progress(reader)
     if progress.session is None:
         raise UsageError(f"Run {run.name} has not begun its work, so there is nothing to resume.", "Start a new run.")
     config = resumed_config(progress.session.config, flags, team_options())

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from shoal.cli.records import read_outline, read_progress, require_agent
+from shoal.cli.records import read_progress, require_agent
 from shoal.cli.summary import summary
 from shoal.cli.terminal import show, tell
 from shoal.core.errors import RunError, UsageError
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.1
 def stop(folder: Path, name: str | None, wait: float) -> None:
     run = find_run(shoal_home(os.environ), folder, name)
     if not run.is_running():
-        show([f"Run {run.name} is not running. Its status is {read_outline(run).status}."])
+        show([f"Run {run.name} is not running. Its status is {read_progress(run).status}."])
         return
     with JournalReader(run.journal) as reader:
         reader.steer("stop")
@@ -50,12 +50,12 @@ def say(folder: Path, name: str | None, text: str, agent: str) -> None:
         require_agent(run, agent)
     with JournalReader(run.journal) as reader:
         reader.steer("say", agent, data.decode())
-    outline, recipient = read_outline(run), agent or "the team's top agents"
-    if outline.status == "running":
+    progress, recipient = read_progress(run), agent or "the team's top agents"
+    if progress.status == "running":
         show([f"Left for {recipient}. An agent reads its messages between steps."])
         return
     show([f"Run {run.name} is not running, so the message for {recipient} is delivered on resume."])
-    if outline.resumable:
+    if progress.resumable:
         show([f"Resume: shoal resume {run.name}"])
     else:
-        show([f"Its team has ended ({outline.status}), though, so there may be no agent left to read it."])
+        show([f"Its team has ended ({progress.status}), though, so there may be no agent left to read it."])

@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from shoal.cli.records import read_outline
+from shoal.cli.records import read_progress
 from shoal.cli.terminal import show, tell
 from shoal.cli.wording import size
 from shoal.core.errors import ShoalError
@@ -36,7 +36,7 @@ def clean(folder: Path | None, name: str | None, delete: bool) -> int:
 def _reason_to_leave(run: RunFolder, delete: bool) -> str:
     if run.is_running():
         return "it is running."
-    if delete and read_outline(run).resumable:
+    if delete and read_progress(run).resumable:
         return f"it can be resumed. To delete it anyway: shoal clean {run.name} --delete"
     return ""
 

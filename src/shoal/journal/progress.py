@@ -1,6 +1,6 @@
 """How a run stands, as a fold over its events. Every view is drawn from this."""
 
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -14,7 +14,8 @@ RunStatus = e.Status | Literal["running", "interrupted"]
 State = Literal["working", "waiting", "finished", "unfinished"]
 
 RESUMABLE = ("error", "budget", "time", "stopped", "interrupted")
-_RECENT_LANDINGS = 5
+_RECENT_LANDINGS = 3
+_TICK_SECONDS, _TICKS_A_MINUTE = 2, 30
 _WAITS = {
     "place": "waiting for a place",
     "workspace": "preparing its workspace",
@@ -39,53 +40,68 @@ class AgentProgress:
     title: str = ""
     open_tasks: dict[str, str] = field(default_factory=dict)
     """Titles by key, in the order that the agent takes them up."""
-    handoff: Handoff | None = None
-    """Of the task that it closed last."""
 
 
 def task_title(spec: TaskSpec) -> str:
     return one_line(spec.title or spec.brief)
 
 
+@dataclass
 class Progress:
-    def __init__(self) -> None:
-        self.run = ""
-        self.repo = ""
-        self.created = 0.0
-        self.status: RunStatus = "running"
-        self.session: e.SessionStarted | None = None
-        self.ending: e.SessionEnded | None = None
-        """How the last session ended, if it did."""
-        self.branch: e.BranchChosen | None = None
-        self.spend = Spend()
-        self.agents: dict[str, AgentProgress] = {}
-        self.busy: dict[str, AgentProgress] = {}
-        """The agents that have an open task."""
-        self.waiting: Counter[str] = Counter()
-        """How many agents wait, by what they wait on."""
-        self.closing: Handoff | None = None
-        """The latest handoff of a top-level agent."""
-        self.landed = self.conflicts = self.refusals = 0
-        self.recent_landings: deque[e.Landed] = deque(maxlen=_RECENT_LANDINGS)
-        self.first_verdict: e.HeadJudged | None = None
-        self.verdict: e.HeadJudged | None = None
-        self.notes: dict[str, bool] = {}
-        """Each note once, with whether it lasts."""
-        self.elapsed = 0.0
-        """Working seconds of all sessions, up to the latest event."""
-        self._clock: float | None = None
+    """It is stored as it stands, so a change to its fields or its fold needs a new `snapshot.VERSION`."""
+
+    events: int = 0
+    """How many it has taken in."""
+    run: str = ""
+    repo: str = ""
+    created: float = 0.0
+    status: RunStatus = "running"
+    session: e.SessionStarted | None = None
+    ending: e.SessionEnded | None = None
+    """How the last session ended, if it did."""
+    branch: e.BranchChosen | None = None
+    spend: Spend = field(default_factory=Spend)
+    agents: dict[str, AgentProgress] = field(default_factory=dict)
+    busy: dict[str, AgentProgress] = field(default_factory=dict)
+    """The agents that have an open task."""
+    waiting: dict[str, int] = field(default_factory=dict)
+    """How many agents wait, by what they wait on."""
+    closing: Handoff | None = None
+    """The latest handoff of a top-level agent."""
+    landed: int = 0
+    conflicts: int = 0
+    refusals: int = 0
+    recent_landings: list[e.Landed] = field(default_factory=list)
+    landings_by_tick: dict[int, int] = field(default_factory=dict)
+    first_verdict: e.HeadJudged | None = None
+    verdict: e.HeadJudged | None = None
+    notes: dict[str, bool] = field(default_factory=dict)
+    """Each note once, with whether it lasts."""
+    elapsed: float = 0.0
+    """Working seconds of all sessions, up to the latest event."""
+    clock: float | None = None
+    """The time of the latest event, while a session lives."""
+
+    def __post_init__(self) -> None:
+        """Put back what JSON does not hold."""
+        self.busy = {name: self.agents[name] for name in self.busy}
+        self.waiting = Counter(self.waiting)
 
     @classmethod
-    def read(cls, reader: JournalReader, running: bool = False, only: tuple[type[e.Event], ...] = ()) -> Self:
-        """`running` says that a process holds the run. `only` saves reading the transcripts for a brief view."""
+    def read(cls, reader: JournalReader, running: bool = False) -> Self:
+        """From every event. `snapshot.current_progress` is the quick way."""
         progress = cls()
-        for event in reader.events(*only):
+        for event in reader.events():
             progress.apply(event)
+        return progress.seen_from_outside(running)
+
+    def seen_from_outside(self, running: bool) -> Self:
+        """Add what the journal cannot say: whether a process holds the run."""
         if running:
-            progress.status = "running"
-        elif not progress.ending:
-            progress._close_session("interrupted")
-        return progress
+            self.status = "running"
+        elif not self.ending:
+            self._close_session("interrupted")
+        return self
 
     @property
     def goal(self) -> str:
@@ -105,12 +121,32 @@ class Progress:
 
     def elapsed_at(self, now: float) -> float:
         """`elapsed`, with the time since the latest event if the session lives."""
-        return self.elapsed + (0.0 if self._clock is None else max(0.0, now - self._clock))
+        return self.elapsed + (0.0 if self.clock is None else max(0.0, now - self.clock))
+
+    def landed_in_last_minute(self, now: float) -> int:
+        oldest = now // _TICK_SECONDS - _TICKS_A_MINUTE
+        return sum(count for tick, count in self.landings_by_tick.items() if tick > oldest)
 
     def apply(self, event: e.Event) -> None:
-        if self._clock is not None and not isinstance(event, e.SessionStarted):
-            self.elapsed, self._clock = self.elapsed_at(event.time), max(self._clock, event.time)
-        match event:
+        self.events += 1
+        if self.clock is not None and event.time > self.clock and not isinstance(event, e.SessionStarted):
+            self.elapsed, self.clock = self.elapsed_at(event.time), event.time
+        match event:  # The commonest kinds come first.
+            case e.Reserved():
+                self.spend.reserve(event)
+                self._follow(event, "working", "thinking")
+            case e.Settled():
+                self.spend.settle(event)
+            case e.Replied() | e.CallReturned() | e.Prompted():
+                self._follow(event, "working", "working")
+            case e.CallStarted():
+                self._follow(event, "working", one_line(f"{event.name} {event.detail}", 200))
+            case e.Waiting():
+                activity = _WAITS.get(event.on, f"waiting for {event.on}")
+                activity += f": {one_line(event.detail)}" if event.detail else ""
+                self._follow(event, "waiting", activity, event.on)
+            case e.Landed():
+                self._land(event)
             case e.RunCreated():
                 self.run, self.repo, self.created = event.run, event.repo, event.time
             case e.SessionStarted():
@@ -124,9 +160,6 @@ class Progress:
                 self.notes[event.text] = event.lasting
             case e.HeadJudged():
                 self.first_verdict, self.verdict = self.first_verdict or event, event
-            case e.Landed():
-                self.landed += 1
-                self.recent_landings.append(event)
             case e.NotLanded():
                 self.conflicts += event.landing.outcome == "conflict"
                 self.refusals += event.landing.outcome == "refused"
@@ -134,35 +167,28 @@ class Progress:
                 self._open_task(event)
             case e.TaskClosed():
                 self._close_task(event)
-            case e.Reserved():
-                self.spend.reserve(event)
-            case e.Settled():
-                self.spend.settle(event)
-        if agent := self.busy.get(event.agent):
-            self._follow(agent, event)
 
-    def _follow(self, agent: AgentProgress, event: e.Event) -> None:
-        match event:
-            case e.Reserved():
-                self._set(agent, "working", "thinking", event.time)
-            case e.CallStarted():
-                self._set(agent, "working", one_line(f"{event.name} {event.detail}", 200), event.time)
-            case e.Waiting():
-                activity = _WAITS.get(event.on, f"waiting for {event.on}")
-                activity += f": {one_line(event.detail)}" if event.detail else ""
-                self._set(agent, "waiting", activity, event.time, event.on)
-            case e.Prompted() | e.Replied() | e.CallReturned():
-                self._set(agent, "working", "working", event.time)
+    def _follow(self, event: e.Event, state: State, activity: str, waiting_on: str = "") -> None:
+        if agent := self.busy.get(event.agent):
+            self._set(agent, state, activity, event.time, waiting_on)
+
+    def _land(self, event: e.Landed) -> None:
+        self.landed += 1
+        self.recent_landings = [*self.recent_landings, event][-_RECENT_LANDINGS:]
+        ticks, tick = self.landings_by_tick, int(event.time // _TICK_SECONDS)
+        ticks[tick] = ticks.get(tick, 0) + 1
+        if len(ticks) > _TICKS_A_MINUTE:
+            del ticks[min(ticks)]
 
     def _open_session(self, event: e.SessionStarted) -> None:
         self.spend.abandon_calls()
-        self.session, self.ending, self.status, self._clock = event, None, "running", event.time
+        self.session, self.ending, self.status, self.clock = event, None, "running", event.time
         for agent in self.busy.values():
             self._set(agent, "waiting", "resuming", event.time)
 
     def _close_session(self, status: RunStatus) -> None:
         self.spend.abandon_calls()
-        self.status, self._clock = status, None
+        self.status, self.clock = status, None
         for agent in self.busy.values():
             self._set(agent, "unfinished", "its task was open when the run ended", agent.since)
 
@@ -180,7 +206,6 @@ class Progress:
         agent = self.busy.get(handoff.agent)
         if not agent:
             return
-        agent.handoff = handoff
         agent.open_tasks.pop(handoff.task, None)
         if agent.top_level:
             self.closing = handoff

@@ -44,6 +44,7 @@ class JournalReader:
                 f"The journal {path} has format {version}, and this Shoal reads format {FORMAT_VERSION}.",
                 "Upgrade Shoal." if version > FORMAT_VERSION else "",
             )
+        self.path = path
         self._load: Loader[Event] = Loader(AnyEvent)
 
     def __enter__(self) -> Self:
@@ -79,6 +80,11 @@ class JournalReader:
         query = "SELECT data FROM events WHERE kind = ? ORDER BY number DESC LIMIT 1"
         row = self._database.execute(query, [kind.__name__]).fetchone()
         return cast(E, self._load(row[0])) if row else None
+
+    def stored(self, number: int) -> str:
+        """The text of an event, or nothing if the journal does not reach that far."""
+        row = self._database.execute("SELECT data FROM events WHERE number = ?", [number]).fetchone()
+        return str(row[0]) if row else ""
 
     def steer(self, action: Literal["say", "stop"], agent: str = "", text: str = "") -> None:
         """Leave a request. The run turns it into events, now or when it is resumed."""

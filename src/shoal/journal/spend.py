@@ -1,7 +1,6 @@
 """Adding up what model calls cost, from their events."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shoal.core.conversation import Usage
 from shoal.journal.events import Reserved, Settled
@@ -40,15 +39,15 @@ class Tally:
         return self.cache_read / self.input if self.input else None
 
 
+@dataclass
 class Spend:
-    def __init__(self) -> None:
-        self.total = Tally()
-        self.by_role: defaultdict[str, Tally] = defaultdict(Tally)
-        self.by_model: defaultdict[str, Tally] = defaultdict(Tally)
-        self.by_agent: defaultdict[str, Tally] = defaultdict(Tally)
-        self.in_flight: dict[int, Reserved] = {}
-        self.lost_calls = 0
-        """Calls that were cut off, and stay charged at their worst case."""
+    total: Tally = field(default_factory=Tally)
+    by_role: dict[str, Tally] = field(default_factory=dict)
+    by_model: dict[str, Tally] = field(default_factory=dict)
+    by_agent: dict[str, Tally] = field(default_factory=dict)
+    in_flight: dict[int, Reserved] = field(default_factory=dict)
+    lost_calls: int = 0
+    """Calls that were cut off, and stay charged at their worst case."""
 
     @property
     def reserved_usd(self) -> float:
@@ -70,5 +69,8 @@ class Spend:
         self.in_flight.clear()
 
     def _charge(self, call: Reserved, usd: float | None, tokens: int, usage: Usage | None) -> None:
-        for tally in (self.total, self.by_role[call.role], self.by_model[call.model], self.by_agent[call.agent]):
-            tally.add(usd, tokens, usage)
+        self.total.add(usd, tokens, usage)
+        for tallies, name in ((self.by_role, call.role), (self.by_model, call.model), (self.by_agent, call.agent)):
+            if name not in tallies:
+                tallies[name] = Tally()
+            tallies[name].add(usd, tokens, usage)

@@ -11,7 +11,8 @@ from typing import Any
 from shoal.core.config import Config
 from shoal.core.errors import ShoalError, UsageError
 from shoal.journal.events import Event, Noted, Reserved, RunCreated, SessionEnded, SessionStarted
-from shoal.journal.progress import RESUMABLE, Progress
+from shoal.journal.progress import RESUMABLE
+from shoal.journal.tracker import Tracker
 from shoal.journal.writer import Journal
 from shoal.run.checkout import locate
 from shoal.run.engine import Engine
@@ -81,7 +82,9 @@ class Session:
             created = new or journal.last(RunCreated)
             if not created:
                 raise UsageError(f"Run {run.name} never began.", "Start a new one.")
-            left, elapsed = journal.steering(), Progress.read(journal).elapsed
+            tracker = Tracker(journal)
+            closing.push_async_callback(tracker.close)
+            left, elapsed = journal.steering(), tracker.progress.elapsed
             journal.listeners.append(self._listener)
             remove_tree(run.workspaces)
             engine = Engine(run, journal, created, plan, self._environ)
