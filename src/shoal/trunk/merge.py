@@ -1,17 +1,38 @@
 """Carrying a change over to a newer tree. A conflict is a value that holds both sides; none is ever picked."""
 
-from collections.abc import Iterator
-
-from pygit2 import GitError
-
-from shoal.core.work import EXECUTABLE, FILE, INCOMING, Entry, Files
+from shoal.core.work import INCOMING, Entry, Files
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
-from shoal.trunk.libgit2 import Libgit2, Side
+from shoal.trunk.libgit2 import Libgit2
+from shoal.trunk.renames import EMPTY_BLOB, find_renames, folder_destinations, folders, is_binary, is_regular, parent
 
 _MARKED = "both sides changed the same lines; it holds conflict markers"
 
 Merged = tuple[Files, dict[str, str]]
+
+
+class _Side:
+    """What one side did to the paths that either side touched. No other path can take part in a merge."""
+
+    def __init__(self, name: str, tree: Tree, old: Files) -> None:
+        self.name = name
+        self.tree = tree
+        self.files: Files = {path: tree.file(path) for path in old}
+        self.added = {path: entry for path, entry in self.files.items() if entry and not old[path]}
+        self.deleted = {path: entry for path, entry in old.items() if entry and not self.files[path]}
+        self.renames: dict[str, str] = {}
+        self.moved_folders: dict[str, list[str]] = {}
+
+    def find_renames(self, other: "_Side", store: Store) -> None:
+        """Like git, look only for those that bear on what `other` did."""
+        emptied = {folder for path in self.deleted for folder in folders(path)}
+        gone = {folder for folder in emptied if not _has_folder(self.tree, folder)}
+        added_to = gone & {parent(path) for path in other.added if path not in self.added}
+        gone = {folder for folder in gone if folder in added_to or not added_to.isdisjoint(folders(folder))}
+        wanted = {path for path, entry in self.deleted.items() if other.files[path] != entry or parent(path) in gone}
+        if wanted:
+            self.renames = find_renames(self.deleted, self.added, wanted, store.read)
+            self.moved_folders = folder_destinations(self.renames, gone)
 
 
 class Merger:
@@ -23,12 +44,15 @@ class Merger:
         """Turn an edit of `base` into an edit of `head`. Also returns what happened to each conflicting path."""
         merged: Files = {}
         conflicts: dict[str, str] = {}
+        adds = False
         for path, incoming in files.items():
             old, current = base.file(path), head.file(path)
-            if incoming == old or (incoming and incoming == current):
+            if incoming == old:
                 continue
-            if current == old and (old or not head.blocks(path) or base.oid == head.oid):
+            if current == old and (old or base.oid == head.oid or _has_room(base, head, path)):
                 merged[path] = incoming
+            elif incoming and incoming == current:
+                pass
             elif old and current and incoming and (result := self._merge_file(old, current, incoming)):
                 if result[0] != current:
                     merged[path] = result[0]
@@ -36,69 +60,116 @@ class Merger:
                     conflicts[path] = _MARKED
             else:
                 return self._merge_with_renames(base, head, files)
+            adds = adds or not old
+        if adds and base.oid != head.oid and _removes_a_folder(base, files):
+            return self._merge_with_renames(base, head, files)
         return merged, conflicts
 
     def _merge_file(self, old: Entry | None, current: Entry, incoming: Entry) -> tuple[Entry, bool] | None:
-        """The merged file and whether it is clean. None where lines cannot be merged: links and binary files."""
-        if any(entry and entry.mode not in (FILE, EXECUTABLE) for entry in (old, current, incoming)):
+        """The merged file and whether it is clean. None where markers cannot show the conflict."""
+        if old in (current, incoming) or current == incoming:
+            return incoming if old == current else current, True
+        if not (is_regular(current) and is_regular(incoming)):
+            return None
+        if old and not is_regular(old):
+            old = None
+        if not old and current.mode != incoming.mode:
             return None
         mode = incoming.mode if old and old.mode == current.mode else current.mode
-        if old and old.oid in (current.oid, incoming.oid):
-            return Entry(mode, incoming.oid if old.oid == current.oid else current.oid), True
-        if current.oid == incoming.oid:
-            return (Entry(mode, current.oid), True) if old else None
+        oids = (old.oid if old else EMPTY_BLOB, current.oid, incoming.oid)
+        if current.oid == incoming.oid or (old and old.oid in oids[1:]):
+            return Entry(mode, incoming.oid if oids[0] == current.oid else current.oid), True
         texts = [self._store.read(entry.oid) if entry else b"" for entry in (old, current, incoming)]
-        if any(b"\0" in text for text in texts):
+        if any(map(is_binary, texts)):
             return None
-        text, clean = self._libgit2.merge_lines(*texts)
+        text, clean = self._libgit2.merge_lines(oids, texts)
         return Entry(mode, self._store.save(text)), clean
 
     def _merge_with_renames(self, base: Tree, head: Tree, files: Files) -> Merged:
-        # Paths that neither side touched cannot take part, so libgit2 is shown only the rest.
         old: Files = {path: base.file(path) for path in base.diff(head) | files}
-        current: Files = {path: head.file(path) for path in old}
-        try:
-            result, disputes = self._libgit2.merge_files(old, current, old | files)
-        except GitError as error:  # Such as a name that git does not allow, which landing refuses anyway.
-            return {}, dict.fromkeys(files, f"it cannot be merged: {error}")
+        trunk, incoming = _Side("the trunk", head, old), _Side("the incoming change", base.edit(files), old)
+        current = trunk.files.copy()
+        trunk.find_renames(incoming, self._store)
+        incoming.find_renames(trunk, self._store)
         conflicts: dict[str, str] = {}
-        for before, trunk, incoming in disputes:
-            if trunk:
-                result[trunk[0]] = current[trunk[0]]
-            if trunk and incoming and trunk[0] == incoming[0] and trunk[1] != incoming[1]:
-                both = self._merge_file(before[1] if before else None, trunk[1], incoming[1])
-                if both and not both[1]:
-                    result[trunk[0]], conflicts[trunk[0]] = both[0], _MARKED
-                    continue
-            if incoming:
-                result[incoming[0] + INCOMING] = incoming[1]
-            side = incoming or trunk or before
-            assert side
-            conflicts[side[0]] = _describe(before, trunk, incoming)
-        _move_clashes_aside(result, current, conflicts)
+        for side, other in ((trunk, incoming), (incoming, trunk)):
+            conflicts |= _left_behind(side, other) | self._follow_renames(old, side, other)
+        result: Files = {}
+        for path, before in old.items():
+            ours, theirs = trunk.files[path], incoming.files[path]
+            if before in (ours, theirs) or ours == theirs:
+                result[path] = theirs if before == ours else ours
+            elif ours and theirs and (both := self._merge_file(before, ours, theirs)):
+                result[path] = both[0]
+                if not both[1]:
+                    conflicts[path] = _MARKED
+            elif theirs:
+                result[path], result[path + INCOMING] = ours, theirs
+                here = "has its own version here" if ours else "deleted or moved it"
+                conflicts[path] = f"the trunk {here}; the incoming version is in {path}{INCOMING}"
+            else:
+                result[path] = ours
+                conflicts[path] = "the trunk's version is here; the incoming change deleted it or moved it"
+        result = {path: entry for path, entry in result.items() if entry}
+        _move_clashes_aside(result, head, conflicts)
         return {p: result.get(p) for p in current | result if result.get(p) != current.get(p)}, conflicts
 
+    def _follow_renames(self, old: Files, side: _Side, other: _Side) -> dict[str, str]:
+        """Give the base's and `other`'s version of each file the name that `side` gave it. Returns the conflicts."""
+        conflicts: dict[str, str] = {}
+        for source, target in side.renames.items():
+            before, moved, stayed = side.deleted[source], side.added[target], other.files[source]
+            if other.renames.get(source) == target:
+                old[target] = before
+            elif source in other.renames:
+                conflicts[target] = f"{side.name} moved {source} here, and {other.name} to {other.renames[source]}"
+            elif not stayed:
+                conflicts[target] = f"{side.name} moved {source} here, and {other.name} deleted it"
+            elif is_regular(stayed) != is_regular(moved):
+                continue
+            elif target not in other.added:
+                old[target], other.files[target], other.files[source] = before, stayed, None
+            elif (both := self._merge_file(before, moved, stayed)) and both[1]:
+                side.files[target], other.files[source] = both[0], None  # It has yet to meet the other file there.
+        return conflicts
 
-def _describe(before: Side, trunk: Side, incoming: Side) -> str:
-    if incoming:
-        here = "has its own version here" if trunk else "deleted or moved it" if before else "has no such file"
-        return f"the trunk {here}; the incoming version is in {incoming[0]}{INCOMING}"
-    if trunk:
-        return "the trunk's version is here; the incoming change deleted it, moved it or made it a folder"
-    return "both sides moved or deleted it, in different ways"
+
+def _has_folder(tree: Tree, folder: str) -> bool:
+    return tree.blocks(folder) and not any(map(tree.file, folders(folder)))
 
 
-def _move_clashes_aside(result: Files, current: Files, conflicts: dict[str, str]) -> None:
+def _has_room(base: Tree, head: Tree, path: str) -> bool:
+    """Whether nothing is in the way of a new file, and the trunk cannot have moved its folder."""
+    folder = parent(path)
+    return not head.blocks(path) and (not folder or head.blocks(folder) or not base.blocks(folder))
+
+
+def _removes_a_folder(base: Tree, files: Files) -> bool:
+    thinned = {parent(path) for path, entry in files.items() if not entry} - {""}
+    if not thinned:
+        return False
+    edited = base.edit(files)
+    return not all(_has_folder(edited, folder) for folder in thinned)
+
+
+def _left_behind(side: _Side, other: _Side) -> dict[str, str]:
+    """The files that `other` added to folders that `side` moved. Like git, Shoal does not guess where they belong."""
+    conflicts = {}
+    for path in other.added:
+        folder = next((folder for folder in folders(path) if folder in side.moved_folders), "")
+        places = side.moved_folders.get(folder, [])
+        if len(places) > 1 or (places and places[0] not in other.moved_folders):
+            where = " and ".join(f"{place or '.'}/" for place in places)
+            conflicts[path] = f"{other.name} added it, but {side.name} moved {folder}/ to {where}; it may belong there"
+    return conflicts
+
+
+def _move_clashes_aside(result: Files, head: Tree, conflicts: dict[str, str]) -> None:
     """Where one side has a file and the other a folder, the trunk's keeps the name."""
     for path in list(result):
-        clash = next((folder for folder in _folders(path) if result.get(folder)), None)
+        clash = next((folder for folder in folders(path) if folder in result), None)
         if not clash or path not in result:
             continue
-        moved = path if current.get(clash) else clash
+        moved = path if head.file(clash) else clash
         result[clash + INCOMING + moved.removeprefix(clash)] = result.pop(moved)
         conflicts[clash] = f"one side has a file here and the other a folder; the incoming one is {clash}{INCOMING}"
-
-
-def _folders(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
