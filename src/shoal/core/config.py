@@ -118,6 +118,7 @@ class Config(Section):
     gate: Annotated[Literal["before", "off"], Word] = "before"
     uncommitted: Annotated[Literal["include", "leave"], Word] = "include"
     setup: str | None = None
+    workspaces: Annotated[Literal["plain", "overlay"], Word] = "plain"
     ignore: Strings = []
     allow_markers: Strings = []
 

@@ -69,6 +69,9 @@ class Hub(Protocol):
     async def subtasks(self, parent: str, before: str = "") -> Sequence[Task]:
         """The tasks that the agent of task `parent` has opened, in order, up to the one with the key `before`."""
 
+    async def workers(self, parent: str, before: str = "") -> Mapping[str, Task]:
+        """The latest of those subtasks for each agent."""
+
     async def send(self, key: str, sender: str, recipient: str, text: str) -> None: ...
 
     async def read_letters(self, key: str, agent: str, most: int) -> Sequence[Letter]: ...
@@ -99,8 +102,8 @@ class Hub(Protocol):
 
 
 class Workspaces(Protocol):
-    async def open(self, owner: str, change: Change) -> Workspace:
-        """A fresh workspace that holds `change`.
+    async def open(self, owner: str, change: Change, shared: bool = False) -> Workspace:
+        """A workspace that holds `change` and nothing of anyone else's. `shared` is for several agents at once.
 
         Scratch files, kept text and long output last from one of an owner's workspaces to the next.
         With no owner, nothing lasts.

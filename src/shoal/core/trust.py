@@ -13,7 +13,7 @@ from shoal.core.validation import KeyPath, Table, dotted
 
 _TOP = frozenset(
     {"goal", "team", "agents", "budget", "time", "gate", "uncommitted", "setup", "ignore", "allow_markers"}
-    | {"roles", "teams", "prompts"}
+    | {"workspaces", "roles", "teams", "prompts"}
 )
 _CHECK = frozenset(
     {"command", "score", "minimize", "protect", "protect_tests", "waive"} | {"timeout", "repeats", "may_be_missing"}

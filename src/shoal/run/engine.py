@@ -22,7 +22,7 @@ from shoal.run.sharing import shared_paths
 from shoal.tasks.board import Board
 from shoal.trunk.trunk import Trunk
 from shoal.workspace.local import LocalWorkspaces
-from shoal.workspace.sandbox import open_sandbox
+from shoal.workspace.sandbox import open_sandbox, require_overlays
 
 
 class Engine:
@@ -56,6 +56,8 @@ class Engine:
     def open_workspaces(self, config: Config, shared: Sequence[str]) -> LocalWorkspaces:
         secrets = {model.key_variable for model in self.plan.models.values()}
         sandbox = open_sandbox(config, self.repo, shared, [self.folder.home], self._environ, secrets)
+        if config.workspaces == "overlay":
+            require_overlays(config, self.folder.path, self._environ)
         inside = [str(path.relative_to(self.repo)) for path in map(Path, config.read) if self.repo in path.parents]
         subfolder = self.created.subfolder
         return LocalWorkspaces(self.folder.path, self.store, sandbox, config, subfolder, [*shared, *inside])

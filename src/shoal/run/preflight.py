@@ -1,6 +1,7 @@
 """Judging the starting commit, so that a broken set-up shows before anything is spent."""
 
 import json
+import os
 import re
 
 from shoal.core.errors import UsageError
@@ -12,6 +13,7 @@ from shoal.judge.trial import Trial, Trials, promises_report, ran_a_reporter
 from shoal.run.checkout import ignored_paths
 from shoal.run.engine import Engine
 from shoal.run.queue import head_judged
+from shoal.run.space import require_space
 from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
 
 _NOT_FOUND = (126, 127)
@@ -25,6 +27,7 @@ _MOST_IGNORED_PATHS = 200
 async def preflight(engine: Engine) -> None:
     if engine.journal.last(HeadJudged) or engine.board.tasks:
         return
+    _require_space(engine)
     _describe_setup(engine)
     if not engine.judge:
         if engine.plan.config.setup:
@@ -46,6 +49,16 @@ async def preflight(engine: Engine) -> None:
         )
         engine.journal.add(Noted(text=text, lasting=True))
     await engine.journal.commit(head_judged(engine.start.oid, baseline))
+
+
+def _require_space(engine: Engine) -> None:
+    plan = engine.plan
+    agents = min(plan.agents, plan.total_agents)
+    # The judge runs at most one check for every two cores, and one for each agent that waits for it.
+    others = min(agents, max(1, (os.cpu_count() or 1) // 2)) if engine.judge else 0
+    if plan.config.workspaces == "overlay" or getattr(plan.options, "shared_workspace", False):
+        agents, others = 0, others + 2
+    require_space(engine.folder.path, engine.store.path, engine.start.oid, agents, others)
 
 
 def _describe_setup(engine: Engine) -> None:

@@ -107,7 +107,8 @@ class Staff:
     async def _open(self, name: str, owner: str, task: Task) -> Desk:
         saved = self._saved.pop(name, None)
         change = saved or task.spec.start or Change(await self._hub.head(), {})
-        desk = Desk(name, await self._workspaces.open(owner, change), self._hub, self._journal, saved)
+        workspace = await self._workspaces.open(owner, change, shared=bool(task.spec.workspace))
+        desk = Desk(name, workspace, self._hub, self._journal, saved)
         if not saved:
             desk.record(change)
             if task.spec.role != MERGER:

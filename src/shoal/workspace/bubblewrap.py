@@ -11,7 +11,7 @@ from shoal.core.config import Limits
 from shoal.core.errors import UsageError
 from shoal.workspace.command import Command, Exit, Mount
 from shoal.workspace.environment import HOME_IN_SCRATCH, Environment
-from shoal.workspace.mountpoints import drop_link, make_link, make_mount_point, unlock
+from shoal.workspace.mountpoints import drop_link, is_free, make_link, make_mount_point, unlock
 from shoal.workspace.probe import ISOLATION, check_bubblewrap, failure_of
 from shoal.workspace.process import Process, bash_arguments, host_failures, memory_file, script_file
 from shoal.workspace.turns import Turns
@@ -53,7 +53,7 @@ class Bubblewrap:
 
     async def run(self, command: Command) -> Exit:
         async with self._turns.take() as set_busy:
-            with host_failures(), self._shares_for(command.workspace) as shares:
+            with host_failures(), self._shares_for(command) as shares:
                 with self._invocation(command, shares) as (argv, keep):
                     process = Process(argv, {}, keep, command.output)
                 return await process.finish(command.timeout, self._limits, set_busy, private_dev=True)
@@ -64,7 +64,7 @@ class Bubblewrap:
             command = Command(":", Path(folder, "workspace"), "", Path(folder, "scratch"), Path(os.devnull), 1)
             command.workspace.mkdir()
             command.scratch.mkdir()
-            with self._shares_for(command.workspace) as shares, self._invocation(command, shares) as (argv, keep):
+            with self._shares_for(command) as shares, self._invocation(command, shares) as (argv, keep):
                 complaint = failure_of(argv, keep)
         if complaint:
             check_bubblewrap(self._bwrap, self._bash)
@@ -74,14 +74,15 @@ class Bubblewrap:
             )
 
     @contextmanager
-    def _shares_for(self, workspace: Path) -> Iterator[list[Share]]:
+    def _shares_for(self, command: Command) -> Iterator[list[Share]]:
         """The shares whose mount points are sound, and stay so until bwrap has used them.
 
         A command that runs without a share is free to change that path, so while it runs the others go without too.
         """
+        workspace = command.workspace
         unlock(workspace)
         usable = [
-            share for share in self._view.shares if not self._left_out[workspace, share] and _prepare(workspace, share)
+            share for share in self._view.shares if not self._left_out[workspace, share] and _prepare(command, share)
         ]
         left_out = Counter((workspace, share) for share in self._view.shares if share not in usable)
         self._left_out += left_out
@@ -117,7 +118,13 @@ class Bubblewrap:
                 options += _mask(layer.path, layer.path, masks)
             elif layer.path not in self._in_scratch:
                 options += ("--symlink", layer.points_to, layer.path)
-        options += _writable(command.workspace, root, [share.path for share in shares])
+        if command.lower:
+            # No other command runs here, so none can swap the parents of the mount points.
+            work = command.workspace.with_name("overlay-work")
+            work.mkdir(exist_ok=True)
+            options += ("--overlay-src", command.lower, "--overlay", command.workspace, work, root)
+        else:
+            options += _writable(command.workspace, root, [share.path for share in shares])
         for share in shares:
             options += ("--ro-bind-try", share.source, root / share.path)
             for inner in share.masks:
@@ -143,7 +150,11 @@ class Bubblewrap:
         return points
 
 
-def _prepare(workspace: Path, share: Share) -> bool:
+def _prepare(command: Command, share: Share) -> bool:
+    workspace = command.workspace
+    # A mount point made in the upper folder must not cover a file or symlink of the lower one.
+    if command.lower and not is_free(command.lower, share.path, folder=share.source.is_dir()):
+        return False
     drop_link(workspace, share.path, str(share.source))  # left by a run that began with sandbox = "none"
     return os.path.exists(share.source) and make_mount_point(workspace, share.path, folder=share.source.is_dir())
 

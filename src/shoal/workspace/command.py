@@ -31,6 +31,8 @@ class Command:
     """Counted from the end of its wait for a turn."""
     mounts: Sequence[Mount] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    lower: Path | None = None
+    """If given, `workspace` is an overlay's upper folder over this one, and no other command is running in it."""
 
 
 NOT_STARTED = "could not be started in its sandbox"

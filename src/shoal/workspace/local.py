@@ -1,14 +1,13 @@
-"""Workspaces on this machine: plain checkouts, whose commands run in the run's sandbox."""
+"""Workspaces on this machine. Each gets its files on first use, and its commands run in the run's sandbox."""
 
 import asyncio
 import errno
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 from shoal.core.config import Config
 from shoal.core.errors import ToolError
@@ -17,38 +16,32 @@ from shoal.core.text import encode, join_ends
 from shoal.core.work import Change, Files
 from shoal.gitstore.store import Store
 from shoal.workspace import paths
-from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
+from shoal.workspace.checkout import Checkout, Layout
+from shoal.workspace.ignore import ALWAYS_IGNORED
+from shoal.workspace.overlay import Overlay
 from shoal.workspace.sandbox import Command, Mount, Sandbox
-from shoal.workspace.scan import Known, Scan, outlast_clock_tick, stamp_of
-
-T = TypeVar("T")
+from shoal.workspace.scan import CLOCK_TICK, LongScanError, Scan
+from shoal.workspace.stock import FEW_FILES, Stock
 
 _SETUP_OUTPUT = 4000
-_GIT_CONFIG = """\
-[core]
-repositoryformatversion = 0
-filemode = true
-[diff]
-ignoreSubmodules = all
-[gc]
-auto = 0
-"""
 
 
-@dataclass(frozen=True)
 class LocalWorkspaces:
-    folder: Path
-    """Holds `work/`, which is rebuilt from the journal, and the owners' `scratch/` and `output/`."""
-    store: Store
-    sandbox: Sandbox
-    config: Config
-    subfolder: str
-    shared: Sequence[str]
+    def __init__(
+        self, folder: Path, store: Store, sandbox: Sandbox, config: Config, subfolder: str, shared: Sequence[str]
+    ) -> None:
+        """`folder` holds `work/`, which is rebuilt from the journal, and the owners' `scratch/` and `output/`."""
+        self.folder, self.sandbox, self.config = folder, sandbox, config
+        self.objects = Mount(store.path / "objects", Path("/shoal/objects"))
+        ignored, size_limit = [*ALWAYS_IGNORED, *config.ignore], config.limits.file_size
+        self.layout = Layout(store, subfolder, frozenset(shared), ignored, size_limit, sandbox.seen_at(self.objects))
+        self.stock = Stock(folder / "work", self.layout)
 
-    async def open(self, owner: str, change: Change) -> "LocalWorkspace":
-        workspace = LocalWorkspace(self, owner)
+    async def open(self, owner: str, change: Change, shared: bool = False) -> "LocalWorkspace":
+        is_overlay = self.config.workspaces == "overlay" and bool(owner) and not shared
+        workspace = LocalWorkspace(self, owner, change, is_overlay)
         try:
-            await workspace.create(change)
+            await workspace.prepare()
         except BaseException:
             await workspace.remove()
             raise
@@ -56,122 +49,153 @@ class LocalWorkspaces:
 
 
 class LocalWorkspace:
-    def __init__(self, site: LocalWorkspaces, owner: str) -> None:
-        self._site = site
-        self._store = site.store
-        self._folder = site.folder / "work" / f"{owner or 'copy'}-{secrets.token_hex(4)}"
+    def __init__(self, site: LocalWorkspaces, owner: str, change: Change, is_overlay: bool) -> None:
+        self._site, self._stock, self._store = site, site.stock, site.layout.store
+        self._owner, self._change, self._is_overlay = owner, change, is_overlay
+        self._folder = site.stock.new_path(owner or "copy")
         self._files = self._folder / "files"
         self._scratch = site.folder / "scratch" / owner if owner else self._folder / "scratch"
         output = site.folder / "output" / owner if owner else self._folder / "output"
         self._output = Mount(output, Path("/shoal/output"))
-        self._objects = Mount(site.store.path / "objects", Path("/shoal/objects"))
-        self._ignored = [*ALWAYS_IGNORED, *site.config.ignore]
-        self._known: dict[str, Known] = {}
-        self._change = Change("", {})
-        self._git_head = ""
+        self._checkout: Checkout | None = None
+        self._using = asyncio.Lock()
+        """Held while Shoal works on the files, and while an overlay is mounted."""
+        self._commands = 0
+        self._written: set[str] | None = set()
+        """The only paths that can have changed since the last look. None if any can."""
+        self._unsaved: dict[str, str] = {}
+        self._settled_at = 0.0
+        """From then on, a write gives a file a later time stamp than Shoal's own did."""
+        self._has_run = False
         self._seen_root, scratch = site.sandbox.roots(self._files, self._scratch)
         self.scratch = str(scratch)
         self.setup: CommandResult | None = None
 
-    async def create(self, change: Change) -> None:
-        await _in_thread(lambda: self._make_folders(change.base))
-        await self.checkout(change)
+    async def prepare(self) -> None:
         if command := self._site.config.setup:
             self.setup = await self.run(command, self._site.config.limits.max_command_time, _SETUP_OUTPUT)
-            await self._rescan()  # From now on, what setup wrote is part of the picture and nobody's change.
+            # From now on, what setup wrote is part of the picture and nobody's change.
+            await self._look(await self._made())
 
     async def run(self, script: str, timeout: float, limit: int, env: Mapping[str, str] | None = None) -> CommandResult:
-        if self._git_head != self._change.base:
-            # The agent owns this .git, so only a command in the sandbox may touch it.
-            self._git_head = self._change.base
-            await self._store.publish()
-            script = f"git reset -q {self._git_head} >/dev/null 2>&1\n{script}"
-        log, seen = self._new_output_file()
-        mounts = (self._output, self._objects)
-        command = Command(script, self._files, self._site.subfolder, self._scratch, log, timeout, mounts, env or {})
-        ended = await self._site.sandbox.run(command)
+        async with self._using:
+            checkout, base = await self._made(), self._change.base
+            if checkout.git_head != base or not self._has_run:
+                await self._store.publish()
+            if checkout.git_head != base:
+                # The agent owns this .git, so only a command in the sandbox may touch it.
+                script = f"git reset -q {base} >/dev/null 2>&1\n{script}"
+            if (unsettled := self._settled_at - time.monotonic()) > 0:
+                await asyncio.sleep(unsettled)
+            checkout.git_head, self._has_run = base, True
+            self._commands += 1
+        try:
+            log, seen = self._new_output_file()
+            site, lower = self._site, checkout.lower.root if isinstance(checkout, Overlay) else None
+            mounts, subfolder = (self._output, site.objects), site.layout.subfolder
+            command = Command(script, self._files, subfolder, self._scratch, log, timeout, mounts, env or {}, lower)
+            async with self._using if lower else nullcontext():
+                ended = await site.sandbox.run(command)
+        finally:
+            self._commands -= 1
+            self._written = None
         return CommandResult(ended.code, _take_output(log, limit, seen), ended.killed)
 
     async def read(self, path: str) -> bytes:
         root, inner = self._locate(path, writing=False)
         with _as_tool_error("read", path):
-            return await _in_thread(lambda: paths.read_file(root, inner, self._site.config.limits.file_size))
+            if root is not self._files:
+                return paths.read_file(root, inner, self._site.layout.size_limit)
+            async with self._using:
+                return (await self._made()).read(inner)
 
     async def write(self, path: str, data: bytes) -> None:
         root, inner = self._locate(path, writing=True)
         with _as_tool_error("write", path):
-            await _in_thread(lambda: paths.write_file(root, inner, data))
+            if root is not self._files:
+                root.mkdir(parents=True, exist_ok=True)
+                paths.write_file(root, inner, data)
+                return
+            async with self._using:
+                checkout = await self._made()
+                written, self._written = self._written, None
+                if checkout.write(inner, data) and written is not None:
+                    self._written = written | {inner}
 
     async def keep_text(self, text: str) -> str:
         file, seen = self._new_output_file()
-        await _in_thread(lambda: file.write_bytes(encode(text)))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(encode(text))
         return seen
 
     async def snapshot(self) -> Snapshot:
-        changed, scan = await self._rescan()
-        for data in scan.blobs:
-            self._store.save(data)
-        base, files = self._store.tree(self._change.base), dict(self._change.files)
-        for path, entry in changed.items():
-            if entry == base.file(path):
-                files.pop(path, None)
-            else:
-                files[path] = entry
-        self._change = Change(self._change.base, files)
-        return Snapshot(self._change, scan.unsaved)
+        async with self._using:
+            if self._checkout and (self._commands or self._written is None or self._written):
+                changed, scan = await self._look(self._checkout)
+                for data in scan.blobs:
+                    self._store.save(data)
+                base, files = self._store.tree(self._change.base), dict(self._change.files)
+                for path, entry in changed.items():
+                    if entry == base.file(path):
+                        files.pop(path, None)
+                    else:
+                        files[path] = entry
+                self._change = Change(self._change.base, files)
+            return Snapshot(self._change, self._unsaved)
 
     async def checkout(self, change: Change) -> None:
-        current = self._store.tree_with(self._change) if self._change.base else self._store.empty_tree
-        target = self._store.tree_with(change)
-        if current.oid != target.oid:
-            with _as_tool_error("update", "the workspace"):
-                await _in_thread(lambda: self._apply(current.diff(target)))
-        self._change = change
+        async with self._using:
+            checkout = self._checkout
+            if checkout and (files := self._store.tree_with(self._change).diff(self._store.tree_with(change))):
+                if self._unsaved or any(path.endswith(".gitignore") for path in files):
+                    self._written = None
+                with _as_tool_error("update", "the workspace"):
+                    await self._stock.work_on(len(files), lambda: checkout.apply(files, not self._commands))
+                self._settled_at = time.monotonic() + CLOCK_TICK
+            self._change = change
 
     async def remove(self) -> None:
-        await _in_thread(lambda: paths.remove_tree(self._folder))
+        checkout, self._checkout = self._checkout, None
+        if checkout:
+            await self._stock.take_back(checkout, reuse=bool(self._owner))
+        with suppress(OSError):
+            self._folder.rmdir()
+        if self._folder.exists():
+            await self._stock.discard(self._folder)
 
-    async def _rescan(self) -> tuple[Files, Scan]:
+    async def _made(self) -> Checkout:
+        if not self._checkout:
+            if self._folder.exists():  # An earlier try failed halfway.
+                await self._stock.discard(self._files)
+            for folder in (self._folder, self._scratch, self._output.source):
+                folder.mkdir(parents=True, exist_ok=True)
+            with _as_tool_error("make", "the workspace"):
+                if self._is_overlay:
+                    self._checkout = await self._stock.overlay(self._files, self._change)
+                else:
+                    self._checkout = await self._stock.plain(self._files, self._change, reuse=bool(self._owner))
+            self._settled_at = time.monotonic() + CLOCK_TICK
+        return self._checkout
+
+    async def _look(self, checkout: Checkout) -> tuple[Files, Scan]:
         """What differs from the last look."""
-        base, site = self._store.tree(self._change.base), self._site
-        scan = Scan(self._known, base, self._change.files, frozenset(site.shared), site.config.limits.file_size)
-        with _as_tool_error("read", "the workspace"):
-            await _in_thread(lambda: scan.run(self._files, Ignores().within("", self._ignored)))
-        before, self._known = self._known, scan.found
-        changed: Files = dict.fromkeys(before.keys() - scan.found.keys())
-        for path, known in scan.found.items():
-            if path not in before or before[path].entry != known.entry:
-                changed[path] = known.entry
+        only = None if self._commands or self._unsaved else self._written
+        self._written = set()  # Before looking, since a command can end meanwhile.
+        try:
+            with _as_tool_error("read", "the workspace"):
+                changed, scan = await self._scan(checkout, only)
+        except BaseException:
+            self._written = None
+            raise
+        self._unsaved = scan.unsaved
         return changed, scan
 
-    def _apply(self, files: Files) -> None:
-        root = self._files
-        for path in (path for path, entry in files.items() if not entry):
-            paths.delete(root, path)
-            self._known.pop(path, None)
-        for path, entry in files.items():
-            if entry:
-                self._known[path] = Known(
-                    entry, stamp_of(paths.place(root, path, entry.mode, self._store.content(entry)))
-                )
-        outlast_clock_tick()
-
-    def _make_folders(self, base: str) -> None:
-        git_files = {
-            "HEAD": "ref: refs/heads/work\n",
-            "refs/heads/work": f"{base}\n",
-            "config": _GIT_CONFIG,
-            "objects/info/alternates": f"{self._site.sandbox.seen_at(self._objects)}\n",
-            "info/exclude": "\n".join([*self._ignored, *(f"/{path}" for path in self._site.shared), ""]),
-        }
-        if (shallow := self._store.path / "shallow").exists():
-            git_files["shallow"] = shallow.read_text()
-        for name, text in git_files.items():
-            file = self._files / ".git" / name
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(os.fsencode(text))
-        for folder in (self._files / self._site.subfolder, self._scratch, self._output.source):
-            folder.mkdir(parents=True, exist_ok=True)
+    async def _scan(self, checkout: Checkout, only: Collection[str] | None) -> tuple[Files, Scan]:
+        base, change = self._store.tree(self._change.base), self._change
+        if only or len(checkout.known) <= FEW_FILES:
+            with suppress(LongScanError):
+                return checkout.look(base, change, only, hurried=True)
+        return await self._stock.in_thread(lambda: checkout.look(base, change, only, hurried=False))
 
     def _new_output_file(self) -> tuple[Path, str]:
         name = f"{secrets.token_hex(4)}.txt"
@@ -179,26 +203,15 @@ class LocalWorkspace:
 
     def _locate(self, path: str, writing: bool) -> tuple[Path, str]:
         """The host folder that a path of the sandbox lies in, and the path from there."""
-        whole = PurePosixPath(os.path.normpath(self._seen_root / self._site.subfolder / path))
+        whole = PurePosixPath(os.path.normpath(self._seen_root / self._site.layout.subfolder / path))
         outputs = [] if writing else [(self._output.source, self._site.sandbox.seen_at(self._output))]
         for folder, seen in [(self._files, self._seen_root), *outputs, (self._scratch, Path(self.scratch))]:
             if whole.is_relative_to(seen):
                 inner = whole.relative_to(seen)
-                if folder is self._files and any(inner.is_relative_to(shared) for shared in self._site.shared):
+                if folder is self._files and any(inner.is_relative_to(shared) for shared in self._site.layout.shared):
                     raise ToolError(f"{path} is shared and read-only. Read it with bash.")
                 return folder, str(inner)
         raise ToolError(f"{path} is outside the repository and {self.scratch}.")
-
-
-async def _in_thread(work: Callable[[], T]) -> T:
-    """Even when cancelled, this returns only after the thread has, so that clean-up never races with it."""
-    running = asyncio.get_running_loop().run_in_executor(None, work)
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        await asyncio.wait([running])
-        running.exception()
-        raise
 
 
 @contextmanager

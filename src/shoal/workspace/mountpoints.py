@@ -27,6 +27,17 @@ def make_mount_point(root: Path, path: PurePath, *, folder: bool, force: bool = 
     return True
 
 
+def is_free(root: Path, path: PurePath, *, folder: bool) -> bool:
+    """Whether nothing is in the way of a mount point at `path`."""
+    for step in (*reversed(path.parents[:-1]), path):
+        if not os.path.lexists(root / step):
+            break
+        is_right_kind = stat.S_ISDIR if folder or step != path else stat.S_ISREG
+        if not is_right_kind(os.lstat(root / step).st_mode):
+            return False
+    return True
+
+
 def make_link(root: Path, path: PurePath, target: str, *, force: bool = False) -> None:
     """Put a symlink at `path`, unless there is something there other than an unused mount point."""
     with suppress(*_IN_THE_WAY), _opened(root, path.parent, force) as parent:

@@ -47,7 +47,7 @@ def read_file(root: Path, path: str, limit: int) -> bytes:
         return read_at(folder, name, limit)
 
 
-def write_file(root: Path, path: str, data: bytes) -> None:
+def write_file(root: Path, path: str, data: bytes) -> os.stat_result:
     """Create or overwrite a regular file. One that exists keeps its mode."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
     with (
@@ -55,6 +55,7 @@ def write_file(root: Path, path: str, data: bytes) -> None:
         open(os.open(name, flags, 0o644, dir_fd=folder), "wb") as f,
     ):
         f.write(data)
+        return os.fstat(f.fileno())
 
 
 def place(root: Path, path: str, mode: int, data: bytes) -> os.stat_result:
@@ -91,17 +92,39 @@ def remove_tree(root: Path) -> None:
         shutil.rmtree(root, ignore_errors=True)
 
 
+def are_alike(folder: Path | str, other: Path | str) -> bool:
+    """Whether two folders have the same permissions and extended attributes."""
+    return os.lstat(folder).st_mode == os.lstat(other).st_mode and _attributes(folder) == _attributes(other)
+
+
+def place_at(folder: int, name: str, mode: int, data: bytes, modified_ns: int | None = None) -> os.stat_result:
+    """Put a tree's entry where there is nothing."""
+    if mode == SYMLINK:
+        os.symlink(data, name, dir_fd=folder)
+    elif mode == SUBMODULE:
+        os.mkdir(name, dir_fd=folder)
+    else:
+        file = os.open(
+            name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if mode == EXECUTABLE else 0o644, dir_fd=folder
+        )
+        try:
+            while data:
+                data = data[os.write(file, data) :]
+            if modified_ns:
+                os.utime(file, ns=(modified_ns, modified_ns))
+            return os.fstat(file)
+        finally:
+            os.close(file)
+    return os.stat(name, dir_fd=folder, follow_symlinks=False)
+
+
 def _place(root: Path, path: str, mode: int, data: bytes) -> os.stat_result:
     with parent_of(root, path, create=True) as (folder, name):
-        if mode == SYMLINK:
-            os.symlink(data, name, dir_fd=folder)
-        elif mode == SUBMODULE:
-            os.mkdir(name, dir_fd=folder)
-        else:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(name, flags, 0o755 if mode == EXECUTABLE else 0o644, dir_fd=folder), "wb") as file:
-                file.write(data)
-        return os.stat(name, dir_fd=folder, follow_symlinks=False)
+        return place_at(folder, name, mode, data)
+
+
+def _attributes(folder: Path | str) -> dict[str, bytes]:
+    return {name: os.getxattr(folder, name) for name in os.listxattr(folder)}
 
 
 def _clear_way(root: Path, path: str) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from shoal.core.text import one_line
 ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
 
 _OPT_OUT = 'Or set sandbox = "none", which lets agents do all that you can.'
+_NO_OVERLAYS = 'Or set workspaces = "plain".'
 _PATIENCE = 30
 # A kernel setting, the value at which it stops bubblewrap, and the remedy.
 _SWITCHES = (
@@ -43,6 +45,28 @@ def check_bubblewrap(bwrap: Path, bash: Path) -> None:
     mounts = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
     if complaint := failure_of([str(bwrap), *ISOLATION, *mounts, str(bash), "-c", ":"]):
         raise UsageError(f"bubblewrap cannot make a sandbox here ({complaint}).", f"{remedy()} {_OPT_OUT}")
+
+
+def check_overlays(bwrap: Path, bash: Path, folder: Path) -> None:
+    """Raise unless bubblewrap can mount an overlay whose upper folder is on the file system of `folder`."""
+    with tempfile.TemporaryDirectory(prefix="probe-", dir=folder) as top:
+        lower, upper, work = (Path(top, name) for name in ("lower", "upper", "work"))
+        for each in (lower / "folder", upper, work):
+            each.mkdir(parents=True)
+        mounts = ["--ro-bind", "/", "/", "--overlay-src", lower, "--overlay", upper, work, top, "--chdir", top]
+        # That takes a whiteout, then an opaque folder.
+        script = "command -p rmdir folder && command -p mkdir folder"
+        complaint = failure_of([*map(str, [bwrap, *ISOLATION, *mounts, bash]), "-c", script])
+    if "Unknown option" in complaint:
+        raise UsageError(
+            f'workspaces = "overlay" needs a bubblewrap with --overlay, and {bwrap} is too old.',
+            f"Put version 0.11 or later first on PATH; conda-forge has one. {_NO_OVERLAYS}",
+        )
+    if complaint:
+        raise UsageError(
+            f"bubblewrap cannot mount an overlay in {folder} ({complaint}).",
+            f"That needs Linux 5.11, and SHOAL_HOME on a file system such as ext4, XFS or Btrfs. {_NO_OVERLAYS}",
+        )
 
 
 def failure_of(argv: Sequence[str], keep: Sequence[int] = ()) -> str:

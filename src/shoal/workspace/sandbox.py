@@ -10,11 +10,11 @@ from shoal.core.errors import UsageError
 from shoal.workspace.bubblewrap import Bubblewrap
 from shoal.workspace.command import Command, Exit, Mount, Sandbox
 from shoal.workspace.environment import Environment, allowed_variables
-from shoal.workspace.probe import check_bubblewrap, find_program
+from shoal.workspace.probe import check_bubblewrap, check_overlays, find_program
 from shoal.workspace.unconfined import Unconfined
 from shoal.workspace.view import plan_view
 
-__all__ = ["Command", "Exit", "Mount", "Sandbox", "open_sandbox", "sandbox_problem"]
+__all__ = ["Command", "Exit", "Mount", "Sandbox", "open_sandbox", "require_overlays", "sandbox_problem"]
 
 
 def open_sandbox(
@@ -40,6 +40,16 @@ def open_sandbox(
     sandbox = Bubblewrap(find_program("bwrap", environ), bash, view, environment, config.limits, config.network)
     sandbox.probe()
     return sandbox
+
+
+def require_overlays(config: Config, folder: Path, environ: Mapping[str, str]) -> None:
+    """Raise unless workspaces in `folder` can be overlays."""
+    if config.sandbox == "none":
+        raise UsageError(
+            'workspaces = "overlay" cannot work with sandbox = "none", because bubblewrap mounts the overlays.',
+            "Remove one of the two settings.",
+        )
+    check_overlays(find_program("bwrap", environ), find_program("bash", environ), folder)
 
 
 def sandbox_problem(environ: Mapping[str, str]) -> UsageError | None:

@@ -1,11 +1,12 @@
 """Finding what changed in a folder. Only files whose status changed are read."""
 
+import math
 import os
 import stat
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from shoal.core.work import EXECUTABLE, FILE, INCOMING, SUBMODULE, SYMLINK, Entry
@@ -17,7 +18,10 @@ from shoal.workspace.paths import OPEN_FOLDER, read_at
 MOST_DEPTH = 100
 MOST_NEW_FILES = 100_000
 MOST_NEW_BYTES = 2**30
-_CLOCK_TICK_NS = 20_000_000
+CLOCK_TICK = 0.02
+"""Two writes that are this many seconds apart get different time stamps."""
+_HURRIED_WORK = 2000
+"""In names listed. Reading a file counts as ten, and one more for each kilobyte."""
 
 Stamp = tuple[int, int, int, int]
 
@@ -26,15 +30,25 @@ class Known(NamedTuple):
     entry: Entry
     stamp: Stamp | None
     """None if the file must be read again."""
+    is_pristine: bool = False
+    """It is as Shoal wrote it, for as long as its stamp is the same."""
+
+
+class LongScanError(Exception):
+    """A scan is too long for the event loop."""
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
-def outlast_clock_tick() -> None:
-    """After this, any write gets a later time stamp than the files written so far."""
-    time.sleep(_CLOCK_TICK_NS / 1e9)
+def folders_of(files: Collection[str]) -> set[str]:
+    folders: set[str] = set()
+    for file in files:
+        folder = file
+        while (folder := folder.rpartition("/")[0]) and folder not in folders:
+            folders.add(folder)
+    return folders
 
 
 @dataclass
@@ -48,20 +62,36 @@ class Scan:
     excluded: frozenset[str]
     """Paths that are never looked at."""
     size_limit: int
-    found: dict[str, Known] = field(default_factory=dict)
+    beneath: Mapping[str, bytes]
+    """The .gitignore files that apply without being in the folder, as those of an overlay's lower folder do."""
+    read: dict[str, Known] = field(default_factory=dict)
+    """The files that are new, or that may have changed."""
+    gone: set[str] = field(default_factory=set)
     blobs: list[bytes] = field(default_factory=list)
     unsaved: dict[str, str] = field(default_factory=dict)
 
-    def run(self, root: Path, ignores: Ignores) -> None:
-        self._trusted_before = time.time_ns() - _CLOCK_TICK_NS
+    def run(self, root: Path, ignores: Ignores, only: Collection[str] | None, hurried: bool) -> None:
+        """Look at the files in `only`, or at all. If `hurried`, raise LongScanError rather than take long."""
+        self._trusted_before = time.time_ns() - int(CLOCK_TICK * 1e9)
         self._new_bytes = 0
+        self._patience = _HURRIED_WORK if hurried else math.inf
+        self._focus = None if only is None else {*only, *folders_of(only)}
+        self._same: set[str] = set()
         self._scan_folder(None, str(root), "", ignores)
-        # What cannot be seen has not been deleted.
-        hidden = tuple(f"{path}/" if path else "" for path in self.unsaved.keys() | self.excluded)
-        for path in self.known.keys() - self.found.keys():
-            is_replaced = any(str(folder) in self.found for folder in PurePosixPath(path).parents)
-            if not is_replaced and (f"{path}/".startswith(hidden) or self.known[path].entry.mode == SUBMODULE):
-                self.found[path] = self.known[path]
+        expected = self.known.keys() if only is None else {path for path in only if path in self.known}
+        if len(self._same) < len(expected):
+            for path in expected - self._same - self.read.keys():
+                is_kept = self.known[path].entry.mode == SUBMODULE and not self._is_replaced(path)
+                if not is_kept and not self.cannot_see(path):
+                    self.gone.add(path)
+
+    def cannot_see(self, path: str) -> bool:
+        """What cannot be seen has not been deleted."""
+        is_hidden = any(step in self.unsaved or step in self.excluded for step in (path, *folders_of([path])))
+        return is_hidden and not self._is_replaced(path)
+
+    def _is_replaced(self, path: str) -> bool:
+        return any(folder in self.read or folder in self._same for folder in folders_of([path]))
 
     def _scan_folder(self, outer: int | None, name: str, prefix: str, ignores: Ignores | None) -> None:
         """`ignores` is None inside an ignored folder, where only tracked files count."""
@@ -70,22 +100,40 @@ class Scan:
         folder = os.open(name, OPEN_FOLDER, dir_fd=outer)
         try:
             with os.scandir(folder) as listing:
-                items = list(listing)
-            if ignores and any(item.name == ".gitignore" and item.is_file(follow_symlinks=False) for item in items):
-                text = read_at(folder, ".gitignore", self.size_limit).decode("utf-8-sig", "surrogateescape")
-                ignores = ignores.within(prefix, text.splitlines())
-            for item in items:
-                path = prefix + item.name
-                if item.name == ".git" or path in self.excluded:
+                items = {item.name: item for item in listing}
+            self._spend(len(items))
+            ignores = ignores and self._with_own(ignores, folder, prefix, items.get(".gitignore"))
+            items.pop(".git", None)
+            known_at, focus, same, changed = self.known.get, self._focus, self._same, self.changed
+            for inner, item in items.items():
+                path = prefix + inner
+                if path in self.excluded or (focus is not None and path not in focus):
                     continue
                 try:
-                    self._scan_item(folder, item, path, ignores)
+                    # Nearly every file takes this way.
+                    known = known_at(path)
+                    if known and path not in changed and known.stamp == stamp_of(item.stat(follow_symlinks=False)):
+                        same.add(path)
+                    else:
+                        self._scan_item(folder, item, path, ignores)
                 except FileNotFoundError:
                     continue  # In a shared workspace, another agent's command is running.
                 except OSError as error:
                     self.unsaved[path] = error.strerror or str(error)
         finally:
             os.close(folder)
+
+    def _with_own(self, ignores: Ignores, folder: int, prefix: str, own: "os.DirEntry[str] | None") -> Ignores:
+        if not own:
+            data = self.beneath.get(f"{prefix}.gitignore")
+        else:
+            data = read_at(folder, own.name, self.size_limit) if own.is_file(follow_symlinks=False) else None
+        return ignores.within(prefix, data.decode("utf-8-sig", "surrogateescape").splitlines()) if data else ignores
+
+    def _spend(self, work: int) -> None:
+        self._patience -= work
+        if self._patience < 0:
+            raise LongScanError
 
     def _scan_item(self, folder: int, item: "os.DirEntry[str]", path: str, ignores: Ignores | None) -> None:
         known = self.known.get(path)
@@ -101,8 +149,9 @@ class Scan:
             return
         status = item.stat(follow_symlinks=False)
         if known and known.stamp == stamp_of(status):
-            self.found[path] = known
+            self._same.add(path)
             return
+        self._spend(10 + status.st_size // 1000)
         if len(self.blobs) >= MOST_NEW_FILES or self._new_bytes > MOST_NEW_BYTES:
             raise OSError(f"one step can add at most {MOST_NEW_FILES:,} files and {MOST_NEW_BYTES >> 20:,} MB")
         if stat.S_ISLNK(status.st_mode):
@@ -113,8 +162,8 @@ class Scan:
         else:
             return
         entry = Entry(mode, make_object(BLOB, data).oid)
-        if not known or known.entry.oid != entry.oid:
+        if entry != (known.entry if known else self.base.file(path)):
             self.blobs.append(data)
             self._new_bytes += len(data)
         # A file written just now could be written again without its stamp changing.
-        self.found[path] = Known(entry, stamp_of(status) if status.st_ctime_ns < self._trusted_before else None)
+        self.read[path] = Known(entry, stamp_of(status) if status.st_ctime_ns < self._trusted_before else None)

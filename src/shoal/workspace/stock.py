@@ -1,0 +1,96 @@
+"""Where checkouts come from and go to: new, from a small pool of used ones, or as overlays over a shared one."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from shoal.core.work import Change
+from shoal.workspace import paths
+from shoal.workspace.checkout import Checkout, Layout
+from shoal.workspace.overlay import Lower, Overlay
+
+T = TypeVar("T")
+
+POOL_SIZE = 8
+FEW_FILES = 300
+"""Work on no more files than this costs less on the event loop than on a thread."""
+_MOST_THREADS = 2
+_MOST_DRIFT = 100
+
+
+class Stock:
+    def __init__(self, folder: Path, layout: Layout) -> None:
+        self._folder = folder
+        self._layout = layout
+        self._pool: list[Checkout] = []
+        self._lower: Lower | None = None
+        self._making_lower = asyncio.Lock()
+        # More would only fight over the interpreter's lock, and keep packs waiting for a thread.
+        self._threads = asyncio.Semaphore(_MOST_THREADS)
+
+    def new_path(self, name: str) -> Path:
+        return self._folder / f"{name}-{secrets.token_hex(4)}"
+
+    async def plain(self, root: Path, change: Change, reuse: bool) -> Checkout:
+        base = self._layout.store.tree(change.base)
+        if reuse and self._pool:
+            used = self._pool.pop()
+            used.root = used.root.rename(root)
+            # If its last agent left something that will not go, a new one serves.
+            with suppress(OSError):
+                await self.in_thread(lambda: used.fill(change.base, base, change.files))
+                return used
+            await self.discard(root.rename(self.new_path("spoilt")))
+        root.mkdir()
+        checkout = Checkout(root, self._layout)
+        await self.in_thread(lambda: checkout.fill(change.base, base, change.files))
+        return checkout
+
+    async def overlay(self, root: Path, change: Change) -> Overlay:
+        store = self._layout.store
+        base = store.tree(change.base)
+        async with self._making_lower:
+            old = lower = self._lower
+            # Each overlay holds its own copy of what has landed since, so in time a newer lower folder is cheaper.
+            if not lower or len(lower.tree.diff(base)) > max(_MOST_DRIFT, len(lower.entries) // 50):
+                (folder := self.new_path("lower")).mkdir()
+                lower = self._lower = await self.in_thread(lambda: Lower(folder, self._layout, change.base, base))
+                if old and not old.users:
+                    await self.discard(old.root)
+            lower.users += 1
+        root.mkdir()
+        overlay, files = Overlay(root, self._layout, lower), lower.tree.diff(store.tree_with(change))
+        await self.work_on(len(files), lambda: overlay.apply(files, undisturbed=True))
+        return overlay
+
+    async def take_back(self, checkout: Checkout, reuse: bool) -> None:
+        """No command is running in it."""
+        if isinstance(checkout, Overlay):
+            checkout.lower.users -= 1
+            if not checkout.lower.users and checkout.lower is not self._lower:
+                await self.discard(checkout.lower.root)
+        elif reuse and checkout.known and len(self._pool) < POOL_SIZE:
+            with suppress(OSError):
+                if paths.are_alike(checkout.root, checkout.root.parent):
+                    checkout.root = checkout.root.rename(self.new_path("spare"))
+                    self._pool.append(checkout)
+
+    async def discard(self, folder: Path) -> None:
+        await self.in_thread(lambda: paths.remove_tree(folder))
+
+    async def work_on(self, files: int, work: Callable[[], T]) -> T:
+        return work() if files <= FEW_FILES else await self.in_thread(work)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """Even when cancelled, this returns only after the thread has, so that clean-up never races with it."""
+        async with self._threads:
+            running = asyncio.get_running_loop().run_in_executor(None, work)
+            try:
+                return await asyncio.shield(running)
+            except asyncio.CancelledError:
+                await asyncio.wait([running])
+                running.exception()
+                raise
