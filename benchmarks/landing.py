@@ -11,6 +11,7 @@ import time
 from array import array
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.workload import Workload
@@ -39,6 +40,21 @@ def make_start(repository: Path, files: dict[str, bytes]) -> str:
     git(repository, "index-pack", "--stdin", stdin=make_pack(objects))
     git(repository, "update-ref", TRUNK_REF, objects[-1].oid)
     return objects[-1].oid
+
+
+def _private_kb_below(pid: str) -> int:
+    """The memory of the processes that write and join packs, less the files that they map."""
+    total = 0
+    with suppress(OSError, IndexError):
+        for child in (
+            child for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
+        ):
+            if (
+                Path(f"/proc/{child}/cmdline").read_bytes() != Path("/proc/self/cmdline").read_bytes()
+            ):  # It has started.
+                total += int(Path(f"/proc/{child}/status").read_text().split("RssAnon:")[1].split()[0])
+                total += _private_kb_below(child)
+    return total
 
 
 async def land(
@@ -70,12 +86,20 @@ async def land(
             waits.append(acknowledged[-1] - began)
             acknowledge(landing.commit)
 
-    began = time.perf_counter()
+    async def meter() -> None:
+        while True:
+            children_kb.append(_private_kb_below("self"))
+            await asyncio.sleep(0.05)
+
+    children_kb = [0]
+    metering, began = asyncio.create_task(meter()), time.perf_counter()
     await asyncio.gather(*(submit(number) for number in range(SUBMITTERS)))
     await store.publish()
     await store.close()
     seconds = time.perf_counter() - began
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    metering.cancel()
+    # As if this process and its children had peaked at the same moment.
+    peak = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + max(children_kb)) / 1024
     assert dict(trunk.head.tree.walk()) == {
         path: Entry(FILE, make_object(BLOB, data).oid) for path, data in workload.files.items()
     }

@@ -11,7 +11,7 @@ COMMIT, TREE, BLOB = 1, 2, 3
 _HEADERS = {COMMIT: b"commit %d\0", TREE: b"tree %d\0", BLOB: b"blob %d\0"}
 
 
-class GitObject(Struct, gc=False):
+class GitObject(Struct, array_like=True, gc=False):
     kind: int
     oid: str
     data: bytes

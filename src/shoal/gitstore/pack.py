@@ -19,8 +19,8 @@ _LONGEST_CHAIN = 50
 _LARGEST_STORED_BLOCK = 0xFFFF
 _LARGEST_COPY = 0xFFFFFF
 _LARGE_OFFSET = 1 << 31
-_COMPRESS_UP_TO = 4000
-"""Objects in a pack. Compressing costs more than all the rest of a landing, so a burst of them goes without."""
+BURST = 4000
+"""A pack of more objects than this is not compressed, as that costs more than all the rest of a landing."""
 
 _copy = struct.Struct("<BIHB").pack
 _stored_block = struct.Struct("<3sHH").pack
@@ -56,7 +56,7 @@ def _entries(objects: Collection[GitObject]) -> list[bytes]:
     entries: list[bytes] = []
     depths: dict[str, int] = {}
     headers: dict[tuple[int, int], bytes] = {}
-    is_burst = len(objects) > _COMPRESS_UP_TO
+    is_burst = len(objects) > BURST
     for stored in objects:
         kind, oid, data = stored.kind, stored.oid, stored.data
         # A delta's base must come earlier in this pack, which also rules out cycles.
@@ -113,7 +113,7 @@ def _index(rows: list[bytes]) -> bytes:
 
 
 def write_durably(path: Path, *parts: bytes) -> None:
-    unfinished = path.with_name(f"tmp_{path.name}.lock")  # Git passes over such a name, among packs or refs.
+    unfinished = path.with_name(f"tmp_{os.getpid()}.lock")  # Git passes over such a name, among packs or refs.
     with unfinished.open("wb") as file:
         file.writelines(parts)
         file.flush()

@@ -11,7 +11,7 @@ from shoal.gitstore.store import Store
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 # Git refuses to check these out, as some file systems take them for .git.
-_DOT_GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:[/\\:]|$)", re.IGNORECASE)
+_DOT_GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:[/\\:]|$)")
 _UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 _NEVER_LINKS = (".gitmodules", ".gitattributes", ".gitignore", ".mailmap")
 
@@ -53,4 +53,7 @@ class LandingRules:
 def _is_unsafe(path: str, entry: Entry) -> bool:
     if not path.isascii():
         path = _UNSEEN.sub("", path)
-    return bool(_DOT_GIT.search(path)) or (entry.mode == SYMLINK and path.lower().rpartition("/")[2] in _NEVER_LINKS)
+    path = path.lower()
+    if entry.mode == SYMLINK and path.rpartition("/")[2] in _NEVER_LINKS:
+        return True
+    return "git" in path and bool(_DOT_GIT.search(path))
