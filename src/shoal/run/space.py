@@ -19,11 +19,8 @@ def require_space(folder: Path, repository: Path, commit: str, agents: int, othe
     sizes = [row.split(maxsplit=4)[3] for row in rows if row]
     # A folder, whose size is "-", takes one block.
     blocks = sum(-(-int(size) // disk.f_frsize) if size.isdigit() else 1 for size in sizes)
-    each, free, copies = (
-        blocks * disk.f_frsize + _INDEX_ROW * len(sizes),
-        disk.f_bavail * disk.f_frsize,
-        agents + others,
-    )
+    each = blocks * disk.f_frsize + _INDEX_ROW * len(sizes)
+    free, copies = disk.f_bavail * disk.f_frsize, agents + others
     if copies * each > free:
         lack, fitting = f"{_size(copies * each)}, and {folder} has {_size(free)} free", free // each
     elif disk.f_files and copies * len(sizes) > disk.f_favail:  # Some file systems do not count inodes.

@@ -44,7 +44,7 @@ class Bubblewrap:
 
     def seen_at(self, mount: Mount) -> Path:
         # Inside a writable folder, another command could swap the mount point for a symlink.
-        if any(mount.target.is_relative_to(folder) for folder in (_TMP, _VAR_TMP, self._view.checkout)):
+        if f"{mount.target}/".startswith((f"{_TMP}/", f"{_VAR_TMP}/", f"{self._view.checkout}/")):
             return _ELSEWHERE / mount.target.relative_to("/")
         return mount.target
 
@@ -100,7 +100,7 @@ class Bubblewrap:
             for name, value in self._environment.of(command, root, _TMP).items():
                 options += ("--setenv", name, value)
             # Through a file, so that `ps` does not show the variables. They must not apply to bwrap itself either.
-            with memory_file(b"".join(os.fsencode(option) + b"\0" for option in options)) as file:
+            with memory_file(os.fsencode("\0".join(map(str, [*options, ""])))) as file:
                 shell = bash_arguments(self._bash, script, root, command.subfolder)
                 yield [str(self._bwrap), "--args", str(file), *_INIT, *shell], [script, file]
 

@@ -91,15 +91,17 @@ class Environment:
             self.shared, key=lambda path: (not Path(command.subfolder).is_relative_to(path.parent), -len(path.parts))
         )
         venvs = [root / path for path in nearest if path.name in {".venv", "venv"}]
-        folders = [venv / "bin" for venv in venvs]
-        folders += [root / path / ".bin" for path in nearest if path.name == "node_modules"]
-        for folder in map(Path, filter(None, variables["PATH"].split(":"))):
-            folders.append(root / folder.relative_to(self.checkout) if folder.is_relative_to(self.checkout) else folder)
-        variables["PATH"] = ":".join(dict.fromkeys(map(str, folders)))
+        folders = [f"{venv}/bin" for venv in venvs]
+        folders += [f"{root}/{path}/.bin" for path in nearest if path.name == "node_modules"]
+        checkout = str(self.checkout)
+        for folder in filter(None, variables["PATH"].split(":")):
+            is_inside = f"{folder}/".startswith(f"{checkout}/")
+            folders.append(f"{root}{folder.removeprefix(checkout)}" if is_inside else folder)
+        variables["PATH"] = ":".join(dict.fromkeys(folders))
         if venvs:
             variables["VIRTUAL_ENV"] = str(venvs[0])
         variables |= {"HOME": str(scratch / HOME_IN_SCRATCH), "TMPDIR": str(scratch), **command.env}
-        for name, value in variables.items():
+        for name, value in command.env.items():
             if not name or "=" in name or b"\0" in os.fsencode(name + value):
                 raise ToolError(f"The environment variable {name!r} has an impossible name or holds a NUL character.")
         return variables
