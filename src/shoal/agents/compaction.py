@@ -8,6 +8,8 @@ from shoal.agents.window import BYTES_A_TOKEN, Window
 from shoal.core.conversation import Message, Reply, ToolResult
 from shoal.core.text import encode, excerpt
 
+_MOST_WORKERS_NAMED = 50
+
 
 def as_text(message: Message) -> str:
     if isinstance(message, Reply):
@@ -31,7 +33,16 @@ async def fresh_start(
         if (room := room - len(encode(shown))) < 0:
             break
         latest.append(shown)
-    subtasks = {task.agent: "finished" if task.handoff else "working" for task in await call.subtasks()}
+    workers = await call.workers()
+    # A list of thousands would fill the new context. Those at work matter most.
+    named = set(sorted(workers, key=lambda agent: workers[agent].handoff is not None)[:_MOST_WORKERS_NAMED])
+    subtasks = {agent: "finished" if task.handoff else "working" for agent, task in workers.items() if agent in named}
     return templates.render(
-        "compacted", brief=brief, summary=summary, latest=latest[::-1], history=history, subtasks=subtasks
+        "compacted",
+        brief=brief,
+        summary=summary,
+        latest=latest[::-1],
+        history=history,
+        subtasks=subtasks,
+        unnamed=len(workers) - len(named),
     )

@@ -1,6 +1,6 @@
 """Roles and tools, and what a tool can do on behalf of its agent."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -104,6 +104,10 @@ class Call:
     async def subtasks(self) -> Sequence[Task]:
         """What this agent delegated before this call."""
         return await self.hub.subtasks(self.task.key, before=self.key)
+
+    async def workers(self) -> Mapping[str, Task]:
+        """The latest of those subtasks for each agent."""
+        return await self.hub.workers(self.task.key, before=self.key)
 
     async def send(self, recipient: str, text: str) -> None:
         await self.hub.send(self.key, self.task.agent, recipient, text)

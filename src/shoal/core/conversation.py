@@ -27,7 +27,7 @@ class Prompt(Struct, frozen=True, tag="prompt"):
     text: str
 
 
-class Reply(Struct, frozen=True, tag="reply", omit_defaults=True):
+class Reply(Struct, frozen=True, tag="reply", omit_defaults=True, weakref=True):
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     usage: Usage | None = None

@@ -12,7 +12,8 @@ from pydantic_ai.tools import ToolDefinition
 from shoal.core.conversation import Reply, Request
 from shoal.core.text import one_line
 from shoal.models.catalog import ModelSpec
-from shoal.models.clients import connect, http_client
+from shoal.models.clients import connect
+from shoal.models.connections import Connections
 from shoal.models.failures import CallError, Kind, deadline
 from shoal.models.replay import Replay, clean
 
@@ -37,7 +38,7 @@ class RemoteModel:
 
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
-        self._http = http_client(spec)
+        self._http = Connections(spec)
         self._model, self._settings = connect(spec, self._http)
         self._replay = Replay(spec, self._model.system)
 

@@ -1,6 +1,7 @@
 """The one way to call a model: paced, reserved, retried, charged and journalled."""
 
 import asyncio
+import resource
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from typing import Literal
@@ -15,6 +16,9 @@ from shoal.models.ledger import Claim, Ledger
 from shoal.models.limiter import Limiter, Place
 from shoal.models.retries import Retries, ends_endpoint
 
+_OTHER_FILES = 512
+"""Open files that are left for commands, workspaces and the journal."""
+
 
 class Caller:
     def __init__(self, journal: Journal, ledger: Ledger, specs: Mapping[str, ModelSpec], outage: float) -> None:
@@ -27,10 +31,12 @@ class Caller:
         self._preparing = asyncio.Lock()
         self._answered: set[str] = set()
         self._limiters: dict[str, Limiter] = {}
+        sockets = _sockets_for_each(len({_instance(spec) for spec in specs.values()}))
         for endpoint in {spec.endpoint for spec in specs.values()}:
             sharing = [spec for spec in specs.values() if spec.endpoint == endpoint]
             self._limiters[endpoint] = Limiter(
-                _lowest(spec.concurrency for spec in sharing), _lowest(spec.requests_per_minute for spec in sharing)
+                _lowest([sockets, *(spec.concurrency for spec in sharing)]),
+                _lowest(spec.requests_per_minute for spec in sharing),
             )
 
     async def prepare(self) -> None:
@@ -148,6 +154,12 @@ class Caller:
             "It has not answered once in this run. Check its settings (a model without tool calls needs "
             'mode = "commands" or "files"), then resume.',
         )
+
+
+def _sockets_for_each(clients: int) -> int:
+    """A call holds a socket, which its client keeps for the next. Too few of them should slow a run, not end it."""
+    most, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return max(1, max(most - _OTHER_FILES, most // 2) // max(1, clients))
 
 
 def _lowest(limits: Iterable[int | None]) -> int | None:

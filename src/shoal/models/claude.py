@@ -11,6 +11,7 @@ from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from shoal.models.catalog import ModelSpec
+from shoal.models.schemas import RemembersTools
 
 
 def anthropic_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Model:
@@ -21,7 +22,7 @@ def anthropic_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Mode
     return _Messages(spec.name, provider=AnthropicProvider(anthropic_client=client))
 
 
-class _Messages(AnthropicModel):
+class _Messages(RemembersTools, AnthropicModel):
     def _process_response(self, response: BetaMessage, *args: Any, **kwargs: Any) -> ModelResponse:
         # Some gateways leave the usage out, and pydantic-ai would fail on a reply that is paid for.
         if not response.usage or None in (response.usage.input_tokens, response.usage.output_tokens):

@@ -2,11 +2,16 @@
 
 import json
 import re
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import httpx2
-from openai import AsyncOpenAI
-from openai.types.chat import ChatCompletion
+import msgspec
+from openai import AsyncOpenAI, NotGiven, Omit, RequestOptions
+from openai.types.chat import ChatCompletion, ChatCompletionMessageParam
+from openai.types.responses import Response
+from pydantic_ai.messages import ModelMessage
 from pydantic_ai.models import Model
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
 from pydantic_ai.models.openrouter import OpenRouterModel
@@ -18,6 +23,7 @@ from pydantic_ai.providers.openrouter import OpenRouterProvider
 from pydantic_ai.providers.vllm import VLLMProvider
 
 from shoal.models.catalog import ModelSpec
+from shoal.models.schemas import RemembersTools
 
 
 def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Model:
@@ -25,8 +31,10 @@ def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Mod
     if spec.own_url or spec.provider != "openai":
         client.organization = client.project = None
         client._custom_headers = {}  # From OPENAI_CUSTOM_HEADERS, which may hold a key. No option turns it off.
-    # The SDK imports these on first use, which would otherwise be on the event loop.
-    _ = client.responses if spec.api == "responses" else client.chat.completions
+    # The SDK imports an endpoint on first use, which is therefore here and not on the event loop.
+    endpoint: Any = client.responses if spec.api == "responses" else client.chat.completions
+    path, reply = ("/responses", Response) if spec.api == "responses" else ("/chat/completions", ChatCompletion)
+    endpoint.create = partial(_create, client, path, reply, endpoint.create)
     if spec.provider == "openrouter":
         return _OpenRouter(spec.name, provider=OpenRouterProvider(openai_client=client))
 
@@ -38,10 +46,25 @@ def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Mod
         if not spec.hosted and not spec.name.startswith("gpt-4"):
             profile["openai_supports_encrypted_reasoning_content"] = True
         settings = OpenAIResponsesModelSettings(openai_send_reasoning_ids=True)
-        return OpenAIResponsesModel(spec.name, provider=provider, profile=profile, settings=settings)
+        return _Responses(spec.name, provider=provider, profile=profile, settings=settings)
     # Ollama ignores max_completion_tokens. OpenAI's reasoning models refuse max_tokens, even behind a gateway.
     profile["openai_chat_supports_max_completion_tokens"] = spec.hosted or _is_openai_reasoner(spec)
     return _Chat(spec.name, provider=provider, profile=profile)
+
+
+async def _create(client: AsyncOpenAI, path: str, reply: type[Any], usual: Any, /, **arguments: Any) -> Any:
+    """The SDK's `create`, less its walk of every message against type hints, which costs as much as the rest of a step.
+
+    What pydantic-ai passes is plain JSON already."""
+    if arguments.get("stream"):
+        return await usual(**arguments)
+    body = {name: value for name, value in arguments.items() if not isinstance(value, Omit | NotGiven)}
+    # Without `security`, an admin key from the environment could be sent.
+    options = RequestOptions(headers=body.pop("extra_headers", None) or {}, security={"bearer_auth": True})
+    if "timeout" in body:
+        options["timeout"] = body.pop("timeout")
+    body |= body.pop("extra_body", None) or {}
+    return await client.post(path, cast_to=reply, content=msgspec.json.encode(body), options=options)
 
 
 def _provider(spec: ModelSpec, client: AsyncOpenAI) -> Provider[AsyncOpenAI]:
@@ -72,11 +95,28 @@ def _mended(response: ChatCompletion) -> ChatCompletion:
     return response
 
 
-class _Chat(OpenAIChatModel):
+class _Responses(RemembersTools, OpenAIResponsesModel):
+    pass
+
+
+class _Chat(RemembersTools, OpenAIChatModel):
     def validate_completion(self, response: ChatCompletion) -> Any:
         return super().validate_completion(_mended(response))
 
+    async def _map_each_message(
+        self, messages: Sequence[ModelMessage], backfill_field: str | None, *, backfill: bool
+    ) -> list[ChatCompletionMessageParam]:
+        """`Replay` gives the same objects at every step, so each can keep the form in which it was sent."""
+        if backfill_field:  # That form then depends on the messages before it.
+            return await super()._map_each_message(messages, backfill_field, backfill=backfill)
+        mapped = []
+        for message in messages:
+            if not message.metadata:
+                message.metadata = {"sent": await super()._map_each_message([message], None, backfill=backfill)}
+            mapped += [item.copy() for item in message.metadata["sent"]]  # pydantic-ai may add to them.
+        return mapped
 
-class _OpenRouter(OpenRouterModel):
+
+class _OpenRouter(RemembersTools, OpenRouterModel):
     def validate_completion(self, response: ChatCompletion) -> Any:
         return super().validate_completion(_mended(response))

@@ -1,5 +1,6 @@
 """What a model's tokens cost: the config's price, or the one in genai-prices' bundled data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -29,9 +30,9 @@ class Tariff:
         """The most that a call which ends within `seconds` can cost, however the cache treats its input."""
         now, later = self._price_in(0), self._price_in(seconds)
         return max(
-            _dollars(price, Usage(input_tokens, output_tokens, read, written))
+            _dollars(price, usage)
             for price in ([now] if later is now else [now, later])
-            for read, written in ((0, 0), (input_tokens, 0), (0, input_tokens))
+            for usage in _extremes(price, input_tokens, output_tokens)
         )
 
     def _price_in(self, seconds: float) -> ModelPrice:
@@ -50,6 +51,15 @@ def look_up(provider: str, name: str) -> tuple[Tariff | None, int | None]:
     price = listed.get_prices(datetime.now(UTC))
     known = (price.input_mtok is not None and price.output_mtok is not None) or name.endswith(":free")
     return Tariff(listed) if known else None, listed.context_window
+
+
+def _extremes(price: ModelPrice, input_tokens: int, output_tokens: int) -> Iterator[Usage]:
+    """All the input at each rate that the price has for it."""
+    yield Usage(input_tokens, output_tokens)
+    if price.cache_read_mtok is not None:
+        yield Usage(input_tokens, output_tokens, cache_read=input_tokens)
+    if price.cache_write_mtok is not None:
+        yield Usage(input_tokens, output_tokens, cache_write=input_tokens)
 
 
 def _dollars(price: ModelPrice, usage: Usage) -> float:

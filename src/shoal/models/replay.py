@@ -8,9 +8,10 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Literal
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 import msgspec
 from pydantic_ai.messages import (
@@ -32,8 +33,6 @@ from shoal.models.catalog import ModelSpec
 
 NOTHING = "(empty)"
 NOT_RUN = "This call was not run."
-
-_CACHED_REPLIES = 8192
 
 _Part = TextPart | ThinkingPart | ToolCallPart
 
@@ -67,22 +66,16 @@ class Replay:
         self._origin = _digest(f"{spec.id} {spec.api} {urlsplit(spec.base_url).hostname}")[:8]
         # Some open models read their own ids, such as functions.bash:0, back from the conversation.
         self._valid_id = re.compile(r"[\w.:-]{1,40}" if spec.api == "chat" else r"[\w-]{1,64}", re.ASCII)
-        self._response = lru_cache(_CACHED_REPLIES)(self._build_response)
+        self._turns: WeakKeyDictionary[Reply, tuple[Sequence[Message], list[ModelMessage]]] = WeakKeyDictionary()
+        """What followed each reply, and the translation of both. An entry goes when its transcript does."""
 
     def history(self, messages: Sequence[Message]) -> list[ModelMessage]:
-        history: list[ModelMessage] = []
-        calls: tuple[ToolCall, ...] = ()
-        results: dict[str, str] = {}
-        prompts: list[str] = []
-        for message in messages:
-            if isinstance(message, Reply):
-                history += [*self._request(calls, results, prompts), self._response(message)]
-                calls, results, prompts = message.calls, {}, []
-            elif isinstance(message, ToolResult) and any(call.id == message.call_id for call in calls):
-                results[message.call_id] = message.text
-            else:
-                prompts.append(message.text)
-        return [*history, *self._request(calls, results, prompts)]
+        replies = {index: message for index, message in enumerate(messages) if isinstance(message, Reply)}
+        bounds = [*replies, len(messages)]
+        history = self._request((), messages[: bounds[0]])
+        for start, end in pairwise(bounds):
+            history += self._turn(replies[start], messages[start + 1 : end])
+        return history
 
     def reply(self, response: ModelResponse, earlier: Sequence[Message]) -> Reply:
         taken = {call.id for message in earlier if isinstance(message, Reply) for call in message.calls}
@@ -117,8 +110,22 @@ class Replay:
         value = msgspec.to_builtins(_Opaque(self._origin, pieces))
         return clean(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
-    def _request(self, calls: Sequence[ToolCall], results: dict[str, str], prompts: list[str]) -> list[ModelRequest]:
+    def _turn(self, reply: Reply, following: Sequence[Message]) -> list[ModelMessage]:
+        known = self._turns.get(reply)
+        if not known or known[0] != following:
+            known = self._turns[reply] = following, [self._response(reply), *self._request(reply.calls, following)]
+        return known[1]
+
+    def _request(self, calls: Sequence[ToolCall], following: Sequence[Message]) -> list[ModelMessage]:
         """A result for every call, then everything else that was said since the reply."""
+        asked = {call.id for call in calls}
+        results: dict[str, str] = {}
+        prompts: list[str] = []
+        for message in following:
+            if isinstance(message, ToolResult) and message.call_id in asked:
+                results[message.call_id] = message.text
+            else:
+                prompts.append(message.text)
         parts: list[ModelRequestPart] = [
             ToolReturnPart(_tool_name(call.name), _content(results.get(call.id, NOT_RUN)), self._call_id(call.id))
             for call in calls
@@ -126,7 +133,7 @@ class Replay:
         parts += [UserPromptPart(_content(text)) for text in prompts]
         return [ModelRequest(parts)] if parts else []
 
-    def _build_response(self, reply: Reply) -> ModelResponse:
+    def _response(self, reply: Reply) -> ModelResponse:
         parts = list(self._parts(reply)) if reply.text.strip() or reply.calls else [TextPart(NOTHING)]
         return ModelResponse(parts, model_name=self._name, provider_name=self._system)
 

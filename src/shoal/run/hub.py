@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
-from itertools import takewhile
 from typing import Any
 
 from shoal.core.conversation import Reply, Request
@@ -52,8 +51,10 @@ class RunHub:
         return await self._board.handoff(key)
 
     async def subtasks(self, parent: str, before: str = "") -> Sequence[Task]:
-        opened = self._board.opened_by(self._board.tasks[parent].agent)
-        return list(takewhile(lambda task: task.key != before, opened))
+        return self._board.opened_by(self._board.tasks[parent].agent, before)
+
+    async def workers(self, parent: str, before: str = "") -> Mapping[str, Task]:
+        return self._board.workers_of(self._board.tasks[parent].agent, before)
 
     async def send(self, key: str, sender: str, recipient: str, text: str) -> None:
         if key in self._board.mail.sent:

@@ -1,10 +1,11 @@
 """One process's turn at a run: starting or resuming it, and ending it so that nothing is lost."""
 
 import asyncio
+import gc
 import sqlite3
 import traceback
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from shoal.workspace.paths import remove_tree
 
 _GRACE_SECONDS = 5
 """For calls in flight, which are paid for whether or not their replies are kept."""
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _SALVAGE_SECONDS: Mapping[str, float | None] = {"budget": None, "time": 30}
 
 
@@ -107,7 +109,8 @@ class Session:
             await engine.journal.flush()
             await preflight(engine)
             await engine.caller.prepare()
-            return await play_rounds(engine, hub)
+            with _collecting_seldom():
+                return await play_rounds(engine, hub)
 
         async def stopped() -> Ending:
             await self._stopping.wait()
@@ -154,6 +157,17 @@ class Session:
         working.cancel()
         with suppress(asyncio.CancelledError):
             await working
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """With Python's usual threshold, the objects of every call in flight live long enough to be examined many times."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _explain(error: BaseException, run: RunFolder) -> str:

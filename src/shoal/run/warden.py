@@ -13,8 +13,8 @@ from shoal.run.engine import Engine
 from shoal.run.outcome import Ending
 from shoal.run.staff import Staff
 
-_TICK = 0.1
-_QUIET_TICKS = 3
+_TICK = 0.25
+_QUIET_TICKS = 2
 _LEAST_FREE_BYTES = 16 * 2**20
 _ON_OTHERS = ("place", "agents", "landing", "merger")
 

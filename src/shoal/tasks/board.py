@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections import Counter, defaultdict
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ class Board:
         self._most_agents = most_agents
         self._most_depth = most_depth
         self._opened_by: defaultdict[str, list[Task]] = defaultdict(list)
+        self._workers_of: defaultdict[str, dict[str, Task]] = defaultdict(dict)
         self._awaited: Counter[str] = Counter()
         self._agents_in_role: Counter[str] = Counter()
         self._closed: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
@@ -81,8 +83,15 @@ class Board:
             await self._closed[key].wait()
         return task.handoff
 
-    def opened_by(self, agent: str) -> list[Task]:
-        return self._opened_by[agent]
+    def opened_by(self, agent: str, before: str) -> list[Task]:
+        """`before` is the key of a call, which names a task only if the call is made again after a crash."""
+        opened = self._opened_by[agent]
+        return list(takewhile(lambda task: task.key != before, opened) if before in self.tasks else opened)
+
+    def workers_of(self, agent: str, before: str) -> dict[str, Task]:
+        if before in self.tasks:
+            return {task.agent: task for task in self.opened_by(agent, before)}
+        return self._workers_of[agent].copy()
 
     def expects_handoff(self, agent: str) -> bool:
         return self._awaited[agent] > 0
@@ -100,6 +109,7 @@ class Board:
         if task.spec.parent and task.spec.role != MERGER:
             opener = self.tasks[task.spec.parent].agent
             self._opened_by[opener].append(task)
+            self._workers_of[opener][task.agent] = task
             self._awaited[opener] += task.spec.notify
         return task
 

@@ -51,18 +51,17 @@ class Leading:
         ]
 
     async def unmet_size(self, call: Call) -> str:
-        size, used = self._options.size, len(_latest(await call.subtasks()))
+        size, used = self._options.size, len(await call.workers())
         if size and used < size:
             return f"This team has exactly {size} workers and you have used {used}. Give {size - used} more a task."
         return ""
 
     async def _delegate(self, call: Call, delegation: Delegation) -> str | WaitFor:
-        options, earlier = self._options, await call.subtasks()
-        name, workers = (delegation.agent or "").strip(), _latest(earlier)
+        options, name, workers = self._options, (delegation.agent or "").strip(), await call.workers()
         if name not in workers and len(workers) >= options.workers:
             idle = ", ".join(agent for agent, task in workers.items() if task.handoff) or "none yet, so wait for one"
             raise ToolError(f"You have all your {options.workers} workers. Resume one with `agent`. Idle: {idle}.")
-        phase = self._phase(delegation, [task for task in earlier if task.spec.parent == call.task.key])
+        phase = self._phase(delegation, call.task, await call.subtasks())
         lands = phase in ("", "implement")
         spec = TaskSpec(
             "worker",
@@ -79,7 +78,7 @@ class Leading:
             return WaitFor(task, note)
         return f"{'Resumed' if name in workers else 'Started'} {task.agent}. {note}".strip()
 
-    def _phase(self, delegation: Delegation, earlier: Sequence[Task]) -> str:
+    def _phase(self, delegation: Delegation, own: Task, subtasks: Sequence[Task]) -> str:
         if not isinstance(delegation, PhasedDelegation):
             return ""
         allowed = self._options.delegated
@@ -88,6 +87,9 @@ class Leading:
             raise ToolError(f"Workers are used only to {' and '.join(allowed)}. The {phase} phase is yours to do.")
         if self._options.phases == "auto":
             return phase
+        if subtasks and subtasks[-1].spec.parent == own.key and subtasks[-1].spec.label == phase:
+            return phase  # The phase goes on, so there is no need to look through what may be thousands of tasks.
+        earlier = [task for task in subtasks if task.spec.parent == own.key]
         if busy := [task for task in earlier if not task.handoff and task.spec.label != phase]:
             raise ToolError(f"{busy[0].agent} is still in the {busy[0].spec.label} phase. Wait for it to end.")
         if phase == "plan" and any(task.spec.label != "plan" for task in earlier):
@@ -102,13 +104,9 @@ class Leading:
     async def _list(self, call: Call, _: NoArguments) -> str:
         lines = [
             f"{agent} ({', '.join(filter(None, (task.spec.label, _state(task))))}): {task.spec.title}"
-            for agent, task in _latest(await call.subtasks()).items()
+            for agent, task in (await call.workers()).items()
         ]
         return "\n".join(lines) or "You have no workers yet."
-
-
-def _latest(tasks: Sequence[Task]) -> dict[str, Task]:
-    return {task.agent: task for task in tasks}
 
 
 def _state(task: Task) -> str:
