@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 from collections import Counter
 
 import pygit2
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from shoal.core.work import EXECUTABLE, FILE, INCOMING, SYMLINK, Entry
@@ -88,6 +89,13 @@ BASES = st.dictionaries(st.sampled_from(PATHS), st.sampled_from(KINDS), min_size
 )
 
 
+def has_edited_file_moved_onto_another(base, ours, theirs):
+    """Git may call this clean though it lost the edit or wrote conflict markers, so Shoal may be stricter."""
+    return bool((ours.keys() & theirs.keys()) - base.keys()) and any(
+        (path in ours) != (path in theirs) and (ours.get(path) or theirs[path]) != file for path, file in base.items()
+    )
+
+
 async def merge_both_ways(bench, *versions):
     """Checks that Shoal and git agree, and returns Shoal's files and conflicts."""
     objects, trees, commits = [], [], []
@@ -102,11 +110,14 @@ async def merge_both_ways(bench, *versions):
     by_git = subprocess.run(
         ["git", "-C", bench.repository, "merge-tree", "--write-tree", *commits[1:]], capture_output=True
     )
-    assert by_git.returncode in (0, 1), by_git.stderr
     base, head, incoming = trees
     files, conflicts = Merger(bench.store).merge(base, head, base.diff(incoming))
     merged = head.edit(files)
-    assert bool(conflicts) == bool(by_git.returncode), (conflicts, os.fsdecode(by_git.stdout), versions)
+    if by_git.returncode == -signal.SIGABRT:  # Git 2.39 fails an assertion on some renames into a renamed folder.
+        reject()
+    assert by_git.returncode in (0, 1), by_git.stderr
+    if not (conflicts and has_edited_file_moved_onto_another(*versions)):
+        assert bool(conflicts) == bool(by_git.returncode), (conflicts, os.fsdecode(by_git.stdout), versions)
     assert conflicts or merged.oid == by_git.stdout.decode().strip(), (files, versions)
     return bench.contents(merged), conflicts
 
@@ -176,3 +187,17 @@ def test_a_nul_far_into_a_file_does_not_make_it_binary(merge):
     tail = b"." * 8000 + b"\0\xff\n"
     files, _ = merge(*({"f": (FILE, data + tail)} for _, data in (TEXT, EARLY, LATE)))
     assert files == {"f": BOTH[1] + tail}
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_an_edit_survives_a_rename_onto_a_copy(merge, swapped):
+    sides = [{"f": EARLY, "g": TEXT}, {"g": TEXT}]
+    files, conflicts = merge({"f": TEXT}, *(reversed(sides) if swapped else sides))
+    assert (set(files.values()), set(conflicts)) == ({EARLY[1], TEXT[1]}, {"f"})
+
+
+def test_a_file_in_conflict_can_also_meet_a_folder(merge):
+    old, ours, theirs = (make_file("binary", "one")[1] + end for end in (b"", b"1", b"2"))
+    files, conflicts = merge({"f": (FILE, old)}, {"a": (FILE, ours)}, {"f": (FILE, theirs), "a/new": TEXT})
+    assert files == {"a": ours, f"a{INCOMING}": theirs, f"a{INCOMING}{INCOMING}/new": TEXT[1]}
+    assert list(conflicts) == ["a"]

@@ -129,8 +129,11 @@ class Merger:
                 continue
             elif target not in other.added:
                 old[target], other.files[target], other.files[source] = before, stayed, None
-            elif (both := self._merge_file(before, moved, stayed)) and both[1]:
-                side.files[target], other.files[source] = both[0], None  # It has yet to meet the other file there.
+            else:
+                # `other` has its own file at the new name. If that is a copy, it is unclear which one was to be edited.
+                both, clean = self._merge_file(before, moved, stayed) or (None, False)
+                if clean and (both == moved or other.added[target] != moved):
+                    side.files[target], other.files[source] = both, None
         return conflicts
 
 
@@ -170,6 +173,8 @@ def _move_clashes_aside(result: Files, head: Tree, conflicts: dict[str, str]) ->
         clash = next((folder for folder in folders(path) if folder in result), None)
         if not clash or path not in result:
             continue
-        moved = path if head.file(clash) else clash
-        result[clash + INCOMING + moved.removeprefix(clash)] = result.pop(moved)
-        conflicts[clash] = f"one side has a file here and the other a folder; the incoming one is {clash}{INCOMING}"
+        moved, aside = path if head.file(clash) else clash, clash + INCOMING
+        while aside in result:  # The file may be in a conflict of its own.
+            aside += INCOMING
+        result[aside + moved.removeprefix(clash)] = result.pop(moved)
+        conflicts[clash] = f"one side has a file here and the other a folder; the incoming one is {aside}"
