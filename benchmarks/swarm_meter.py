@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import resource
 import subprocess
 import time
@@ -23,6 +24,12 @@ class Measured:
 def _own_cpu(pid: int) -> float:
     """The seconds of all of a process's threads, by the clock that clock_getcpuclockid(3) names on Linux."""
     return time.clock_gettime(~pid << 3 | 2)
+
+
+def _peak_kb(pid: int) -> int:
+    """Nothing once it has ended. `ru_maxrss` will not do: a child's starts at its parent's size."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) if found else 0
 
 
 async def measure(
@@ -50,9 +57,11 @@ async def measure(
             stderr=stderr,
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits),
         )
+    peak_kb = 0
     try:
         # It is not reaped yet, so that its clock can still be read.
         while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
+            peak_kb = max(peak_kb, _peak_kb(process.pid))
             await asyncio.sleep(0.1)
     except BaseException:
         process.kill()
@@ -70,7 +79,7 @@ async def measure(
             "steps": model.requests,
             "peak_agents_at_work": model.peak_workers,
             "peak_requests": model.peak_requests,
-            "peak_mb": round(usage.ru_maxrss / 1024, 1),
+            "peak_mb": round(peak_kb / 1024, 1),
             "cpu_ms_per_step": round((clock[-1] - clock[1]) / (len(clock) - 2) * 1000, 2),
             "commands_cpu_ms_per_step": round((usage.ru_utime + usage.ru_stime - own) / model.requests * 1000, 2),
             "start_cpu_seconds": round(clock[1], 1),

@@ -14,7 +14,7 @@ FILES = {
     f"lib/module_{module}.py": "".join(f"def scale_{module}_{n}(x):\n    return x * {n}\n\n\n" for n in range(20))
     for module in range(8)
 }
-_DELEGATED_A_REPLY = 256
+_DELEGATED_A_REPLY = 512
 _PATIENCE = 20
 """Seconds without a new worker, after which the first replies are no longer held back."""
 
