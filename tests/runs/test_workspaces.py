@@ -30,12 +30,12 @@ def test_overlays_need_the_sandbox(project):
 
 @pytest.mark.parametrize(
     ("blocks", "inodes", "complaint"),
-    [(1000, 0, "50 checkouts would take 20.5 MB, .* has 4.1 MB free"), (10**6, 19, "would take 100 inodes")],
+    [(19, 0, "50 checkouts would take 10.0 GB, .* has 1.9 GB free"), (10**6, 19, "would take 100 inodes")],
 )
 def test_a_run_that_would_not_fit_is_refused_at_the_start(project, monkeypatch, blocks, inodes, complaint):
-    disk = SimpleNamespace(f_frsize=4096, f_bavail=blocks, f_blocks=0, f_bfree=0, f_files=inodes, f_favail=inodes)
+    disk = SimpleNamespace(f_frsize=10**8, f_bavail=blocks, f_blocks=0, f_bfree=0, f_files=inodes, f_favail=inodes)
     monkeypatch.setattr(os, "statvfs", lambda path: disk)
-    project.commit({"data/large": "x" * 99 * 4096})
+    project.commit({"data/file": "x"})
 
     with pytest.raises(UsageError, match=complaint) as refusal:
         project.run(team="lead", agents=50)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 POOL_SIZE = 8
 FEW_FILES = 300
 """Work on no more files than this costs less on the event loop than on a thread."""
-_MOST_THREADS = 2
+_MOST_THREADS = 3
 _MOST_DRIFT = 100
 
 
@@ -30,11 +30,17 @@ class Stock:
         self._making_lower = asyncio.Lock()
         # More would only fight over the interpreter's lock, and keep packs waiting for a thread.
         self._threads = asyncio.Semaphore(_MOST_THREADS)
+        self._filling = asyncio.Semaphore(_MOST_THREADS - 1)
 
     def new_path(self, name: str) -> Path:
         return self._folder / f"{name}-{secrets.token_hex(4)}"
 
     async def plain(self, root: Path, change: Change, reuse: bool) -> Checkout:
+        # A crowd of new agents leaves a thread for saves and the judge, and looks in the pool only when its turn comes.
+        async with self._filling if reuse else nullcontext():
+            return await self._filled(root, change, reuse)
+
+    async def _filled(self, root: Path, change: Change, reuse: bool) -> Checkout:
         base = self._layout.store.tree(change.base)
         if reuse and self._pool:
             used = self._pool.pop()
