@@ -158,7 +158,7 @@ def test_only_the_expected_keys_are_open_to_a_repository():
 
     assert refused(Config, dict) == {"sandbox", "network", "share", "read", "env"}
     assert refused(CheckConfig, lambda table: {"check": table}) == set()
-    assert refused(Limits, lambda table: {"limits": table}) == {"memory", "processes"}
+    assert refused(Limits, lambda table: {"limits": table}) == {"memory", "processes", "commands"}
     assert refused(ModelConfig, lambda table: {"models": {"m": table}}) == {"base_url", "api", "api_key_env", "price"}
     assert trust.overreach({"hooks": {}}, {}, ()) == "set hooks"
 
