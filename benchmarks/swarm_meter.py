@@ -17,7 +17,7 @@ _USUAL_OPEN_FILES = 1024
 
 @dataclass(frozen=True)
 class Measured:
-    output: str
+    output: bytes
     figures: dict[str, float]
 
 
@@ -72,9 +72,9 @@ async def measure(
     seconds, own = time.perf_counter() - began, _own_cpu(process.pid)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0, errors.read_text()[-3000:]
+    assert process.returncode == 0, errors.read_text(errors="replace")[-3000:]
     return Measured(
-        output.read_text(),
+        output.read_bytes(),
         {
             "steps": model.requests,
             "peak_agents_at_work": model.peak_workers,
