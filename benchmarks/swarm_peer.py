@@ -4,13 +4,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import litellm.cost_calculator
+import litellm.cost_calculator  # noqa: F401 (mini-swe-agent uses it without importing it)
 from minisweagent.agents.default import DefaultAgent
 from minisweagent.config import get_config_from_spec
 from minisweagent.environments.local import LocalEnvironment
 from minisweagent.models.litellm_model import LitellmModel
 
-_MODEL = "openai/simulated"
+_MODEL = "openai/gpt-4o"
+"""Only a name: one that litellm does not list would cost the peer a failed look-up at every step."""
 
 
 def work(url: str, saves: bool, number: int, task: str) -> None:
@@ -26,8 +27,6 @@ def work(url: str, saves: bool, number: int, task: str) -> None:
 
 
 def main(url: str, saving: str, *tasks: str) -> None:
-    price = {"input_cost_per_token": 1e-6, "output_cost_per_token": 4e-6, "litellm_provider": "openai", "mode": "chat"}
-    litellm.register_model({_MODEL: price})
     with ThreadPoolExecutor(len(tasks)) as threads:
         list(threads.map(lambda numbered: work(url, saving == "save", *numbered), enumerate(tasks)))
 

@@ -57,6 +57,7 @@ class _Message(msgspec.Struct):
 
 
 class _Request(msgspec.Struct):
+    model: str
     messages: list[_Message]
     tools: msgspec.Raw
 
@@ -93,7 +94,7 @@ class SimulatedModel:
             seed, calls = f"{worker} {step}", await self._work(worker, step, b'"finish"' in bytes(request.tools))
         await asyncio.sleep(self._script.latency * random.Random(seed).gammavariate(4, 1 / 4))
         self._open -= 1
-        return _completion(number, calls, len(body) // 4)
+        return _completion(number, request.model, calls, len(body) // 4)
 
     def _lead(self, last: _Message) -> _Calls:
         self._lead_steps += 1
@@ -132,7 +133,7 @@ class SimulatedModel:
             self._all_started.set()
 
 
-def _completion(number: int, calls: _Calls, input_tokens: int) -> bytes:
+def _completion(number: int, model: str, calls: _Calls, input_tokens: int) -> bytes:
     message: dict[str, Any] = {"role": "assistant", "content": "This is what the task needs next, so I will do it now."}
     if calls:
         message["tool_calls"] = [
@@ -149,7 +150,7 @@ def _completion(number: int, calls: _Calls, input_tokens: int) -> bytes:
             "id": f"reply-{number}",
             "object": "chat.completion",
             "created": 1_700_000_000,
-            "model": "simulated",
+            "model": model,
             "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
             "usage": {
                 "prompt_tokens": input_tokens,
