@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,7 +65,8 @@ def test_status_of_a_live_run_and_of_an_interrupted_one(shoal, record):
     run = record(*work(), e.Reserved(3, "worker", "openai:small", 0.5, 10, agent="w1"), running=True)
     live = shoal("status").out
     assert live.startswith("Run run-1: running. The cap limits concurrency: 1 agent waiting for budget.")
-    assert "$1.25 of $10.00, in 2 calls; $0.50 reserved" in live and "w1    Fix the parser       thinking" in live
+    assert "$1.25 of $10.00, in 2 calls\n           $0.50 reserved" in live
+    assert re.search(r"w1    Fix the parser +\d+s +thinking", live)
     run.running = False
     dead = json.loads(shoal("status", "--json").out)
     assert (dead["status"], dead["cost_usd"], dead["waiting_for_budget"]) == ("interrupted", 1.75, 0)

@@ -6,7 +6,6 @@ from copy import copy
 
 import pytest
 
-from shoal.journal import events as e
 from shoal.journal import snapshot
 from shoal.journal.codec import dump
 from shoal.journal.progress import Progress

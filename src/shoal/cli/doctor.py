@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from shoal.cli.roster import team_options
 from shoal.cli.terminal import show
-from shoal.cli.wording import dollars, indented, size
+from shoal.cli.wording import cap_text, indented, size
 from shoal.core.config import Config, ModelConfig
 from shoal.core.errors import UsageError
 from shoal.core.settings import Flags, load_config, repository_file, user_file
@@ -113,7 +113,7 @@ def _team_and_models(config: Config) -> list[Finding]:
         models = list(_models(config, "FAIL"))
         told = any(finding.level == "FAIL" for finding in models)
         return models if told else [*models, Finding("FAIL", "team", _explained(error))]
-    cap = "no cost cap" if plan.budget is None else f"cap {dollars(plan.budget)}"
+    cap = cap_text(plan.budget)
     return [*_models(config, "note"), Finding("ok", "team", f"{config.team} ({', '.join(plan.roles)}), {cap}")]
 
 

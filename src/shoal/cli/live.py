@@ -2,26 +2,29 @@
 
 from rich.text import Text
 
-from shoal.cli.summary import working_first
+from shoal.cli.crowd import activities, headcount, landings, worth_showing
 from shoal.cli.wording import budget_squeeze, cost, cost_and_cap, dollars, duration, standing, subject
-from shoal.core.text import counted, one_line
+from shoal.core.text import one_line
 from shoal.journal.progress import AgentProgress, Progress
 from shoal.journal.spend import Tally
 
 _MOST_AGENTS = 24
-_MOST_LANDINGS = 3
+_ROOM_FOR_COUNTS = 5
 _WIDE = 80
 _LONG_WAIT = 10
 
 
 def screen(progress: Progress, now: float, width: int, height: int) -> list[Text]:
     head = _head(progress, now)
-    landings = [
+    latest = [
         Text(one_line(f"landed {landing.commit[:8]} {landing.agent}: {subject(landing)}", 200), "green")
-        for landing in list(progress.recent_landings)[-_MOST_LANDINGS:]
+        for landing in progress.recent_landings
     ]
-    foot = [Text(), *landings] if landings and height >= 16 else []
+    foot = [Text(), *latest] if latest and height >= 16 else []
     room = min(_MOST_AGENTS, height - len(head) - len(foot) - 2)
+    if len(progress.busy) > room >= _ROOM_FOR_COUNTS:
+        counts = [Text.assemble((f"{label}: ", "dim"), text) for label, text in activities(progress)]
+        head, room = head + counts, room - len(counts)
     lines = [*head, Text(), *_agents(progress, now, width, room), *foot][: max(1, height - 1)]
     for line in lines:
         line.truncate(width, overflow="ellipsis")
@@ -31,15 +34,12 @@ def screen(progress: Progress, now: float, width: int, height: int) -> list[Text
 def _head(progress: Progress, now: float) -> list[Text]:
     spent, reserved = cost_and_cap(progress), progress.spend.reserved_usd
     limit = progress.session.config.get("time") if progress.session else None
-    waiting = sum(agent.state == "waiting" for agent in progress.busy.values())
-    working, done = len(progress.busy) - waiting, len(progress.agents) - len(progress.busy)
-    conflicts = f", {counted(progress.conflicts, 'conflict')}" if progress.conflicts else ""
     lines = [
         Text.assemble(
             (f"{duration(progress.elapsed_at(now))}{f' of {duration(limit)}' if limit else ''}  {spent}", "bold"),
-            (f"  (+{dollars(reserved)} reserved)" if reserved else "", "dim"),
+            (f"  (+{dollars(reserved, progress.spend.total.known_usd)} reserved)" if reserved else "", "dim"),
         ),
-        Text(f"{working:,} working, {waiting:,} waiting, {done:,} done; {progress.landed:,} landed{conflicts}"),
+        Text(f"{headcount(progress)}; {landings(progress, now)}"),
     ]
     if (verdict := progress.verdict) and (first := progress.first_verdict):
         before = "" if standing(first) == standing(verdict) else f"  (was: {standing(first)})"
@@ -50,23 +50,22 @@ def _head(progress: Progress, now: float) -> list[Text]:
 
 
 def _agents(progress: Progress, now: float, width: int, room: int) -> list[Text]:
-    everyone = working_first(progress)
-    shown = everyone if len(everyone) <= room else everyone[: max(0, room - 1)]
+    shown = worth_showing(progress, room if len(progress.busy) <= room else room - 1)
     name_width = min(16, max((len(agent.name) for agent in shown), default=0))
     lines = []
     for agent in shown:
         cells = [_cell(agent.name, name_width, "bold")]
         if width >= _WIDE:
-            spent = cost(progress.spend.by_agent.get(agent.name, Tally()))
-            cells += [_cell(spent, 7, "dim"), _cell(agent.title, width // 3, "")]
+            spent = cost(progress.spend.by_agent.get(agent.name, Tally()), progress.spend.total.known_usd)
+            cells += [_cell(spent, 7, "dim"), _cell(agent.title, width // 4, "")]
         lines.append(Text("  ").join([*cells, _activity(agent, now)]))
-    if len(shown) < len(everyone):
-        lines.append(Text(f"and {len(everyone) - len(shown):,} more", "dim"))
+    if hidden := len(progress.busy) - len(shown):
+        lines.append(Text(f"and {hidden:,} more; those longest at one step are shown", "dim"))
     return lines
 
 
 def _activity(agent: AgentProgress, now: float) -> Text:
-    lasted = f"({duration(now - agent.since)}) " if agent.state == "working" and now - agent.since >= _LONG_WAIT else ""
+    lasted = f"({duration(now - agent.since)}) " if now - agent.since >= _LONG_WAIT else ""
     return Text.assemble((lasted, "dim"), (agent.activity, "dim" if agent.state == "waiting" else "cyan"))
 
 

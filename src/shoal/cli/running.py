@@ -46,6 +46,8 @@ def resume(folder: Path, name: str | None, flags: Flags, as_json: bool) -> int:
     if progress.session is None:
         raise UsageError(f"Run {run.name} has not begun its work, so there is nothing to resume.", "Start a new run.")
     config = resumed_config(progress.session.config, flags, team_options())
+    if progress.status in ("passed", "finished"):
+        tell(f"Run {run.name} had already {progress.status}, so there was nothing left to do.")
     return _conduct(config, progress, lambda session: session.resume(run), as_json)
 
 

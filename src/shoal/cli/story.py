@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from shoal.cli.wording import dollars, duration, indented, standing, subject
+from shoal.cli.wording import cap_text, duration, indented, standing, subject
 from shoal.core.conversation import ToolCall
 from shoal.core.text import counted, listed, one_line
 from shoal.journal import events as e
@@ -34,7 +34,7 @@ def opening(session: e.SessionStarted, run: str) -> str:
     for role, model in session.models.items():
         roles[model].append(role)
     models = ", ".join(model if len(roles) == 1 else f"{model} ({', '.join(roles[model])})" for model in roles)
-    cap = "no cost cap" if session.budget is None else f"cap {dollars(session.budget)}"
+    cap = cap_text(session.budget)
     if session.budget is not None and session.config.get("budget") is None:
         cap += " (the default; --budget changes it)"
     team = f"team {session.config.get('team')}, up to {counted(session.agents, 'agent')} at once"

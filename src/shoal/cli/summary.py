@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from shoal.cli.crowd import activities, headcount, worth_showing
 from shoal.cli.wording import (
     budget_squeeze,
     columns,
@@ -15,13 +16,15 @@ from shoal.cli.wording import (
     indented,
     standing,
 )
-from shoal.core.text import counted, one_line
+from shoal.core.text import counted, listed, one_line
 from shoal.journal.events import HeadJudged
-from shoal.journal.progress import AgentProgress, Progress
+from shoal.journal.progress import Progress
 from shoal.journal.spend import Tally
 
 _MOST_ROWS = 10
-_MOST_BUSY = 40
+_MOST_BUSY = 12
+_WIDTH = 80
+_TITLE_WIDTH = 24
 _CLOSING_LINES = 8
 _CLOSING_CHARACTERS = 800
 
@@ -113,7 +116,7 @@ def _reason(progress: Progress) -> str:
 
 def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
     first, last, spend, total = progress.first_verdict, _last_verdict(progress), progress.spend, progress.spend.total
-    yield "Goal", one_line(progress.goal)
+    yield "Goal", one_line(progress.goal, _WIDTH - 11)
     if first:
         yield "Before", standing(first)
         yield "After" if progress.ending else "Now", standing(last) if last else "not judged"
@@ -121,36 +124,39 @@ def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
     if progress.ending and progress.ending.commit:
         work.append(f"{counted(progress.ending.changed_files, 'file')} changed")
     work += [counted(n, noun) for n, noun in ((progress.conflicts, "conflict"), (progress.refusals, "refusal")) if n]
+    if progress.status == "running" and progress.landed and progress.elapsed_at(time.time()) > 60:
+        work[0] += f" ({progress.landed_in_last_minute(time.time()):,} in the last minute)"
     yield "Work", ", ".join(work)
     roles = Counter(agent.role for agent in progress.agents.values())
     yield "Team", f"{progress.team}: {', '.join(counted(count, role) for role, count in roles.items()) or 'no agents'}"
+    if progress.status == "running" and len(progress.busy) > _MOST_BUSY:
+        yield "", headcount(progress)
+        yield from activities(progress)
     yield "Time", duration(progress.elapsed_at(time.time()))
-    held = f"; {dollars(spend.reserved_usd)} reserved for calls in flight" if spend.reserved_usd else ""
-    yield "Cost", f"{cost_and_cap(progress)}, in {counted(total.calls, 'call')}{held}"
+    yield "Cost", f"{cost_and_cap(progress)}, in {counted(total.calls, 'call')}"
+    if spend.reserved_usd:
+        yield "", f"{dollars(spend.reserved_usd, total.known_usd)} reserved for calls in flight"
     if total.calls:
-        yield "", f"by role: {_shares(spend.by_role)}"
-        yield "", f"by model: {_shares(spend.by_model)}"
+        yield "", f"by role: {_shares(spend.by_role, total)}"
+        yield "", f"by model: {_shares(spend.by_model, total)}"
     if total.cache_hit_rate is not None:
         yield "Tokens", f"{total.input:,} in ({total.cache_hit_rate:.0%} from cache), {total.output:,} out"
 
 
-def _shares(tallies: Mapping[str, Tally]) -> str:
+def _shares(tallies: Mapping[str, Tally], total: Tally) -> str:
     dearest_first = sorted(tallies, key=lambda name: -tallies[name].known_usd)
-    return ", ".join(f"{one_line(name)} {cost(tallies[name])}" for name in dearest_first)
-
-
-def working_first(progress: Progress) -> list[AgentProgress]:
-    """The busy agents, in an order that changes little from one moment to the next."""
-    return sorted(progress.busy.values(), key=lambda agent: (not agent.top_level, agent.waiting_on == "place"))
+    return ", ".join(f"{one_line(name)} {cost(tallies[name], total.known_usd)}" for name in dearest_first)
 
 
 def _busy(progress: Progress) -> Iterator[str]:
     if progress.status == "running" and progress.busy:
-        yield "At work:"
-        rows = [
-            (agent.name, one_line(agent.title, 40), one_line(agent.activity, 60)) for agent in working_first(progress)
-        ]
-        yield from _some(rows, _MOST_BUSY)
+        now, shown = time.time(), worth_showing(progress, _MOST_BUSY)
+        yield "At work:" if len(shown) == len(progress.busy) else "At work, and longest at one step:"
+        rows = [(each.name, one_line(each.title, _TITLE_WIDTH), duration(max(0, now - each.since))) for each in shown]
+        width = max(map(len, lines := list(columns(rows, "  "))))
+        for line, agent in zip(lines, shown, strict=True):
+            yield f"{line:<{width}}  {one_line(agent.activity, max(20, _WIDTH - 2 - width))}"
+        yield from _more(len(progress.busy) - len(shown))
 
 
 def _closing(progress: Progress) -> Iterator[str]:
@@ -167,9 +173,13 @@ def _unfinished(progress: Progress) -> Iterator[str]:
     agents = [agent for agent in progress.agents.values() if agent.state == "unfinished"]
     if agents:
         yield "Did not finish:"
+        cut_short = [agent.name for agent in agents if agent.open_tasks]
+        if len(cut_short) > _MOST_ROWS:
+            yield f"  {len(cut_short):,} were at work when the run ended: {listed(cut_short, 2)}"
+            agents = [agent for agent in agents if not agent.open_tasks]
         # Those with a reason of their own say more than those that the end of the run cut short.
         agents.sort(key=lambda agent: bool(agent.open_tasks))
-        yield from _some([(agent.name, one_line(agent.title, 40), agent.activity) for agent in agents], _MOST_ROWS)
+        yield from _some([(agent.name, one_line(agent.title, _TITLE_WIDTH), agent.activity) for agent in agents])
 
 
 def _caveat_texts(progress: Progress) -> list[str]:
@@ -183,13 +193,14 @@ def _caveat_texts(progress: Progress) -> list[str]:
 def _caveats(progress: Progress) -> Iterator[str]:
     if texts := _caveat_texts(progress):
         yield "Bear in mind:"
-        yield from (f"  - {indented(text).lstrip()}" for text in texts)
+        yield from (f"  - {indented(text).lstrip()}" for text in texts[:_MOST_ROWS])
+        yield from _more(len(texts) - _MOST_ROWS)
 
 
 def _kept(progress: Progress) -> Iterator[str]:
     if progress.ending and progress.ending.kept:
         yield "Work that did not land is kept under:"
-        yield from _some(list(progress.ending.kept.items()), _MOST_ROWS)
+        yield from _some(list(progress.ending.kept.items()))
 
 
 def _next_steps(progress: Progress) -> Iterator[str]:
@@ -214,7 +225,19 @@ def _out_of_tokens(progress: Progress) -> bool:
     return not progress.budget or bool(total.tokens / limit > total.known_usd / progress.budget)
 
 
-def _some(rows: list[Any], most: int) -> Iterator[str]:
-    yield from columns(rows[:most], "  ")
-    if len(rows) > most:
-        yield f"  and {len(rows) - most:,} more; shoal status --json lists all"
+def _some(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Where the rows are too wide, each has its last cell on a line of its own."""
+    shown = rows[:_MOST_ROWS]
+    lines = list(columns(shown, "  "))
+    if all(len(line) <= _WIDTH for line in lines):
+        yield from lines
+    else:
+        for line, row in zip(columns([row[:-1] for row in shown], "  "), shown, strict=True):
+            yield line
+            yield f"    {one_line(row[-1], 200)}"
+    yield from _more(len(rows) - _MOST_ROWS)
+
+
+def _more(hidden: int) -> Iterator[str]:
+    if hidden > 0:
+        yield f"  and {hidden:,} more; shoal status --json lists all"

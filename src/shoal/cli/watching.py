@@ -9,9 +9,11 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from shoal.cli.crowd import activities, headcount, landings
 from shoal.cli.live import screen
 from shoal.cli.story import story_line
 from shoal.cli.terminal import Outlet, tell
+from shoal.cli.wording import cost_and_cap, duration, standing
 from shoal.core.text import printable
 from shoal.journal import events as e
 from shoal.journal.progress import Progress
@@ -19,6 +21,9 @@ from shoal.journal.progress import Progress
 _FRAME_SECONDS = 0.5
 # Under the live view, only these leave a line behind.
 _LASTING = (e.SessionStarted, e.Noted, e.RoundEnded)
+_CROWD = 32
+"""With more agents at a task than this, plain output gives totals now and then, and not a line for each step."""
+_PULSE_SECONDS = 10
 
 
 class Watcher:
@@ -28,17 +33,18 @@ class Watcher:
         self._console = Console(file=cast(IO[str], outlet), markup=False, emoji=False, highlight=False)
         self._can_draw = outlet.isatty() and self._console.is_interactive
         self._live: Live | None = None
+        self._has_begun = False
 
     def hear(self, event: e.Event) -> None:
         self.progress.apply(event)
-        # Until an agent acts, a model may be downloading under a progress bar of its own. A resumed
-        # run may open no task, so a model call starts the view too.
-        if self._can_draw and not self._live and isinstance(event, e.TaskOpened | e.Reserved):
+        self._has_begun = self._has_begun or isinstance(event, e.TaskOpened | e.Waiting | e.Reserved)
+        # Until an agent acts, a model may be downloading under a progress bar of its own.
+        if self._can_draw and not self._live and self._has_begun:
             self._live = Live(self._frame(), console=self._console, auto_refresh=False, transient=True)
             self._live.start(refresh=True)
         if isinstance(event, e.SessionEnded):
             self.close()
-        elif (not self._live or isinstance(event, _LASTING)) and (line := story_line(event, self.progress)):
+        elif self._deserves_a_line(event) and (line := story_line(event, self.progress)):
             self.tell(line)
 
     def tell(self, line: str) -> None:
@@ -49,15 +55,39 @@ class Watcher:
 
     async def animate(self) -> None:
         """Redraw from the event loop, and not from a thread, so that no frame meets a half-applied event."""
-        while self._can_draw:
+        pulsed = time.monotonic()
+        while True:
             await asyncio.sleep(_FRAME_SECONDS)
             if self._live:
                 self._live.update(self._frame(), refresh=True)
+            elif self._is_crowded and time.monotonic() - pulsed >= _PULSE_SECONDS:
+                pulsed = time.monotonic()
+                self.tell(pulse(self.progress, time.time()))
 
     def close(self) -> None:
         if self._live:
             self._live.stop()
         self._live, self._can_draw = None, False
 
+    @property
+    def _is_crowded(self) -> bool:
+        return len(self.progress.busy) > _CROWD
+
+    def _deserves_a_line(self, event: e.Event) -> bool:
+        if isinstance(event, _LASTING):
+            return True
+        went_wrong = isinstance(event, e.TaskClosed) and bool(event.handoff.problem)
+        return not self._live and (went_wrong or not self._is_crowded)
+
     def _frame(self) -> Group:
         return Group(*screen(self.progress, time.time(), *self._console.size))
+
+
+def pulse(progress: Progress, now: float) -> str:
+    verdict = f"; {standing(progress.verdict)}" if progress.verdict else ""
+    lines = [
+        f"{duration(progress.elapsed_at(now)):>6}  {headcount(progress)}; {cost_and_cap(progress)}",
+        *(f"{label}: {text}" for label, text in activities(progress)),
+        f"{landings(progress, now)}{verdict}",
+    ]
+    return ("\n" + " " * 8).join(lines)

@@ -21,6 +21,7 @@ class Tracker:
         journal.listeners.append(self._hear)
 
     async def close(self) -> None:
+        self._journal.listeners.remove(self._hear)
         if self._storing:
             await self._storing
         await self._store()
