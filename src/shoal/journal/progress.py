@@ -91,6 +91,7 @@ class Progress:
     def read(cls, reader: JournalReader, running: bool = False) -> Self:
         """From every event. `snapshot.current_progress` is the quick way."""
         progress = cls()
+        event: e.Event
         for event in reader.events():
             progress.apply(event)
         return progress.seen_from_outside(running)

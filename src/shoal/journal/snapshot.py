@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from shoal.journal.codec import Loader, dump
+from shoal.journal.events import Event
 from shoal.journal.progress import Progress
 from shoal.journal.reader import JournalReader
 
@@ -27,6 +28,7 @@ def catch_up(reader: JournalReader) -> Progress:
     """The fold of every durable event. If that took long, the next reader is spared it."""
     progress = _load(reader) or Progress()
     covered = progress.events
+    event: Event
     for _, event in reader.numbered(after=covered):
         progress.apply(event)
     if progress.events - covered >= EVENTS_APART:
