@@ -204,3 +204,11 @@ def test_an_unresolved_conflict_of_the_leads_is_not_merged_again_at_each_delegat
 
     assert [task.agent for task in run.events(events.TaskOpened) if task.spec.role == "merger"] == ["merger-1"]
     assert any("stopped following the trunk" in turn.last for turn in run.server.turns)
+
+
+def test_build_output_that_an_agent_ignored_is_neither_kept_nor_landed_later(project):
+    lead = steps(delegate("build"), delegate("again", agent="worker-1"))
+    worker = steps(bash("echo out/ > .gitignore; mkdir out; touch out/app"))
+    run = project.commit({}).run(team="lead", teams={"lead": {"wait": "blocking"}}, lead=lead, worker=worker)
+
+    assert (run.files(), run.report["kept"]) == ({".gitignore"}, {})

@@ -1,8 +1,13 @@
 import asyncio
 import os
+import subprocess
+import sys
+import time
 
 import pytest
 
+from shoal.core.config import Limits
+from shoal.workspace import watchdog
 from shoal.workspace.machine import Machine
 from shoal.workspace.sandbox import Exit
 from shoal.workspace.turns import Turns
@@ -141,3 +146,21 @@ def test_the_machine_is_what_its_control_groups_allow(tmp_path, monkeypatch, gro
         put(tmp_path / "groups" / name, text)
     machine = Machine(tmp_path / "proc", tmp_path / "groups")
     assert (machine.cores, machine.is_short_of_memory()) == (cores, short)
+
+
+def test_a_command_whose_main_thread_waits_for_a_busy_one_is_busy(monkeypatch):
+    monkeypatch.setattr(watchdog, "_IDLE_SHARE", 1000)  # As on a machine so crowded that nobody gets any time.
+    program = "import threading\ndef spin():\n    print(flush=True)\n    while True: pass\n"
+    program += "threading.Thread(target=spin).start()"
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as child:
+        try:
+            child.stdout.readline()
+            watching = watchdog.Watchdog(os.getpid(), Limits(), private_dev=False)
+            seen = []
+            for _ in range(5):
+                time.sleep(0.02)
+                watching.excess()
+                seen.append(watching.is_busy)
+        finally:
+            child.kill()
+    assert seen[-1]

@@ -63,7 +63,8 @@ class Desk:
                 await self._move_to(rebased.change)
             return list(rebased.conflicts)
 
-    async def land(self, key: str, task: str, summary: str) -> Landing:
+    async def land(self, key: str, task: str, summary: str, is_last: bool = False) -> Landing:
+        """`is_last` says that the desk is done with if this lands, so what others landed need not be brought in."""
         async with self._landing:
             await self.save()
             self.require_saved()
@@ -73,6 +74,10 @@ class Desk:
             landing = await self._hub.land(key, task, offered, summary)
             if landing.conflict:
                 await self.replace(landing.conflict.change)
+            elif is_last and landing.outcome in ("landed", "empty"):
+                # The files go first: without its .gitignore, the agent's build output would look like new work.
+                await self.workspace.remove()
+                await self._move_to(Change(offered.base, {}))
             elif landing.outcome != "unresolved":
                 await self.follow(offered if is_as_offered and landing.outcome != "refused" else None)
             if landing.outcome in ("refused", "unresolved"):

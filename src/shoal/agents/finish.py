@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from shoal.agents.tool import Call, Result, Tool
 from shoal.core.errors import ToolError
-from shoal.core.work import Change, Handoff, Landing
+from shoal.core.work import Handoff
 
 
 class FinishArguments(BaseModel):
@@ -43,7 +43,7 @@ async def _reason_to_go_on(call: Call) -> Result | None:
 
 async def _land(call: Call, summary: str) -> Result:
     key, agent = call.task.key, call.task.agent
-    landing = await _offer(call, summary)
+    landing = await call.desk.land(call.key, key, summary, is_last=not call.desk.is_shared)
     if landing.outcome == "refused":
         if call.task.spec.workspace and not await call.hub.objection(call.desk.change) and call.desk.users > 1:
             # The fault may be another's half-made edit, and whoever finishes last lands everything.
@@ -57,19 +57,6 @@ async def _land(call: Call, summary: str) -> Result:
     if landing.outcome == "unresolved":
         return Result(f"Not landed: {landing.detail}", "failed", Handoff(key, agent, summary, problem=landing.detail))
     return Result(landing.detail, handoff=Handoff(key, agent, summary, commit=landing.commit, note=landing.detail))
-
-
-async def _offer(call: Call, summary: str) -> Landing:
-    """A private desk whose work has landed is done with, so what thousands of others landed is not brought into it."""
-    desk = call.desk
-    if not desk.is_shared:
-        await desk.save()
-        desk.require_saved()
-        landing = await call.hub.land(call.key, call.task.key, desk.change, summary)
-        if landing.outcome in ("landed", "empty"):
-            await desk.replace(Change(desk.change.base, {}))
-            return landing
-    return await desk.land(call.key, call.task.key, summary)  # A key that was offered gets the same answer.
 
 
 FINISH = Tool("finish", "End your task and hand in your work.", FinishArguments, finish)

@@ -48,7 +48,8 @@ class Workspace(Protocol):
     async def checkout(self, change: Change) -> None:
         """Make the files those of `change`. Only paths that differ from the last snapshot are written."""
 
-    async def remove(self) -> None: ...
+    async def remove(self) -> None:
+        """Give up the files. If the workspace is used again, it starts from its last snapshot or checkout."""
 
 
 class Hub(Protocol):

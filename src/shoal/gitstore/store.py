@@ -122,6 +122,7 @@ class Store:
         if len(list(self.path.glob("objects/pack/*.pack"))) > _MOST_PACKS:
             with suppress(GitError):  # Git is only slower without it.
                 git(self.path, "repack", "-dnq", "--geometric=2", "--window=0", "--no-write-bitmap-index")
+            self._packed = pygit2.Odb(str(self.path / "objects"))  # The old one holds the deleted packs open.
 
     def _remember(self, commit: str, tree: Tree) -> Tree:
         self._trees[commit] = tree

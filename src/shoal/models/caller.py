@@ -16,8 +16,8 @@ from shoal.models.ledger import Claim, Ledger
 from shoal.models.limiter import Limiter, Place
 from shoal.models.retries import Retries, ends_endpoint
 
-_OTHER_FILES = 512
-"""Open files that are left for commands, workspaces and the journal."""
+_OTHER_FILES = 256
+"""Open files that are left for workspaces and the journal. Commands have a quarter of the limit."""
 
 
 class Caller:
@@ -159,7 +159,7 @@ class Caller:
 def _sockets_for_each(clients: int) -> int:
     """A call holds a socket, which its client keeps for the next. Too few of them should slow a run, not end it."""
     most, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return max(1, max(most - _OTHER_FILES, most // 2) // max(1, clients))
+    return max(1, max(most - most // 4 - _OTHER_FILES, most // 4) // max(1, clients))
 
 
 def _lowest(limits: Iterable[int | None]) -> int | None:

@@ -26,7 +26,8 @@ class Stock:
         self._folder = folder
         self._layout = layout
         self._pool: list[Checkout] = []
-        self._lower: Lower | None = None
+        self._lowers: list[Lower] = []
+        """Newest first. The newest stays even while nobody uses it."""
         self._making_lower = asyncio.Lock()
         # More would only fight over the interpreter's lock, and keep packs waiting for a thread.
         self._threads = asyncio.Semaphore(_MOST_THREADS)
@@ -59,14 +60,14 @@ class Stock:
         store = self._layout.store
         base = store.tree(change.base)
         async with self._making_lower:
-            old = lower = self._lower
             # Each overlay holds its own copy of what has landed since, so in time a newer lower folder is cheaper.
-            if not lower or len(lower.tree.diff(base)) > max(_MOST_DRIFT, len(lower.entries) // 50):
+            near = (old for old in self._lowers if len(old.tree.diff(base)) <= max(_MOST_DRIFT, len(old.entries) // 50))
+            if not (lower := next(near, None)):
                 (folder := self.new_path("lower")).mkdir()
-                lower = self._lower = await self.in_thread(lambda: Lower(folder, self._layout, change.base, base))
-                if old and not old.users:
-                    await self.discard(old.root)
+                lower = await self.in_thread(lambda: Lower(folder, self._layout, change.base, base))
+                self._lowers.insert(0, lower)
             lower.users += 1
+        await self._discard_unused_lowers()
         root.mkdir()
         overlay, files = Overlay(root, self._layout, lower), lower.tree.diff(store.tree_with(change))
         await self.work_on(len(files), lambda: overlay.apply(files, undisturbed=True))
@@ -76,13 +77,17 @@ class Stock:
         """No command is running in it."""
         if isinstance(checkout, Overlay):
             checkout.lower.users -= 1
-            if not checkout.lower.users and checkout.lower is not self._lower:
-                await self.discard(checkout.lower.root)
+            await self._discard_unused_lowers()
         elif reuse and checkout.known and len(self._pool) < POOL_SIZE:
             with suppress(OSError):
                 if paths.are_alike(checkout.root, checkout.root.parent):
                     checkout.root = checkout.root.rename(self.new_path("spare"))
                     self._pool.append(checkout)
+
+    async def _discard_unused_lowers(self) -> None:
+        while unused := next((lower for lower in self._lowers[1:] if not lower.users), None):
+            self._lowers.remove(unused)
+            await self.discard(unused.root)
 
     async def discard(self, folder: Path) -> None:
         await self.in_thread(lambda: paths.remove_tree(folder))

@@ -51,9 +51,11 @@ class Watchdog:
     def _note_activity(self, processes: list[int]) -> None:
         ticks, wants_to_run, now = 0, False, time.monotonic()
         for pid in processes:
-            if fields := _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(maxsplit=15):
-                # On a crowded machine, a process can be ready to run and get hardly any time.
-                wants_to_run |= fields[0] in (b"R", b"D")
+            if fields := _stat(f"/proc/{pid}"):
+                # On a crowded machine, a thread can be ready to run and get hardly any time.
+                wants_to_run = wants_to_run or any(
+                    _stat(f"/proc/{pid}/task/{thread}")[:1] in ([b"R"], [b"D"]) for thread in _threads(pid)
+                )
                 ticks += sum(map(int, fields[11:15]))  # its own time, and that of the children that have ended
         used = (ticks - self._ticks) / os.sysconf("SC_CLK_TCK")
         self.is_busy = wants_to_run or used > _IDLE_SHARE * (now - self._looked)
@@ -83,11 +85,19 @@ class Watchdog:
 
 
 def children_of(pid: int) -> list[int]:
+    return [int(child) for thread in _threads(pid) for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
+
+
+def _threads(pid: int) -> list[str]:
     try:
-        threads = os.listdir(f"/proc/{pid}/task")
+        return os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [int(child) for thread in threads for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
+
+
+def _stat(folder: str) -> list[bytes]:
+    """The fields after the name, starting with the state."""
+    return _read(f"{folder}/stat").rpartition(b")")[2].split(maxsplit=15)
 
 
 def _sizes(pid: int, file: str, *names: bytes) -> list[int] | None:
