@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.workload import Workload
+from shoal.core.collector import collecting_seldom
 from shoal.core.work import FILE, Change, Entry
 from shoal.gitstore.command import git
 from shoal.gitstore.objects import BLOB, make_commit, make_object
@@ -121,7 +122,8 @@ def measure(folder: Path, shape: tuple[int, ...], commits: int, peers: bool) -> 
     workload, repository = Workload(shape), folder / "trunk.git"
     start = make_start(repository, workload.files)
     git(folder, "clone", "--quiet", "--bare", "trunk.git", "start.git")
-    figures = asyncio.run(land(folder, start, workload, commits))
+    with collecting_seldom():  # As every run does.
+        figures = asyncio.run(land(folder, start, workload, commits))
     assert int(git(repository, "rev-list", "--count", TRUNK_REF)) == figures["commits"] + 1
     packs = list(repository.glob("objects/pack/*.pack"))
     figures |= {"packs": len(packs), "pack_mb": round(sum(pack.stat().st_size for pack in packs) / 2**20)}

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from shoal.core.conversation import Message, Prompt, Reply, ToolCall, ToolResult
 from shoal.core.text import encode
@@ -14,6 +15,17 @@ _FRAMING_BYTES = 100
 _LONGEST_CYCLE = 6
 _REMEMBERED_CALLS = 64
 _VOLATILE = re.compile(r"\d+\.\d+|\b(0x)?[0-9a-f]{6,}\b|\d+:\d\d")
+
+
+@dataclass
+class _Step:
+    call: ToolCall
+    result: str
+
+    @cached_property
+    def signature(self) -> int:
+        """Worked out late, since most steps that a resume reads are too old to matter."""
+        return hash((self.call.name, self.call.arguments, _VOLATILE.sub("", self.result)))
 
 
 @dataclass
@@ -34,12 +46,12 @@ class TaskState:
     bad_steps: int = 0
     """Replies since the last one that held a usable call."""
     refusals: int = 0
-    recent: deque[int] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_CALLS))
+    recent: deque[_Step] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_CALLS))
     handoff: Handoff | None = None
 
     def repetitions(self) -> int:
         """How many times over the latest calls have gone round one cycle, with the same results."""
-        calls, most = list(self.recent), 1
+        calls, most = [step.signature for step in self.recent], 1
         for period in range(1, _LONGEST_CYCLE + 1):
             matching = 0
             while matching + period < len(calls) and calls[-1 - matching] == calls[-1 - matching - period]:
@@ -119,7 +131,7 @@ class Transcript:
         if event.outcome != "malformed":
             task.bad_steps = 0
         if event.outcome != "interrupted":  # Trying again after a crash is no loop.
-            task.recent.append(hash((call.name, call.arguments, _VOLATILE.sub("", event.text))))
+            task.recent.append(_Step(call, event.text))
         self._add(ToolResult(call.id, call.name, event.text))
 
     def _open(self, calls: tuple[ToolCall, ...]) -> None:

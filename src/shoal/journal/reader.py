@@ -1,5 +1,6 @@
 """Reading a journal, from any process, while its run goes on or after it."""
 
+import heapq
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,14 +56,17 @@ class JournalReader:
 
     def numbered(self, *kinds: type[E], agent: str | None = None, after: int = 0) -> Iterator[tuple[int, E]]:
         """Events in order, each with its number. With no `kinds`, events of every kind."""
+        if len(kinds) > 1:  # SQLite would sort all the rest again for every page.
+            yield from heapq.merge(*(self.numbered(kind, agent=agent, after=after) for kind in kinds))
+            return
         where, values = "", []
         if agent is not None:
             where += " AND agent = ?"
             values.append(agent)
         if kinds:
             # For one agent its own index is the narrow one; the plus keeps SQLite off the other.
-            where += f" AND {'+' if agent is not None else ''}kind IN ({','.join('?' * len(kinds))})"
-            values += [kind.__name__ for kind in kinds]
+            where += f" AND {'+' if agent is not None else ''}kind = ?"
+            values.append(kinds[0].__name__)
         query = f"SELECT number, data FROM events WHERE number > ?{where} ORDER BY number LIMIT {_PAGE}"
         # Page by page, because an open cursor would pin this connection to an old snapshot.
         while rows := self._database.execute(query, [after, *values]).fetchall():

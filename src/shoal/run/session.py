@@ -1,14 +1,14 @@
 """One process's turn at a run: starting or resuming it, and ending it so that nothing is lost."""
 
 import asyncio
-import gc
 import sqlite3
 import traceback
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from shoal.core.collector import collecting_seldom
 from shoal.core.config import Config
 from shoal.core.errors import ShoalError, UsageError
 from shoal.journal.events import Event, Noted, Reserved, RunCreated, SessionEnded, SessionStarted
@@ -31,7 +31,6 @@ from shoal.workspace.paths import remove_tree
 
 _GRACE_SECONDS = 5
 """For calls in flight, which are paid for whether or not their replies are kept."""
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _SALVAGE_SECONDS: Mapping[str, float | None] = {"budget": None, "time": 30}
 
 
@@ -79,6 +78,7 @@ class Session:
         """Raises UsageError only if this session has spent nothing."""
         journal, plan = Journal(run.journal), self._plan
         async with AsyncExitStack() as closing:
+            closing.enter_context(collecting_seldom())
             closing.callback(remove_tree, run.workspaces)
             closing.push_async_callback(journal.close)
             created = new or journal.last(RunCreated)
@@ -108,9 +108,9 @@ class Session:
         async def work() -> Ending:
             await engine.journal.flush()
             await preflight(engine)
+            engine.journal.add(Noted(text="Getting the models ready."))
             await engine.caller.prepare()
-            with _collecting_seldom():
-                return await play_rounds(engine, hub)
+            return await play_rounds(engine, hub)
 
         async def stopped() -> Ending:
             await self._stopping.wait()
@@ -157,17 +157,6 @@ class Session:
         working.cancel()
         with suppress(asyncio.CancelledError):
             await working
-
-
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """With Python's usual threshold, the objects of every call in flight live long enough to be examined many times."""
-    usual = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _explain(error: BaseException, run: RunFolder) -> str:

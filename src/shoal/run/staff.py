@@ -39,6 +39,7 @@ class Staff:
         self._saved = saved_files(journal)
         self._shared: dict[str, Desk] = {}
         self._opening_shared = asyncio.Lock()
+        self._resuming = asyncio.Lock()
         self._running: dict[str, asyncio.Task[None]] = {}
 
     def launch(self, task: Task) -> None:
@@ -70,6 +71,10 @@ class Staff:
         try:
             await place.take()
             await self._journal.commit(Waiting(agent=task.agent, on="workspace"))
+            if desk_name(task) in self._saved:
+                # Reading a long transcript holds the loop. One at a time, the first are at work while the rest load.
+                async with self._resuming:
+                    await asyncio.sleep(0)
             desk = await self._desk(task)
             desk.users += 1
             handoff = await self._work(task, desk, place)
