@@ -44,7 +44,7 @@ def make_start(repository: Path, files: dict[str, bytes]) -> str:
 
 
 def _private_kb_below(pid: str) -> int:
-    """The memory of the processes that write and join packs, less the files that they map."""
+    """The memory of the processes that join packs, less the files that they map."""
     total = 0
     with suppress(OSError, IndexError):
         for child in (

@@ -63,7 +63,7 @@ def test_many_small_packs_are_joined(tmp_path):
 
 
 def test_the_index_is_the_one_git_would_write(tmp_path, monkeypatch):
-    monkeypatch.setattr(pack, "BURST", 0)
+    monkeypatch.setattr(pack, "_COMPRESS_UP_TO", 0)
     sizes = [0, 1, 15, 16, 2047, 2048, 65535, 65536, 300_000]
     pack.write_pack(tmp_path, [make_object(BLOB, os.urandom(size)) for size in sizes])
     (written,) = tmp_path.glob("*.pack")

@@ -8,7 +8,9 @@ import struct
 import zlib
 from bisect import bisect_left
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from hashlib import sha1
+from itertools import accumulate
 from pathlib import Path
 
 from shoal.gitstore.objects import GitObject
@@ -19,10 +21,11 @@ _LONGEST_CHAIN = 50
 _LARGEST_STORED_BLOCK = 0xFFFF
 _LARGEST_COPY = 0xFFFFFF
 _LARGE_OFFSET = 1 << 31
-BURST = 4000
+_COMPRESS_UP_TO = 4000
 """A pack of more objects than this is not compressed, as that costs more than all the rest of a landing."""
 
 _copy = struct.Struct("<BIHB").pack
+_row = struct.Struct(">20sIQ").pack
 _stored_block = struct.Struct("<3sHH").pack
 
 
@@ -34,17 +37,15 @@ def make_pack(objects: Collection[GitObject]) -> bytes:
 def write_pack(folder: Path, objects: Collection[GitObject]) -> None:
     """Add a durable pack and its index to a repository's `objects/pack`. No id may be in `objects` twice."""
     entries, header = _entries(objects), _header(objects)
-    rows, offset = [], len(header)
-    for stored, entry in zip(objects, entries, strict=True):
-        rows.append(bytes.fromhex(f"{stored.oid}{zlib.crc32(entry):08x}{offset:016x}"))
-        offset += len(entry)
+    ids = map(bytes.fromhex, [stored.oid for stored in objects])
+    rows = list(map(_row, ids, map(zlib.crc32, entries), accumulate(map(len, entries), initial=len(header))))
     pack = b"".join([header, *entries])
     del entries
     checksum = sha1(pack).digest()
     name = folder / f"pack-{checksum.hex()}"
     # Git looks for packs by their index, so that comes last.
     write_durably(name.with_suffix(".pack"), pack, checksum)
-    index = _index(sorted(rows)) + checksum
+    index = _index(sorted(rows), len(pack)) + checksum
     write_durably(name.with_suffix(".idx"), index, sha1(index).digest())
 
 
@@ -55,8 +56,7 @@ def _header(objects: Collection[GitObject]) -> bytes:
 def _entries(objects: Collection[GitObject]) -> list[bytes]:
     entries: list[bytes] = []
     depths: dict[str, int] = {}
-    headers: dict[tuple[int, int], bytes] = {}
-    is_burst = len(objects) > BURST
+    is_burst = len(objects) > _COMPRESS_UP_TO
     for stored in objects:
         kind, oid, data = stored.kind, stored.oid, stored.data
         # A delta's base must come earlier in this pack, which also rules out cycles.
@@ -67,9 +67,7 @@ def _entries(objects: Collection[GitObject]) -> list[bytes]:
         else:
             depths[oid] = 0
         size = len(data)
-        header = headers.get((kind, size))
-        if header is None:
-            header = headers[kind, size] = _entry_header(kind, size)
+        header = _entry_header(kind, size)
         if is_burst and size <= _LARGEST_STORED_BLOCK:
             block = _stored_block(b"\x78\x01\x01", size, size ^ 0xFFFF)
             entries.append(b"".join((header, base, block, data, zlib.adler32(data).to_bytes(4))))
@@ -78,10 +76,12 @@ def _entries(objects: Collection[GitObject]) -> list[bytes]:
     return entries
 
 
+@lru_cache(maxsize=4096)
 def _entry_header(kind: int, size: int) -> bytes:
     return bytes([kind << 4 | size & 15 | 128]) + _varint(size >> 4) if size > 15 else bytes([kind << 4 | size])
 
 
+@lru_cache(maxsize=4096)
 def _varint(number: int) -> bytes:
     if number < 128:
         return bytes((number,))
@@ -99,13 +99,13 @@ def _delta(tree: bytes, changed: Iterable[int]) -> bytes:
     return delta + _copy(0xFF, done, length & 0xFFFF, length >> 16) if length else delta
 
 
-def _index(rows: list[bytes]) -> bytes:
+def _index(rows: list[bytes], pack_size: int) -> bytes:
     """`rows` are sorted, and each is an id, the CRC of its entry, and its offset in eight bytes."""
     fanout = [bisect_left(rows, bytes([first])) for first in range(1, 256)] + [len(rows)]
     offsets = [row[28:] for row in rows]
     large: list[bytes] = []
-    for number, row in enumerate(rows):
-        if row[24:29] > b"\0\0\0\0\x7f":
+    for number, row in enumerate(rows if pack_size > _LARGE_OFFSET else ()):
+        if int.from_bytes(row[24:]) >= _LARGE_OFFSET:
             offsets[number] = (_LARGE_OFFSET | len(large)).to_bytes(4)
             large.append(row[24:])
     ids, checks = [row[:20] for row in rows], [row[20:24] for row in rows]

@@ -15,15 +15,14 @@ import pygit2
 from shoal.core.work import SUBMODULE, Change, Entry, Files
 from shoal.gitstore.command import GitError, git, resolve
 from shoal.gitstore.objects import BLOB, GitObject, make_object
-from shoal.gitstore.pack import write_durably
-from shoal.gitstore.packer import add_pack
+from shoal.gitstore.pack import write_durably, write_pack
 from shoal.gitstore.tree import EMPTY_TREE, Tree
 from shoal.journal.writer import Journal
 
 TRUNK_REF = "refs/heads/trunk"
 _TREES_KEPT = 4096
 _MOST_PACKS = 32
-_BYTES_A_PACK = 32 * 2**20
+_BYTES_A_PACK = 40 * 2**20
 
 
 def create_repository(path: Path) -> None:
@@ -114,7 +113,7 @@ class Store:
             self._consolidating = asyncio.create_task(asyncio.to_thread(self._consolidate))
 
     def _write(self, head: str) -> None:
-        add_pack(self.path / "objects/pack", self._packing.values())
+        write_pack(self.path / "objects/pack", self._packing.values())
         write_durably(self.path / TRUNK_REF, f"{head}\n".encode())
 
     def _consolidate(self) -> None:

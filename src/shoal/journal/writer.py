@@ -9,7 +9,7 @@ import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -34,9 +34,10 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 # The writing thread must win the interpreter lock back after every statement, so it runs few, large ones.
-_EVENTS_A_STATEMENT = 1000
-_WOKEN_AT_ONCE = 64
-_BYTES_A_ROW = 16 * 2**20
+_ROWS_A_STATEMENT = 1000
+_WOKEN_AT_ONCE = 256
+# To reach a blob, SQLite walks every page of its row before it.
+_BYTES_A_ROW = 2**15
 
 _Place = tuple[int, int, int]
 """A blob's row, offset and size."""
@@ -61,8 +62,9 @@ class Journal(JournalReader):
         self._waiters: list[asyncio.Future[None]] = []
         self._writing: asyncio.Task[None] | None = None
         self._places: dict[str, _Place] = {}
-        for row, sizes in self._database.execute("SELECT number, sizes FROM blobs"):
-            self._places.update(_places(row, msgspec.json.decode(sizes)))
+        self._last_row = 0
+        for self._last_row, sizes in self._database.execute("SELECT number, sizes FROM blobs ORDER BY number"):
+            self._places.update(_places(self._last_row, msgspec.json.decode(sizes)))
         self.listeners: list[Callable[[Event], None]] = []
         self.failure: RunError | None = None
 
@@ -144,20 +146,25 @@ class Journal(JournalReader):
         if len(waiters) > _WOKEN_AT_ONCE:
             asyncio.get_running_loop().call_soon(self._wake, waiters[_WOKEN_AT_ONCE:], failure)
 
-    def _write(self, rows: list[str]) -> dict[str, _Place]:
+    def _write(self, events: list[str]) -> dict[str, _Place]:
         places: dict[str, _Place] = {}
+        blobs: list[object] = []
+        for group in _groups(self._writing_blobs):
+            self._last_row += 1
+            sizes = {oid: len(data) for oid, data in group.items()}
+            blobs += (self._last_row, dump(sizes), b"".join(group.values()))
+            places.update(_places(self._last_row, sizes))
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
-            for group in _groups(self._writing_blobs):
-                sizes = {oid: len(data) for oid, data in group.items()}
-                values = [dump(sizes), b"".join(group.values())]
-                row = self._writer.execute("INSERT INTO blobs (sizes, data) VALUES (?, ?)", values).lastrowid
-                places.update(_places(row or 0, sizes))
-            for start in range(0, len(rows), 3 * _EVENTS_A_STATEMENT):
-                part = rows[start : start + 3 * _EVENTS_A_STATEMENT]
-                marks = ",".join(["(?,?,?)"] * (len(part) // 3))
-                self._writer.execute(f"INSERT INTO events (kind, agent, data) VALUES {marks}", part)
+            self._insert("blobs (number, sizes, data)", blobs)
+            self._insert("events (kind, agent, data)", events)
         return places
+
+    def _insert(self, table: str, values: Sequence[object]) -> None:
+        """`values` are rows of three, end to end."""
+        for start in range(0, len(values), 3 * _ROWS_A_STATEMENT):
+            part = values[start : start + 3 * _ROWS_A_STATEMENT]
+            self._writer.execute(f"INSERT INTO {table} VALUES {','.join(['(?,?,?)'] * (len(part) // 3))}", part)
 
 
 def _groups(blobs: dict[str, bytes]) -> list[dict[str, bytes]]:
