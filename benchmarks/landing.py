@@ -10,11 +10,11 @@ import tempfile
 import time
 from array import array
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.workload import Workload
+from benchmarks.workload import Edit, Workload, record, replay
 from shoal.core.collector import collecting_seldom
 from shoal.core.work import FILE, Change, Entry
 from shoal.gitstore.command import git
@@ -22,13 +22,14 @@ from shoal.gitstore.objects import BLOB, make_commit, make_object
 from shoal.gitstore.pack import make_pack
 from shoal.gitstore.store import TRUNK_REF, Store, create_repository
 from shoal.gitstore.tree import EMPTY_TREE, Tree
+from shoal.journal.events import Landed
 from shoal.journal.writer import Journal
 from shoal.run.queue import MergeQueue, Offer
 from shoal.run.rules import LandingRules
 from shoal.trunk.trunk import Trunk
 
 SUBMITTERS = 1024
-_CLI_CHANGES, _LIBGIT2_CHANGES = 30, 100
+_CLI_CHANGES, _LIBGIT2_CHANGES = 30, 200
 
 
 def make_start(repository: Path, files: dict[str, bytes]) -> str:
@@ -59,29 +60,23 @@ def _private_kb_below(pid: str) -> int:
 
 
 async def land(
-    folder: Path, start: str, workload: Workload, commits: int, acknowledge: Callable[[str], object] = str
+    folder: Path, start: str, edits: Iterator[Edit], acknowledge: Callable[[str], object] = str
 ) -> dict[str, float]:
-    """The clock runs until the last landing is in a pack, and the packs are consolidated.
-
-    It includes making up the changes."""
+    """The clock runs until the last landing is in a pack, and the packs are consolidated."""
     journal = Journal(folder / "journal.db")
     store = Store(folder / "trunk.git", journal)
-    trunk = Trunk(store, journal, start)
-    queue = MergeQueue(trunk, journal, LandingRules(store, (), ()), gate=None)
-    waits, acknowledged, kinds = array("d"), array("d"), Counter()
+    queue = MergeQueue(Trunk(store, journal, start), journal, LandingRules(store, (), ()), gate=None)
+    commits, waits, acknowledged, kinds = [start], array("d"), array("d"), Counter()
+    journal.listeners.append(lambda event: isinstance(event, Landed) and commits.append(event.commit))
 
     async def submit(number: int) -> None:
-        agent, base, base_commit, step = f"worker-{number}", 0, start, 0
-        while workload.landed < commits:
-            edit, step = workload.next_edit(base), step + 1
+        agent = f"worker-{number}"
+        for step, edit in enumerate(edits):
             key, began = f"1/lead/1.{number}/{step}.0", time.perf_counter()
-            change = Change(base_commit, {path: Entry(FILE, store.save(data)) for path, data in edit.files.items()})
-            message = f"Change {len(edit.files)} files\n\nShoal-Agent: {agent}\nShoal-Task: {key}"
-            position = workload.landed
-            landing = await queue.submit(Offer(key, agent, message, change))
+            files = {path: Entry(FILE, store.save(data)) for path, data in edit.files.items()}
+            message = f"Change {len(files)} files\n\nShoal-Agent: {agent}\nShoal-Task: {key}"
+            landing = await queue.submit(Offer(key, agent, message, Change(commits[edit.base], files)))
             assert landing.outcome == ("conflict" if edit.kind == "conflict" else "landed"), landing
-            # Its next change is made on this commit, by which time everyone else has landed one more.
-            base, base_commit = position, landing.conflict.change.base if landing.conflict else landing.commit
             kinds[edit.kind] += 1
             acknowledged.append(time.perf_counter())
             waits.append(acknowledged[-1] - began)
@@ -90,7 +85,7 @@ async def land(
     async def meter() -> None:
         while True:
             children_kb.append(_private_kb_below("self"))
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.1)
 
     children_kb = [0]
     metering, began = asyncio.create_task(meter()), time.perf_counter()
@@ -101,14 +96,11 @@ async def land(
     metering.cancel()
     # As if this process and its children had peaked at the same moment.
     peak = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + max(children_kb)) / 1024
-    assert dict(trunk.head.tree.walk()) == {
-        path: Entry(FILE, make_object(BLOB, data).oid) for path, data in workload.files.items()
-    }
     await journal.close()
     tenth = max(1, len(acknowledged) // 10)
     return {
-        "commits": workload.landed,
-        "per_second": round(workload.landed / seconds),
+        "commits": len(commits) - 1,
+        "per_second": round((len(commits) - 1) / seconds),
         "p99_ms": round(sorted(waits)[len(waits) * 99 // 100] * 1000),
         "peak_mb": round(peak),
         "line_merges": kinds["merge"],
@@ -122,9 +114,13 @@ def measure(folder: Path, shape: tuple[int, ...], commits: int, peers: bool) -> 
     workload, repository = Workload(shape), folder / "trunk.git"
     start = make_start(repository, workload.files)
     git(folder, "clone", "--quiet", "--bare", "trunk.git", "start.git")
+    record(workload, commits, SUBMITTERS, folder / "changes")
+    expected = {f"{make_object(BLOB, data).oid} {path}" for path, data in workload.files.items()}
+    del workload
     with collecting_seldom():  # As every run does.
-        figures = asyncio.run(land(folder, start, workload, commits))
-    assert int(git(repository, "rev-list", "--count", TRUNK_REF)) == figures["commits"] + 1
+        figures = asyncio.run(land(folder, start, replay(folder / "changes")))
+    assert set(git(repository, "ls-tree", "-r", "--format=%(objectname) %(path)", TRUNK_REF).splitlines()) == expected
+    assert int(git(repository, "rev-list", "--count", TRUNK_REF)) == commits + 1
     packs = list(repository.glob("objects/pack/*.pack"))
     figures |= {"packs": len(packs), "pack_mb": round(sum(pack.stat().st_size for pack in packs) / 2**20)}
     if peers:

@@ -3,14 +3,17 @@
 import itertools
 import random
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
 
 LINES, WIDTH = 32, 64
 MERGE_SHARE, CONFLICT_SHARE = 0.1, 0.002
 _WORDS = "self value result index return name count items if for in not None path data key".split()  # noqa: SIM905
 
 
-class Edit(NamedTuple):
+class Edit(msgspec.Struct, array_like=True, gc=False):
     base: int
     """How many changes had landed in the commit that it was made on."""
     files: dict[str, bytes]
@@ -64,6 +67,23 @@ class Workload:
     def _line(self) -> bytes:
         self._serial += 1
         return b"%08d %.54b\n" % (self._serial, self._phrases[self._serial % len(self._phrases)])
+
+
+def record(workload: Workload, commits: int, submitters: int, file: Path) -> None:
+    """Each submitter makes its next change on its own last one, by which time all the others have made one too."""
+    bases = deque([0] * submitters)
+    with file.open("wb") as stream:
+        while workload.landed < commits:
+            data = msgspec.msgpack.encode(workload.next_edit(bases.popleft()))
+            stream.write(len(data).to_bytes(4) + data)
+            bases.append(workload.landed)
+
+
+def replay(file: Path) -> Iterator[Edit]:
+    decode = msgspec.msgpack.Decoder(Edit).decode
+    with file.open("rb", buffering=2**18) as stream:
+        while size := stream.read(4):
+            yield decode(stream.read(int.from_bytes(size)))
 
 
 def _with_line(text: bytes, number: int, line: bytes) -> bytes:

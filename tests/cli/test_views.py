@@ -6,7 +6,7 @@ import pytest
 from shoal.cli.live import screen
 from shoal.cli.story import story, transcript
 from shoal.cli.summary import report, summary
-from shoal.cli.watching import Watcher
+from shoal.cli.watching import Watcher, pulse
 from shoal.journal import events as e
 from shoal.journal.progress import Progress
 from tests.cli.scripted import HOSTILE, ending, opening, task, work
@@ -149,3 +149,39 @@ def test_the_live_view_waits_for_the_first_task_and_shows_text_as_text(monkeypat
     assert "1 waiting" in shown and "[red]x[/red] :smile:" in shown
     assert "\x1b[2J" not in shown and "\x07" not in shown
     assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l"), "the cursor is shown again"
+
+
+def crowd(size):
+    """A lead, and workers of whom the second has long been at one command, and every tenth waits to land."""
+    events = [*opening(), task("lead", "Port it", "lead", ""), e.Waiting("agents", agent="lead")]
+    for number in range(size):
+        name = f"w{number}"
+        events += [
+            task(name, f"Part {number}"),
+            e.CallStarted("bash", "make", agent=name, time=1 if number == 1 else 500),
+        ]
+        events += [e.Waiting("landing", agent=name, time=500)] if number % 10 == 0 else []
+    return events
+
+
+@pytest.mark.parametrize("size", [1024, 10_240])
+def test_a_crowd_is_told_in_totals_with_the_lead_and_the_slowest_agent(size):
+    progress = fold(*crowd(size))
+    lines = [line.plain for line in screen(progress, 505, 80, 24)]
+    text = "\n".join(lines)
+
+    assert len(lines) < 24
+    assert max(map(len, lines)) <= 80
+    assert f"{size - -(-size // 10):,} in bash" in text
+    assert f"{-(-size // 10):,} to land" in text
+    assert [line.split()[0] for line in lines if "Port it" in line or "Part " in line][:2] == ["lead", "w1"]
+    assert len(list(summary(progress))) < 50
+
+
+def test_piped_output_for_a_crowd_has_no_line_for_each_step(capsys):
+    watcher = Watcher(Progress())
+    for event in crowd(1024):
+        watcher.hear(event)
+
+    assert len(capsys.readouterr().err.splitlines()) < 100
+    assert "921 in bash" in pulse(watcher.progress, 505)

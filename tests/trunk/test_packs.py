@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.landing import make_start
-from benchmarks.workload import Workload
+from benchmarks.workload import Workload, record
 from shoal.gitstore import pack, store
 from shoal.gitstore.command import git
 from shoal.gitstore.objects import BLOB, make_object
@@ -18,16 +18,19 @@ from tests.support.trunks import bench_in
 UNDER_LOAD = """
 import asyncio, pathlib, sys
 from benchmarks.landing import land
-from benchmarks.workload import Workload
+from benchmarks.workload import replay
 from shoal.gitstore import store
 store._BYTES_A_PACK = 2**22
-asyncio.run(land(pathlib.Path(sys.argv[1]), sys.argv[2], Workload((20, 20, 25)), 10**6, lambda c: print(c, flush=True)))
+folder = pathlib.Path(sys.argv[1])
+asyncio.run(land(folder, sys.argv[2], replay(folder / "changes"), lambda commit: print(commit, flush=True)))
 """
 
 
 def test_after_sigkill_under_load_every_acknowledged_landing_is_there(tmp_path):
     repository = tmp_path / "trunk.git"
-    start = make_start(repository, Workload((20, 20, 25)).files)
+    workload = Workload((20, 20, 25))
+    start = make_start(repository, workload.files)
+    record(workload, 20_000, 1024, tmp_path / "changes")
     command = [sys.executable, "-c", UNDER_LOAD, tmp_path, start]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]) as child:
         lines = [child.stdout.readline() for _ in range(3000)]

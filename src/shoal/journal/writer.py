@@ -63,8 +63,9 @@ class Journal(JournalReader):
         self._writing: asyncio.Task[None] | None = None
         self._places: dict[str, _Place] = {}
         self._last_row = 0
-        for self._last_row, sizes in self._database.execute("SELECT number, sizes FROM blobs ORDER BY number"):
-            self._places.update(_places(self._last_row, msgspec.json.decode(sizes)))
+        for row, sizes in self._database.execute("SELECT number, sizes FROM blobs ORDER BY number"):
+            self._places.update(_places(row, msgspec.json.decode(sizes)))
+            self._last_row = row
         self.listeners: list[Callable[[Event], None]] = []
         self.failure: RunError | None = None
 
