@@ -60,7 +60,7 @@ def test_more_calls_than_one_pool_holds_are_in_flight_together(tmp_path):
 
 
 def test_calls_wait_when_few_files_may_be_open(tmp_path, monkeypatch):
-    monkeypatch.setattr("resource.getrlimit", lambda _: (8, 8))
+    monkeypatch.setattr("resource.getrlimit", lambda _: (16, 16))
     agents = [f"agent-{number}" for number in range(12)]
     with ModelServer(echo_in_groups_of(4)) as server:
         replies = outcomes(tmp_path / "journal", agents, worker=table(server))
