@@ -20,7 +20,7 @@ from shoal.gitstore.tree import EMPTY_TREE, Tree
 from shoal.journal.writer import Journal
 
 TRUNK_REF = "refs/heads/trunk"
-_TREES_KEPT = 4096
+_TREES_KEPT = 2048
 _MOST_PACKS = 32
 _BYTES_A_PACK = 40 * 2**20
 

@@ -22,6 +22,7 @@ from shoal.journal.events import FORMAT_VERSION, Event
 from shoal.journal.reader import JournalReader, connect
 
 _SCHEMA = f"""
+PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
 BEGIN;
 CREATE TABLE events (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, agent TEXT NOT NULL, data TEXT NOT NULL);
