@@ -21,7 +21,7 @@ from shoal.gitstore.command import git
 from shoal.gitstore.objects import BLOB, make_commit, make_object
 from shoal.gitstore.pack import make_pack
 from shoal.gitstore.store import TRUNK_REF, Store, create_repository
-from shoal.gitstore.tree import EMPTY_TREE, Tree
+from shoal.gitstore.tree import Tree
 from shoal.journal.events import Landed
 from shoal.journal.writer import Journal
 from shoal.run.queue import MergeQueue, Offer
@@ -37,7 +37,7 @@ def make_start(repository: Path, files: dict[str, bytes]) -> str:
     create_repository(repository)
     objects = [make_object(BLOB, data) for data in files.values()]
     entries = {path: Entry(FILE, blob.oid) for path, blob in zip(files, objects, strict=True)}
-    tree = Tree(EMPTY_TREE, b"", {}.__getitem__).edit(entries, objects)
+    tree = Tree.empty({}.__getitem__).edit(entries, objects)
     objects.append(make_commit(tree.oid, "", "shoal", 1_700_000_000, "Start"))
     git(repository, "index-pack", "--stdin", stdin=make_pack(objects))
     git(repository, "update-ref", TRUNK_REF, objects[-1].oid)

@@ -47,7 +47,7 @@ def compare(store: Store, merger: Merger, base: str, first: str, second: str) ->
     merged = head.edit(files)
     if merged.oid == tree:
         return "both clean, same tree", []
-    return "both clean, different trees", sorted(merged.diff(Tree(tree, store.read(tree), store.read)))
+    return "both clean, different trees", sorted(merged.diff(Tree.parse(tree, store.read(tree), store.read)))
 
 
 async def replay(source: Path, folder: Path) -> dict[str, object]:

@@ -22,7 +22,7 @@ Files = dict[str, Entry | None]
 """Paths from the repository's root. None is a deletion."""
 
 
-class Change(Struct, frozen=True):
+class Change(Struct, frozen=True, gc=False):
     """Working files, as their difference from the trunk commit `base`."""
 
     base: str
@@ -37,7 +37,7 @@ class Rebased(Struct, frozen=True):
     """For each conflicting path, what happened to it."""
 
 
-class Landing(Struct, frozen=True, omit_defaults=True):
+class Landing(Struct, frozen=True, omit_defaults=True, gc=False):
     """What became of a change that was offered to the trunk."""
 
     outcome: Literal["landed", "empty", "refused", "conflict", "unresolved"]

@@ -1,7 +1,9 @@
 """Git's objects, as bytes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import sha1
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,16 +15,28 @@ _HEADERS = {COMMIT: b"commit %d\0", TREE: b"tree %d\0", BLOB: b"blob %d\0"}
 
 class GitObject(Struct, array_like=True, gc=False):
     kind: int
-    oid: str
+    digest: bytes
     data: bytes
-    previous: str = ""
+    previous: bytes = b""
     """For a tree in which only ids changed: the tree that it was made from."""
     changed: Sequence[int] = ()
     """The offsets of those ids."""
 
+    @property
+    def oid(self) -> str:
+        return self.digest.hex()
 
-def make_object(kind: int, data: bytes, previous: str = "", changed: Sequence[int] = ()) -> GitObject:
-    return GitObject(kind, sha1(_HEADERS[kind] % len(data) + data).hexdigest(), data, previous, changed)
+
+def make_object(kind: int, data: bytes, previous: bytes = b"", changed: Sequence[int] = ()) -> GitObject:
+    hasher = _after_header(kind, len(data)).copy()
+    hasher.update(data)
+    return GitObject(kind, hasher.digest(), data, previous, changed)
+
+
+@lru_cache(maxsize=4096)
+def _after_header(kind: int, size: int) -> Any:
+    """Copying a hasher is much quicker than making one."""
+    return sha1(_HEADERS[kind] % size)
 
 
 def make_commit(tree: str, parent: str, author: str, date: int, message: str) -> GitObject:

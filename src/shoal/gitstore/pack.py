@@ -5,15 +5,17 @@ The index is written from ids that are already known, so git need not read and h
 
 import os
 import struct
+import sys
 import zlib
+from array import array
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from hashlib import sha1
 from itertools import accumulate
 from pathlib import Path
 
-from shoal.gitstore.objects import GitObject
+from shoal.gitstore.objects import TREE, GitObject
 
 _REF_DELTA = 7
 _LONGEST_CHAIN = 50
@@ -23,8 +25,10 @@ _LARGEST_COPY = 0xFFFFFF
 _LARGE_OFFSET = 1 << 31
 _COMPRESS_UP_TO = 4000
 """A pack of more objects than this is not compressed, as that costs more than all the rest of a landing."""
+_INSERT_ID = 20 << 24
 
-_copy = struct.Struct("<BIHB").pack
+_copy_then_id = struct.Struct("<BII").pack
+"""A copy's code, its offset, and a word of its three-byte length and the instruction that follows."""
 _row = struct.Struct(">20sIQ").pack
 _stored_block = struct.Struct("<3sHH").pack
 
@@ -37,7 +41,7 @@ def make_pack(objects: Collection[GitObject]) -> bytes:
 def write_pack(folder: Path, objects: Collection[GitObject]) -> None:
     """Add a durable pack and its index to a repository's `objects/pack`. No id may be in `objects` twice."""
     entries, header = _entries(objects), _header(objects)
-    ids = map(bytes.fromhex, [stored.oid for stored in objects])
+    ids = [stored.digest for stored in objects]
     rows = list(map(_row, ids, map(zlib.crc32, entries), accumulate(map(len, entries), initial=len(header))))
     pack = b"".join([header, *entries])
     del entries
@@ -55,25 +59,28 @@ def _header(objects: Collection[GitObject]) -> bytes:
 
 def _entries(objects: Collection[GitObject]) -> list[bytes]:
     entries: list[bytes] = []
-    depths: dict[str, int] = {}
-    is_burst = len(objects) > _COMPRESS_UP_TO
+    depths: dict[bytes, int] = {}
+    is_burst, join, adler = len(objects) > _COMPRESS_UP_TO, b"".join, zlib.adler32
     for stored in objects:
-        kind, oid, data = stored.kind, stored.oid, stored.data
-        # A delta's base must come earlier in this pack, which also rules out cycles.
-        depth, base = depths.get(stored.previous, _LONGEST_CHAIN), b""
-        if depth < _LONGEST_CHAIN and len(data) <= _LARGEST_COPY:
-            kind, base, data = _REF_DELTA, bytes.fromhex(stored.previous), _delta(data, stored.changed)
-            depths[oid] = depth + 1
+        kind, data, base = stored.kind, stored.data, b""
+        if kind == TREE:
+            # A delta's base must come earlier in this pack, which also rules out cycles.
+            depth = depths.get(stored.previous, _LONGEST_CHAIN)
+            if depth < _LONGEST_CHAIN and len(data) <= _LARGEST_COPY:
+                kind, base, data = _REF_DELTA, stored.previous, _delta(data, stored.changed)
+            depths[stored.digest] = depth + 1 if base else 0
+        if is_burst and len(data) <= _LARGEST_STORED_BLOCK:
+            header, block = _stored_frame(kind, len(data))
+            entries.append(join((header, base, block, data, adler(data).to_bytes(4))))
         else:
-            depths[oid] = 0
-        size = len(data)
-        header = _entry_header(kind, size)
-        if is_burst and size <= _LARGEST_STORED_BLOCK:
-            block = _stored_block(b"\x78\x01\x01", size, size ^ 0xFFFF)
-            entries.append(b"".join((header, base, block, data, zlib.adler32(data).to_bytes(4))))
-        else:
-            entries.append(header + base + zlib.compress(data))
+            entries.append(_entry_header(kind, len(data)) + base + zlib.compress(data))
     return entries
+
+
+@lru_cache(maxsize=4096)
+def _stored_frame(kind: int, size: int) -> tuple[bytes, bytes]:
+    """An entry's header, and the start of a zlib stream that holds its bytes as they are."""
+    return _entry_header(kind, size), _stored_block(b"\x78\x01\x01", size, size ^ 0xFFFF)
 
 
 @lru_cache(maxsize=4096)
@@ -88,28 +95,35 @@ def _varint(number: int) -> bytes:
     return bytes((number & 127 | 128,)) + _varint(number >> 7)
 
 
-def _delta(tree: bytes, changed: Iterable[int]) -> bytes:
+def _delta(tree: bytes, changed: Sequence[int]) -> bytes:
     """Instructions that copy the previous version of `tree`, but for the 20-byte ids at the offsets `changed`."""
-    delta, done = _varint(len(tree)) * 2, 0
-    for at in sorted(changed):
-        length = at - done  # Never zero, as a mode and a name come before each id.
-        delta += _copy(0xFF, done, length & 0xFFFF, length >> 16) + b"\x14" + tree[at : at + 20]
+    size = len(tree)
+    delta, done = _sizes(size), 0
+    for at in sorted(changed) if len(changed) > 1 else changed:
+        # The copy is never empty, as a mode and a name come before each id.
+        delta += _copy_then_id(0xFF, done, (at - done) | _INSERT_ID) + tree[at : at + 20]
         done = at + 20
-    length = len(tree) - done
-    return delta + _copy(0xFF, done, length & 0xFFFF, length >> 16) if length else delta
+    return delta + _copy_then_id(0xFF, done, size - done)[:-1] if done < size else delta
+
+
+@lru_cache(maxsize=4096)
+def _sizes(size: int) -> bytes:
+    return _varint(size) * 2
 
 
 def _index(rows: list[bytes], pack_size: int) -> bytes:
-    """`rows` are sorted, and each is an id, the CRC of its entry, and its offset in eight bytes."""
+    """`rows` are sorted, and each is eight words: five of an id, the CRC of its entry, and two of its offset."""
     fanout = [bisect_left(rows, bytes([first])) for first in range(1, 256)] + [len(rows)]
-    offsets = [row[28:] for row in rows]
+    words = array("I", b"".join(rows))
+    checks, offsets = words[5::8], words[7::8]
     large: list[bytes] = []
     for number, row in enumerate(rows if pack_size > _LARGE_OFFSET else ()):
         if int.from_bytes(row[24:]) >= _LARGE_OFFSET:
-            offsets[number] = (_LARGE_OFFSET | len(large)).to_bytes(4)
+            offsets[number] = int.from_bytes((_LARGE_OFFSET | len(large)).to_bytes(4), sys.byteorder)
             large.append(row[24:])
-    ids, checks = [row[:20] for row in rows], [row[20:24] for row in rows]
-    return b"".join([struct.pack(">4sI256I", b"\xfftOc", 2, *fanout), *ids, *checks, *offsets, *large])
+    for width in (8, 7, 6):  # Only the ids remain.
+        del words[width - 1 :: width]
+    return b"".join([struct.pack(">4sI256I", b"\xfftOc", 2, *fanout), words, checks, offsets, *large])
 
 
 def write_durably(path: Path, *parts: bytes) -> None:

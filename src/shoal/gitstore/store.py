@@ -33,21 +33,24 @@ def create_repository(path: Path) -> None:
 class Store:
     def __init__(self, path: Path, journal: Journal) -> None:
         self.path = path
-        self.empty_tree = Tree(EMPTY_TREE, b"", self.read)
+        self.empty_tree = Tree.empty(self.read)
         self.published = resolve(path, TRUNK_REF) or ""
         """The newest trunk commit that plain git can read."""
         self._journal = journal
         self._packed = pygit2.Odb(str(path / "objects"))
         self._trees: OrderedDict[str, Tree] = OrderedDict()
-        self._staged: dict[str, GitObject] = {}
+        self._staged: dict[bytes, GitObject] = {}
         self._staged_head = self.published
         self._staged_bytes = 0
-        self._packing: dict[str, GitObject] = {}
+        self._packing: dict[bytes, GitObject] = {}
         self._publishing: asyncio.Task[None] | None = None
         self._consolidating: asyncio.Task[None] | None = None
 
     def read(self, oid: str) -> bytes:
-        if staged := self._staged.get(oid) or self._packing.get(oid):
+        if (fresh := self._journal.unwritten_blob(oid)) is not None:
+            return fresh
+        digest = bytes.fromhex(oid)
+        if staged := self._staged.get(digest) or self._packing.get(digest):
             return staged.data
         saved = self._journal.blob(oid)
         return self._packed.read(oid)[1] if saved is None else saved
@@ -57,28 +60,35 @@ class Store:
         return self.read(entry.oid) if entry and entry.mode != SUBMODULE else b""
 
     def save(self, data: bytes) -> str:
-        oid = make_object(BLOB, data).oid
+        oid = make_object(BLOB, data).digest.hex()
         self._journal.add_blob(oid, data)
         return oid
 
     def blobs(self, files: Files) -> list[GitObject]:
-        return [GitObject(BLOB, e.oid, self.read(e.oid)) for e in files.values() if e and e.mode != SUBMODULE]
+        return [
+            GitObject(BLOB, bytes.fromhex(entry.oid), self.read(entry.oid))
+            for entry in files.values()
+            if entry and entry.mode != SUBMODULE
+        ]
 
     def tree(self, commit: str) -> Tree:
         if tree := self._trees.get(commit):
             return tree
         oid = self.read(commit)[len("tree ") :][:40].decode()
-        return self._remember(commit, self.empty_tree if oid == EMPTY_TREE else Tree(oid, self.read(oid), self.read))
+        return self._remember(
+            commit, self.empty_tree if oid == EMPTY_TREE else Tree.parse(oid, self.read(oid), self.read)
+        )
 
     def tree_with(self, change: Change) -> Tree:
         return self.tree(change.base).edit(change.files)
 
     def stage(self, commit: str, tree: Tree, objects: Iterable[GitObject]) -> None:
         """Take the objects of a landing whose event is already in the journal."""
+        staged, size = self._staged, self._staged_bytes
         for stored in objects:
-            self._staged[stored.oid] = stored
-            self._staged_bytes += len(stored.data)
-        self._staged_head = commit
+            staged[stored.digest] = stored
+            size += len(stored.data)
+        self._staged_head, self._staged_bytes = commit, size
         self._remember(commit, tree)
         if self._staged_bytes > _BYTES_A_PACK and not self._publishing:
             self._start_publishing()
@@ -89,7 +99,7 @@ class Store:
 
     async def publish(self) -> None:
         """Make every landing so far readable by plain git."""
-        wanted = self._staged_head
+        wanted = bytes.fromhex(self._staged_head)
         while wanted in self._staged or wanted in self._packing:
             # Shielded, because others wait for the same pack.
             await asyncio.shield(self._publishing or self._start_publishing())

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Callable, Iterator
 
+from msgspec import Struct
+
 from shoal.core.work import FILE, FOLDER, Entry, Files
 from shoal.gitstore.objects import TREE, GitObject, make_object
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _OLD_GROUP_WRITABLE = 0o100664
 _NO_ROW = (0, 0)
+_FEW_FILES = 8
 
 _Index = dict[str, tuple[int, int]]
 """For each name, its mode and where its id starts in the tree's bytes."""
@@ -18,27 +21,30 @@ class PathClashError(Exception):
     """An edit needs one path to be both a file and a folder."""
 
 
-class Tree:
-    __slots__ = ("_children", "_data", "_index", "_read", "oid")
+class Tree(Struct, eq=False, gc=False):
+    _digest: bytes
+    _data: bytes
+    _read: Callable[[str], bytes]
+    _index: _Index
+    _children: "dict[str, Tree]"
+    """The folders that have been read so far."""
 
-    def __init__(
-        self,
-        oid: str,
-        data: bytes,
-        read: Callable[[str], bytes],
-        index: _Index | None = None,
-        children: "dict[str, Tree] | None" = None,
-    ) -> None:
-        self.oid = oid
-        self._data = data
-        self._read = read
-        self._index = _parse(data) if index is None else index
-        self._children = {} if children is None else children
+    @classmethod
+    def parse(cls, oid: str, data: bytes, read: Callable[[str], bytes]) -> "Tree":
+        return cls(bytes.fromhex(oid), data, read, _parse(data), {})
+
+    @classmethod
+    def empty(cls, read: Callable[[str], bytes]) -> "Tree":
+        return cls.parse(EMPTY_TREE, b"", read)
+
+    @property
+    def oid(self) -> str:
+        return self._digest.hex()
 
     def file(self, path: str) -> Entry | None:
         """The entry at `path`, unless that is missing or a folder."""
-        *folders, name = path.split("/")
-        tree = self
+        folders = path.split("/")
+        name, tree = folders.pop(), self
         for folder in folders:
             tree = tree._children.get(folder) or tree._child(folder)
         mode, at = tree._index.get(name, _NO_ROW)
@@ -61,7 +67,7 @@ class Tree:
     def diff(self, other: "Tree", prefix: str = "") -> Files:
         """The edit that turns this tree into `other`."""
         files: Files = {}
-        if self.oid == other.oid:
+        if self._digest == other._digest:
             return files
         for name in self._index | other._index:
             old, new = self._entry(name), other._entry(name)
@@ -78,10 +84,8 @@ class Tree:
     def edit(self, files: Files, made: list[GitObject] | None = None) -> "Tree":
         """This tree with `files` applied. The new tree objects are appended to `made`."""
         made = [] if made is None else made
-        if len(files) == 1:
-            ((path, entry),) = files.items()
-            if entry and (tree := self._with_content(path, entry, made)):
-                return tree
+        if tree := self._with_contents(files, made):
+            return tree
         updates: Files = {}
         below: dict[str, Files] = {}
         for path, entry in files.items():
@@ -105,36 +109,62 @@ class Tree:
                 raise PathClashError(name)
         stored, index = self._updated(updates)
         made.append(stored)
-        return Tree(stored.oid, stored.data, self._read, index, children)
+        return Tree(stored.digest, stored.data, self._read, index, children)
+
+    def _with_contents(self, files: Files, made: list[GitObject]) -> "Tree | None":
+        """The commonest edit by far, made directly: new content for a few files, each under another name here."""
+        if not 0 < len(files) <= _FEW_FILES:
+            return None
+        data, children, before = self._data, self._children.copy(), len(made)
+        changed: list[int] = []
+        for path, entry in files.items():
+            name, _, rest = path.partition("/")
+            mode, at = self._index.get(name, _NO_ROW)
+            if not entry or at in changed:
+                break
+            if not rest and mode == entry.mode:
+                digest = bytes.fromhex(entry.oid)
+            elif rest and mode == FOLDER and (child := self._child(name)._with_content(rest, entry, made)):
+                digest, children[name] = child._digest, child
+            else:
+                break
+            data = data[:at] + digest + data[at + 20 :]
+            changed.append(at)
+        else:
+            made.append(stored := make_object(TREE, data, self._digest, changed))
+            return Tree(stored.digest, data, self._read, self._index, children)
+        del made[before:]
+        return None
 
     def _with_content(self, path: str, entry: Entry, made: list[GitObject]) -> "Tree | None":
-        """The commonest edit by far, made directly: new content for one file. None if `path` is not such a file."""
+        """The same for one file. None if `path` is not a file of that mode."""
         name, _, rest = path.partition("/")
         mode, at = self._index.get(name, _NO_ROW)
         children = self._children
-        if rest and mode == FOLDER:
-            child = (children.get(name) or self._child(name))._with_content(rest, entry, made)
-            if not child:
-                return None
-            oid, children = child.oid, {**children, name: child}
-        elif not rest and mode == entry.mode:
-            oid = entry.oid
+        if not rest and mode == entry.mode:
+            digest = bytes.fromhex(entry.oid)
+        elif not rest or mode != FOLDER:
+            return None
+        elif child := (children.get(name) or self._child(name))._with_content(rest, entry, made):
+            children = children.copy()
+            digest, children[name] = child._digest, child
         else:
             return None
-        data = self._data[:at] + bytes.fromhex(oid) + self._data[at + 20 :]
-        made.append(stored := make_object(TREE, data, self.oid, (at,)))
-        return Tree(stored.oid, data, self._read, self._index, children)
+        data = self._data[:at] + digest + self._data[at + 20 :]
+        made.append(stored := make_object(TREE, data, self._digest, (at,)))
+        return Tree(stored.digest, data, self._read, self._index, children)
 
-    def _updated(self, updates: Files) -> tuple[GitObject, _Index | None]:
-        data, changed = self._data, []
+    def _updated(self, updates: Files) -> tuple[GitObject, _Index]:
+        data, changed = bytearray(self._data), []
         for name, entry in updates.items():
             mode, at = self._index.get(name, _NO_ROW)
             if not entry or entry.mode != mode:
-                return make_object(TREE, _serialise({name: self._entry(name) for name in self._index} | updates)), None
-            data = data[:at] + bytes.fromhex(entry.oid) + data[at + 20 :]
+                rows = _serialise({name: self._entry(name) for name in self._index} | updates)
+                return make_object(TREE, rows), _parse(rows)
+            data[at : at + 20] = bytes.fromhex(entry.oid)
             changed.append(at)
         # Only ids changed, so every row is where it was.
-        return make_object(TREE, data, self.oid, changed), self._index
+        return make_object(TREE, bytes(data), self._digest, changed), self._index
 
     def _entry(self, name: str) -> Entry | None:
         row = self._index.get(name)
@@ -150,8 +180,8 @@ class Tree:
             return child
         entry = self._entry(name)
         if not entry or entry.mode != FOLDER:
-            return Tree(EMPTY_TREE, b"", self._read)
-        child = self._children[name] = Tree(entry.oid, self._read(entry.oid), self._read)
+            return Tree.empty(self._read)
+        child = self._children[name] = Tree.parse(entry.oid, self._read(entry.oid), self._read)
         return child
 
 

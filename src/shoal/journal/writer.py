@@ -82,6 +82,10 @@ class Journal(JournalReader):
             self._new_blobs[oid] = data
             self._start_writing()
 
+    def unwritten_blob(self, oid: str) -> bytes | None:
+        """The quick first look for a blob that was added a moment ago."""
+        return self._new_blobs.get(oid)
+
     def blob(self, oid: str) -> bytes | None:
         """Safe from any thread: a blob moves through these three places in the order that they are searched."""
         if (data := self._new_blobs.get(oid)) is not None or (data := self._writing_blobs.get(oid)) is not None:

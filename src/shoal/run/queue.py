@@ -14,7 +14,7 @@ from shoal.run.rules import LandingRules
 from shoal.trunk.trunk import Commit, Draft, Trunk
 
 
-class Offer(Struct, frozen=True):
+class Offer(Struct, frozen=True, gc=False):
     key: str
     author: str
     message: str

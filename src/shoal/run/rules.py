@@ -10,6 +10,7 @@ from shoal.core.work import EXECUTABLE, FILE, INCOMING, SYMLINK, Change, Entry
 from shoal.gitstore.store import Store
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
+_OPENS, _CLOSES = b"<>"
 # Git refuses to check these out, as some file systems take them for .git.
 _DOT_GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:[/\\:]|$)")
 _UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
@@ -23,6 +24,18 @@ class LandingRules:
         self._markers_allowed = GitIgnoreSpec.from_lines(allow_markers)
 
     def objection(self, change: Change) -> str:
+        for path, entry in change.files.items():
+            if self._is_suspect(path, entry):
+                return self._objection(change)
+        return ""
+
+    def _is_suspect(self, path: str, entry: Entry | None) -> bool:
+        """One quick pass clears nearly every change."""
+        if path in self._protected:
+            return True
+        return entry is not None and (INCOMING in path or _is_unsafe(path, entry) or self._markers(entry) > 0)
+
+    def _objection(self, change: Change) -> str:
         if touched := [path for path in change.files if path in self._protected]:
             return (
                 f"These files are protected and cannot be changed or deleted: {listed(touched, 20)}. "
@@ -47,7 +60,9 @@ class LandingRules:
         if not entry or entry.mode not in (FILE, EXECUTABLE):
             return 0
         data = self._store.read(entry.oid)
-        return len(_MARKER.findall(data)) if b"<<<<<<< " in data or b">>>>>>> " in data else 0
+        # A search for one byte is many times quicker than one for eight.
+        may_have_some = (_OPENS in data and b"<<<<<<< " in data) or (_CLOSES in data and b">>>>>>> " in data)
+        return len(_MARKER.findall(data)) if may_have_some else 0
 
 
 def _is_unsafe(path: str, entry: Entry) -> bool:

@@ -14,12 +14,12 @@ from shoal.journal.writer import Journal
 from shoal.trunk.merge import Merger
 
 
-class Commit(Struct, frozen=True):
+class Commit(Struct, frozen=True, gc=False):
     oid: str
     tree: Tree
 
 
-class Draft(Struct, frozen=True):
+class Draft(Struct, frozen=True, gc=False):
     """A commit that exists only in memory. It can be judged, built on, landed or dropped."""
 
     parent: str
