@@ -7,7 +7,7 @@ import resource
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from shoal.journal.reader import JournalReader
 
 _PEER = "mini-swe-agent==2.4.6"
 _SCRIPT_STEPS, _LONG_SCRIPT_STEPS, _SCRIPT_LATENCY, _ADDED_AGENTS = 50, 200, 0.1, 32
+_TURNS = 5
+"""One agent's CPU time is noisy, so the harnesses take turns at the script."""
 _CONFIG = """\
 goal = "Write the parts."
 team = "lead"
@@ -101,9 +103,14 @@ def run_peer(script: Script, saves: bool) -> Figures:
     return {"agents": script.workers, "saves": saves, **run.figures}
 
 
+def _median(runs: Iterable[Figures]) -> Figures:
+    return sorted(runs, key=lambda run: run["cpu_ms_per_step"])[_TURNS // 2]
+
+
 def compare() -> dict[str, object]:
     one, many = (Script(workers, _SCRIPT_STEPS, _SCRIPT_LATENCY) for workers in (1, 1 + _ADDED_AGENTS))
-    shoal, peer, unsaved = run_shoal(one), run_peer(one, saves=True), run_peer(one, saves=False)
+    turns = [(run_shoal(one), run_peer(one, saves=True), run_peer(one, saves=False)) for _ in range(_TURNS)]
+    shoal, peer, unsaved = (_median(runs) for runs in zip(*turns, strict=True))
     shoals, peers = run_shoal(many), run_peer(many, saves=False)
     longer = run_shoal(Script(1, _LONG_SCRIPT_STEPS, 0))
     added = (shoals["peak_mb"] - shoal["peak_mb"]) / _ADDED_AGENTS

@@ -87,10 +87,12 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
-def test_the_reservation_is_durable_before_the_request_and_the_reply_before_it_returns(path):
+def test_the_reservation_is_durable_before_the_request_and_the_reply_is_journalled_with_its_cost(path):
     async def main():
         async with session(path, worker=table(server)) as run:
-            return await run.ask(aside=True), events(path)
+            reply = await run.ask(aside=True)
+            await run.journal.flush()
+            return reply, events(path)
 
     with ModelServer(lambda turn: say(" ".join(type(event).__name__ for event in events(path)))) as server:
         reply, (reserved, settled, replied) = asyncio.run(main())

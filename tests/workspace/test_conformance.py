@@ -209,3 +209,19 @@ def test_a_large_step_is_saved_whole(play):
         assert (await says(workspace, "ls")).split() == ["a.txt", "run.sh", "src"]
 
     play(scene)
+
+
+def test_an_edit_that_a_cancelled_snapshot_found_is_in_the_next(play, monkeypatch):
+    monkeypatch.setattr("shoal.workspace.local.FEW_FILES", -1)  # So that the scan runs in a thread.
+
+    async def scene(site):
+        workspace = await site.open(START)
+        await says(workspace, "printf x >a.txt")
+        looking = asyncio.create_task(workspace.snapshot())
+        await asyncio.sleep(0)
+        looking.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await looking
+        assert await site.changes(workspace) == {"a.txt": b"x"}
+
+    play(scene)

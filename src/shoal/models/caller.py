@@ -49,7 +49,7 @@ class Caller:
     async def complete(
         self, *, key: str, agent: str, role: str, request: Request, input_bound: int, aside: bool = False
     ) -> Reply:
-        """Return a reply that is durable, with its cost. A call that the caps rule out waits until cancelled."""
+        """Return a reply that is journalled with its cost. A call that the caps rule out waits until cancelled."""
         spec = self._specs[role]
         if _instance(spec) not in self._models:
             await self.prepare()
@@ -69,7 +69,8 @@ class Caller:
                 await asyncio.sleep(delay)
         self._answered.add(spec.id)
         # Nothing has yielded since the claim was settled, so the cost and the reply share a transaction.
-        await self._journal.commit(Replied(agent=agent, key=key, reply=reply, aside=aside))
+        # The start of its first command joins them, and is what waits for the disk.
+        self._journal.add(Replied(agent=agent, key=key, reply=reply, aside=aside))
         return reply
 
     async def close(self) -> None:

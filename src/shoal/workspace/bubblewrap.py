@@ -19,6 +19,7 @@ from shoal.workspace.view import Share, View
 
 _TMP = Path("/tmp")
 _VAR_TMP = Path("/var/tmp")
+_HOME = PurePath(HOME_IN_SCRATCH)
 _ELSEWHERE = Path("/run/shoal")
 # Process 1. The kernel ends everything else before bwrap learns that it has exited. Its first byte says that the
 # sandbox stands; that write fails if Shoal died too early for --die-with-parent, and then the command never starts.
@@ -39,7 +40,14 @@ class Bubblewrap:
         self._left_out: Counter[tuple[Path, Share]] = Counter()
         # What has to exist in the scratch folder, because it is shown at a path below /tmp.
         paths = {view.checkout, *(layer.path for layer in view.layers)}
-        self._in_scratch = {path for path in paths if path.is_relative_to(_TMP) and paths.isdisjoint(path.parents)}
+        in_scratch = {path for path in paths if path.is_relative_to(_TMP) and paths.isdisjoint(path.parents)}
+        links = {layer.path: layer.points_to for layer in view.layers if layer.kind == "link"}
+        self._in_scratch = [(path, path.relative_to(_TMP), links.get(path)) for path in in_scratch]
+        self._layers = [
+            (layer.kind, str(layer.path), layer.points_to)
+            for layer in view.layers
+            if layer.kind != "link" or layer.path not in in_scratch
+        ]
         self._var_tmp_is_free = not any(path.is_relative_to(_VAR_TMP) or path == _VAR_TMP.parent for path in paths)
 
     def seen_at(self, mount: Mount) -> Path:
@@ -110,14 +118,14 @@ class Bubblewrap:
         if self._var_tmp_is_free:
             options += ("--symlink", _TMP, _VAR_TMP)
         options += _writable(command.scratch, _TMP, self._prepare_scratch(command.scratch))
-        masks: list[Path] = []
-        for layer in self._view.layers:
-            if layer.kind == "show":
-                options += ("--ro-bind-try", layer.path, layer.path)
-            elif layer.kind == "mask":
-                options += _mask(layer.path, layer.path, masks)
-            elif layer.path not in self._in_scratch:
-                options += ("--symlink", layer.points_to, layer.path)
+        masks: list[str | Path] = []
+        for kind, layer, points_to in self._layers:
+            if kind == "show":
+                options += ("--ro-bind-try", layer, layer)
+            elif kind == "mask":
+                options += _mask(layer, layer, masks)
+            else:
+                options += ("--symlink", points_to, layer)
         if command.lower:
             # No other command runs here, so none can swap the parents of the mount points.
             work = command.workspace.with_name("overlay-work")
@@ -132,18 +140,16 @@ class Bubblewrap:
         for mount in command.mounts:
             options += ("--bind" if mount.writable else "--ro-bind", mount.source, self.seen_at(mount))
         # Root needs no capability to change kernel settings through /proc.
-        for path in [*masks, Path("/"), *([Path("/proc")] if os.geteuid() == 0 else [])]:
+        for path in [*masks, "/", *(["/proc"] if os.geteuid() == 0 else [])]:
             options += ("--remount-ro", path)
         return [*options, "--chdir", "/"]
 
     def _prepare_scratch(self, scratch: Path) -> list[PurePath]:
-        make_mount_point(scratch, PurePath(HOME_IN_SCRATCH), folder=True, force=True)
-        links = {layer.path: layer.points_to for layer in self._view.layers if layer.kind == "link"}
+        make_mount_point(scratch, _HOME, folder=True, force=True)
         points: list[PurePath] = []
-        for path in self._in_scratch:
-            inside = path.relative_to(_TMP)
-            if path in links:
-                make_link(scratch, inside, links[path], force=True)
+        for path, inside, points_to in self._in_scratch:
+            if points_to is not None:
+                make_link(scratch, inside, points_to, force=True)
             else:
                 make_mount_point(scratch, inside, folder=not os.path.isfile(path), force=True)
                 points.append(inside)
@@ -173,7 +179,7 @@ def _writable(source: Path, target: Path, mount_points: Iterable[PurePath]) -> l
     return [*bind, *pins, *bind] if pins else bind
 
 
-def _mask(source: Path, target: Path, folders: list[Path]) -> list[str | Path]:
+def _mask(source: str | Path, target: str | Path, folders: list[str | Path]) -> list[str | Path]:
     """Options that make `target` look empty. A masked folder is added to `folders`, to be made read-only later."""
     if os.path.isdir(source):
         folders.append(target)

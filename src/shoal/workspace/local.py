@@ -64,6 +64,8 @@ class LocalWorkspace:
         self._written: set[str] | None = set()
         """The only paths that can have changed since the last look. None if any can."""
         self._unsaved: dict[str, str] = {}
+        self._found: list[tuple[Files, Scan]] = []
+        """Looks that no snapshot holds yet. A checkout reports an edit once, even if whoever asked is cancelled."""
         self._settled_at = 0.0
         """From then on, a write gives a file a later time stamp than Shoal's own did."""
         self._has_run = False
@@ -76,6 +78,7 @@ class LocalWorkspace:
             self.setup = await self.run(command, self._site.config.limits.max_command_time, _SETUP_OUTPUT)
             # From now on, what setup wrote is part of the picture and nobody's change.
             await self._look(await self._made())
+            self._found.clear()
 
     async def run(self, script: str, timeout: float, limit: int, env: Mapping[str, str] | None = None) -> CommandResult:
         async with self._using:
@@ -131,7 +134,9 @@ class LocalWorkspace:
     async def snapshot(self) -> Snapshot:
         async with self._using:
             if self._checkout and (self._commands or self._written is None or self._written):
-                changed, scan = await self._look(self._checkout)
+                await self._look(self._checkout)
+            while self._found:
+                changed, scan = self._found.pop(0)
                 for data in scan.blobs:
                     self._store.save(data)
                 base, files = self._store.tree(self._change.base), dict(self._change.files)
@@ -177,25 +182,24 @@ class LocalWorkspace:
             self._settled_at = time.monotonic() + CLOCK_TICK
         return self._checkout
 
-    async def _look(self, checkout: Checkout) -> tuple[Files, Scan]:
-        """What differs from the last look."""
+    async def _look(self, checkout: Checkout) -> None:
         only = None if self._commands or self._unsaved else self._written
         self._written = set()  # Before looking, since a command can end meanwhile.
         try:
             with _as_tool_error("read", "the workspace"):
-                changed, scan = await self._scan(checkout, only)
+                await self._scan(checkout, only)
         except BaseException:
             self._written = None
             raise
-        self._unsaved = scan.unsaved
-        return changed, scan
+        self._unsaved = self._found[-1][1].unsaved
 
-    async def _scan(self, checkout: Checkout, only: Collection[str] | None) -> tuple[Files, Scan]:
+    async def _scan(self, checkout: Checkout, only: Collection[str] | None) -> None:
         base, change = self._store.tree(self._change.base), self._change
         if only or len(checkout.known) <= FEW_FILES:
             with suppress(LongScanError):
-                return checkout.look(base, change, only, hurried=True)
-        return await self._stock.in_thread(lambda: checkout.look(base, change, only, hurried=False))
+                self._found.append(checkout.look(base, change, only, hurried=True))
+                return
+        await self._stock.in_thread(lambda: self._found.append(checkout.look(base, change, only, hurried=False)))
 
     def _new_output_file(self) -> tuple[Path, str]:
         name = f"{secrets.token_hex(4)}.txt"
