@@ -1,6 +1,7 @@
 """A seeded stream of changes to a synthetic repository, which knows what the result must be."""
 
 import itertools
+import os
 import random
 from collections import deque
 from collections.abc import Iterator
@@ -77,6 +78,9 @@ def record(workload: Workload, commits: int, submitters: int, file: Path) -> Non
             data = msgspec.msgpack.encode(workload.next_edit(bases.popleft()))
             stream.write(len(data).to_bytes(4) + data)
             bases.append(workload.landed)
+        # Or the trunk's first syncs would wait for this file to be written.
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 def replay(file: Path) -> Iterator[Edit]:

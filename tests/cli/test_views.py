@@ -41,6 +41,11 @@ Run run-1: passed. The check passes.
            by role: lead $1.00, worker $0.25
            by model: anthropic:big $1.00, openai:small $0.25
   Tokens   2,000 in (30% from cache), 300 out
+           by role: worker 1,200, lead 1,100
+
+Health:
+  Conflicts  1 (in each 15s)
+  Hottest    parse.py: 1 conflict, 1 landing
 
 In the words of lead:
   All nine pass.

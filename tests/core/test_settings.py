@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 import pytest
 
 from shoal.core import trust
-from shoal.core.config import CheckConfig, Config, Limits, ModelConfig, Section, Word
+from shoal.core.config import CheckConfig, Config, Limits, ModelConfig
 from shoal.core.errors import UsageError
+from shoal.core.fields import Section, Word
 from shoal.core.settings import Flags, load_config, resumed_config, validate
 from shoal.core.userfiles import read_goal
 

@@ -17,7 +17,12 @@ def test_a_team_works_with_overlays_on(project, monkeypatch, workspace):
     lead = steps(delegate("add") + delegate("neg"), call("wait_for_updates"))
     worker = by_task({"add": steps(write("add.py", ADD), bash("rm -r old")), "neg": steps(write("neg.py", NEG))})
     run = project.commit(STUBS | {"old/notes.txt": ""}).run(
-        lead, worker, team="lead", teams={"lead": {"workspace": workspace}}, check=PYTEST, workspaces="overlay"
+        lead=lead,
+        worker=worker,
+        team="lead",
+        teams={"lead": {"workspace": workspace}},
+        check=PYTEST,
+        workspaces="overlay",
     )
 
     assert (run.status, run.files(), run.file("add.py"), run.file("neg.py")) == ("passed", set(STUBS), ADD, NEG)
@@ -41,4 +46,4 @@ def test_a_run_that_would_not_fit_is_refused_at_the_start(project, monkeypatch, 
         project.run(team="lead", agents=50)
     assert "at most 9 at once" in refusal.value.hint
     assert project.runs() == []
-    assert project.run(steps(), team="lead", agents=9).server.turns
+    assert project.run(lead=steps(), team="lead", agents=9).server.turns

@@ -22,6 +22,7 @@ from shoal.teams import find_team
 from tests.support.server import KEY, ModelServer, call
 
 APIS = ("anthropic", "chat", "responses")
+ROLES = ("lead", "planner", "worker", "merger", "reconciler", "splitter", "reviewer")
 FINISH = call("finish", summary="Done.")
 
 STUBS = {
@@ -140,12 +141,11 @@ class Project:
 
     def settings(self, server, api="chat", model=None, **settings):
         """Each role has its own model, named after it."""
-        roles = ("lead", "worker", "merger")
         return {
             "goal": "Do the job.",
             "team": "solo",
-            "roles": {role: role for role in roles},
-            "models": {role: server.model_table(api, role, **(model or {})) for role in roles},
+            "roles": {role: role for role in ROLES},
+            "models": {role: server.model_table(api, role, **(model or {})) for role in ROLES},
         } | settings
 
     @contextmanager
@@ -155,14 +155,14 @@ class Project:
             yield server
         assert not (strict and (server.rejections or server.prefix_breaks))
 
-    def run(self, lead=None, worker=None, merger=None, window=None, strict=True, folder="", from_ref=None, **settings):
-        """One whole run in this process."""
-        with self.serving(window, strict, lead=lead, worker=worker, merger=merger) as server:
+    def run(self, window=None, strict=True, folder="", from_ref=None, **settings):
+        """One whole run in this process. An argument that is a function is the script of the model of that name."""
+        with self.serving(window, strict, **_take_scripts(settings)) as server:
             run = self.conduct(self.session(server, **settings), folder=folder, from_ref=from_ref)
         return Outcome(self, run, server)
 
-    def resume(self, lead=None, worker=None, merger=None, **settings):
-        with self.serving(lead=lead, worker=worker, merger=merger) as server:
+    def resume(self, **settings):
+        with self.serving(**_take_scripts(settings)) as server:
             run = self.conduct(self.session(server, **settings), resume=True)
         return Outcome(self, run, server)
 
@@ -207,6 +207,11 @@ class Project:
             out, err = process.communicate(timeout=150)
         assert "Traceback" not in err, err
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+
+def _take_scripts(settings):
+    names = [name for name, value in settings.items() if name in ROLES or (callable(value) and name != "listener")]
+    return {name: settings.pop(name) for name in names}
 
 
 def _toml(value):

@@ -113,8 +113,13 @@ class Agent:
             self._prompt(f"{self._step}/loop", self._kit.templates.render("looping"))
         if self._kit.role.follows_trunk and (paths := await self._desk.follow()):
             self._prompt(f"{self._desk.change.base}/behind", self._kit.templates.render("behind", paths=paths))
-        money, time = await self._hub.pressure()
-        for what, used in (("money", money), ("time", time), ("steps", self._state.steps / self._kit.limits.steps)):
+        if setbacks := self._state.setbacks:
+            # A refusal comes from the trunk as it is now, and a failed command from the agent's own copy.
+            base = await self._hub.head() if "refused" in setbacks else self._desk.change.base
+            for key, notice in (await self._hub.notices(self._task.key, base)).items():
+                self._prompt(key, notice)
+        pressure = {**await self._hub.pressure(self._task.key), "steps": self._state.steps / self._kit.limits.steps}
+        for what, used in pressure.items():
             level = next(level for level in _WARN_AT if used >= level)
             if level != self._transcript.warned.get(what, 0):
                 left = max(0, round(100 - used * 100))
@@ -145,6 +150,7 @@ class Agent:
         return self._kit.templates.render(
             "task",
             brief="\n\n".join([await self._call().bounded(brief, room) for brief in shown]),
+            briefing=await self._call().bounded(await self._hub.briefing(self._task.key), self._kit.brief_bytes // 4),
             output=spec.output,
             shared=bool(spec.workspace),
             resumed=len(briefs) > 1,

@@ -1,6 +1,7 @@
 """A workspace whose files are saved in the journal at each step, and kept in step with the trunk."""
 
 import asyncio
+from collections.abc import Collection
 
 from shoal.core.errors import ToolError
 from shoal.core.protocols import Hub, Workspace
@@ -63,15 +64,24 @@ class Desk:
                 await self._move_to(rebased.change)
             return list(rebased.conflicts)
 
-    async def land(self, key: str, task: str, summary: str, is_last: bool = False) -> Landing:
-        """`is_last` says that the desk is done with if this lands, so what others landed need not be brought in."""
+    async def land(
+        self, key: str, task: str, summary: str, is_last: bool = False, licensed: Collection[str] = ()
+    ) -> Landing:
+        """`is_last` says that the desk is done with if this lands, so what others landed need not be brought in.
+
+        `licensed` names paths that are to land alone, and past the gate.
+        """
         async with self._landing:
             await self.save()
             self.require_saved()
             offered = self.change
+            if licensed:
+                offered = Change(
+                    offered.base, {path: offered.files[path] for path in offered.files if path in licensed}
+                )
             # After a crash, a shared desk may hold more than was offered under this key.
             is_as_offered = not (self.is_shared and await self._hub.was_offered(key))
-            landing = await self._hub.land(key, task, offered, summary)
+            landing = await self._hub.land(key, task, offered, summary, bool(licensed))
             if landing.conflict:
                 await self.replace(landing.conflict.change)
             elif is_last and landing.outcome in ("landed", "empty"):
@@ -80,7 +90,7 @@ class Desk:
                 await self._move_to(Change(offered.base, {}))
             elif landing.outcome != "unresolved":
                 await self.follow(offered if is_as_offered and landing.outcome != "refused" else None)
-            if landing.outcome in ("refused", "unresolved"):
+            if landing.outcome in ("refused", "unresolved") and not licensed:
                 self._turned_down = self.change.files, landing
             return landing
 

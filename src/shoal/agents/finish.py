@@ -21,7 +21,7 @@ async def finish(call: Call, arguments: FinishArguments) -> Result:
             return await _land(call, arguments.summary)
         if task.spec.output == "propose":
             call.desk.require_saved()
-            if objection := await call.hub.objection(call.desk.change):
+            if objection := await call.hub.objection(task.key, call.desk.change):
                 raise ToolError(objection)
     except ToolError as error:
         return Result(f"Not finished. {error}", "refused")
@@ -29,7 +29,10 @@ async def finish(call: Call, arguments: FinishArguments) -> Result:
 
 
 async def _reason_to_go_on(call: Call) -> Result | None:
-    if running := [subtask for subtask in await call.subtasks() if not subtask.handoff]:
+    running = [subtask for subtask in await call.subtasks() if not subtask.handoff]
+    if running and call.role.wakes and (letters := await call.wait_for_letters()):
+        return Result(f"You had finished, and this woke you. Act on it if need be, then finish again.\n\n{letters}")
+    if running:
         call.place.leave_to_wait()
         for subtask in running:
             await call.hub.wait_for_task(subtask.key)
@@ -45,7 +48,7 @@ async def _land(call: Call, summary: str) -> Result:
     key, agent = call.task.key, call.task.agent
     landing = await call.desk.land(call.key, key, summary, is_last=not call.desk.is_shared)
     if landing.outcome == "refused":
-        if call.task.spec.workspace and not await call.hub.objection(call.desk.change) and call.desk.users > 1:
+        if call.task.spec.workspace and not await call.hub.objection(key, call.desk.change) and call.desk.users > 1:
             # The fault may be another's half-made edit, and whoever finishes last lands everything.
             note = f"Its edits stay in the shared working copy, which cannot land yet. {landing.detail}"
             return Result("Finished.", handoff=Handoff(key, agent, summary, note=note))

@@ -27,10 +27,13 @@ class Kit:
         self.limits = limits
         self.room = model.context - model.max_output
         shown = excerpt(instructions, min(_MOST_INSTRUCTION_BYTES, self.room * BYTES_A_TOKEN // 8), "AGENTS.md")
-        self.templates = templates.given(instructions=shown, mode=model.mode, max_output=model.max_output)
         common: list[Tool[Any]] = [BASH, EDIT, WRITE, FINISH]
         tools = {tool.name: tool for tool in (*common, *role.tools)}
         schemas = [tool.schema() for tool in tools.values()] if model.mode == "tools" else []
+        offered = [schema.name for schema in schemas]
+        self.templates = templates.given(
+            instructions=shown, mode=model.mode, max_output=model.max_output, tools=offered
+        )
         system = "" if model.mode == "files" else self.templates.render(role.prompt)
         self._fixed = len(encode(system)) + len(json.dumps(msgspec.to_builtins(schemas)))
         self.mode: Mode

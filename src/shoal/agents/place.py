@@ -1,22 +1,54 @@
 """An agent's place among those that may work at once."""
 
 import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-from shoal.journal.events import Waiting
+from shoal.journal.events import Wait, Waiting
 from shoal.journal.writer import Journal
 
 
+class Places:
+    """A semaphore with a second line, for those whom others are waiting for."""
+
+    def __init__(self, count: int) -> None:
+        self.free = count
+        self._urgent: deque[asyncio.Future[None]] = deque()
+        self._others: deque[asyncio.Future[None]] = deque()
+
+    async def acquire(self, urgent: bool) -> None:
+        if self.free:
+            self.free -= 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        (self._urgent if urgent else self._others).append(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.release()
+            raise
+
+    def release(self) -> None:
+        while line := self._urgent or self._others:
+            if not (turn := line.popleft()).done():
+                turn.set_result(None)
+                return
+        self.free += 1
+
+
 class Place:
-    def __init__(self, places: asyncio.Semaphore, journal: Journal, agent: str) -> None:
+    def __init__(self, places: Places, journal: Journal, agent: str) -> None:
         self._places = places
         self._journal = journal
         self._agent = agent
         self._held = False
 
-    async def take(self) -> None:
-        if self._places.locked():
+    async def take(self, urgent: bool = False) -> None:
+        if not self._places.free:
             self._journal.add(Waiting(agent=self._agent, on="place"))
-        await self._places.acquire()
+        await self._places.acquire(urgent)
         self._held = True
 
     def leave(self) -> None:
@@ -24,7 +56,13 @@ class Place:
             self._held = False
             self._places.release()
 
-    def leave_to_wait(self) -> None:
+    def leave_to_wait(self, on: Wait = "agents", detail: str = "") -> None:
         """An agent that waits for others holds no place."""
-        self._journal.add(Waiting(agent=self._agent, on="agents"))
+        self._journal.add(Waiting(agent=self._agent, on=on, detail=detail))
         self.leave()
+
+    @asynccontextmanager
+    async def stepping_aside(self, on: Wait, detail: str) -> AsyncIterator[None]:
+        self.leave_to_wait(on, detail)
+        yield
+        await self.take(urgent=True)

@@ -69,6 +69,12 @@ class Role:
     """Its workspace takes in each landing as it happens."""
     before_finish: Callable[["Call"], Awaitable[str]] | None = None
     """Returns why the agent may not finish yet, or nothing."""
+    lands_only_docs: bool = False
+    """It can land design docs and the field guide, and nothing else."""
+    wakes: bool = False
+    """If it finishes while subtasks run, each handoff wakes it. Otherwise it hears from them all at once."""
+    letter_bytes: int | None = None
+    """How much of one handoff or message it is shown, if less than of a command's output."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,10 @@ class Call:
         """The latest of those subtasks for each agent."""
         return await self.hub.workers(self.task.key, before=self.key)
 
+    async def allowance(self) -> float | None:
+        """The most dollars that this task and its subtasks can spend in all."""
+        return await self.hub.allowance(self.task.key)
+
     async def send(self, recipient: str, text: str) -> None:
         await self.hub.send(self.key, self.task.agent, recipient, text)
 
@@ -126,7 +136,7 @@ class Call:
         texts = [
             letter.text if letter.is_handoff else f"Message from {letter.sender}:\n{letter.text}" for letter in letters
         ]
-        each = min(self.limits.output, self.room // max(1, len(texts)) - 150)
+        each = min(self.role.letter_bytes or self.limits.output, self.room // max(1, len(texts)) - 150)
         return "\n\n".join([await self.bounded(text, each) for text in texts])
 
     def prompt(self, template: str, /, **variables: object) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from shoal.core.conversation import Message, Prompt, Reply, ToolCall, ToolResult
 from shoal.core.text import encode
-from shoal.core.work import Handoff
+from shoal.core.work import Handoff, Outcome
 from shoal.journal import events
 
 _FRAMING_BYTES = 100
@@ -43,6 +43,8 @@ class TaskState:
     asides: dict[str, Reply] = field(default_factory=dict)
     last_reply: Reply = field(default_factory=Reply)
     last_result: str = ""
+    setbacks: set[Outcome] = field(default_factory=set)
+    """How calls of the last reply went, where they did not go well."""
     bad_steps: int = 0
     """Replies since the last one that held a usable call."""
     refusals: int = 0
@@ -84,7 +86,7 @@ class Transcript:
                     self._add(ToolResult(call.id, call.name, "Not run: the task had ended."))
                 self.task = TaskState(event.key)
                 self.briefs.append(event.spec.brief)
-                self.warned.pop("steps", None)
+                self.warned = {what: level for what, level in self.warned.items() if what not in ("steps", "ceiling")}
             case events.Prompted():
                 if event.fresh:
                     self.messages, self.size, self.reasoning, self.measured = [], 0, 0, None
@@ -112,6 +114,7 @@ class Transcript:
         self.task.steps += 1
         self.task.bad_steps += 1
         self.task.last_reply = reply
+        self.task.setbacks.clear()
         self.reasoning += reply.usage.output if reply.usage else len(reply.opaque)
         if reply.usage:
             self.measured, self.unmeasured = reply.usage.input, reply.usage.output
@@ -128,6 +131,8 @@ class Transcript:
         task.last_result = event.text
         task.handoff = event.handoff
         task.refusals += event.outcome == "refused"
+        if event.outcome in ("failed", "refused"):
+            task.setbacks.add(event.outcome)
         if event.outcome != "malformed":
             task.bad_steps = 0
         if event.outcome != "interrupted":  # Trying again after a crash is no loop.

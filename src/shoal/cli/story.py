@@ -62,6 +62,16 @@ def _happening(event: e.Event) -> str | None:
             return one_line(f"{who} did not land ({landing.outcome}): {landing.detail}", _WIDTH)
         case e.HeadJudged():
             return f"judged {event.commit[:8]}: {standing(event)}"
+        case e.Regressed():
+            return one_line(f"{event.key[:8]}, by {who}, broke {listed(event.tests, 3)}", _WIDTH)
+        case e.Mended():
+            return f"what {event.key[:8]} broke passes again"
+        case e.Licensed():
+            return one_line(f"{who} broke code on purpose: {event.reason}", _WIDTH)
+        case e.DecisionChanged():
+            return one_line(f"{who} {event.what} the decision {event.key}: {event.question}", _WIDTH)
+        case e.Found(fix=""):
+            return one_line(f"review ({', '.join(event.lenses)}) found in {event.path}: {event.text}", _WIDTH)
         case e.RoundEnded():
             return "the team ended on a failing check, and the failures go back to it"
         case e.Waiting(on="retry"):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shoal.cli.crowd import activities, headcount, worth_showing
+from shoal.cli.health import health_lines, health_report
 from shoal.cli.wording import (
     budget_squeeze,
     columns,
@@ -34,7 +35,7 @@ def summary(progress: Progress) -> Iterator[str]:
     yield ""
     for label, text in _facts(progress):
         yield f"  {label:<9}{text}"
-    sections = (_busy, _closing, _unfinished, _caveats, _kept, _next_steps)
+    sections = (_busy, health_lines, _closing, _unfinished, _caveats, _kept, _next_steps)
     for lines in filter(None, (list(section(progress)) for section in sections)):
         yield ""
         yield from lines
@@ -77,6 +78,8 @@ def report(progress: Progress) -> dict[str, Any]:
         "score_at_start": first.score if first else None,
         "tests": _tests(last),
         "tests_at_start": _tests(first),
+        "tokens_by_role": {name: tally.tokens for name, tally in spend.by_role.items()},
+        "health": health_report(progress),
         "kept": ending.kept if ending else {},
         "caveats": _caveat_texts(progress),
         "seconds": round(progress.elapsed_at(time.time()), 3),
@@ -141,6 +144,8 @@ def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
         yield "", f"by model: {_shares(spend.by_model, total)}"
     if total.cache_hit_rate is not None:
         yield "Tokens", f"{total.input:,} in ({total.cache_hit_rate:.0%} from cache), {total.output:,} out"
+        most_first = sorted(spend.by_role.items(), key=lambda pair: -pair[1].tokens)
+        yield "", f"by role: {', '.join(f'{one_line(role)} {tally.tokens:,}' for role, tally in most_first)}"
 
 
 def _shares(tallies: Mapping[str, Tally], total: Tally) -> str:

@@ -1,53 +1,16 @@
 """The settings of a run. docs/config.md describes each key."""
 
-import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
+from pydantic import ByteSize, Field
+
+from shoal.core.fields import Count, Dollars, Seconds, Section, Strings, Word
+from shoal.core.mechanisms import BreakageConfig, DecisionsConfig, GuideConfig, MegafilesConfig, ReviewConfig
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 DEFAULT_BUDGET = 10.0
 
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_SPAN = r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
-
-
-def _seconds(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    text = value.strip().lower()
-    if re.fullmatch(r"\d+(\.\d+)?", text):
-        return float(text)
-    if not re.fullmatch(f"({_SPAN})+", text):
-        raise ValueError('write a time such as "90s", "45m", "4h" or "1h30m"')
-    return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(_SPAN, text))
-
-
-def _dollars(value: object) -> object:
-    return value.strip().removeprefix("$") if isinstance(value, str) else value
-
-
-def _word(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
-Word = BeforeValidator(_word)
-"""For a choice among fixed words: letter case and spacing do not matter."""
-Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
-Dollars = Annotated[float, Field(ge=0), BeforeValidator(_dollars)]
-Count = Annotated[int, Field(gt=0)]
-Strings = Annotated[list[str], BeforeValidator(_list)]
 Mode = Literal["tools", "commands", "files"]
-
-
-class Section(BaseModel):
-    """A table of the config. An unknown key is an error."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Price(Section):
@@ -115,7 +78,7 @@ class Config(Section):
     agents: Annotated[int, Field(gt=0, le=100_000)] | None = None
     budget: Dollars | None = None
     time: Seconds | None = None
-    gate: Annotated[Literal["before", "off"], Word] = "before"
+    gate: Annotated[Literal["before", "after", "off"], Word] = "before"
     uncommitted: Annotated[Literal["include", "leave"], Word] = "include"
     setup: str | None = None
     workspaces: Annotated[Literal["plain", "overlay"], Word] = "plain"
@@ -130,6 +93,11 @@ class Config(Section):
 
     check: CheckConfig = CheckConfig()
     limits: Limits = Limits()
+    decisions: DecisionsConfig = DecisionsConfig()
+    guide: GuideConfig = GuideConfig()
+    megafiles: MegafilesConfig = MegafilesConfig()
+    breakage: BreakageConfig = BreakageConfig()
+    review: ReviewConfig = ReviewConfig()
     roles: dict[str, str] = {}
     models: dict[str, ModelConfig] = {}
     teams: dict[str, dict[str, Any]] = {}

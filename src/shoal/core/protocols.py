@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shoal.core.conversation import Reply, Request
 from shoal.core.verdict import Verdict
-from shoal.core.work import Change, Handoff, Landing, Letter, Rebased, Task, TaskSpec
+from shoal.core.work import Change, Decision, Handoff, Landing, Letter, Rebased, Task, TaskSpec
 
 
 class CommandResult(Struct, frozen=True):
@@ -60,8 +60,17 @@ class Hub(Protocol):
     ) -> Reply:
         """A charged model call. The reply is in the journal when this returns, so an agent never repeats one."""
 
-    async def pressure(self) -> tuple[float, float]:
-        """The shares of the run's money and of its time that are used up."""
+    async def pressure(self, task: str) -> Mapping[str, float]:
+        """The shares that are used up of the run's `money` and `time`, and of the task's tightest `ceiling`."""
+
+    async def allowance(self, task: str) -> float | None:
+        """The lowest of the task's ceilings and the run's cap, in dollars."""
+
+    async def briefing(self, task: str) -> str:
+        """What the task's agent should know beside its brief."""
+
+    async def notices(self, task: str, base: str) -> Mapping[str, str]:
+        """What may explain a failure on files that are based on `base`, each under a key of its own."""
 
     async def open_task(self, key: str, spec: TaskSpec) -> Task: ...
 
@@ -87,23 +96,35 @@ class Hub(Protocol):
 
     async def rebase(self, change: Change, landed: Change | None = None) -> Rebased: ...
 
-    async def land(self, key: str, task: str, change: Change, summary: str) -> Landing: ...
+    async def land(self, key: str, task: str, change: Change, summary: str, licensed: bool = False) -> Landing:
+        """A `licensed` change states why it breaks things, and goes past the gate."""
+
+    async def record_decision(self, key: str, task: str, decision: Decision) -> Landing: ...
+
+    async def dispute(self, key: str, task: str, decisions: Sequence[str], why: str) -> str:
+        """Have decisions reconciled. Returns the agent that does it."""
+
+    async def flag_megafile(self, key: str, task: str, path: str, why: str) -> str:
+        """Have a file split. Returns the agent that does it."""
 
     async def was_offered(self, key: str) -> bool:
         """Whether `land` already has a result for `key`."""
 
-    async def objection(self, change: Change) -> str:
+    async def objection(self, task: str, change: Change) -> str:
         """Why landing would refuse `change` before any check is run. Empty if it would not."""
 
     async def judge(self, change: Change | None = None) -> Verdict | None:
         """The verdict on `change` as it is, or on the trunk's head. None if the run has no check."""
+
+    async def rooted(self, path: str) -> str:
+        """A path from the working folder, as a change names it."""
 
     async def paths(self) -> Mapping[str, bool]:
         """The trunk's files below the working folder, each with whether it is protected."""
 
 
 class Workspaces(Protocol):
-    async def open(self, owner: str, change: Change, shared: bool = False) -> Workspace:
+    async def open(self, owner: str, change: Change, shared: bool = False, setup: bool = True) -> Workspace:
         """A workspace that holds `change` and nothing of anyone else's. `shared` is for several agents at once.
 
         Scratch files, kept text and long output last from one of an owner's workspaces to the next.

@@ -20,12 +20,11 @@ from pydantic import BaseModel
 
 from shoal.core.config import Config
 from shoal.core.errors import UsageError
+from shoal.core.mechanisms import MECHANISMS
 from shoal.core.text import listed, one_line
 from shoal.core.trust import is_repository_file, overreach
 from shoal.core.userfiles import CONFIG_MEGABYTES, read_text, read_toml
 from shoal.core.validation import Table, did_you_mean, dotted, explain, layer_errors, rekeyed, respell, validate
-
-__all__ = ["REPOSITORY_FILE", "Flags", "load_config", "repository_file", "resumed_config", "user_file", "validate"]
 
 REPOSITORY_FILE = "shoal.toml"
 
@@ -34,7 +33,10 @@ TeamOptions = Mapping[str, type[BaseModel]]
 
 _KEY_PART = r"""\s*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')\s*"""
 _ASSIGNMENT = rf"(?s)({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)"
-_FIXED = ("goal", "team", "check.command", "check.score", "check.minimize", "check.protect", "check.protect_tests")
+_FIXED = (
+    *("goal", "team", "check.command", "check.score", "check.minimize", "check.protect", "check.protect_tests"),
+    *("decisions.folder", "guide.folder"),
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,11 @@ def resumed_config(stored: Table, flags: Flags, teams: TeamOptions) -> Config:
                 "Start a new run, with --from and this run's branch to build on its result.",
             )
     return after
+
+
+def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
+    """`defaults` apply wherever the user gave nothing."""
+    return validate(Config, _merge(dict(defaults), config.model_dump(exclude_unset=True)), "") if defaults else config
 
 
 def _trusted_file(path: Path, teams: TeamOptions) -> Table:
@@ -165,6 +172,7 @@ def _checked(table: Table, teams: TeamOptions) -> Table:
     layer: Table = respell(Config, table)
     if isinstance(layer.get("check"), str):
         layer["check"] = {"command": layer["check"]}
+    layer |= {key: {"enabled": layer[key]} for key in MECHANISMS if isinstance(layer.get(key), bool)}
     if errors := layer_errors(Config, layer):
         raise explain(Config, errors, "")
     if "team" in layer:

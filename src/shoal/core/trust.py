@@ -8,12 +8,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from shoal.core.config import Dollars
+from shoal.core.fields import Dollars
 from shoal.core.validation import KeyPath, Table, dotted
 
 _TOP = frozenset(
     {"goal", "team", "agents", "budget", "time", "gate", "uncommitted", "setup", "ignore", "allow_markers"}
     | {"workspaces", "roles", "teams", "prompts"}
+    | {"decisions", "guide", "megafiles", "breakage", "review"}
 )
 _CHECK = frozenset(
     {"command", "score", "minimize", "protect", "protect_tests", "waive"} | {"timeout", "repeats", "may_be_missing"}

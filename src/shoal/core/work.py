@@ -6,6 +6,7 @@ from msgspec import Struct
 
 FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = 0o100644, 0o100755, 0o120000, 0o160000, 0o040000
 MERGER = "merger"
+RECONCILER, SPLITTER, REVIEWER = "reconciler", "splitter", "reviewer"
 USER = "the user"
 INCOMING = ".shoal-incoming"
 """Ends the name of a file that holds the incoming side of a conflict which markers cannot show."""
@@ -69,6 +70,18 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     """Send the handoff to the parent's agent as a message."""
     start: Change | None = None
     """The files to start from. By default, the trunk's head."""
+    after: tuple[str, ...] = ()
+    """The keys of tasks that must finish first. If one does not, this one never starts."""
+    scope: tuple[str, ...] = ()
+    """Patterns of the files that it and its subtasks may change. By default, any."""
+    ceiling: float | None = None
+    """The most dollars that it and its subtasks may spend."""
+    account: str = ""
+    """Tasks that give the same name share one ceiling."""
+    chore: str = ""
+    """For a task that the engine opened, what for. It is nobody's subtask."""
+    subject: str = ""
+    """What a chore is about, such as a path or a commit."""
 
 
 class Handoff(Struct, frozen=True, omit_defaults=True):
@@ -91,15 +104,28 @@ class Handoff(Struct, frozen=True, omit_defaults=True):
         return "\n".join(part for part in (f"{self.agent} {state}", self.note, self.summary) if part)
 
 
+class Ceiling(Struct, frozen=True):
+    account: str
+    usd: float
+
+
 class Task(Struct):
     key: str
     spec: TaskSpec
     depth: int
+    opened: float = 0.0
+    """When, by the journal's clock."""
+    ceilings: tuple[Ceiling, ...] = ()
+    """Every one that its calls count against, the outermost first."""
     handoff: Handoff | None = None
 
     @property
     def agent(self) -> str:
         return self.spec.agent
+
+    @property
+    def is_engines(self) -> bool:
+        return bool(self.spec.chore) or self.spec.role == MERGER
 
 
 Outcome = Literal["ok", "failed", "malformed", "refused", "interrupted"]
@@ -112,3 +138,14 @@ class Letter(Struct, frozen=True):
     sender: str
     text: str
     is_handoff: bool = False
+
+
+class Decision(Struct, frozen=True):
+    """The answer to one design question, as a design doc holds it."""
+
+    id: str
+    question: str
+    answer: str
+    related: tuple[str, ...] = ()
+    """The decisions that its maker has read, and keeps to."""
+    replaces: tuple[str, ...] = ()

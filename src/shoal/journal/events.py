@@ -14,6 +14,9 @@ from shoal.core.work import Files, Handoff, Landing, Letter, Outcome, TaskSpec
 FORMAT_VERSION = 1
 
 Status = Literal["passed", "finished", "failed", "error", "budget", "time", "stopped"]
+Wait = Literal[
+    "place", "workspace", "budget", "ceiling", "rate limit", "retry", "agents", "landing", "merger", "split", "review"
+]
 
 
 class Event(Struct, kw_only=True, omit_defaults=True, tag_field="kind", tag=True):
@@ -108,6 +111,8 @@ class Reserved(Event):
     usd: float | None
     """None for a model with no known price."""
     tokens: int
+    accounts: tuple[str, ...] = ()
+    """The ceilings that it counts against."""
 
 
 class Settled(Event):
@@ -142,7 +147,7 @@ class LettersRead(Event):
 class Waiting(Event):
     """The agent does nothing until its next event."""
 
-    on: Literal["place", "workspace", "budget", "rate limit", "retry", "agents", "landing", "merger"]
+    on: Wait
     detail: str = ""
 
 
@@ -230,6 +235,64 @@ class HeadJudged(Event):
     score: float | None = None
 
 
+class GreenMarked(Event):
+    """The judge has followed the trunk as far as `judged`, and `commit` is the newest that is no step back."""
+
+    commit: str
+    judged: str
+
+
+class Regressed(Event):
+    """The landing `key`, by `agent`, broke tests that passed in the commit `since`."""
+
+    since: str
+    tests: list[str]
+
+
+class Mended(Event):
+    """Nothing that the landing `key` broke is still broken."""
+
+
+# Coherence
+
+
+class Licensed(Event):
+    """The landing `key` went past the gate, for a reason that `agent` left in `paths`."""
+
+    task: str
+    reason: str
+    paths: list[str]
+
+
+class DecisionChanged(Event):
+    """`key` is the decision's id, and `agent` is who landed the change."""
+
+    what: Literal["made", "changed", "removed"]
+    question: str
+    owner: str
+    """The agent at the top of the subtree that owns it. Empty for the team as a whole."""
+
+
+class Found(Event):
+    """A review's finding. A later event with the same `key` takes its place."""
+
+    task: str
+    """Whose work it is in."""
+    path: str
+    line: int
+    text: str
+    lenses: list[str]
+    fix: str = ""
+    """The task that was opened for it."""
+
+
+class Measured(Event):
+    """The lines of source that the landing `key` added and removed. A line that only moved is neither."""
+
+    added: int
+    removed: int
+
+
 AnyEvent = (
     RunCreated
     | SessionStarted
@@ -255,4 +318,11 @@ AnyEvent = (
     | NotLanded
     | Judged
     | HeadJudged
+    | GreenMarked
+    | Regressed
+    | Mended
+    | Licensed
+    | DecisionChanged
+    | Found
+    | Measured
 )

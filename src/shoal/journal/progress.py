@@ -7,6 +7,7 @@ from typing import Literal, Self
 from shoal.core.text import one_line
 from shoal.core.work import MERGER, Handoff, TaskSpec
 from shoal.journal import events as e
+from shoal.journal.health import Health
 from shoal.journal.reader import JournalReader
 from shoal.journal.spend import Spend
 
@@ -24,6 +25,8 @@ _WAITS = {
     "agents": "waiting for other agents",
     "landing": "waiting to land",
     "merger": "waiting for a merger",
+    "ceiling": "waiting for room under a ceiling",
+    "split": "waiting for a file to be split",
 }
 
 
@@ -61,6 +64,7 @@ class Progress:
     """How the last session ended, if it did."""
     branch: e.BranchChosen | None = None
     spend: Spend = field(default_factory=Spend)
+    health: Health = field(default_factory=Health)
     agents: dict[str, AgentProgress] = field(default_factory=dict)
     busy: dict[str, AgentProgress] = field(default_factory=dict)
     """The agents that have an open task."""
@@ -148,6 +152,7 @@ class Progress:
                 self._follow(event, "waiting", activity, event.on)
             case e.Landed():
                 self._land(event)
+                self.health.apply(event, self.elapsed)
             case e.RunCreated():
                 self.run, self.repo, self.created = event.run, event.repo, event.time
             case e.SessionStarted():
@@ -164,10 +169,15 @@ class Progress:
             case e.NotLanded():
                 self.conflicts += event.landing.outcome == "conflict"
                 self.refusals += event.landing.outcome == "refused"
+                self.health.apply(event, self.elapsed)
             case e.TaskOpened():
                 self._open_task(event)
+                self.health.apply(event, self.elapsed)
             case e.TaskClosed():
                 self._close_task(event)
+                self.health.apply(event, self.elapsed)
+            case _:
+                self.health.apply(event, self.elapsed)
 
     def _follow(self, event: e.Event, state: State, activity: str, waiting_on: str = "") -> None:
         if agent := self.busy.get(event.agent):
@@ -195,7 +205,9 @@ class Progress:
 
     def _open_task(self, event: e.TaskOpened) -> None:
         spec, name = event.spec, event.spec.agent or event.agent
-        agent = self.agents.setdefault(name, AgentProgress(name, spec.role, not spec.parent and spec.role != MERGER))
+        agent = self.agents.setdefault(
+            name, AgentProgress(name, spec.role, not (spec.parent or spec.chore or spec.role == MERGER))
+        )
         agent.open_tasks[event.key] = task_title(spec)
         if name not in self.busy:
             self.busy[name] = agent

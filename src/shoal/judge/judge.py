@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from hashlib import sha1
@@ -20,7 +20,7 @@ from shoal.core.work import Change
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.journal.codec import Loader, dump
-from shoal.journal.events import Judged
+from shoal.journal.events import HeadJudged, Judged
 from shoal.journal.writer import Journal
 from shoal.judge import rules, scores
 from shoal.judge.junit import modules_of
@@ -28,13 +28,32 @@ from shoal.judge.originals import Originals
 from shoal.judge.protection import Protection
 from shoal.judge.trial import Trials, promises_report, ran_a_reporter
 
+WHOLE_CHECK = "the check"
 _SETTINGS_THAT_MATTER = {"check", "setup", "sandbox", "network", "share", "read", "env"}
+
+
+def head_judged(commit: str, verdict: Verdict) -> HeadJudged:
+    return HeadJudged(
+        commit=commit,
+        passed=verdict.green,
+        tests_passed=verdict.tests_passed,
+        tests_total=verdict.tests_total,
+        score=verdict.score,
+    )
 
 
 class Judge:
     def __init__(
-        self, config: Config, journal: Journal, store: Store, workspaces: Workspaces, protection: Protection, start: str
+        self,
+        config: Config,
+        journal: Journal,
+        store: Store,
+        workspaces: Workspaces,
+        protection: Protection,
+        start: str,
+        as_delivered: Callable[[Tree], Tree],
     ) -> None:
+        """`as_delivered` takes out of a tree what the user keeps out of the branch."""
         self.busy = 0
         """Verdicts under way."""
         self._check = config.check
@@ -44,6 +63,7 @@ class Judge:
         self._protection = protection
         self._originals = Originals(protection, store)
         self._start = start
+        self._as_delivered = as_delivered
         self._start_tree = store.tree(start)
         self._settings = sha1(dump(config.model_dump(mode="json", include=_SETTINGS_THAT_MATTER)).encode()).hexdigest()
         self._stored = {event.key: event.verdict for event in journal.events(Judged)}
@@ -53,7 +73,7 @@ class Judge:
         self._load = lru_cache(maxsize=16)(lambda oid: load(zlib.decompress(store.read(oid))))
 
     def known(self, tree: Tree) -> Verdict | None:
-        oid = self._stored.get(self._key(tree))
+        oid = self._stored.get(self._key(self._as_delivered(tree)))
         return self._load(oid) if oid else None
 
     async def baseline(self) -> Verdict:
@@ -61,6 +81,7 @@ class Judge:
 
     async def verdict(self, tree: Tree, again: bool = False) -> Verdict:
         """`again` runs the commands even if there is a verdict, and replaces it."""
+        tree = self._as_delivered(tree)
         if not again and (known := self.known(tree)):
             return known
         baseline = None if tree.oid == self._start_tree.oid else await self.baseline()
@@ -74,6 +95,15 @@ class Judge:
             return await self._record(tree, verdict, began)
 
     async def regression(self, before: Tree, after: Tree, again: bool = False) -> str:
+        """What the gate has against `after`. Empty if nothing."""
+        return rules.regression(await self.verdict(before), await self.verdict(after, again), await self._is_original())
+
+    async def broken(self, before: Tree, after: Tree, again: bool = False) -> set[str]:
+        """The same, as the names of tests, or `WHOLE_CHECK` where no test can be named."""
+        verdicts = await self.verdict(before), await self.verdict(after, again), await self._is_original()
+        return set(rules.broken_tests(*verdicts)) or ({WHOLE_CHECK} if rules.regression(*verdicts) else set())
+
+    async def _is_original(self) -> Callable[[str], bool]:
         baseline = await self.baseline()
 
         def is_original(test: str) -> bool:
@@ -81,10 +111,11 @@ class Judge:
             was_hidden = not baseline.has_report or not baseline.unloaded.isdisjoint(modules_of(test))
             return was_hidden and bool(self._protection.source_of(test)) and not self._protection.may_vanish(test)
 
-        return rules.regression(await self.verdict(before), await self.verdict(after, again), is_original)
+        return is_original
 
     async def shortfall(self, tree: Tree) -> str:
         """Why `tree` has not passed. Empty if it has."""
+        tree = self._as_delivered(tree)
         verdict = await self._repeated(tree)
         if not verdict.green:
             return verdict.describe()

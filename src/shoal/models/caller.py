@@ -3,12 +3,13 @@
 import asyncio
 import resource
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
-from typing import Literal
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 
 from shoal.core.conversation import Model, Reply, Request
 from shoal.core.errors import AgentError, RunError, ShoalError
-from shoal.journal.events import Replied, Reserved, Waiting
+from shoal.core.work import Ceiling
+from shoal.journal.events import Replied, Reserved, Wait, Waiting
 from shoal.journal.writer import Journal
 from shoal.models.catalog import LOCAL, ModelSpec
 from shoal.models.failures import CallError, deadline
@@ -47,7 +48,15 @@ class Caller:
                     self._models[_instance(spec)] = await _build(spec)
 
     async def complete(
-        self, *, key: str, agent: str, role: str, request: Request, input_bound: int, aside: bool = False
+        self,
+        *,
+        key: str,
+        agent: str,
+        role: str,
+        request: Request,
+        input_bound: int,
+        aside: bool = False,
+        ceilings: tuple[Ceiling, ...] = (),
     ) -> Reply:
         """Return a reply that is journalled with its cost. A call that the caps rule out waits until cancelled."""
         spec = self._specs[role]
@@ -56,9 +65,10 @@ class Caller:
         retries = Retries(spec, self._outage)
         usd = spec.worst_case(input_bound)
         while True:
-            claim = Claim(agent, key, role, spec.id, usd, input_bound + spec.max_output)
+            claim = Claim(agent, key, role, spec.id, usd, input_bound + spec.max_output, ceilings)
             try:
-                reply = await self._attempt(spec, claim, request)
+                async with self._under_ceilings(claim):
+                    reply = await self._attempt(spec, claim, request)
                 break
             except CallError as error:
                 failure = error
@@ -76,6 +86,13 @@ class Caller:
     async def close(self) -> None:
         while self._models:
             await self._models.popitem()[1].close()
+
+    def _under_ceilings(self, claim: Claim) -> AbstractAsyncContextManager[None]:
+        # A call that the run's own cap rules out is parked, to go on if the user raises the cap.
+        if not claim.ceilings or self._ledger.exceeded_cap(claim):
+            return nullcontext()
+        waiting = partial(self._note_wait, claim, "ceiling", "calls in flight have reserved the rest of it")
+        return self._ledger.ceilings.holding(claim.ceilings, claim.usd, waiting)
 
     async def _attempt(self, spec: ModelSpec, claim: Claim, request: Request) -> Reply:
         limiter = self._limiters[spec.endpoint]
@@ -131,7 +148,7 @@ class Caller:
         self._note_wait(claim, "rate limit", f"{claim.model}: {limiter.describe()}")
         return await limiter.admit(first=first)
 
-    def _note_wait(self, claim: Claim, on: Literal["budget", "rate limit", "retry"], detail: str) -> None:
+    def _note_wait(self, claim: Claim, on: Wait, detail: str) -> None:
         self._journal.add(Waiting(agent=claim.agent, key=claim.key, on=on, detail=detail))
 
     def _why_not_granted(self, claim: Claim) -> str:

@@ -6,17 +6,18 @@ So a crash leaves charged exactly those calls that may have reached a provider.
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from shoal.core.conversation import Usage
-from shoal.core.work import MERGER
+from shoal.core.work import MERGER, Ceiling
 from shoal.journal.events import Reserved, Settled
 from shoal.journal.writer import Journal
+from shoal.models.ceilings import Ceilings
+from shoal.models.money import UNITS_A_DOLLAR, units
 
 HELD_BACK_PERCENT = 5
-# Sums are kept in whole units, so that no rounding builds up and a claim that fits exactly is granted.
-_UNITS_A_DOLLAR = 10**12
 
 Cap = Literal["usd", "tokens"]
 
@@ -31,6 +32,7 @@ class Claim:
     model: str
     usd: float | None
     tokens: int
+    ceilings: tuple[Ceiling, ...] = ()
 
 
 class Parked(NamedTuple):
@@ -54,7 +56,7 @@ class Ledger:
     def __init__(self, journal: Journal, usd: float | None, tokens: int | None, hold_back: bool) -> None:
         self._journal = journal
         self._hold_back = hold_back
-        self._usd = _Account(None if usd is None else _units(usd))
+        self._usd = _Account(None if usd is None else units(usd))
         self._tokens = _Account(tokens)
         self._queue: OrderedDict[Claim, asyncio.Future[None]] = OrderedDict()
         self._parked: dict[Claim, asyncio.Future[None]] = {}
@@ -63,11 +65,16 @@ class Ledger:
         self._idle = asyncio.Event()
         self._idle.set()
         self.closed = False
-        charges = {event.number: (event.usd, event.tokens) for event in journal.events(Reserved)}
+        self.ceilings = Ceilings()
+        charges, accounts = {}, {}
+        for event in journal.events(Reserved):
+            charges[event.number] = event.usd, event.tokens
+            if event.accounts:
+                accounts[event.number] = event.accounts
         charges.update((event.number, (event.usd, event.tokens)) for event in journal.events(Settled))
         self._last_number = max(charges, default=0)
-        for charge in charges.values():
-            self._spend(*charge)
+        for number, charge in charges.items():
+            self._spend(*charge, accounts.get(number, ()))
 
     @property
     def in_flight(self) -> int:
@@ -84,7 +91,7 @@ class Ledger:
     @property
     def spent_usd(self) -> float:
         """Settled calls and those lost in a crash, but not those in flight."""
-        return self._usd.spent / _UNITS_A_DOLLAR
+        return self._usd.spent / UNITS_A_DOLLAR
 
     @property
     def spent_tokens(self) -> int:
@@ -100,7 +107,7 @@ class Ledger:
         """The cap that rules `claim` out for good or, `with_held`, until calls in flight settle."""
         percent = 100 - HELD_BACK_PERCENT if self._hold_back and claim.role != MERGER else 100
         needs: tuple[tuple[Cap, _Account, int], ...] = (
-            ("usd", self._usd, _units(claim.usd)),
+            ("usd", self._usd, units(claim.usd)),
             ("tokens", self._tokens, claim.tokens),
         )
         for cap, account, amount in needs:
@@ -143,15 +150,16 @@ class Ledger:
                 model=claim.model,
                 usd=claim.usd,
                 tokens=claim.tokens,
+                accounts=tuple(ceiling.account for ceiling in claim.ceilings),
             )
         )
 
     def settle(self, claim: Claim, usd: float | None, tokens: int, usage: Usage | None = None) -> None:
         """Replace a granted claim by its real cost. The caller flushes the journal."""
         number = self._granted.pop(claim)
-        self._usd.held -= _units(claim.usd)
+        self._usd.held -= units(claim.usd)
         self._tokens.held -= claim.tokens
-        self._spend(usd, tokens)
+        self._spend(usd, tokens, (ceiling.account for ceiling in claim.ceilings))
         if not self._granted:
             self._idle.set()
         self._serve()
@@ -193,15 +201,11 @@ class Ledger:
 
     def _grant(self, claim: Claim) -> None:
         self._granted[claim] = None
-        self._usd.held += _units(claim.usd)
+        self._usd.held += units(claim.usd)
         self._tokens.held += claim.tokens
         self._idle.clear()
 
-    def _spend(self, usd: float | None, tokens: int) -> None:
-        self._usd.spent += _units(usd)
+    def _spend(self, usd: float | None, tokens: int, accounts: Iterable[str]) -> None:
+        self.ceilings.charge(accounts, usd)
+        self._usd.spent += units(usd)
         self._tokens.spent += tokens
-
-
-def _units(usd: float | None) -> int:
-    dollars, fraction = divmod(usd or 0.0, 1)
-    return int(dollars) * _UNITS_A_DOLLAR + round(fraction * _UNITS_A_DOLLAR)

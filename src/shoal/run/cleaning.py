@@ -44,7 +44,7 @@ async def _save_work(folder: RunFolder) -> None:
         repo, head = Path(created.repo), trunk.head.oid
         on_branch = resolve(repo, head) and git(repo, "for-each-ref", "--count=1", "--contains", head, "refs/heads")
         work = unlanded_work(journal, Board(journal, 0, 0).tasks)
-        await delivery.keep(work, beyond_branch=head != created.start and not on_branch)
+        await delivery.keep(work, "the last landing" if head != created.start and not on_branch else "")
     finally:
         await journal.close()
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import shlex
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterable, Sequence
+from itertools import count, islice
 from pathlib import Path
 
 from shoal.core.text import listed
@@ -14,7 +14,9 @@ from shoal.journal.events import BranchChosen, Noted, RunCreated, SessionEnded
 from shoal.journal.writer import Journal
 from shoal.run.checkout import checked_out_branches
 from shoal.run.unlanded import Unlanded
-from shoal.trunk.trunk import Draft, Trunk
+from shoal.trunk.trunk import Commit, Draft, Trunk
+
+_DRAFTS_A_PACK = 2000
 
 
 class Delivery:
@@ -28,22 +30,26 @@ class Delivery:
         quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         await self._git("fetch", *quiet, str(self._store.path), TRUNK_REF)
 
-    async def copy_drafts(self, drafts: Sequence[Draft]) -> None:
-        objects = {each.oid: each for draft in drafts for each in draft.objects + self._store.blobs(draft.files)}
-        if objects:
+    async def copy_drafts(self, drafts: Iterable[Draft]) -> Commit | None:
+        """Returns the last one's commit."""
+        remaining, last = iter(drafts), None
+        while some := list(islice(remaining, _DRAFTS_A_PACK)):
+            objects = {each.oid: each for draft in some for each in draft.objects + self._store.blobs(draft.files)}
             await self._git("index-pack", "--stdin", stdin=make_pack(objects.values()))
+            last = some[-1].commit
+        return last
 
-    async def keep(self, work: Sequence[Unlanded], beyond_branch: bool) -> dict[str, str]:
-        """Put each piece of work under a ref. Returns what each ref holds."""
+    async def keep(self, work: Sequence[Unlanded], rest_of_trunk: str) -> dict[str, str]:
+        """Put each piece of work under a ref, and the trunk if the branch lacks some. Returns what each ref holds."""
         drafts, commits, kept = [], {}, {}
         for name, task, change in work:
             message = f"Not landed: {task.spec.title}\n\nShoal-Agent: {task.agent}\nShoal-Task: {task.key}"
             drafts.append(self._trunk.draft(self._trunk.commit(change.base), change.files, task.agent, message))
             commits[f"{self._refs}/{name}"] = drafts[-1].commit.oid
             kept[f"{self._refs}/{name}"] = f"{task.agent}'s edits to {listed(change.files, 4)}"
-        if beyond_branch:
+        if rest_of_trunk:
             commits[f"{self._refs}/_trunk"] = self._trunk.head.oid
-            kept[f"{self._refs}/_trunk"] = "later landings, which did not do better"
+            kept[f"{self._refs}/_trunk"] = rest_of_trunk
         await self.copy_drafts(drafts)
         # A ref from before a resume is out of date once its work has landed.
         stale = {ref for ended in self._journal.events(SessionEnded) for ref in ended.kept} - commits.keys()

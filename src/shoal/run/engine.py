@@ -4,9 +4,13 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from shoal.coherence.commons import Commons
+from shoal.coherence.mechanism import Submission
+from shoal.coherence.mechanisms import Mechanisms
+from shoal.coherence.omissions import Omissions
 from shoal.core.config import Config
 from shoal.core.errors import UsageError
-from shoal.core.work import SUBMODULE, SYMLINK
+from shoal.core.work import SUBMODULE, SYMLINK, Change, Task
 from shoal.gitstore.store import Store
 from shoal.journal.events import RunCreated
 from shoal.journal.writer import Journal
@@ -44,14 +48,43 @@ class Engine:
         self.kits = plan.kits(self._instructions(), self.protection.files)
         self.shared = shared_paths(config, self.repo, created.subfolder, self.start.tree)
         self.workspaces = self.open_workspaces(config, self.shared)
+        self.omissions = Omissions(config, created.subfolder, self.start.tree)
         self.judge = None
         if config.check.given:
-            self.judge = Judge(config, journal, self.store, self.workspaces, self.protection, created.start)
+            self.judge = Judge(
+                config,
+                journal,
+                self.store,
+                self.workspaces,
+                self.protection,
+                created.start,
+                self.omissions.as_delivered,
+            )
         self.rules = LandingRules(self.store, self.protection.files, config.allow_markers)
         self.queue = MergeQueue(self.trunk, journal, self.rules, self.judge if config.gate == "before" else None)
         self.board = Board(journal, plan.total_agents, config.limits.depth)
         self.ledger = Ledger(journal, plan.budget, config.limits.tokens, hold_back=plan.agents > 1)
         self.caller = Caller(journal, self.ledger, plan.models, config.limits.outage)
+        self.commons = Commons(
+            config=config,
+            journal=journal,
+            store=self.store,
+            trunk=self.trunk,
+            board=self.board,
+            judge=self.judge,
+            ceilings=self.ledger.ceilings,
+            budget=plan.budget,
+            kits=self.kits,
+            decider=plan.decider,
+            worker=plan.worker,
+            subfolder=created.subfolder,
+            protected=self.protection.files,
+        )
+        self.mechanisms = Mechanisms(self.commons)
+
+    def objection(self, task: Task, change: Change) -> str:
+        """Why landing would refuse `change` before any check is run. Empty if it would not."""
+        return self.rules.objection(change) or self.mechanisms.objection(Submission("", task, change, "", change.base))
 
     def open_workspaces(self, config: Config, shared: Sequence[str]) -> LocalWorkspaces:
         secrets = {model.key_variable for model in self.plan.models.values()}

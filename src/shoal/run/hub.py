@@ -1,21 +1,19 @@
 """The one door from agents and teams to shared state."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from shoal.core.conversation import Reply, Request
 from shoal.core.errors import ToolError
-from shoal.core.text import excerpt, listed, one_line, printable
+from shoal.core.text import excerpt, listed, one_line
 from shoal.core.verdict import Verdict
-from shoal.core.work import MERGER, USER, Change, Handoff, Landing, Letter, Rebased, Task, TaskSpec
-from shoal.journal.events import Decided, Waiting
+from shoal.core.work import USER, Change, Decision, Handoff, Landing, Letter, Rebased, Task, TaskSpec
+from shoal.journal.events import Decided
 from shoal.run.engine import Engine
-from shoal.run.queue import Offer
+from shoal.run.landings import Landings
 from shoal.run.staff import Staff
 
-_SUMMARY_BYTES = 4000
+_REPORT_BYTES = 12_000
 
 
 class RunHub:
@@ -26,21 +24,35 @@ class RunHub:
         self._board = engine.board
         self._time_used = time_used
         self._decided = {event.key: event.value for event in engine.journal.events(Decided)}
-        self._merging: set[str] = set()
-        self._merge_ended = asyncio.Condition()
-        self.staff = Staff(
-            self, engine.journal, engine.board, engine.workspaces, engine.kits, engine.plan.agents, on_failure
-        )
+        self.staff = Staff(self, engine, on_failure)
+        self._landings = Landings(engine, self.staff)
 
     async def complete(
         self, key: str, agent: str, role: str, request: Request, input_bound: int, aside: bool = False
     ) -> Reply:
+        ceilings = self._board.latest[agent].ceilings
         return await self._engine.caller.complete(
-            key=key, agent=agent, role=role, request=request, input_bound=input_bound, aside=aside
+            key=key, agent=agent, role=role, request=request, input_bound=input_bound, aside=aside, ceilings=ceilings
         )
 
-    async def pressure(self) -> tuple[float, float]:
-        return self._engine.ledger.used_share, self._time_used()
+    async def pressure(self, task: str) -> Mapping[str, float]:
+        ledger = self._engine.ledger
+        ceiling = ledger.ceilings.used_share(self._board.tasks[task].ceilings)
+        return {"money": ledger.used_share, "time": self._time_used(), "ceiling": ceiling}
+
+    async def allowance(self, task: str) -> float | None:
+        limits = (self._engine.plan.budget, *(ceiling.usd for ceiling in self._board.tasks[task].ceilings))
+        return min((usd for usd in limits if usd is not None), default=None)
+
+    async def briefing(self, task: str) -> str:
+        owner = self._board.tasks[task]
+        handoffs = [handoff for key in owner.spec.after if (handoff := self._board.tasks[key].handoff)]
+        reports = [excerpt(each.report(), max(300, _REPORT_BYTES // len(handoffs))) for each in handoffs[:40]]
+        groundwork = self._engine.commons.prompt("groundwork", reports=reports) if reports else ""
+        return f"{groundwork}\n\n{self._engine.mechanisms.briefing(owner)}".strip()
+
+    async def notices(self, task: str, base: str) -> Mapping[str, str]:
+        return self._engine.mechanisms.notices(self._board.tasks[task], base)
 
     async def open_task(self, key: str, spec: TaskSpec) -> Task:
         task = self._board.open_task(key, spec)
@@ -88,8 +100,8 @@ class RunHub:
     async def was_offered(self, key: str) -> bool:
         return key in self._engine.queue.results
 
-    async def objection(self, change: Change) -> str:
-        return self._engine.rules.objection(change)
+    async def objection(self, task: str, change: Change) -> str:
+        return self._engine.objection(self._board.tasks[task], change)
 
     async def judge(self, change: Change | None = None) -> Verdict | None:
         engine = self._engine
@@ -103,63 +115,22 @@ class RunHub:
         inside = (path for path, _ in engine.trunk.head.tree.walk() if path.startswith(prefix))
         return {path.removeprefix(prefix): path in engine.protection.files for path in inside}
 
-    async def land(self, key: str, task: str, change: Change, summary: str) -> Landing:
-        owner = self._board.tasks[task]
-        if change.files and not owner.handoff:
-            self._engine.journal.add(Waiting(agent=owner.agent, on="landing"))
-        landing = await self._engine.queue.submit(self._offer(key, owner, change, summary))
-        if not landing.conflict or owner.spec.role == MERGER:
-            return landing
-        if not owner.handoff:
-            self._engine.journal.add(Waiting(agent=owner.agent, on="merger", detail=listed(landing.conflict.conflicts)))
-        async with self._alone_on(landing.conflict.conflicts):
-            return await self._merge(f"{key}/merge", owner, change, summary)
+    async def rooted(self, path: str) -> str:
+        return self._engine.commons.rooted(path)
 
-    async def _merge(self, key: str, owner: Task, change: Change, summary: str) -> Landing:
-        rebased = self._engine.trunk.rebase(change)
-        inside = f"{self._engine.created.subfolder}/".lstrip("/")
-        brief = self._engine.kits[MERGER].templates.render(
-            "conflict",
-            conflicts={path.removeprefix(inside): what for path, what in rebased.conflicts.items()},
-            author=owner.agent,
-            summary=excerpt(summary, _SUMMARY_BYTES),
-        )
-        title = f"Merge {owner.agent}'s changes to {listed(rebased.conflicts, 3)}"
-        await self.open_task(key, TaskSpec(MERGER, brief, title=title, parent=owner.key, start=rebased.change))
-        merged = await self.wait_for_task(key)
-        if merged.commit:
-            said = one_line(merged.summary, 600)
-            return Landing("landed", merged.commit, f"{merged.note} {merged.agent} resolved a conflict first: {said}")
-        why = merged.problem or f"it kept the trunk's side only. {one_line(merged.summary, 600)}"
-        return Landing(
-            "unresolved", detail=f"its change conflicts with the trunk, and {merged.agent} landed nothing: {why}"
-        )
+    async def land(self, key: str, task: str, change: Change, summary: str, licensed: bool = False) -> Landing:
+        return await self._landings.land(key, self._board.tasks[task], change, summary, licensed)
 
-    @asynccontextmanager
-    async def _alone_on(self, paths: Collection[str]) -> AsyncIterator[None]:
-        """Two mergers on one file would only conflict with each other."""
-        async with self._merge_ended:
-            await self._merge_ended.wait_for(lambda: self._merging.isdisjoint(paths))
-            self._merging.update(paths)
-        try:
-            yield
-        finally:
-            self._merging.difference_update(paths)
-            async with self._merge_ended:
-                self._merge_ended.notify_all()
+    async def record_decision(self, key: str, task: str, decision: Decision) -> Landing:
+        if not (decisions := self._engine.mechanisms.decisions):
+            raise ToolError("This run keeps no decisions.")
+        owner, change = self._board.tasks[task], decisions.as_change(decision)
+        return await self._landings.land(key, owner, change, decision.question, title=f"Decide {decision.id}")
 
-    def _offer(self, key: str, task: Task, change: Change, summary: str) -> Offer:
-        author = self._board.tasks[task.spec.parent] if task.spec.role == MERGER else task
-        trailers = [
-            f"Shoal-Run: {self._engine.created.run}",
-            f"Shoal-Agent: {author.agent}",
-            f"Shoal-Task: {author.key}",
-        ]
-        if author is not task:
-            trailers.append(f"Shoal-Merged-By: {task.agent}")
-        parts = (
-            author.spec.title or "Change",
-            printable(excerpt(summary, _SUMMARY_BYTES)).strip(),
-            "\n".join(trailers),
-        )
-        return Offer(key, author.agent, "\n\n".join(part for part in parts if part), change)
+    async def dispute(self, key: str, task: str, decisions: Sequence[str], why: str) -> str:
+        if not (reconciling := self._engine.mechanisms.reconciling):
+            raise ToolError("This run keeps no decisions.")
+        return reconciling.dispute(key, self._board.tasks[task], decisions, why)
+
+    async def flag_megafile(self, key: str, task: str, path: str, why: str) -> str:
+        return self._engine.mechanisms.megafiles.flag(key, self._board.tasks[task], path, why)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from shoal.core.text import listed
+from shoal.core.text import counted, listed
 from shoal.journal.events import HeadJudged, SessionEnded, Status
 from shoal.run.delivery import Delivery
 from shoal.run.engine import Engine
@@ -22,12 +22,17 @@ class Ending:
 
 
 def best_commit(engine: Engine) -> Commit:
-    """The head or, where there is a score, the landing that did best."""
-    judge, check, head = engine.judge, engine.plan.config.check, engine.trunk.head
+    """The head, or the green mark where changes land unchecked. With a score, the landing that did best."""
+    judge, check, green = engine.judge, engine.plan.config.check, engine.mechanisms.green
+    head = green.mark if green else engine.trunk.head
     if not judge or not check.score or not judge.known(head.tree):
         return head
     commits = [head, *(engine.trunk.commit(e.commit) for e in reversed(list(engine.journal.events(HeadJudged))))]
-    ranked = [(verdict.rank(check.minimize), c) for c in commits if (verdict := judge.known(c.tree))]
+    ranked = [
+        (verdict.rank(check.minimize), c)
+        for c in commits
+        if (verdict := judge.known(c.tree)) and (verdict.green or not green or c is head)
+    ]
     return max(ranked, key=lambda pair: pair[0])[1]
 
 
@@ -38,13 +43,15 @@ async def salvage(engine: Engine, drafts: list[Draft]) -> None:
     """
     if not (judge := engine.judge):
         return
+    if engine.mechanisms.green:
+        await engine.mechanisms.green.last_look()
     base, minimize = best_commit(engine), engine.plan.config.check.minimize
     work = [each for each in unlanded_work(engine.journal, engine.board.tasks) if each.is_meant_to_land]
     # A finished proposal lacks only its verdict, so none is passed over.
     proposals = [each for each in work if each.task.spec.output == "propose" and each.task.handoff]
     names = {each.name for each in proposals}
     for _, task, change in proposals + [each for each in work if each.name not in names][-_MOST_SALVAGED:]:
-        if engine.rules.objection(change):
+        if engine.objection(task, change):
             continue
         # Proposals are rivals, so each is tried on the base; other work adds up.
         below = [] if task.spec.output == "propose" else drafts[:]
@@ -65,12 +72,23 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> Sess
     delivery = Delivery(engine.journal, engine.created, engine.store, engine.trunk)
     await engine.journal.flush()
     await delivery.copy_trunk()
-    await delivery.copy_drafts(salvaged)
-    kept = await delivery.keep(unlanded_work(engine.journal, engine.board.tasks), landed.oid != engine.trunk.head.oid)
+    rest = "" if landed.oid == engine.trunk.head.oid else "later landings, which did not do better"
+    if engine.omissions.folders:
+        history = engine.omissions.history(engine.journal, engine.trunk, landed, salvaged)
+        commit = await delivery.copy_drafts(history) or engine.start
+        rest = f"every landing, with {listed(engine.omissions.folders)}" if commit.oid != landed.oid else rest
+    else:
+        await delivery.copy_drafts(salvaged)
+    kept = await delivery.keep(unlanded_work(engine.journal, engine.board.tasks), rest)
     branch = await delivery.set_branch(commit.oid)
     verdict = engine.judge.known(commit.tree) if engine.judge else None
     changed = list(engine.start.tree.diff(commit.tree))
     caveats = _caveats(engine, commit, changed)
+    if engine.mechanisms.green and (beyond := len(engine.trunk.commits) - 1 - engine.trunk.position(landed.oid)):
+        caveats.append(
+            f"The branch stops at the green mark, before {counted(beyond, 'landing')} that broke something, "
+            "did no better, or had not been checked."
+        )
     if salvaged:
         authors = listed(draft.author for draft in salvaged)
         caveats.append(f"The branch ends with unfinished work by {authors}, which the judge found better than none.")

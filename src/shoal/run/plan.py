@@ -6,13 +6,16 @@ from typing import Any
 
 from shoal.agents.kit import Kit
 from shoal.agents.templates import ENGINE_PROMPTS, Templates
-from shoal.agents.tool import Role
 from shoal.agents.window import BYTES_A_TOKEN
+from shoal.coherence.review import role_of
+from shoal.coherence.roles import PROMPTS, engine_roles, equipped, roles_in_use
 from shoal.core.config import DEFAULT_BUDGET, Config
 from shoal.core.errors import UsageError
+from shoal.core.mechanisms import MECHANISMS
+from shoal.core.settings import with_defaults
 from shoal.core.text import encode, listed
 from shoal.core.validation import validate
-from shoal.core.work import MERGER
+from shoal.core.work import RECONCILER
 from shoal.models.catalog import ModelSpec, resolve_model
 from shoal.run.team import Team
 
@@ -21,13 +24,18 @@ _AGENTS_IN_ALL = 1000
 
 class Plan:
     def __init__(self, config: Config, team: Team[Any], environ: Mapping[str, str]) -> None:
-        self.config = config
+        self.config = config = with_defaults(config, team.settings)
         self.team = team
         if team.needs_check and not config.check.given:
             raise UsageError(f"The {team.name} team needs a judge.", "Give --check or --score.")
         given = validate(team.options, config.teams.get(team.name, {}), f"teams.{team.name}")
         self.options = team.settle(given, config.agents)
-        self.roles = {role.name: role for role in (*team.roles(self.options), Role(MERGER, "merger"))}
+        own = equipped(team.roles(self.options), config)
+        self.decider, self.worker = own[0].name, own[-1].name
+        self.roles = {role.name: role for role in own}
+        self._own_roles = list(self.roles)
+        self.roles |= {role.name: role for role in engine_roles(config) if role.name not in self.roles}
+        self.roles_in_use = [name for name in self.roles if name in {*self._own_roles, *roles_in_use(config)}]
         self.models = self._resolve_models(environ)
         self.budget = self._choose_budget()
         self.agents = config.agents or team.places(self.options)
@@ -44,12 +52,14 @@ class Plan:
             "protected": listed(sorted({_top(path) for path in protected}), 12),
             "network": config.network or config.sandbox == "none",
             "gated": config.gate == "before",
+            "gate": config.gate,
+            **{name: getattr(config, name) for name in MECHANISMS},
             "budget": self.budget,
             "minutes": round(config.time / 60) if config.time else None,
             "read": config.read,
             "command_time": f"{config.limits.command_time:g}",
         }
-        templates = Templates([*self.team.prompts, ENGINE_PROMPTS], config.prompts, facts)
+        templates = Templates([*self.team.prompts, ENGINE_PROMPTS, PROMPTS], config.prompts, facts)
         kits = {
             name: Kit(role, self.models[name], templates, config.limits, instructions)
             for name, role in self.roles.items()
@@ -64,16 +74,18 @@ class Plan:
             close = difflib.get_close_matches(role, [*self.roles, "default"], n=1, cutoff=0.75)
             if close and role != "default":
                 raise UsageError(f"The {self.team.name} team has no role {role!r}.", f"Did you mean {close[0]}?")
+        choices = {role_of(name, lens): lens.model for name, lens in config.review.in_use.items() if lens.model} | named
         if named and "default" not in named:
             # Falling back to the embedded model for a forgotten role would be a surprise of several gigabytes.
-            if missing := [role for role in self.roles if role not in named and role != MERGER]:
+            if missing := [role for role in self._own_roles if role not in named]:
                 raise UsageError(
                     f"No model is named for {listed(missing)}, in the {self.team.name} team.",
                     f"Add --model {missing[0]}=MODEL, or a plain --model MODEL for all other roles.",
                 )
-            last_role = [role for role in self.roles if role != MERGER][-1]
-            config = config.model_copy(update={"roles": {MERGER: named[last_role]} | named})
-        return {role: resolve_model(config.model_for(role), environ) for role in self.roles}
+            choices = {"default": named[self.worker], RECONCILER: named[self.decider]} | choices
+        config = config.model_copy(update={"roles": choices})
+        models = {role: resolve_model(config.model_for(role), environ) for role in self.roles_in_use}
+        return {role: models.get(role) or models[self.worker] for role in self.roles}
 
     def _choose_budget(self) -> float | None:
         budget = self.config.budget

@@ -9,10 +9,10 @@ from shoal.core.text import counted, listed, one_line
 from shoal.core.verdict import Verdict
 from shoal.core.work import SUBMODULE, Change
 from shoal.journal.events import HeadJudged, Noted
+from shoal.judge.judge import head_judged
 from shoal.judge.trial import Trial, Trials, promises_report, ran_a_reporter
 from shoal.run.checkout import ignored_paths
 from shoal.run.engine import Engine
-from shoal.run.queue import head_judged
 from shoal.run.space import require_space
 from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
 

@@ -1,15 +1,16 @@
 """The merge queue: the one way onto the trunk."""
 
 import asyncio
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from shoal.core.text import counted, listed
 from shoal.core.verdict import Verdict
 from shoal.core.work import Change, Landing, Rebased
-from shoal.journal.events import HeadJudged, Landed, NotLanded
+from shoal.journal.events import Landed, NotLanded
 from shoal.journal.writer import Journal
-from shoal.judge.judge import Judge
+from shoal.judge.judge import Judge, head_judged
 from shoal.run.rules import LandingRules
 from shoal.trunk.trunk import Commit, Draft, Trunk
 
@@ -19,16 +20,16 @@ class Offer(Struct, frozen=True, gc=False):
     author: str
     message: str
     change: Change
+    skips_gate: bool = False
+    vet: Callable[[Draft], str] | None = None
+    """Why the commit may not land as it came out of the merge. Empty if it may."""
+    on_landed: Callable[[Draft], None] | None = None
+    """What this adds to the journal becomes durable with the landing."""
 
 
-def head_judged(commit: str, verdict: Verdict) -> HeadJudged:
-    return HeadJudged(
-        commit=commit,
-        passed=verdict.green,
-        tests_passed=verdict.tests_passed,
-        tests_total=verdict.tests_total,
-        score=verdict.score,
-    )
+def conflict(rebased: Rebased) -> Landing:
+    causes = listed((f"{path} ({what})" for path, what in rebased.conflicts.items()), 20)
+    return Landing("conflict", detail=f"It conflicts with the trunk: {causes}.", conflict=rebased)
 
 
 class MergeQueue:
@@ -64,6 +65,12 @@ class MergeQueue:
         await self._trunk.settle()
         return self.results[offer.key]
 
+    async def turn_down(self, offer: Offer, landing: Landing) -> Landing:
+        """Answer an offer that is not to enter the queue."""
+        self._turn_down(offer, landing)
+        await self._trunk.settle()
+        return landing
+
     async def _next_batch(self, gate: Judge) -> None:
         """All who wait share this task. They are cancelled only together, when the run ends, and it with them."""
         try:
@@ -72,6 +79,9 @@ class MergeQueue:
             self._batch = None
 
     async def _check_batch(self, gate: Judge) -> None:
+        for offer in [offer for offer in self._waiting.values() if offer.skips_gate]:
+            if draft := self._draft_on_head(offer):
+                self._land(offer, draft, None)
         head, stack = self._trunk.head, self._stack()
         if not stack:
             return
@@ -101,20 +111,22 @@ class MergeQueue:
             rebased = self._trunk.rebase(offer.change, tip)
             # A clash with a change that may yet be refused is no conflict so far: this one waits for the next batch.
             if rebased.change.files and not rebased.conflicts:
-                stack.append((offer, self._draft(offer, tip, rebased)))
+                draft = self._draft(offer, tip, rebased)
+                if not (offer.vet and offer.vet(draft)):
+                    stack.append((offer, draft))
         return stack
 
     def _draft_on_head(self, offer: Offer) -> Draft | None:
         rebased = self._trunk.rebase(offer.change)
         if rebased.conflicts:
-            causes = listed((f"{path} ({what})" for path, what in rebased.conflicts.items()), 20)
-            self._turn_down(
-                offer, Landing("conflict", detail=f"It conflicts with the trunk: {causes}.", conflict=rebased)
-            )
+            self._turn_down(offer, conflict(rebased))
         elif not rebased.change.files:
             self._turn_down(offer, Landing("empty", detail="The trunk already has these changes."))
         else:
-            return self._draft(offer, self._trunk.head, rebased)
+            draft = self._draft(offer, self._trunk.head, rebased)
+            if not (objection := offer.vet(draft) if offer.vet else ""):
+                return draft
+            self._turn_down(offer, Landing("refused", detail=objection))
         return None
 
     def _draft(self, offer: Offer, parent: Commit, rebased: Rebased) -> Draft:
@@ -132,6 +144,8 @@ class MergeQueue:
             detail += f" On the trunk, {verdict.headline()}."
         self._trunk.advance(draft, offer.key, detail)
         self._answer(offer, Landing("landed", draft.commit.oid, detail))
+        if offer.on_landed:
+            offer.on_landed(draft)
 
     def _turn_down(self, offer: Offer, landing: Landing) -> None:
         self._journal.add(NotLanded(key=offer.key, agent=offer.author, landing=landing))

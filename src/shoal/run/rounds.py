@@ -1,12 +1,14 @@
 """Letting the team play until the judge passes its result, or it has had its rounds."""
 
+import asyncio
+
 from shoal.core.text import counted, excerpt
 from shoal.core.work import MERGER
 from shoal.journal.events import HeadJudged, RoundEnded
+from shoal.judge.judge import head_judged
 from shoal.run.engine import Engine
 from shoal.run.hub import RunHub
 from shoal.run.outcome import Ending, best_commit
-from shoal.run.queue import head_judged
 from shoal.run.team import Crew
 
 _FEEDBACK_BYTES = 8000
@@ -26,8 +28,7 @@ async def play_rounds(engine: Engine, hub: RunHub) -> Ending:
         crew = Crew(
             plan.config.goal, plan.agents, plan.config.check.minimize, feedback, opening, number, hub, engine.kits
         )
-        await plan.team.play(crew, plan.options)
-        await hub.staff.idle()
+        await _play(engine, hub, crew)
         if not judge:
             return Ending("finished", "The team ended.")
         head, verdict = engine.trunk.head, await judge.verdict(engine.trunk.head.tree)
@@ -41,3 +42,19 @@ async def play_rounds(engine: Engine, hub: RunHub) -> Ending:
             return Ending("failed", f"The judge does not pass the result after {counted(number, 'round')}.\n{findings}")
         ended.append(RoundEnded(key=str(number), commit=head.oid, feedback=excerpt(shortfall, _FEEDBACK_BYTES)))
         await journal.commit(ended[-1])
+
+
+async def _play(engine: Engine, hub: RunHub, crew: Crew) -> None:
+    """Until the team has ended, and so has all the work that its landings gave rise to."""
+    green = engine.mechanisms.green
+    async with asyncio.TaskGroup() as group:
+        following = green and group.create_task(green.follow())
+        await engine.plan.team.play(crew, engine.plan.options)
+        while True:
+            await hub.staff.idle()
+            if green:
+                await green.catch_up()
+            if not hub.staff.at_work and (not green or green.is_caught_up):
+                break
+        if following:
+            following.cancel()

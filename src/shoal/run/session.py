@@ -91,7 +91,7 @@ class Session:
             remove_tree(run.workspaces)
             engine = Engine(run, journal, created, plan, self._environ)
             closing.push_async_callback(engine.store.close)
-            models = {role: model.id for role, model in plan.models.items()}
+            models = {role: plan.models[role].id for role in plan.roles_in_use}
             config = plan.config.model_dump(mode="json")
             started = SessionStarted(config=config, budget=plan.budget, agents=plan.agents, models=models)
             for event in (*([new] if new else []), started, *notes):

@@ -1,21 +1,21 @@
 """Running each open task's agent, with a place and a desk."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from shoal.agents.agent import Agent
 from shoal.agents.desk import SHARED, Desk, saved_files
-from shoal.agents.kit import Kit
-from shoal.agents.place import Place
+from shoal.agents.place import Place, Places
 from shoal.core.errors import ToolError
-from shoal.core.protocols import Hub, Workspaces
-from shoal.core.text import listed
+from shoal.core.protocols import Hub
+from shoal.core.text import counted, listed, one_line
 from shoal.core.work import MERGER, Change, Handoff, Task
 from shoal.journal.events import Waiting
-from shoal.journal.writer import Journal
-from shoal.tasks.board import Board
+from shoal.run.engine import Engine
+
+_MOST_LAST_REPORTS = 10
 
 
 def desk_name(task: Task) -> str:
@@ -23,24 +23,18 @@ def desk_name(task: Task) -> str:
 
 
 class Staff:
-    def __init__(
-        self,
-        hub: Hub,
-        journal: Journal,
-        board: Board,
-        workspaces: Workspaces,
-        kits: Mapping[str, Kit],
-        places: int,
-        on_failure: Callable[[BaseException], None],
-    ) -> None:
-        self._hub, self._journal, self._board, self._workspaces, self._kits = hub, journal, board, workspaces, kits
+    def __init__(self, hub: Hub, engine: Engine, on_failure: Callable[[BaseException], None]) -> None:
+        self._hub, self._engine, self._journal, self._board = hub, engine, engine.journal, engine.board
         self._on_failure = on_failure
-        self._places = asyncio.Semaphore(places)
-        self._saved = saved_files(journal)
+        self._places = Places(engine.plan.agents)
+        self._saved = saved_files(engine.journal)
         self._shared: dict[str, Desk] = {}
         self._opening_shared = asyncio.Lock()
         self._resuming = asyncio.Lock()
         self._running: dict[str, asyncio.Task[None]] = {}
+        self.places: dict[str, Place] = {}
+        """By the key of each running task."""
+        engine.board.on_opened.append(self.launch)
 
     def launch(self, task: Task) -> None:
         if not task.handoff and task.key not in self._running:
@@ -66,10 +60,14 @@ class Staff:
                 self._running.pop(key, None)
 
     async def _run(self, task: Task) -> None:
-        # A merger works in the place of the agent that waits for it.
-        place = Place(asyncio.Semaphore() if task.spec.role == MERGER else self._places, self._journal, task.agent)
+        # A merger, or a reviewer of work that has yet to land, works in the place of the agent that waits for it.
+        places = Places(1) if task.is_engines and task.spec.parent else self._places
+        place = self.places[task.key] = Place(places, self._journal, task.agent)
         try:
-            await place.take()
+            if problem := await self._wait_to_start(task, place):
+                self._board.close_task(Handoff(task.key, task.agent, "", problem=problem, change=task.spec.start))
+                return
+            await place.take(urgent=bool(task.spec.chore) and task.spec.output == "land")
             await self._journal.commit(Waiting(agent=task.agent, on="workspace"))
             if desk_name(task) in self._saved:
                 # Reading a long transcript holds the loop. One at a time, the first are at work while the rest load.
@@ -79,6 +77,8 @@ class Staff:
             desk.users += 1
             handoff = await self._work(task, desk, place)
             desk.users -= 1
+            if handoff.problem and task.spec.parent:
+                handoff = await self._with_last_reports(task, handoff, place)
             self._board.close_task(handoff)
             place.leave()
             if not task.spec.workspace:
@@ -87,15 +87,43 @@ class Staff:
             self._on_failure(error)
         finally:
             place.leave()
-            del self._running[task.key]
+            del self._running[task.key], self.places[task.key]
+
+    async def _wait_to_start(self, task: Task, place: Place) -> str:
+        """Why it never can, if so."""
+        for earlier in (self._board.tasks[key] for key in task.spec.after):
+            if not earlier.handoff:
+                place.leave_to_wait(detail=earlier.agent)
+            if (await self._board.handoff(earlier.key)).problem:
+                return f"it never started, because it depends on {earlier.agent}, who did not finish"
+        if self._engine.mechanisms.megafiles.is_busy(task):
+            place.leave_to_wait()
+            await self._engine.mechanisms.megafiles.wait_for_quiet(task)
+        return ""
+
+    async def _with_last_reports(self, task: Task, handoff: Handoff, place: Place) -> Handoff:
+        """An agent that cannot go on leaves its subtasks running. What they report goes up with its own handoff."""
+        for subtask in self._board.opened_by(task.agent, ""):
+            if not subtask.handoff:
+                place.leave_to_wait()
+                await self._board.handoff(subtask.key)
+        unread = [letter.text for letter in self._board.mail.unread(task.agent) if letter.is_handoff]
+        reports = "".join(f"\n- {one_line(text, 300)}" for text in unread[:_MOST_LAST_REPORTS])
+        note = f"{handoff.note} It did not read {counted(len(unread), 'report')}:{reports}".strip()
+        return replace(handoff, note=note) if unread else handoff
 
     async def _work(self, task: Task, desk: Desk, place: Place) -> Handoff:
         try:
-            handoff = await Agent(task, self._kits[task.spec.role], self._hub, self._journal, desk, place).work()
+            handoff = await Agent(task, self._engine.kits[task.spec.role], self._hub, self._journal, desk, place).work()
         except ToolError as error:
             handoff = Handoff(task.key, task.agent, "", problem=f"its workspace is unusable. {error}")
         untouched = task.spec.output != "land" and task.spec.start and desk.change.files == task.spec.start.files
-        if task.spec.workspace or not desk.change.files or untouched:
+        if (
+            task.spec.workspace
+            or not desk.change.files
+            or untouched
+            or (task.spec.chore and task.spec.output != "land")
+        ):
             return handoff
         kept = f"Its edits to {listed(desk.change.files)} are kept, but have not landed."
         return replace(handoff, change=desk.change, note=f"{handoff.note} {kept}".strip())
@@ -112,7 +140,9 @@ class Staff:
     async def _open(self, name: str, owner: str, task: Task) -> Desk:
         saved = self._saved.pop(name, None)
         change = saved or task.spec.start or Change(await self._hub.head(), {})
-        workspace = await self._workspaces.open(owner, change, shared=bool(task.spec.workspace))
+        workspace = await self._engine.workspaces.open(
+            owner, change, bool(task.spec.workspace), task.spec.output != "answer"
+        )
         desk = Desk(name, workspace, self._hub, self._journal, saved)
         if not saved:
             desk.record(change)

@@ -7,15 +7,15 @@ the crew gave it.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from shoal.agents.kit import Kit
 from shoal.agents.replies import plain_list
 from shoal.agents.tool import Call, Role, Tool, WaitFor
-from shoal.core.config import Count, Section, Strings, Word
 from shoal.core.errors import ToolError, UsageError
+from shoal.core.fields import Count, Section, Share, Strings, Word
 from shoal.core.protocols import Hub
 from shoal.core.validation import did_you_mean
 from shoal.core.verdict import Verdict
@@ -28,6 +28,7 @@ __all__ = [
     "Handoff",
     "Role",
     "Section",
+    "Share",
     "Strings",
     "Task",
     "TaskSpec",
@@ -110,7 +111,7 @@ class Team(Generic[OptionsT]):
     """The class of its table in the config."""
     prompts: Sequence[Path]
     roles: Callable[[OptionsT], Sequence[Role]]
-    """The first is the one that is given the goal."""
+    """The first is given the goal and makes decisions. The last does the engine's follow-up work."""
     play: Callable[[Crew, OptionsT], Awaitable[None]]
     """One round. If the judge does not pass the result, it is called again with the feedback."""
     places: Callable[[OptionsT], int]
@@ -118,6 +119,8 @@ class Team(Generic[OptionsT]):
     settle: Callable[[OptionsT, int | None], OptionsT] = lambda options, agents: options
     """Fills in options that depend on the user's `agents`."""
     needs_check: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Its defaults for the run's config, such as the mechanisms that it has on."""
 
 
 def choose_team(teams: Mapping[str, Team[Any]], name: str) -> Team[Any]:

@@ -35,6 +35,8 @@ def unlanded_work(journal: JournalReader, tasks: Mapping[str, Task]) -> list[Unl
             name, change = desk_name(task), saved.get(desk_name(task))
         else:
             change = task.handoff.change if task.handoff else saved.get(task.key)
+        if task.spec.chore and task.spec.output != "land":
+            continue  # A reviewer's copy holds the work of someone else.
         if change and change.files and accept_key(task.key) not in landed:
             found.setdefault(name, Unlanded(name, task, change))
     return list(found.values())

@@ -16,7 +16,7 @@ from shoal.run.staff import Staff
 _TICK = 0.25
 _QUIET_TICKS = 2
 _LEAST_FREE_BYTES = 16 * 2**20
-_ON_OTHERS = ("place", "agents", "landing", "merger")
+_ON_OTHERS = ("place", "agents", "landing", "merger", "ceiling", "split", "review")
 
 
 class Warden:
@@ -81,7 +81,7 @@ class Warden:
         board, key = self._engine.board, f"say/{request.number}"
         if f"{key}/0" in board.mail.sent:
             return True
-        top = (task.agent for task in board.open.values() if not task.spec.parent)
+        top = (task.agent for task in board.open.values() if not task.spec.parent and not task.spec.chore)
         recipients = [request.agent] if request.agent else list(top)
         for index, agent in enumerate(recipients):
             board.mail.send(f"{key}/{index}", agent, Letter(USER, request.text))

@@ -3,13 +3,14 @@
 import asyncio
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from shoal.core.errors import ToolError
 from shoal.core.text import listed, one_line
-from shoal.core.work import MERGER, USER, Handoff, Letter, Task, TaskSpec
+from shoal.core.work import MERGER, USER, Ceiling, Handoff, Letter, Task, TaskSpec
 from shoal.journal.events import Noted, TaskClosed, TaskOpened
 from shoal.journal.writer import Journal
 from shoal.tasks.mail import Mail
@@ -25,6 +26,9 @@ class Board:
         self.latest: dict[str, Task] = {}
         """Each agent's newest task."""
         self.open: dict[str, Task] = {}
+        self.on_opened: list[Callable[[Task], None]] = []
+        self.on_closed: list[Callable[[Task], None]] = []
+        """Called at once, so what they add to the journal becomes durable with the event itself."""
         self._journal = journal
         self._most_agents = most_agents
         self._most_depth = most_depth
@@ -32,6 +36,7 @@ class Board:
         self._workers_of: defaultdict[str, dict[str, Task]] = defaultdict(dict)
         self._awaited: Counter[str] = Counter()
         self._agents_in_role: Counter[str] = Counter()
+        self._hired: Counter[str] = Counter()
         self._closed: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         for event in journal.events(TaskOpened, TaskClosed):
             if isinstance(event, TaskOpened):
@@ -48,12 +53,14 @@ class Board:
             raise ToolError(f"{one_line(spec.agent)!r} cannot name an agent. Use letters, digits, - and _.")
         if earlier and earlier.spec.role != spec.role:
             raise ToolError(f"{spec.agent} is not a {spec.role}.")
+        if earlier and (earlier.is_engines or self._opener(earlier.spec) != self._opener(spec)):
+            raise ToolError(f"{spec.agent} works for someone else. Choose another name, or give none.")
         if earlier and not earlier.handoff:
             raise ToolError(f"{spec.agent} is still working on its last task.")
         if spec.role != MERGER:  # Work that was paid for always gets its merger.
-            if depth > self._most_depth:
+            if depth > self._most_depth and not spec.chore:
                 raise ToolError(f"Tasks may nest only {self._most_depth} deep. Do this one yourself.")
-            if not earlier and len(self.latest) - self._agents_in_role[MERGER] >= self._most_agents:
+            if not earlier and self._hired[_employer(spec)] >= self._most_agents:
                 raise ToolError(f"The run has reached its limit of {self._most_agents} agents.")
         if earlier and earlier.handoff and earlier.spec.output == spec.output == "land" and not spec.start:
             spec = replace(spec, start=earlier.handoff.change)
@@ -62,7 +69,10 @@ class Board:
         )
         event = TaskOpened(key=key, agent=spec.agent, spec=spec, depth=depth)
         self._journal.add(event)
-        return self._apply_opened(event)
+        task = self._apply_opened(event)
+        for listener in self.on_opened:
+            listener(task)
+        return task
 
     def close_task(self, handoff: Handoff) -> None:
         if missed := [letter.sender for letter in self.mail.unread(handoff.agent) if not letter.is_handoff]:
@@ -72,10 +82,16 @@ class Board:
                 self._journal.add(Noted(text=text, lasting=True))
         event = TaskClosed(key=handoff.task, agent=handoff.agent, handoff=handoff)
         self._journal.add(event)
-        spec = self._apply_closed(event).spec
-        if spec.notify:
+        task = self._apply_closed(event)
+        if task.spec.notify:
             letter = Letter(handoff.agent, handoff.report(), is_handoff=True)
-            self.mail.send(f"{handoff.task}/handoff", self.tasks[spec.parent].agent, letter)
+            self.mail.send(f"{handoff.task}/handoff", self._opener(task.spec), letter)
+        for listener in self.on_closed:
+            listener(task)
+
+    def lineage(self, task: Task) -> list[Task]:
+        """`task`, then the tasks above it."""
+        return [task, *(self.lineage(self.tasks[task.spec.parent]) if task.spec.parent else ())]
 
     async def handoff(self, key: str) -> Handoff:
         task = self.tasks[key]
@@ -96,6 +112,9 @@ class Board:
     def expects_handoff(self, agent: str) -> bool:
         return self._awaited[agent] > 0
 
+    def _opener(self, spec: TaskSpec) -> str:
+        return self.tasks[spec.parent].agent if spec.parent else ""
+
     def _new_name(self, role: str) -> str:
         number = self._agents_in_role[role] + 1
         while f"{role}-{number}" in self.latest:
@@ -103,10 +122,17 @@ class Board:
         return f"{role}-{number}"
 
     def _apply_opened(self, event: TaskOpened) -> Task:
-        task = Task(event.key, event.spec, event.depth)
-        self._agents_in_role[task.spec.role] += task.agent not in self.latest
+        spec = event.spec
+        task = Task(event.key, spec, event.depth, event.time)
+        if spec.parent and not task.is_engines:
+            task.ceilings = self.tasks[spec.parent].ceilings
+        if spec.ceiling is not None:
+            task.ceilings += (Ceiling(spec.account or str(len(self.tasks)), spec.ceiling),)
+        if task.agent not in self.latest:
+            self._agents_in_role[spec.role] += 1
+            self._hired[_employer(spec)] += 1
         self.tasks[task.key] = self.open[task.key] = self.latest[task.agent] = task
-        if task.spec.parent and task.spec.role != MERGER:
+        if spec.parent and not task.is_engines:
             opener = self.tasks[task.spec.parent].agent
             self._opened_by[opener].append(task)
             self._workers_of[opener][task.agent] = task
@@ -120,3 +146,8 @@ class Board:
             self._awaited[self.tasks[task.spec.parent].agent] -= 1
         self._closed.pop(task.key, asyncio.Event()).set()
         return task
+
+
+def _employer(spec: TaskSpec) -> str:
+    """The team and the engine's chores each have the limit on agents to themselves."""
+    return MERGER if spec.role == MERGER else "engine" if spec.chore else "team"

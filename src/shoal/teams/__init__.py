@@ -8,8 +8,9 @@ from shoal.run.team import Team, choose_team
 from shoal.teams.best_of import BEST_OF
 from shoal.teams.lead import LEAD
 from shoal.teams.solo import SOLO
+from shoal.teams.tree import TREE
 
-TEAMS: Mapping[str, Team[Any]] = MappingProxyType({team.name: team for team in (SOLO, BEST_OF, LEAD)})
+TEAMS: Mapping[str, Team[Any]] = MappingProxyType({team.name: team for team in (SOLO, BEST_OF, LEAD, TREE)})
 
 
 def find_team(name: str) -> Team[Any]:

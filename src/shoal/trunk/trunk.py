@@ -22,7 +22,7 @@ class Commit(Struct, frozen=True, gc=False):
 class Draft(Struct, frozen=True, gc=False):
     """A commit that exists only in memory. It can be judged, built on, landed or dropped."""
 
-    parent: str
+    parent: Commit
     commit: Commit
     files: Files
     author: str
@@ -38,10 +38,22 @@ class Trunk:
         self._journal = journal
         self._merger = Merger(store)
         self.head = self.commit(store.published)
+        self.commits = [start]
+        """Every commit of the run, in order."""
+        self._positions: dict[str, int] = {}
         self._recover(start)
 
     def commit(self, oid: str) -> Commit:
         return Commit(oid, self._store.tree(oid))
+
+    def position(self, oid: str) -> int:
+        """Its index in `commits`."""
+        for number in range(len(self._positions), len(self.commits)):
+            self._positions[self.commits[number]] = number
+        return self._positions[oid]
+
+    def parent(self, oid: str) -> Commit:
+        return self.commit(self.commits[self.position(oid) - 1])
 
     def rebase(self, change: Change, onto: Commit | None = None, landed: Change | None = None) -> Rebased:
         """Carry `change` over to `onto`, by default the head.
@@ -62,11 +74,11 @@ class Trunk:
         objects: list[GitObject] = []
         tree = parent.tree.edit(files, objects)
         objects.append(make_commit(tree.oid, parent.oid, author, date, message))
-        return Draft(parent.oid, Commit(objects[-1].oid, tree), files, author, message, date, objects)
+        return Draft(parent, Commit(objects[-1].oid, tree), files, author, message, date, objects)
 
     def advance(self, draft: Draft, key: str, detail: str = "") -> None:
         """Make `draft` the head. It may be acknowledged once the journal has been flushed."""
-        assert draft.parent == self.head.oid
+        assert draft.parent.oid == self.head.oid
         self._journal.add(
             Landed(
                 key=key,
@@ -78,6 +90,7 @@ class Trunk:
                 detail=detail,
             )
         )
+        self.commits.append(draft.commit.oid)
         self._adopt(draft)
 
     async def settle(self) -> None:
@@ -94,6 +107,7 @@ class Trunk:
         """Make again the commits that were durable in the journal but had not reached a pack."""
         missing = self.head.oid == start
         for event in self._journal.events(Landed):
+            self.commits.append(event.commit)
             if missing:
                 self._adopt(self.draft(self.head, event.files, event.agent, event.message, event.date))
                 if self.head.oid != event.commit:

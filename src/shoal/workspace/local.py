@@ -37,11 +37,12 @@ class LocalWorkspaces:
         self.layout = Layout(store, subfolder, frozenset(shared), ignored, size_limit, sandbox.seen_at(self.objects))
         self.stock = Stock(folder / "work", self.layout)
 
-    async def open(self, owner: str, change: Change, shared: bool = False) -> "LocalWorkspace":
+    async def open(self, owner: str, change: Change, shared: bool = False, setup: bool = True) -> "LocalWorkspace":
         is_overlay = self.config.workspaces == "overlay" and bool(owner) and not shared
         workspace = LocalWorkspace(self, owner, change, is_overlay)
         try:
-            await workspace.prepare()
+            if setup:
+                await workspace.prepare()
         except BaseException:
             await workspace.remove()
             raise

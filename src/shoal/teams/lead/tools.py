@@ -6,11 +6,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from shoal.run.team import Call, Task, TaskSpec, Tool, ToolError, WaitFor, Word
+from shoal.teams.common.tools import LIST_AGENTS, SEND_MESSAGE, WAIT_FOR_UPDATES, title_of
 from shoal.teams.lead.options import Options, Phase
-
-
-class NoArguments(BaseModel):
-    pass
 
 
 class Delegation(BaseModel):
@@ -20,19 +17,6 @@ class Delegation(BaseModel):
 
 class PhasedDelegation(Delegation):
     phase: Annotated[Phase | None, Word] = Field(None, description="Only an implement worker's edits land.")
-
-
-class Note(BaseModel):
-    to: str
-    text: str = Field(min_length=1)
-
-
-async def _send(call: Call, note: Note) -> str:
-    await call.send(note.to.strip(), note.text)
-    return f"{note.to} will read it before its next step."
-
-
-SEND_MESSAGE = Tool("send_message", "Send a short message to an agent that is at work.", Note, _send)
 
 
 class Leading:
@@ -45,8 +29,8 @@ class Leading:
         arguments = PhasedDelegation if options.prompt == "piv" else Delegation
         return [
             Tool("delegate_agent", f"Give a worker a task. Returns {returns}.", arguments, self._delegate),
-            Tool("wait_for_updates", "Wait, at no cost, for the next report or message.", NoArguments, self._wait),
-            Tool("list_agents", "List your workers and what each is doing.", NoArguments, self._list),
+            WAIT_FOR_UPDATES,
+            LIST_AGENTS,
             SEND_MESSAGE,
         ]
 
@@ -67,7 +51,7 @@ class Leading:
             "worker",
             call.prompt("brief", task=delegation.task, phase=phase, colleagues=list(workers)),
             agent=name,
-            title=delegation.task.strip().partition("\n")[0].strip("#* "),
+            title=title_of(delegation.task),
             label=phase,
             output="land" if lands else "report",
             workspace=options.shared_workspace if lands else "",
@@ -95,25 +79,3 @@ class Leading:
         if phase == "plan" and any(task.spec.label != "plan" for task in earlier):
             raise ToolError("The plan phase is over. Settle what is still open yourself.")
         return phase
-
-    async def _wait(self, call: Call, _: NoArguments) -> str:
-        news = await call.wait_for_letters() or "Nobody is working, so there is nothing to wait for."
-        working = [task for task in await call.subtasks() if not task.handoff]
-        return f"{news}\n\n{_by_phase(working)}"
-
-    async def _list(self, call: Call, _: NoArguments) -> str:
-        lines = [
-            f"{agent} ({', '.join(filter(None, (task.spec.label, _state(task))))}): {task.spec.title}"
-            for agent, task in (await call.workers()).items()
-        ]
-        return "\n".join(lines) or "You have no workers yet."
-
-
-def _state(task: Task) -> str:
-    return "working" if not task.handoff else "did not finish" if task.handoff.problem else "finished"
-
-
-def _by_phase(working: Sequence[Task]) -> str:
-    names = [f"{task.agent} ({task.spec.label})" if task.spec.label else task.agent for task in working[:20]]
-    more = f" and {len(working) - 20} more" if len(working) > 20 else ""
-    return f"Still working: {', '.join(names)}{more}." if working else "No worker is at work now."

@@ -1,0 +1,102 @@
+"""A run's health: as text for people, and as an object for scripts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shoal.cli.wording import duration
+from shoal.core.text import counted, one_line
+from shoal.journal.health import Health
+from shoal.journal.progress import Progress
+
+_HOT_FILES_SHOWN, _HOT_FILES_REPORTED = 3, 10
+_CHORES = {
+    "regression": "repair",
+    "decision": "decision follow-up",
+    "finding": "review fix",
+    "split": "split",
+    "dispute": "dispute",
+    "contention": "contested file",
+}
+
+
+def health_report(progress: Progress) -> dict[str, Any]:
+    health = progress.health
+    caught, alone = health.caught(alone=False), health.caught(alone=True)
+    return {
+        "over_time": [
+            {"from_seconds": number * health.span_seconds, "landed": span.landed, "conflicts": span.conflicts}
+            for number, span in enumerate(health.spans)
+        ],
+        "hottest_files": [
+            {
+                "path": path,
+                "conflicts": health.conflicts_by_file.get(path, 0),
+                "landings": health.landings_by_file.get(path, 0),
+            }
+            for path in health.hottest(_HOT_FILES_REPORTED)
+        ],
+        "lines_added": health.lines_added,
+        "lines_removed": health.lines_removed,
+        "churn": _churn(health),
+        "lines_per_passing_test": _lines_per_test(progress),
+        "green_mark": health.green_mark or None,
+        "landings_past_green_mark": len(health.past_mark),
+        "regressions": health.regressions,
+        "regressions_standing": len(health.unmended),
+        "breaking_changes": health.licences,
+        "decisions": len(health.decisions),
+        "engine_tasks": health.chores,
+        "lenses": {
+            lens: {"reviews": count, "findings": caught[lens], "alone": alone[lens]}
+            for lens, count in health.reviews.items()
+        },
+    }
+
+
+def health_lines(progress: Progress) -> Iterator[str]:
+    if progress.landed:
+        yield "Health:"
+        yield from (f"  {label:<11}{text}" for label, text in _rows(progress))
+
+
+def _rows(progress: Progress) -> Iterator[tuple[str, str]]:
+    health = progress.health
+    over_time = " ".join(f"{span.conflicts:,}" for span in health.spans)
+    yield "Conflicts", f"{over_time} (in each {duration(health.span_seconds)})" if progress.conflicts else "none"
+    for number, path in enumerate(health.hottest(_HOT_FILES_SHOWN)):
+        conflicts, landings = health.conflicts_by_file.get(path, 0), health.landings_by_file.get(path, 0)
+        heat = f"{counted(conflicts, 'conflict')}, {counted(landings, 'landing')}"
+        yield "" if number else "Hottest", f"{one_line(path, 44)}: {heat}"
+    if health.lines_added or health.lines_removed:
+        churn = "" if (share := _churn(health)) is None else f" (churn {share:.0%})"
+        yield "Lines", f"{health.lines_added:,} added, {health.lines_removed:,} removed{churn}"
+    if (per_test := _lines_per_test(progress)) is not None:
+        yield "", f"{per_test:,g} more for each test that now passes"
+    if health.green_mark:
+        behind = (
+            f"{counted(len(health.past_mark), 'landing')} behind the trunk" if health.past_mark else "the trunk's head"
+        )
+        yield "Green mark", f"{health.green_mark[:8]}, {behind}"
+    if health.regressions or health.licences:
+        broken = f"{counted(health.regressions, 'regression')} ({len(health.unmended):,} not mended)"
+        yield "Breakage", f"{broken}, {counted(health.licences, 'licensed change')}"
+    if health.decisions:
+        yield "Decisions", f"{len(health.decisions):,} made or changed"
+    if health.chores:
+        yield "Upkeep", ", ".join(f"{_CHORES.get(kind, kind)}: {count:,}" for kind, count in health.chores.items())
+    caught, alone = health.caught(alone=False), health.caught(alone=True)
+    for number, (lens, count) in enumerate(health.reviews.items()):
+        found = f"{counted(caught[lens], 'finding')} in {counted(count, 'review')}, {alone[lens]:,} by it alone"
+        yield "" if number else "Lenses", f"{lens}: {found}"
+
+
+def _churn(health: Health) -> float | None:
+    return round(health.lines_removed / health.lines_added, 4) if health.lines_added else None
+
+
+def _lines_per_test(progress: Progress) -> float | None:
+    """The trunk's growth in lines, over its growth in passing tests."""
+    first, last, health = progress.first_verdict, progress.verdict, progress.health
+    gained = (last.tests_passed or 0) - (first.tests_passed or 0) if first and last else 0
+    was_measured = health.lines_added or health.lines_removed
+    return round((health.lines_added - health.lines_removed) / gained, 1) if gained > 0 and was_measured else None

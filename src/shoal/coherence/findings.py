@@ -1,0 +1,77 @@
+"""What reviewers found: reading it from their replies, and merging what several of them found."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from shoal.coherence.commons import Commons
+from shoal.core.similarity import likeness
+from shoal.core.text import one_line
+from shoal.journal.events import Found
+
+_FINDING = re.compile(
+    r"^[\W\d_]{0,12}FINDING[ \t\d*_`:.-]*?[ \t*_`:]+(?P<path>[^\s:*`]+)"
+    r"(?::(?P<line>\d{1,9})[\d-]*)?[ \t*_`:\u2013\u2014-]+(?P<text>.+)",
+    re.MULTILINE | re.IGNORECASE,
+)
+MOST_FINDINGS = 5
+_ALIKE, _ALIKE_AT_ONE_PLACE, _NEAR = 0.5, 0.15, 3
+
+
+class Finding(NamedTuple):
+    lens: str
+    path: str
+    line: int
+    text: str
+
+
+def read_findings(lens: str, reply: str) -> list[Finding]:
+    found = [
+        Finding(
+            lens, one_line(match["path"].removeprefix("./"), 200), int(match["line"] or 0), one_line(match["text"], 600)
+        )
+        for match in _FINDING.finditer(reply)
+        if match["line"] or "." in match["path"].strip(".") or "/" in match["path"]
+    ]
+    return found[:MOST_FINDINGS]
+
+
+def as_line(found: Found) -> str:
+    return f"{found.path}{f':{found.line}' if found.line else ''}: {found.text} (seen by: {', '.join(found.lenses)})"
+
+
+class Findings:
+    def __init__(self, commons: Commons) -> None:
+        self._commons = commons
+        self._by_path: defaultdict[str, dict[str, Found]] = defaultdict(dict)
+        for event in commons.journal.events(Found):
+            self._by_path[event.path][event.key] = event
+
+    def merge(self, key: str, task: str, findings: Iterable[Finding]) -> list[Found]:
+        """Record `findings` in the work of `task`. One that is known already only adds its lens."""
+        merged: dict[str, Found] = {}
+        for number, finding in enumerate(findings):
+            known = self._by_path[finding.path].values()
+            same = (each for each in known if (each.task == task or self.is_in_hand(each)) and _is_same(each, finding))
+            found = next(same, None) or Found(
+                key=f"{key}/{number}", task=task, path=finding.path, line=finding.line, text=finding.text, lenses=[]
+            )
+            merged[found.key] = self.record(replace(found, lenses=sorted({*found.lenses, finding.lens})))
+        return list(merged.values())
+
+    def record(self, found: Found) -> Found:
+        if self._by_path[found.path].get(found.key) != found:
+            self._by_path[found.path][found.key] = found
+            self._commons.journal.add(found)
+        return found
+
+    def is_in_hand(self, found: Found) -> bool:
+        return found.fix in self._commons.board.open
+
+
+def _is_same(known: Found, finding: Finding) -> bool:
+    is_near = bool(known.line and finding.line) and abs(known.line - finding.line) <= _NEAR
+    return likeness(known.text, finding.text) >= (_ALIKE_AT_ONE_PLACE if is_near else _ALIKE)

@@ -1,0 +1,171 @@
+"""The judge following behind the trunk: the green mark, and one task for each landing that broke something."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+
+from shoal.coherence.breakage import Breakage
+from shoal.coherence.commons import Commons
+from shoal.coherence.mechanism import Arrival, Mechanism
+from shoal.core.text import excerpt, listed
+from shoal.core.verdict import Verdict
+from shoal.core.work import Task, TaskSpec
+from shoal.journal.events import GreenMarked, HeadJudged, Mended, Regressed
+from shoal.judge.judge import WHOLE_CHECK, Judge, head_judged
+from shoal.trunk.trunk import Commit
+
+CHORE = "regression"
+_REPAIRS_A_TEST = 3
+"""Two repairs that each break the other's test would otherwise go on until the money is gone."""
+_MOST_NOTICES = 3
+
+
+class GreenMark(Mechanism):
+    def __init__(self, commons: Commons, judge: Judge, breakage: Breakage) -> None:
+        super().__init__(commons)
+        self._judge, self._breakage, self._trunk = judge, breakage, commons.trunk
+        last, start = commons.journal.last(GreenMarked), commons.trunk.commits[0]
+        self.mark = self._trunk.commit(last.commit if last else start)
+        """The newest commit that has lost nothing against the mark before it."""
+        self._judged = self._trunk.commit(last.judged if last else start)
+        self._standing: dict[str, Regressed] = {}
+        self._regressions: dict[str, Regressed] = {}
+        for event in commons.journal.events(Regressed, Mended):
+            if isinstance(event, Regressed):
+                self._regressions[event.key] = self._standing[event.key] = event
+            else:
+                del self._standing[event.key]
+        self._repairs: dict[str, Task] = {}
+        self._tries: Counter[str] = Counter()
+        for task in commons.chores(CHORE):
+            self._count(task)
+        self._stirred = asyncio.Event()
+        self._turn = asyncio.Lock()
+
+    @property
+    def is_caught_up(self) -> bool:
+        return self._judged.oid == self._trunk.head.oid and not self._turn.locked()
+
+    def landed(self, arrival: Arrival) -> None:
+        self._stirred.set()
+
+    def closed(self, task: Task) -> None:
+        if task.spec.chore == CHORE:
+            self._stirred.set()
+
+    def notices(self, task: Task, base: str) -> Mapping[str, str]:
+        position, notices = self._trunk.position, {}
+        known = [each for each in self._standing.values() if position(each.key) <= position(base)]
+        for each in known[-_MOST_NOTICES:]:
+            repair = self._repairs.get(each.key)
+            if repair and repair.key == task.key:
+                continue
+            for licence in self._breakage.between(position(each.key) - 1, position(each.key)):
+                notices[f"licence/{licence.key}"] = self._breakage.describe(licence)
+            notices[f"{CHORE}/{each.key}"] = self._commons.prompt(
+                "known-regression",
+                tests=listed(each.tests),
+                commit=each.key[:12],
+                repairer=repair.agent if repair and not repair.handoff else "",
+            )
+        return notices
+
+    async def follow(self) -> None:
+        self._commons.journal.add(GreenMarked(commit=self.mark.oid, judged=self._judged.oid))
+        while True:
+            self._stirred.clear()
+            await self.catch_up()
+            await self._stirred.wait()
+
+    async def catch_up(self) -> None:
+        async with self._turn:
+            head, repaired = self._trunk.head, {key for key, task in self._repairs.items() if task.handoff}
+            if head.oid != self._judged.oid:
+                await self._judge_up_to(head)
+            # A repair that ended while the check ran may have landed after `head`.
+            for each in [each for key, each in self._standing.items() if key in repaired or key not in self._repairs]:
+                await self._repair(each, head)
+
+    async def last_look(self) -> None:
+        """The run is ending at a limit. Move the mark if the head allows, and leave the rest to a resume."""
+        head = self._trunk.head
+        if head.oid != self._judged.oid and not await self._judge.regression(self.mark.tree, head.tree):
+            self.mark = head
+            self._commons.journal.add(GreenMarked(commit=head.oid, judged=self._judged.oid))
+
+    async def _judge_up_to(self, head: Commit) -> None:
+        judge, journal, since = self._judge, self._commons.journal, self._judged
+        broken = await judge.broken(since.tree, head.tree) and await judge.broken(since.tree, head.tree, again=True)
+        culprits = await self._bisect(since, head, broken)
+        mended = [key for key, each in self._standing.items() if not await self._still_broken(each, head)]
+        mark = self.mark
+        for commit in (head, *(self._trunk.parent(key) for key in list(culprits)[:1])):
+            is_newer = self._trunk.position(commit.oid) > self._trunk.position(mark.oid)
+            if is_newer and not await judge.regression(mark.tree, commit.tree):
+                mark = commit
+        verdict = await judge.verdict(head.tree)
+        # Nothing is awaited from here on, so all of it becomes durable together.
+        for key in mended:
+            del self._standing[key]
+            journal.add(Mended(key=key))
+        for key, tests in culprits.items():
+            event = Regressed(key=key, agent=self._author(key), since=since.oid, tests=sorted(tests))
+            self._regressions[key] = self._standing[key] = event
+            journal.add(event)
+        if not (last := journal.last(HeadJudged)) or last.commit != head.oid:
+            journal.add(head_judged(head.oid, verdict))
+        self.mark, self._judged = mark, head
+        journal.add(GreenMarked(commit=mark.oid, judged=head.oid))
+
+    async def _bisect(self, since: Commit, head: Commit, broken: set[str]) -> dict[str, set[str]]:
+        """Each landing that broke some of `broken`, in order."""
+        commits, culprits = self._trunk.commits, {}
+        good = self._trunk.position(since.oid)
+        while broken:
+            bad, tests = self._trunk.position(head.oid), broken
+            while bad - good > 1:
+                middle = (good + bad) // 2
+                if found := broken & await self._judge.broken(since.tree, self._trunk.commit(commits[middle]).tree):
+                    bad, tests = middle, found
+                else:
+                    good = middle
+            culprits[commits[bad]], broken, good = tests, broken - tests, bad
+        return culprits
+
+    async def _still_broken(self, regression: Regressed, head: Commit) -> list[str]:
+        broken = await self._judge.broken(self._trunk.commit(regression.since).tree, head.tree)
+        return sorted(broken if WHOLE_CHECK in regression.tests else broken.intersection(regression.tests))
+
+    async def _repair(self, regression: Regressed, head: Commit) -> None:
+        commons, culprit = self._commons, regression.key
+        tests = await self._still_broken(regression, head)
+        if any(self._tries[test] < _REPAIRS_A_TEST for test in set(tests) & set(regression.tests) or regression.tests):
+            brief = self._brief(regression, tests, await self._judge.verdict(head.tree))
+            title = f"Repair what {culprit[:8]} broke: {listed(tests, 2)}"
+            spec = TaskSpec(commons.worker, brief, title=title, chore=CHORE, subject=culprit)
+            if task := commons.open_chore(f"{CHORE}/{culprit}/{len(commons.board.tasks)}", spec):
+                self._count(task)
+            else:
+                self._tries.update(regression.tests)
+
+    def _brief(self, regression: Regressed, tests: list[str], verdict: Verdict) -> str:
+        commons, culprit, position = self._commons, regression.key, self._trunk.position(regression.key)
+        author, earlier = commons.board.latest[regression.agent], self._repairs.get(culprit)
+        recent = [each for each in self._breakage.between(0, position) if each.time >= author.opened]
+        message = commons.store.read(culprit).decode(errors="replace").partition("\n\n")[2].partition("\n\nShoal-")[0]
+        return commons.prompt(
+            "regression",
+            commit=culprit[:12],
+            author=regression.agent,
+            message=excerpt(message, 2000),
+            failures=verdict.describe([test for test in tests if test != WHOLE_CHECK]),
+            licences=[self._breakage.describe(each) for each in recent[-_MOST_NOTICES:]],
+            earlier=excerpt(earlier.handoff.report(), 2000) if earlier and earlier.handoff else "",
+        )
+
+    def _count(self, task: Task) -> None:
+        self._repairs[task.spec.subject] = task
+        self._tries.update(self._regressions[task.spec.subject].tests)
+
+    def _author(self, commit: str) -> str:
+        return self._commons.store.read(commit).partition(b"\nauthor ")[2].partition(b" <")[0].decode()

@@ -1,0 +1,164 @@
+"""Review lenses: reviewers who each see one side of a piece of work."""
+
+from collections import defaultdict
+from hashlib import sha256
+
+from msgspec.structs import replace
+
+from shoal.agents.compaction import as_text
+from shoal.agents.window import BYTES_A_TOKEN
+from shoal.coherence.commons import Commons
+from shoal.coherence.edits import Edit, as_diff, edits_between
+from shoal.coherence.findings import MOST_FINDINGS, Findings, as_line, read_findings
+from shoal.coherence.generated import is_generated
+from shoal.coherence.mechanism import Arrival, Mechanism, Submission
+from shoal.core.conversation import Message, Prompt, ToolResult
+from shoal.core.mechanisms import Lens
+from shoal.core.text import encode, excerpt, listed
+from shoal.core.work import REVIEWER, Ceiling, Change, Task, TaskSpec
+from shoal.journal import events as e
+
+CHORE, FIX = "review", "finding"
+_UNREVIEWED = (FIX, "split")
+"""A review of a fix could ask for another fix for ever, and a split only moves lines."""
+_MOST_SHOWN_BYTES = 120_000
+_BRIEF_BYTES = 6000
+
+
+def role_of(name: str, lens: Lens) -> str:
+    """A model belongs to a role, so a lens with a model of its own has a role of its own."""
+    return f"{REVIEWER}-{name}" if lens.model else REVIEWER
+
+
+class Review(Mechanism):
+    def __init__(self, commons: Commons) -> None:
+        super().__init__(commons)
+        self._lenses = commons.config.review.in_use
+        self._findings = Findings(commons)
+        self._out_of_money: set[str] = set()
+        self._panels: defaultdict[str, list[Task]] = defaultdict(list)
+        """The reviewers of each landing, by its key."""
+        for task in commons.chores(CHORE):
+            if not task.spec.parent:
+                self._panels[task.key.rpartition(f"/{CHORE}/")[0]].append(task)
+
+    async def examine(self, submission: Submission) -> str:
+        commons, change, task = self._commons, submission.change, submission.task
+        if submission.by_merger or not (chosen := self._chosen(task)):
+            return ""
+        await commons.journal.flush()  # The transcript is read from the disk.
+        edits, panel = edits_between(commons, commons.store.tree(change.base), change.files), []
+        for name in (name for name in chosen if self._lenses[name].blocks):
+            # One at a time, in the place of the author who waits for them.
+            if reviewer := self._start(name, submission, edits, change, parent=task.key):
+                if not task.handoff:
+                    commons.journal.add(e.Waiting(agent=task.agent, on="review", detail=name))
+                if problem := (await commons.board.handoff(reviewer.key)).problem:
+                    commons.note(f"Some work went on without the blocking {name} review: {problem}")
+                panel.append(reviewer)
+        if not (found := self._conclude(f"{submission.key}/blocking", task.key, panel)):
+            return ""
+        return "\n".join(["A review found these. Fix them, or answer them in your report.", *map(as_line, found)])
+
+    def landed(self, arrival: Arrival) -> None:
+        submission = arrival.submission
+        for name in (name for name in self._chosen(submission.task) if not self._lenses[name].blocks):
+            if reviewer := self._start(name, submission, arrival.edits, Change(arrival.commit, {})):
+                self._panels[submission.key].append(reviewer)
+
+    def closed(self, task: Task) -> None:
+        commons, key = self._commons, task.key.rpartition(f"/{CHORE}/")[0]
+        if task.spec.chore != CHORE or task.spec.parent or not all(each.handoff for each in self._panels[key]):
+            return
+        found = self._conclude(key, task.spec.subject, self._panels.pop(key))
+        if new := [each for each in found if not self._findings.is_in_hand(each)]:
+            author = commons.board.tasks[task.spec.subject]
+            brief = commons.prompt("findings", findings=list(map(as_line, new)), title=author.spec.title)
+            title = f"Fix what review found in {listed(dict.fromkeys(each.path for each in new), 3)}"
+            if fix := commons.open_chore(f"{key}/{FIX}", TaskSpec(commons.worker, brief, title=title, chore=FIX)):
+                for each in new:
+                    self._findings.record(replace(each, fix=fix.key))
+
+    def _chosen(self, task: Task) -> list[str]:
+        """By the task and not by the attempt, so that trying again does not get round a review."""
+        lenses = {} if task.spec.chore in _UNREVIEWED else self._lenses
+        draws = {name: int.from_bytes(sha256(encode(f"{name} {task.key}")).digest()[:4]) / 2**32 for name in lenses}
+        return [name for name, draw in draws.items() if draw < lenses[name].rate]
+
+    def _start(
+        self, name: str, submission: Submission, edits: dict[str, Edit], files: Change, parent: str = ""
+    ) -> Task | None:
+        commons, lens, key = self._commons, self._lenses[name], f"{submission.key}/{CHORE}/{name}"
+        if key in commons.board.tasks:
+            return commons.board.tasks[key]
+        code = {
+            commons.local(path): edit
+            for path, edit in edits.items()
+            if not commons.is_doc(path) and not is_generated(path, edit.new or edit.old)
+        }
+        if not code:
+            return None
+        brief = self._brief(name, submission, code)
+        ceiling = None if commons.budget is None else commons.budget * lens.share
+        spec = TaskSpec(
+            role_of(name, lens),
+            brief,
+            title=f"Review ({name}): {submission.task.spec.title}",
+            label=name,
+            output="report" if lens.sees == "codebase" else "answer",
+            parent=parent,
+            start=files,
+            ceiling=ceiling,
+            account=f"lens {name}",
+            chore=CHORE,
+            subject=submission.task.key,
+        )
+        return commons.open_chore(key, spec) if self._can_afford(spec) else None
+
+    def _can_afford(self, spec: TaskSpec) -> bool:
+        commons = self._commons
+        cost = commons.kits[spec.role].model.worst_case(len(encode(spec.brief)) + 1000)
+        if spec.ceiling is None or not commons.ceilings.in_the_way([Ceiling(spec.account, spec.ceiling)], cost):
+            return True
+        if spec.label not in self._out_of_money:
+            self._out_of_money.add(spec.label)
+            commons.note(
+                f"The {spec.label} lens passed over some work, as its share of the budget (${spec.ceiling:g}) had no "
+                f"room. review.lenses.{spec.label}.share raises it."
+            )
+        return False
+
+    def _brief(self, name: str, submission: Submission, code: dict[str, Edit]) -> str:
+        commons, lens = self._commons, self._lenses[name]
+        kit = commons.kits[role_of(name, lens)]
+        room = max(1000, min(_MOST_SHOWN_BYTES, kit.room * BYTES_A_TOKEN // 2 - len(encode(lens.focus))))
+        shown = ""
+        if lens.sees == "diff":
+            shown = "\n".join(as_diff(path, edit) for path, edit in code.items())
+        elif lens.sees == "transcript":
+            shown = "\n\n".join(map(as_text, self._transcript(submission.task)))
+        return commons.prompt(
+            "review",
+            sees=lens.sees,
+            focus=lens.focus,
+            shown=excerpt(shown, room),
+            paths=list(code)[:50],
+            most=MOST_FINDINGS,
+        )
+
+    def _transcript(self, task: Task) -> list[Message]:
+        messages: list[Message] = []
+        for event in self._commons.journal.history(task.agent):
+            if isinstance(event, e.TaskOpened) and event.key == task.key:
+                messages.clear()
+            elif isinstance(event, e.Prompted):
+                messages.append(Prompt(excerpt(event.text, _BRIEF_BYTES)))
+            elif isinstance(event, e.Replied) and not event.aside:
+                messages.append(event.reply)
+            elif isinstance(event, e.CallReturned):
+                messages.append(ToolResult(event.call_id, event.name, excerpt(event.text, _BRIEF_BYTES // 3)))
+        return messages
+
+    def _conclude(self, key: str, task: str, panel: list[Task]) -> list[e.Found]:
+        replies = [(each.spec.label, each.handoff.summary) for each in panel if each.handoff]
+        return self._findings.merge(key, task, (found for reply in replies for found in read_findings(*reply)))

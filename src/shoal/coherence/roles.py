@@ -1,0 +1,46 @@
+"""What the mechanisms add to a team: their own roles, and tools for the team's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from shoal.agents.tool import Role, Tool
+from shoal.coherence.review import role_of
+from shoal.coherence.tools import BREAK, DECIDE, DISPUTE, FLAG
+from shoal.core.config import Config
+from shoal.core.work import MERGER, RECONCILER, REVIEWER, SPLITTER
+
+PROMPTS = Path(__file__).parent / "prompts"
+
+
+def equipped(roles: Sequence[Role], config: Config) -> list[Role]:
+    return [replace(role, tools=[*role.tools, *_tools(role, role is roles[0], config)]) for role in roles]
+
+
+def engine_roles(config: Config) -> list[Role]:
+    """Those of a mechanism that is off too: a run that is resumed without it still ends the tasks that it began."""
+    lenses = {role_of(name, lens) for name, lens in config.review.lenses.items()} | {REVIEWER}
+    return [
+        Role(MERGER, "merger"),
+        Role(RECONCILER, "reconciler", lands_only_docs=True),
+        Role(SPLITTER, "splitter"),
+        *(Role(name, "reviewer") for name in sorted(lenses)),
+    ]
+
+
+def roles_in_use(config: Config) -> set[str]:
+    switches = {MERGER: True, RECONCILER: config.decisions.enabled, SPLITTER: config.megafiles.enabled}
+    return {role for role, is_on in switches.items() if is_on} | {
+        role_of(*each) for each in config.review.in_use.items()
+    }
+
+
+def _tools(role: Role, decides: bool, config: Config) -> list[Tool[Any]]:
+    offered: list[tuple[Tool[Any], bool]] = [
+        (DECIDE, config.decisions.enabled and decides),
+        (DISPUTE, config.decisions.enabled),
+        (FLAG, config.megafiles.enabled),
+        (BREAK, config.breakage.enabled and not role.lands_only_docs),
+    ]
+    return [tool for tool, is_on in offered if is_on]

@@ -1,0 +1,60 @@
+"""The kinds of value that settings take, each as forgiving as it can be without guessing."""
+
+import posixpath
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SPAN = r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return float(text)
+    if not re.fullmatch(f"({_SPAN})+", text):
+        raise ValueError('write a time such as "90s", "45m", "4h" or "1h30m"')
+    return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(_SPAN, text))
+
+
+def _dollars(value: object) -> object:
+    return value.strip().removeprefix("$") if isinstance(value, str) else value
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _share(value: object) -> object:
+    return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
+
+
+def _folder(value: str) -> str:
+    path = posixpath.normpath(value.strip().replace("\\", "/"))
+    if not path.isprintable() or {"", ".", "..", ".git"} & set(path.lower().split("/")):
+        raise ValueError("name a folder below the working folder")
+    return path
+
+
+Word = BeforeValidator(_word)
+"""For a choice among fixed words: letter case and spacing do not matter."""
+Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
+Dollars = Annotated[float, Field(ge=0), BeforeValidator(_dollars)]
+Count = Annotated[int, Field(gt=0)]
+Strings = Annotated[list[str], BeforeValidator(_list)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)]
+Folder = Annotated[str, AfterValidator(_folder)]
+
+
+class Section(BaseModel):
+    """A table of the config. An unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

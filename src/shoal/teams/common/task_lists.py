@@ -1,0 +1,30 @@
+"""Working from a list of tasks: the user's own, or one from a model that cannot call tools and so cannot delegate."""
+
+import re
+
+from shoal.run.team import Crew, TaskSpec, plain_list
+
+_MOST_PATHS_SHOWN = 200
+
+
+async def plan_as_list(crew: Crew, role: str, workers: int) -> list[str]:
+    files = (await crew.editable_files())[:_MOST_PATHS_SHOWN]
+    failures = "\n".join(crew.opening.describe().splitlines()[:12]) if crew.opening and not crew.opening.green else ""
+    question = crew.prompt(role, "plan", goal=crew.goal, paths=files, failures=failures, workers=workers)
+    answer = await crew.work("plan", TaskSpec(role, question, role, title="Plan the work", output="answer"))
+    items = still_to_do(crew, plain_list(answer.summary) or [crew.goal])
+    # Items past the team's size go to the same workers.
+    return ["\n".join(items[first::workers]) for first in range(min(len(items), workers))]
+
+
+def still_to_do(crew: Crew, tasks: list[str]) -> list[str]:
+    """After a red round: the tasks whose files have failing tests or, if none can be told apart, all of them."""
+    if not crew.feedback or not (verdict := crew.opening):
+        return tasks
+    red = [task for task in tasks if verdict.failures_about(re.findall(r"[\w./-]+\.\w+", task))] or tasks
+    return [f"{task}\n\n{crew.feedback}" for task in red] if crew.uses_tools("worker") else red
+
+
+async def hand_out(crew: Crew, briefs: list[str], workspace: str = "") -> None:
+    specs = [TaskSpec("worker", brief, workspace=workspace) for brief in await crew.decide("tasks", briefs)]
+    await crew.together(crew.work(f"task-{number}", spec) for number, spec in enumerate(specs, 1))

@@ -1,0 +1,54 @@
+"""Tools for any agent that has others working for it."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel, Field
+
+from shoal.run.team import Call, Task, Tool
+
+
+class NoArguments(BaseModel):
+    pass
+
+
+class Note(BaseModel):
+    to: str
+    text: str = Field(min_length=1)
+
+
+def title_of(task: str) -> str:
+    return task.strip().partition("\n")[0].strip("#* ")
+
+
+async def _send(call: Call, note: Note) -> str:
+    await call.send(note.to.strip(), note.text)
+    return f"{note.to} will read it before its next step."
+
+
+async def _wait(call: Call, _: NoArguments) -> str:
+    news = await call.wait_for_letters() or "Nobody is working, so there is nothing to wait for."
+    working = [task for task in await call.subtasks() if not task.handoff]
+    return f"{news}\n\n{_still_working(working)}"
+
+
+async def _list(call: Call, _: NoArguments) -> str:
+    lines = [
+        f"{agent} ({', '.join(filter(None, (task.spec.label, _state(task))))}): {task.spec.title}"
+        for agent, task in (await call.workers()).items()
+    ]
+    return "\n".join(lines) or "You have no workers yet."
+
+
+def _state(task: Task) -> str:
+    return "working" if not task.handoff else "did not finish" if task.handoff.problem else "finished"
+
+
+def _still_working(working: Sequence[Task]) -> str:
+    names = [f"{task.agent} ({task.spec.label})" if task.spec.label else task.agent for task in working[:20]]
+    more = f" and {len(working) - 20} more" if len(working) > 20 else ""
+    return f"Still working: {', '.join(names)}{more}." if working else "No worker is at work now."
+
+
+SEND_MESSAGE = Tool("send_message", "Send a short message to an agent that is at work.", Note, _send)
+WAIT_FOR_UPDATES = Tool("wait_for_updates", "Wait, at no cost, for the next report or message.", NoArguments, _wait)
+LIST_AGENTS = Tool("list_agents", "List your workers and what each is doing.", NoArguments, _list)
