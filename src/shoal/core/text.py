@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -42,5 +43,6 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     return shown if len(everything) <= most else f"{shown} and {len(everything) - most:,} more"
 
 
+@lru_cache(maxsize=256)
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")

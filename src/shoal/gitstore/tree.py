@@ -50,6 +50,20 @@ class Tree(Struct, eq=False, gc=False):
         mode, at = tree._index.get(name, _NO_ROW)
         return Entry(mode, tree._data[at : at + 20].hex()) if at and mode != FOLDER else None
 
+    def shared_content(self, other: "Tree", path: str) -> str:
+        """The id of the file at `path`, if a quick look shows that `other` has the same. Otherwise empty."""
+        folders = path.split("/")
+        name, mine, theirs = folders.pop(), self, other
+        try:
+            for folder in folders:
+                mine, theirs = mine._children[folder], theirs._children[folder]
+            mode, at = mine._index[name]
+        except KeyError:
+            return ""
+        digest = mine._data[at : at + 20]
+        is_same = mine._index is theirs._index and mode != FOLDER and digest == theirs._data[at : at + 20]
+        return digest.hex() if is_same else ""
+
     def blocks(self, path: str) -> bool:
         """Whether a new file at `path` would meet a folder of its name, or a file where it needs a folder."""
         name, _, rest = path.partition("/")

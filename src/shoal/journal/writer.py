@@ -71,7 +71,7 @@ class Journal(JournalReader):
         self.failure: RunError | None = None
 
     def add(self, event: Event) -> None:
-        event.time = round(time.time(), 3)
+        event.time = time.time_ns() // 10**6 / 1000
         self._rows += (type(event).__name__, event.agent, dump(event))
         self._start_writing()
         for listener in self.listeners:
@@ -102,7 +102,7 @@ class Journal(JournalReader):
         if self.failure:
             raise self.failure
         if self._writing:
-            waiter = asyncio.get_running_loop().create_future()
+            waiter = self._writing.get_loop().create_future()
             self._waiters.append(waiter)
             await waiter
 

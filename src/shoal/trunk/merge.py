@@ -46,6 +46,9 @@ class Merger:
         conflicts: dict[str, str] = {}
         adds = False
         for path, incoming in files.items():
+            if incoming and (untouched := base.shared_content(head, path)) and incoming.oid != untouched:
+                merged[path] = incoming
+                continue
             old, current = base.file(path), head.file(path)
             if incoming == old:
                 continue
