@@ -1,5 +1,6 @@
 PYTHON ?= python3
 MODEL ?=
+TEAM ?= lead
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
@@ -37,8 +38,9 @@ test: lint .venv/samples/cachetools-5.5.2.tar.gz
 
 # The model's name reaches the shell as a variable, so that nothing in it is read as shell syntax.
 demo: export DEMO_MODEL := $(value MODEL)
+demo: export DEMO_TEAM := $(value TEAM)
 demo: $(if $(filter local:%,$(firstword $(value MODEL) local:)),install-local,install)
-	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python examples/demo/run.py $${DEMO_MODEL:+"$$DEMO_MODEL"}
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python examples/demo/run.py --team "$$DEMO_TEAM" $${DEMO_MODEL:+"$$DEMO_MODEL"}
 
 constraints:
 	bash scripts/pin-versions.sh "$(PYTHON)"

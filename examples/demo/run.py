@@ -1,4 +1,4 @@
-"""Have a lead and four workers write a small library from its stubs and tests, in a fresh repository."""
+"""Have a team with four workers write a small library from its stubs and tests, in a fresh repository."""
 
 import argparse
 import os
@@ -30,7 +30,9 @@ def make_repository() -> Path:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL, help="default: %(default)s")
-    model = parser.parse_args().model
+    parser.add_argument("--team", default="lead", help="default: %(default)s")
+    options = parser.parse_args()
+    model = options.model
     if not shutil.which("git"):
         parser.error("git is not installed.")
     provider, _, name = model.partition(":")
@@ -38,7 +40,7 @@ def main() -> int:
         model = f"local:{os.path.abspath(name)}"  # Shoal runs in another folder.
 
     repository = make_repository()
-    arguments = ["run", GOAL, "--team", "lead", "--agents", "4", "--check", "pytest", "--model", model]
+    arguments = ["run", GOAL, "--team", options.team, "--agents", "4", "--check", "pytest", "--model", model]
     print(f"$ shoal {shlex.join(arguments)}", flush=True)
     # pytest is installed beside this Python, whose environment may not be activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 
 from shoal.core.config import CheckConfig, Config, Limits, ModelConfig
+from shoal.core.mechanisms import MECHANISMS, Lens
 from shoal.teams import TEAMS
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+TABLES = [Config.model_fields[name].annotation for name in MECHANISMS]
 
 
 def page(name):
@@ -18,11 +20,18 @@ def page(name):
 @pytest.mark.parametrize(
     ("name", "keys"),
     [
-        ("config.md", Config.model_fields.keys() - {"check", "limits", "roles", "models", "teams", "prompts"}),
+        (
+            "config.md",
+            Config.model_fields.keys() - {"check", "limits", "roles", "models", "teams", "prompts", *MECHANISMS},
+        ),
+        ("coherence.md", {key for table in (*TABLES, Lens) for key in table.model_fields} - {"enabled", "lenses"}),
         ("config.md", [*CheckConfig.model_fields, *Limits.model_fields]),
         ("config.md", [path.stem for path in ROOT.glob("src/**/prompts/*.md")]),
         ("models.md", ModelConfig.model_fields),
-        ("teams.md", [key for team in TEAMS.values() for key in team.options.model_fields]),
+        *(
+            ("teams.md" if name in ("solo", "best-of", "lead") else f"{name}.md", team.options.model_fields)
+            for name, team in TEAMS.items()
+        ),
     ],
 )
 def test_every_key_has_a_row(name, keys):

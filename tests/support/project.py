@@ -153,7 +153,7 @@ class Project:
         with ModelServer(lambda turn: scripts[turn.model](turn), window) as server:
             self.server = server
             yield server
-        assert not (strict and (server.rejections or server.prefix_breaks))
+        assert not (strict and (server.rejections or server.prefix_breaks)), server.rejections
 
     def run(self, window=None, strict=True, folder="", from_ref=None, **settings):
         """One whole run in this process. An argument that is a function is the script of the model of that name."""

@@ -51,12 +51,18 @@ def says_the_same(one: Decision, other: Decision) -> bool:
     return (one.question.split(), one.answer.split()) == (other.question.split(), other.answer.split())
 
 
+def _fences(lines: list[str]) -> list[str]:
+    """For each line, the code fence that is open after it."""
+    fences = [""]
+    for line in lines:
+        fence, mark = fences[-1], _FENCE.match(line)
+        fences.append(fence if not mark else mark[1] if not fence else "" if mark[1].startswith(fence) else fence)
+    return fences[1:]
+
+
 def _headings(lines: list[str]) -> Iterator[tuple[int, re.Match[str]]]:
-    fence = ""
-    for number, line in enumerate(lines):
-        if opened := _FENCE.match(line):
-            fence = opened[1] if not fence else "" if opened[1].startswith(fence) else fence
-        elif not fence and (heading := _HEADING.match(line)):
+    for number, (line, fence) in enumerate(zip(lines, _fences(lines), strict=True)):
+        if not fence and (heading := _HEADING.match(line)):
             yield number, heading
 
 
@@ -75,11 +81,11 @@ def _sections(lines: list[str]) -> Iterator[tuple[re.Match[str], int, int]]:
 
 
 def _under(marks: str, answer: list[str]) -> list[str]:
-    """A heading in an answer must neither end its decision nor start another."""
+    """A heading in an answer must neither end its decision nor start another, and no fence may hide the next."""
     for number, heading in _headings(answer):
         if len(heading[1]) <= len(marks) or _TITLE.match(heading[2]):
             answer[number] = f"**{heading[2]}**"
-    return answer
+    return [*answer, *filter(None, _fences(answer)[-1:])]
 
 
 def _decision(title: re.Match[str], body: list[str]) -> Decision:

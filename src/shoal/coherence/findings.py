@@ -13,7 +13,7 @@ from shoal.core.text import one_line
 from shoal.journal.events import Found
 
 _FINDING = re.compile(
-    r"^[\W\d_]{0,12}FINDING[ \t\d*_`:.-]*?[ \t*_`:]+(?P<path>[^\s:*`]+)"
+    r"^[\W\d_]{0,12}FINDING(?:[ \t]+#?\d+[:.)])?[ \t*_`:]+(?P<path>[^\s:*`]+)"
     r"(?::(?P<line>\d{1,9})[\d-]*)?[ \t*_`:\u2013\u2014-]+(?P<text>.+)",
     re.MULTILINE | re.IGNORECASE,
 )

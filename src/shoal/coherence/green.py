@@ -44,7 +44,7 @@ class GreenMark(Mechanism):
 
     @property
     def is_caught_up(self) -> bool:
-        return self._judged.oid == self._trunk.head.oid and not self._turn.locked()
+        return not self._stirred.is_set() and not self._turn.locked()
 
     def landed(self, arrival: Arrival) -> None:
         self._stirred.set()
@@ -73,12 +73,12 @@ class GreenMark(Mechanism):
     async def follow(self) -> None:
         self._commons.journal.add(GreenMarked(commit=self.mark.oid, judged=self._judged.oid))
         while True:
-            self._stirred.clear()
             await self.catch_up()
             await self._stirred.wait()
 
     async def catch_up(self) -> None:
         async with self._turn:
+            self._stirred.clear()
             head, repaired = self._trunk.head, {key for key, task in self._repairs.items() if task.handoff}
             if head.oid != self._judged.oid:
                 await self._judge_up_to(head)

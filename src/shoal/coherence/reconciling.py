@@ -127,9 +127,8 @@ class Reconciling(Mechanism):
         letter = Letter(
             task.agent, f"Your subtree and another kept undoing each other in {path}. Keep to this:\n{ruling}"
         )
-        for side in task.spec.label.split():
-            if not board.latest[side].handoff:
-                board.mail.send(f"{task.key}/ruling/{side}", side, letter)
+        for side in task.spec.label.split():  # One that has finished reads it if it is resumed.
+            board.mail.send(f"{task.key}/ruling/{side}", side, letter)
 
     def _edit(self, path: str, commit: str) -> Edit:
         commons = self._commons

@@ -32,6 +32,7 @@ async def play_rounds(engine: Engine, hub: RunHub) -> Ending:
         if not judge:
             return Ending("finished", "The team ended.")
         head, verdict = engine.trunk.head, await judge.verdict(engine.trunk.head.tree)
+        await journal.flush()
         if (last := journal.last(HeadJudged)) and last.commit != head.oid:
             await journal.commit(head_judged(head.oid, verdict))
         for commit in (best_commit(engine), head):
