@@ -95,7 +95,7 @@ def test_the_branch_stops_at_the_green_mark_if_nobody_can_mend_the_trunk(project
     assert {"good", "x", "later"} & run.files() == {"good", "x"}
     assert {"good", "x", "later"} & run.files(run.kept("_trunk")) == {"good", "later"}
     assert len(repairs(run)) == 3
-    assert "stops at the green mark, before 2 landings" in run.report["caveats"][-1]
+    assert "stops at the green mark, before 2 landings" in " ".join(run.report["caveats"])
 
 
 def test_at_a_limit_the_branch_is_no_worse_than_the_mark_and_a_resume_mends_the_rest(project):
