@@ -60,7 +60,7 @@ def _findings(folder: Path, flags: Flags) -> Iterator[Finding]:
         yield _config_files(repository_file(root, subfolder), flags.config_file)
     yield _sandbox(config)
     if config:
-        check = config.check.command or config.check.score
+        check = config.check.command or config.check.score or config.cases.program
         unchecked = "None is set. Without --check or --score, a result is unchecked."
         yield Finding("ok", "check", one_line(check)) if check else Finding("note", "check", unchecked)
         yield from _team_and_models(config)

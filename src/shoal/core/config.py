@@ -4,8 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ByteSize, Field
 
+from shoal.core.cases_config import CasesConfig, ReferenceConfig
 from shoal.core.fields import Count, Dollars, Seconds, Section, Strings, Word
+from shoal.core.held_out_config import HeldOutConfig
 from shoal.core.mechanisms import BreakageConfig, DecisionsConfig, GuideConfig, MegafilesConfig, ReviewConfig
+from shoal.core.oracle_config import OracleConfig
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 DEFAULT_BUDGET = 10.0
@@ -49,10 +52,6 @@ class CheckConfig(Section):
     repeats: Count = 3
     may_be_missing: bool = False
 
-    @property
-    def given(self) -> bool:
-        return bool(self.command or self.score)
-
 
 class Limits(Section):
     tokens: Count | None = None
@@ -92,6 +91,10 @@ class Config(Section):
     env: Strings = []
 
     check: CheckConfig = CheckConfig()
+    cases: CasesConfig = CasesConfig()
+    reference: ReferenceConfig = ReferenceConfig()
+    held_out: HeldOutConfig = HeldOutConfig()
+    oracle: OracleConfig = OracleConfig()
     limits: Limits = Limits()
     decisions: DecisionsConfig = DecisionsConfig()
     guide: GuideConfig = GuideConfig()
@@ -103,6 +106,10 @@ class Config(Section):
     teams: dict[str, dict[str, Any]] = {}
     prompts: dict[str, str] = {}
     """Template text by name. A config file gives paths; they are read on loading, so a resumed run keeps them."""
+
+    @property
+    def is_judged(self) -> bool:
+        return bool(self.check.command or self.check.score or self.cases.folder)
 
     def model_for(self, role: str) -> ModelConfig:
         name = self.roles.get(role) or self.roles.get("default") or DEFAULT_MODEL

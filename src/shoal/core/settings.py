@@ -35,7 +35,7 @@ _KEY_PART = r"""\s*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')\s*"""
 _ASSIGNMENT = rf"(?s)({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)"
 _FIXED = (
     *("goal", "team", "check.command", "check.score", "check.minimize", "check.protect", "check.protect_tests"),
-    *("decisions.folder", "guide.folder"),
+    *("decisions.folder", "guide.folder", "cases.folder", "cases.program", "reference.program"),
 )
 
 
@@ -201,13 +201,17 @@ def _team_name(written: str, teams: TeamOptions) -> str:
 
 
 def _with_paths(layer: Table, folder: Path) -> Table:
-    """Read the prompts that `layer` names, and make its `read` paths absolute."""
+    """Read the prompts that `layer` names, and make its paths absolute."""
     layer = dict(layer)
     if "prompts" in layer:
         texts = layer["prompts"] = dict(layer["prompts"])
         for name, place in texts.items():
             with _source(dotted(("prompts", name))):
                 texts[name] = read_text(folder / _expanded(place), CONFIG_MEGABYTES)
+    for table, key in (("held_out", "path"), ("reference", "program")):
+        # A bare name of a program is looked up on PATH.
+        if (place := layer.get(table, {}).get(key)) and (key == "path" or "/" in place):
+            layer[table] = layer[table] | {key: os.path.abspath(folder / _expanded(place))}
     if "read" in layer:
         places = [layer["read"]] if isinstance(layer["read"], str) else layer["read"]
         layer["read"] = [os.path.abspath(folder / _expanded(place)) for place in places]

@@ -2,13 +2,29 @@
 
 import re
 from collections.abc import Iterable
+from hashlib import sha256
 from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from shoal.core.text import counted, excerpt, one_line
+from shoal.core.text import counted, encode, excerpt, one_line
 
 _TESTS_SHOWN = 20
+
+
+class Sample(Struct, frozen=True):
+    """A share of the tests: the same for one seed, and another for another. A smaller share lies within a larger."""
+
+    seed: str
+    share: float
+
+    def draw(self, name: str) -> float:
+        return int.from_bytes(sha256(encode(f"{self.seed} {name}")).digest()[:6]) / 2**48
+
+    def of(self, names: Iterable[str]) -> list[str]:
+        """In their order. If none is drawn, the one that came nearest."""
+        draws = {name: self.draw(name) for name in names}
+        return [name for name, draw in draws.items() if draw < self.share] or sorted(draws, key=draws.__getitem__)[:1]
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
@@ -29,6 +45,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     output: str = ""
     """The end of what a failing command printed."""
     exit_code: int = 0
+    log: str = ""
+    """The blob that holds all that the check printed, compressed."""
 
     @property
     def score(self) -> float | None:

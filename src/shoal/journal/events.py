@@ -253,6 +253,37 @@ class Mended(Event):
     """Nothing that the landing `key` broke is still broken."""
 
 
+class FlakeNoticed(Event):
+    """These both passed and failed on one tree."""
+
+    tests: list[str]
+
+
+class HeldOutScored(Event):
+    """It names no test, so that nothing of them can reach an agent."""
+
+    commit: str
+    tests_passed: int
+    tests_total: int
+    problem: str = ""
+
+
+class Culprit(Struct, frozen=True):
+    """Parts that fail when the candidate builds them and the oracle the rest. With any one fewer, they pass."""
+
+    parts: tuple[str, ...]
+    output: str
+
+
+class Bisected(Event):
+    """What oracle bisection found, cached under `key`."""
+
+    culprits: list[Culprit]
+    problem: str = ""
+    """Why it could not be done."""
+    trials: int = 0
+
+
 # Coherence
 
 
@@ -321,6 +352,9 @@ AnyEvent = (
     | GreenMarked
     | Regressed
     | Mended
+    | FlakeNoticed
+    | HeldOutScored
+    | Bisected
     | Licensed
     | DecisionChanged
     | Found

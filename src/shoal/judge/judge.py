@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from shoal.core.config import Config
 from shoal.core.protocols import Workspaces
 from shoal.core.text import listed
-from shoal.core.verdict import Verdict
+from shoal.core.verdict import Sample, Verdict
 from shoal.core.work import Change
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
@@ -23,6 +23,7 @@ from shoal.journal.codec import Loader, dump
 from shoal.journal.events import HeadJudged, Judged
 from shoal.journal.writer import Journal
 from shoal.judge import rules, scores
+from shoal.judge.cases.suite import Suite
 from shoal.judge.junit import modules_of
 from shoal.judge.originals import Originals
 from shoal.judge.protection import Protection
@@ -52,14 +53,17 @@ class Judge:
         protection: Protection,
         start: str,
         as_delivered: Callable[[Tree], Tree],
+        cases: Suite | None,
     ) -> None:
         """`as_delivered` takes out of a tree what the user keeps out of the branch."""
         self.busy = 0
         """Verdicts under way."""
+        self.flaky: set[str] = set()
         self._check = config.check
         self._journal = journal
         self._store = store
-        self._trials = Trials(config.check, workspaces)
+        self._trials = Trials(config.check, workspaces, cases)
+        self._has_check = bool(config.check.command or cases)
         self._protection = protection
         self._originals = Originals(protection, store)
         self._start = start
@@ -89,10 +93,18 @@ class Judge:
             if not again and (known := self.known(tree)):
                 return known
             began = time.monotonic()
-            verdict = await self._run_check(tree, baseline) if self._check.command else Verdict(True, check_passed=True)
+            verdict = await self._run_check(tree, baseline) if self._has_check else Verdict(True, check_passed=True)
             if self._check.score and verdict.green:
                 verdict = await self._add_score(tree, verdict)
             return await self._record(tree, verdict, began)
+
+    async def sampled(self, tree: Tree, sample: Sample) -> Verdict:
+        """A quick verdict on a share of the tests, for an agent's own use. It decides nothing."""
+        return await self.verdict(tree)
+
+    def log(self, verdict: Verdict) -> str:
+        """All that the check printed."""
+        return verdict.output
 
     async def regression(self, before: Tree, after: Tree, again: bool = False) -> str:
         """What the gate has against `after`. Empty if nothing."""

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from pathspec import GitIgnoreSpec
 
-from shoal.core.config import CheckConfig
+from shoal.core.config import CheckConfig, Config
 from shoal.core.errors import UsageError
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
@@ -29,7 +29,8 @@ _USES_RUNNER = re.compile(rb"""(?:import |from |["'])_?(?:pytest|unittest)\b|Ski
 
 
 class Protection:
-    def __init__(self, check: CheckConfig, store: Store, start: Tree, subfolder: str) -> None:
+    def __init__(self, config: Config, store: Store, start: Tree, subfolder: str) -> None:
+        check = config.check
         self.start = start
         self._store = store
         self._waive = check.waive
@@ -46,8 +47,10 @@ class Protection:
             for spelling in (path, self.local(path))
         }
         self.files: set[str] = set()
-        if check.given and check.protect_tests:
+        if config.is_judged and check.protect_tests:
             self.files = {*among_tests, *self._checkers(check)}
+        if config.cases.folder:
+            self.files |= {path for path in paths if path.startswith(f"{self._prefix}{config.cases.folder}/")}
         self.unmatched: list[str] = []
         """The user's patterns that protect nothing."""
         self._freed: set[str] = set()

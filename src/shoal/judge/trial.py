@@ -4,14 +4,15 @@ import re
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shoal.core.config import CheckConfig
 from shoal.core.errors import RunError, ToolError
 from shoal.core.protocols import CommandResult, Workspace, Workspaces
 from shoal.core.text import one_line
-from shoal.core.verdict import Verdict
+from shoal.core.verdict import Sample, Verdict
 from shoal.core.work import Change
+from shoal.judge.cases.suite import Suite
 from shoal.judge.junit import Results, read_reports
 from shoal.judge.scores import read_score
 from shoal.workspace.command import NOT_STARTED
@@ -60,12 +61,26 @@ def _with_reports(command: str, folder: str) -> tuple[str, list[str]]:
 
 
 class Trials:
-    def __init__(self, check: CheckConfig, workspaces: Workspaces) -> None:
+    def __init__(self, check: CheckConfig, workspaces: Workspaces, cases: Suite | None = None) -> None:
+        self._cases = cases
         self._check = check
         self._workspaces = workspaces
 
-    async def check(self, change: Change, find_code: bool = False) -> Trial:
+    async def check(self, change: Change, find_code: bool = False, sample: Sample | None = None) -> Trial:
         """`find_code` lets Python import from the working folder and its `src`."""
+        trial = await self._command(change, find_code) if self._check.command else Trial(0, "")
+        if not self._cases:
+            return trial
+        async with self._copy(change) as copy:
+            if failed := _failed_setup(copy):
+                return failed
+            found, log = await self._cases.run(copy, sample)
+        results = trial.results or Results()
+        results.passing |= found.passing
+        results.failing |= found.failing
+        return replace(trial, output=f"{trial.output}\n{log}".strip(), results=results)
+
+    async def _command(self, change: Change, find_code: bool) -> Trial:
         async with self._copy(change) as copy:
             if failed := _failed_setup(copy):
                 return failed

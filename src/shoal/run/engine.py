@@ -14,7 +14,10 @@ from shoal.core.work import SUBMODULE, SYMLINK, Change, Task
 from shoal.gitstore.store import Store
 from shoal.journal.events import RunCreated
 from shoal.journal.writer import Journal
+from shoal.judge.cases.suite import Suite
+from shoal.judge.held_out import HeldOut, hidden_paths
 from shoal.judge.judge import Judge
+from shoal.judge.oracle import Oracle
 from shoal.judge.protection import Protection
 from shoal.models.caller import Caller
 from shoal.models.ledger import Ledger
@@ -26,6 +29,7 @@ from shoal.run.sharing import shared_paths
 from shoal.tasks.board import Board
 from shoal.trunk.trunk import Trunk
 from shoal.workspace.local import LocalWorkspaces
+from shoal.workspace.reference import Reference
 from shoal.workspace.sandbox import open_sandbox, require_overlays
 
 
@@ -44,13 +48,14 @@ class Engine:
         self.store = Store(folder.repository, journal)
         self.trunk = Trunk(self.store, journal, created.start)
         self.start = self.trunk.commit(created.start)
-        self.protection = Protection(config.check, self.store, self.start.tree, created.subfolder)
+        self.protection = Protection(config, self.store, self.start.tree, created.subfolder)
         self.kits = plan.kits(self._instructions(), self.protection.files)
         self.shared = shared_paths(config, self.repo, created.subfolder, self.start.tree)
+        self.reference = Reference(config, folder.path, self.repo, environ) if config.reference.program else None
         self.workspaces = self.open_workspaces(config, self.shared)
         self.omissions = Omissions(config, created.subfolder, self.start.tree)
         self.judge = None
-        if config.check.given:
+        if config.is_judged:
             self.judge = Judge(
                 config,
                 journal,
@@ -59,7 +64,18 @@ class Engine:
                 self.protection,
                 created.start,
                 self.omissions.as_delivered,
+                self._cases(),
             )
+        self.held_out = self.oracle = None
+        if config.held_out.path:
+            offline = (
+                self.open_workspaces(config.model_copy(update={"network": False}), self.shared)
+                if config.network
+                else self.workspaces
+            )
+            self.held_out = HeldOut(config, journal, self.store, offline, self.reference, created.start)
+        if config.oracle.parts:
+            self.oracle = Oracle(config, journal, self.store, self.workspaces, created.start, created.subfolder)
         self.rules = LandingRules(self.store, self.protection.files, config.allow_markers)
         self.queue = MergeQueue(self.trunk, journal, self.rules, self.judge if config.gate == "before" else None)
         self.board = Board(journal, plan.total_agents, config.limits.depth)
@@ -88,12 +104,32 @@ class Engine:
 
     def open_workspaces(self, config: Config, shared: Sequence[str]) -> LocalWorkspaces:
         secrets = {model.key_variable for model in self.plan.models.values()}
-        sandbox = open_sandbox(config, self.repo, shared, [self.folder.home], self._environ, secrets)
+        hidden = [
+            self.folder.home,
+            *hidden_paths(config, self.repo),
+            *(self.reference.hidden if self.reference else ()),
+        ]
+        sandbox = open_sandbox(config, self.repo, shared, hidden, self._environ, secrets)
         if config.workspaces == "overlay":
             require_overlays(config, self.folder.path, self._environ)
         inside = [str(path.relative_to(self.repo)) for path in map(Path, config.read) if self.repo in path.parents]
         subfolder = self.created.subfolder
-        return LocalWorkspaces(self.folder.path, self.store, sandbox, config, subfolder, [*shared, *inside])
+        return LocalWorkspaces(
+            self.folder.path, self.store, sandbox, config, subfolder, [*shared, *inside], self.reference
+        )
+
+    def _cases(self) -> Suite | None:
+        """As the starting commit has them: a case that an agent adds has no say."""
+        config = self.plan.config
+        if not config.cases.folder:
+            return None
+        prefix = posixpath.join(self.created.subfolder, config.cases.folder, "")
+        files = {
+            path.removeprefix(prefix): self.store.read(entry.oid)
+            for path, entry in self.start.tree.walk()
+            if path.startswith(prefix) and entry.mode not in (SYMLINK, SUBMODULE)
+        }
+        return Suite(config.cases, files, config.cases.folder, self.reference, config.check.timeout)
 
     def _instructions(self) -> str:
         """Each AGENTS.md from the root down to the working folder, as the starting commit has it."""

@@ -66,7 +66,7 @@ async def salvage(engine: Engine, drafts: list[Draft]) -> None:
             drafts[:] = [*below, draft]
 
 
-async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> SessionEnded:
+async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tuple[SessionEnded, Commit]:
     landed = ending.commit or best_commit(engine)
     commit = salvaged[-1].commit if salvaged else landed
     delivery = Delivery(engine.journal, engine.created, engine.store, engine.trunk)
@@ -92,7 +92,7 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> Sess
     if salvaged:
         authors = listed(draft.author for draft in salvaged)
         caveats.append(f"The branch ends with unfinished work by {authors}, which the judge found better than none.")
-    return SessionEnded(
+    ended = SessionEnded(
         status=ending.status,
         reason=ending.reason,
         branch=branch,
@@ -105,6 +105,7 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> Sess
         kept=kept,
         caveats=caveats,
     )
+    return ended, commit
 
 
 def _caveats(engine: Engine, commit: Commit, changed: list[str]) -> list[str]:

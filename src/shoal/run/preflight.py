@@ -29,6 +29,10 @@ async def preflight(engine: Engine) -> None:
         return
     _require_space(engine)
     _describe_setup(engine)
+    if engine.oracle:
+        await engine.oracle.require_sound()
+    if engine.held_out:
+        await engine.held_out.score(engine.start.oid, engine.start.tree)
     if not engine.judge:
         if engine.plan.config.setup:
             await _require_setup(engine)
@@ -36,7 +40,7 @@ async def preflight(engine: Engine) -> None:
     engine.journal.add(Noted(text="Checking the starting commit."))
     baseline = await engine.judge.baseline()
     _require_commands(engine, baseline)
-    if not baseline.check_passed and engine.plan.config.share is None:
+    if engine.plan.config.check.command and not baseline.check_passed and engine.plan.config.share is None:
         await _require_ignored_files(engine, baseline)
     if causes := sorted({baseline.failing[module].partition(": ")[2] for module in baseline.unloaded}):
         text = f"{counted(len(baseline.unloaded), 'test module')} cannot be loaded yet: {listed(causes, 3)}"

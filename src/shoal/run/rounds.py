@@ -1,6 +1,8 @@
 """Letting the team play until the judge passes its result, or it has had its rounds."""
 
 import asyncio
+from collections.abc import Coroutine, Iterator
+from typing import Any
 
 from shoal.core.text import counted, excerpt
 from shoal.core.work import MERGER
@@ -49,7 +51,7 @@ async def _play(engine: Engine, hub: RunHub, crew: Crew) -> None:
     """Until the team has ended, and so has all the work that its landings gave rise to."""
     green = engine.mechanisms.green
     async with asyncio.TaskGroup() as group:
-        following = green and group.create_task(green.follow())
+        following = [group.create_task(each) for each in _followers(engine)]
         await engine.plan.team.play(crew, engine.plan.options)
         while True:
             await hub.staff.idle()
@@ -57,5 +59,15 @@ async def _play(engine: Engine, hub: RunHub, crew: Crew) -> None:
                 await green.catch_up()
             if not hub.staff.at_work and (not green or green.is_caught_up):
                 break
-        if following:
-            following.cancel()
+        for each in following:
+            each.cancel()
+
+
+def _followers(engine: Engine) -> Iterator[Coroutine[Any, Any, None]]:
+    """What goes on beside the team."""
+    if engine.mechanisms.green:
+        yield engine.mechanisms.green.follow()
+    if engine.held_out:
+        yield engine.held_out.follow(
+            lambda: ((best := best_commit(engine)).oid, engine.omissions.as_delivered(best.tree))
+        )

@@ -91,6 +91,9 @@ class Session:
             remove_tree(run.workspaces)
             engine = Engine(run, journal, created, plan, self._environ)
             closing.push_async_callback(engine.store.close)
+            if engine.reference:
+                closing.push_async_callback(engine.reference.close)
+                await engine.reference.start()
             models = {role: plan.models[role].id for role in plan.roles_in_use}
             config = plan.config.model_dump(mode="json")
             started = SessionStarted(config=config, budget=plan.budget, agents=plan.agents, models=models)
@@ -140,7 +143,11 @@ class Session:
             if ending.status in _SALVAGE_SECONDS:
                 with suppress(ShoalError, OSError):  # What has landed is delivered whatever happens here.
                     await self._unless(self._stopping, salvage(engine, salvaged), _SALVAGE_SECONDS[ending.status])
-            return await deliver(engine, ending, salvaged)
+            ended, delivered = await deliver(engine, ending, salvaged)
+            if engine.held_out and ending.status != "error":
+                with suppress(ShoalError, OSError):
+                    await self._unless(self._stopping, engine.held_out.score(delivered.oid, delivered.tree), None)
+            return ended
         except Exception as error:
             cause = _explain(error, engine.folder)
             before = f"{ending.reason}\n" if ending.reason != cause else ""

@@ -19,6 +19,7 @@ from shoal.workspace import paths
 from shoal.workspace.checkout import Checkout, Layout
 from shoal.workspace.ignore import ALWAYS_IGNORED
 from shoal.workspace.overlay import Overlay
+from shoal.workspace.reference import Reference
 from shoal.workspace.sandbox import Command, Mount, Sandbox
 from shoal.workspace.scan import CLOCK_TICK, LongScanError, Scan
 from shoal.workspace.stock import FEW_FILES, Stock
@@ -28,7 +29,14 @@ _SETUP_OUTPUT = 4000
 
 class LocalWorkspaces:
     def __init__(
-        self, folder: Path, store: Store, sandbox: Sandbox, config: Config, subfolder: str, shared: Sequence[str]
+        self,
+        folder: Path,
+        store: Store,
+        sandbox: Sandbox,
+        config: Config,
+        subfolder: str,
+        shared: Sequence[str],
+        reference: Reference | None = None,
     ) -> None:
         """`folder` holds `work/`, which is rebuilt from the journal, and the owners' `scratch/` and `output/`."""
         self.folder, self.sandbox, self.config = folder, sandbox, config

@@ -1,0 +1,17 @@
+"""The sqllogic format."""
+
+from collections.abc import Collection, Mapping
+
+from shoal.core.cases_config import CasesConfig
+from shoal.core.protocols import Workspace
+from shoal.judge.junit import Results
+
+SUFFIXES = (".test", ".slt")
+
+
+class Scripts:
+    def __init__(self, config: CasesConfig, files: Mapping[str, bytes]) -> None:
+        self.names: list[str] = []
+
+    async def run(self, copy: Workspace, wanted: Collection[str]) -> tuple[Results, str]:
+        return Results(), ""

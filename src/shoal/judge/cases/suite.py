@@ -1,0 +1,46 @@
+"""A folder of cases, of every format."""
+
+from collections.abc import Mapping
+
+from shoal.core.cases_config import CasesConfig
+from shoal.core.errors import UsageError
+from shoal.core.protocols import Workspace
+from shoal.core.text import one_line
+from shoal.core.verdict import Sample
+from shoal.judge.cases import differential, sqllogic
+from shoal.judge.junit import Results
+from shoal.workspace.reference import Reference
+
+_BUILD_OUTPUT = 16_000
+
+
+class Suite:
+    def __init__(
+        self, config: CasesConfig, files: Mapping[str, bytes], where: str, reference: Reference | None, timeout: float
+    ) -> None:
+        """`files` are by their paths in the folder `where`. `timeout` is for the build."""
+        self._config, self._timeout = config, timeout
+        if not config.program:
+            raise UsageError(f"The cases in {where} have no program to run.", "Give its command as cases.program.")
+        self._formats = (sqllogic.Scripts(config, files), differential.Comparisons(config, files, reference))
+        self.names = [name for each in self._formats for name in each.names]
+        if not self.names:
+            endings = ", ".join((*sqllogic.SUFFIXES, *differential.SUFFIXES))
+            raise UsageError(f"There is no case in {where}.", f"The name of a file of cases ends in {endings}.")
+
+    async def run(self, copy: Workspace, sample: Sample | None) -> tuple[Results, str]:
+        """Also returns a log. Every case is in the results, even if the program cannot be built."""
+        results, logs = Results(), []
+        if self._config.build:
+            built = await copy.run(self._config.build, self._timeout, _BUILD_OUTPUT)
+            if built.code:
+                why = f"the build {built.killed or 'fails'}: {one_line(built.output[-300:], 300)}"
+                names = sample.of(self.names) if sample else self.names
+                return Results(failing=dict.fromkeys(names, why)), built.output
+        wanted = set(sample.of(self.names) if sample else self.names)
+        for each in self._formats:
+            found, log = await each.run(copy, wanted)
+            results.passing |= found.passing
+            results.failing |= found.failing
+            logs.append(log)
+        return results, "\n".join(filter(None, logs))
