@@ -1,17 +1,82 @@
-"""The sqllogic format."""
+"""The sqllogictest format. Each query is a test, and a script's statements together are one more."""
 
-from collections.abc import Collection, Mapping
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
 
 from shoal.core.cases_config import CasesConfig
 from shoal.core.protocols import Workspace
+from shoal.core.text import one_line
+from shoal.judge.cases.sqllogic_engine import Answer, Conversation, Refusal, ask
+from shoal.judge.cases.sqllogic_script import Query, Record, Statement, read_script
+from shoal.judge.cases.sqllogic_values import difference
 from shoal.judge.junit import Results
 
 SUFFIXES = (".test", ".slt")
+_REASON = 300
 
 
 class Scripts:
-    def __init__(self, config: CasesConfig, files: Mapping[str, bytes]) -> None:
-        self.names: list[str] = []
+    def __init__(self, config: CasesConfig, files: Mapping[str, bytes], timeout: float) -> None:
+        """`timeout` is for one whole script."""
+        self._config, self._timeout = config, timeout
+        self._scripts = {
+            path: read_script(path, files[path]) for path in sorted(files) if path.lower().endswith(SUFFIXES)
+        }
+        self.names = list(dict.fromkeys(_name(path, each) for path in self._scripts for each in self._scripts[path]))
 
     async def run(self, copy: Workspace, wanted: Collection[str]) -> tuple[Results, str]:
-        return Results(), ""
+        results, log = Results(), []
+        for path, script in self._scripts.items():
+            if not (records := _needed(path, script, wanted)):
+                continue
+            heard = await ask(copy, self._config, [record.sql for record in records], self._timeout)
+            for name, reason in (await asyncio.to_thread(_judge, path, records, heard)).items():
+                if name in wanted and reason:
+                    results.failing[name] = reason
+                    log.append(f"FAILED {name}: {reason}")
+                elif name in wanted:
+                    results.passing.add(name)
+            if heard.stderr.strip():
+                log.append(f"On {path}, the engine's stderr was:\n{heard.stderr.rstrip()}")
+        return results, "\n".join(log)
+
+
+def _name(path: str, record: Record) -> str:
+    # One test for each statement would reward an engine that does nothing and says that all went well.
+    return f"{path}::{record.line if isinstance(record, Query) else 'statements'}"
+
+
+def _needed(path: str, script: Sequence[Record], wanted: Collection[str]) -> list[Record]:
+    """The wanted records, and every statement before the last of them."""
+    lines = {record.line for record in script if _name(path, record) in wanted}
+    last = max(lines, default=0)
+    return [each for each in script if each.line in lines or (isinstance(each, Statement) and each.line < last)]
+
+
+def _judge(path: str, records: Sequence[Record], heard: Conversation) -> dict[str, str]:
+    """For each test, why it fails. Empty if it passes."""
+    reasons: dict[str, str] = {}
+    suspect = ""
+    for index, record in enumerate(records):
+        if index < len(heard.answers):
+            fault = _fault(record, heard.answers[index])
+        else:
+            fault = f"{heard.ending} (at line {records[len(heard.answers)].line})"
+        name = _name(path, record)
+        if isinstance(record, Statement) and fault and not suspect:
+            reasons[name] = one_line(f"{fault}; line {record.line}: {record.sql}", _REASON)
+            suspect = f", after the statement at line {record.line} went wrong"
+        elif isinstance(record, Statement):
+            reasons.setdefault(name, "")
+        else:
+            note = suspect if index < len(heard.answers) else ""
+            reasons[name] = fault and one_line(f"{fault}{note}; SQL: {record.sql}", _REASON)
+    return reasons
+
+
+def _fault(record: Record, answer: Answer) -> str:
+    if isinstance(record, Statement) and record.must_fail:
+        return "" if isinstance(answer, Refusal) else "a statement that must fail succeeded"
+    if isinstance(answer, Refusal):
+        return f"the engine reports an error: {one_line(answer.error, 100)}"
+    return difference(record, answer) if isinstance(record, Query) else ""

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from shoal.core.cases_config import CasesConfig
-from shoal.core.errors import UsageError
+from shoal.core.errors import RunError, UsageError
 from shoal.core.protocols import Workspace
 from shoal.core.text import one_line
 from shoal.core.verdict import Sample
 from shoal.judge.cases import differential, sqllogic
 from shoal.judge.junit import Results
+from shoal.workspace.command import NOT_STARTED
 from shoal.workspace.reference import Reference
 
 _BUILD_OUTPUT = 16_000
@@ -18,11 +19,11 @@ class Suite:
     def __init__(
         self, config: CasesConfig, files: Mapping[str, bytes], where: str, reference: Reference | None, timeout: float
     ) -> None:
-        """`files` are by their paths in the folder `where`. `timeout` is for the build."""
+        """`files` are by their paths in the folder `where`. `timeout` is for the build, and for each script."""
         self._config, self._timeout = config, timeout
         if not config.program:
             raise UsageError(f"The cases in {where} have no program to run.", "Give its command as cases.program.")
-        self._formats = (sqllogic.Scripts(config, files), differential.Comparisons(config, files, reference))
+        self._formats = (sqllogic.Scripts(config, files, timeout), differential.Comparisons(config, files, reference))
         self.names = [name for each in self._formats for name in each.names]
         if not self.names:
             endings = ", ".join((*sqllogic.SUFFIXES, *differential.SUFFIXES))
@@ -31,13 +32,16 @@ class Suite:
     async def run(self, copy: Workspace, sample: Sample | None) -> tuple[Results, str]:
         """Also returns a log. Every case is in the results, even if the program cannot be built."""
         results, logs = Results(), []
+        names = sample.of(self.names) if sample else self.names
         if self._config.build:
             built = await copy.run(self._config.build, self._timeout, _BUILD_OUTPUT)
+            if built.killed == NOT_STARTED:  # That says nothing about the code, so it must not become a verdict.
+                cause = f"The build {NOT_STARTED}: {one_line(built.output, 300)}"
+                raise RunError(cause, "See `shoal doctor`, then resume.")
             if built.code:
                 why = f"the build {built.killed or 'fails'}: {one_line(built.output[-300:], 300)}"
-                names = sample.of(self.names) if sample else self.names
                 return Results(failing=dict.fromkeys(names, why)), built.output
-        wanted = set(sample.of(self.names) if sample else self.names)
+        wanted = set(names)
         for each in self._formats:
             found, log = await each.run(copy, wanted)
             results.passing |= found.passing
