@@ -31,7 +31,7 @@ class Agent:
         self._window = kit.window()
         self._calls = CallRunner(kit.mode.tools, journal, self._record)
         self._transcript = Transcript()
-        for event in journal.history(task.agent):
+        for event in journal.history(task.agent, last_task_only=task.spec.fresh):
             self._transcript.apply(event)
         self._state: TaskState = self._transcript.task
         self._has_asked = False

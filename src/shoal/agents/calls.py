@@ -78,7 +78,10 @@ class CallRunner:
         waits.clear()
 
     async def _answer(self, call: Call, request: ToolCall, result: Result) -> None:
-        text = await call.bounded(result.text, call.room)
+        # Until the agent has ended, news rides on each result.
+        news = "" if result.handoff else await call.hub.news(call.task.key, call.desk.change.files.keys())
+        text = await call.bounded(result.text, max(call.room // 2, call.room - len(news)))
+        text = f"{text}\n\n{news}" if news else text
         # Nothing is awaited between these two, so the files and the result become durable together.
         changed = await call.desk.save()
         self._record(

@@ -88,7 +88,7 @@ class Desk:
                 # The files go first: without its .gitignore, the agent's build output would look like new work.
                 await self.workspace.remove()
                 await self._move_to(Change(offered.base, {}))
-            elif landing.outcome != "unresolved":
+            elif landing.outcome != "unresolved" and not landing.final:
                 await self.follow(offered if is_as_offered and landing.outcome != "refused" else None)
             if landing.outcome in ("refused", "unresolved") and not licensed:
                 self._turned_down = self.change.files, landing

@@ -47,7 +47,7 @@ async def _reason_to_go_on(call: Call) -> Result | None:
 async def _land(call: Call, summary: str) -> Result:
     key, agent = call.task.key, call.task.agent
     landing = await call.desk.land(call.key, key, summary, is_last=not call.desk.is_shared)
-    if landing.outcome == "refused":
+    if landing.outcome == "refused" and not landing.final:
         if call.task.spec.workspace and not await call.hub.objection(key, call.desk.change) and call.desk.users > 1:
             # The fault may be another's half-made edit, and whoever finishes last lands everything.
             note = f"Its edits stay in the shared working copy, which cannot land yet. {landing.detail}"
@@ -57,7 +57,7 @@ async def _land(call: Call, summary: str) -> Result:
         # This comes back only to a merger, and only because another agent landed first: it is no refusal.
         again = "Another change landed meanwhile, and your files now hold these new conflicts. Resolve them too."
         return Result(f"Not landed. {landing.detail} {again}", "failed")
-    if landing.outcome == "unresolved":
+    if landing.outcome in ("refused", "unresolved"):
         return Result(f"Not landed: {landing.detail}", "failed", Handoff(key, agent, summary, problem=landing.detail))
     return Result(landing.detail, handoff=Handoff(key, agent, summary, commit=landing.commit, note=landing.detail))
 

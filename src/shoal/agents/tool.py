@@ -75,6 +75,10 @@ class Role:
     """If it finishes while subtasks run, each handoff wakes it. Otherwise it hears from them all at once."""
     letter_bytes: int | None = None
     """How much of one handoff or message it is shown, if less than of a command's output."""
+    most_letters: int | None = None
+    """How many messages other agents can send it in one task."""
+    model: str | None = None
+    """Its model, unless the user names one for the role."""
 
 
 @dataclass(frozen=True)

@@ -84,13 +84,15 @@ class Transcript:
             case events.TaskOpened():
                 for call in task.open_calls.values():
                     self._add(ToolResult(call.id, call.name, "Not run: the task had ended."))
+                if event.spec.fresh:
+                    self._forget()
+                    self.briefs.clear()
                 self.task = TaskState(event.key)
                 self.briefs.append(event.spec.brief)
                 self.warned = {what: level for what, level in self.warned.items() if what not in ("steps", "ceiling")}
             case events.Prompted():
                 if event.fresh:
-                    self.messages, self.size, self.reasoning, self.measured = [], 0, 0, None
-                    self.warned.clear()
+                    self._forget()
                 if event.warning:
                     self.warned[event.warning[0]] = event.warning[1]
                 task.prompts.add(event.key)
@@ -109,6 +111,10 @@ class Transcript:
                 task.started.add(event.key)
             case events.CallReturned():
                 self._apply_result(event)
+
+    def _forget(self) -> None:
+        self.messages, self.size, self.reasoning, self.measured = [], 0, 0, None
+        self.warned.clear()
 
     def _apply_reply(self, reply: Reply) -> None:
         self.task.steps += 1

@@ -13,6 +13,8 @@ from shoal.gitstore.store import Store
 from shoal.journal.events import Noted
 from shoal.journal.writer import Journal
 from shoal.judge.judge import Judge
+from shoal.judge.oracle import Oracle
+from shoal.memory.memory import Memory
 from shoal.models.ceilings import Ceilings
 from shoal.tasks.board import Board
 from shoal.trunk.renames import is_binary, is_regular
@@ -29,7 +31,12 @@ class Commons:
     trunk: Trunk
     board: Board
     judge: Judge | None
+    oracle: Oracle | None
+    memory: Memory
     ceilings: Ceilings
+    run: str
+    places: int
+    """The most agents that work at once."""
     budget: float | None
     kits: Mapping[str, Kit]
     decider: str

@@ -46,6 +46,14 @@ class GreenMark(Mechanism):
     def is_caught_up(self) -> bool:
         return not self._stirred.is_set() and not self._turn.locked()
 
+    def has_judged(self, commit: str) -> bool:
+        return self._judged.oid == commit
+
+    def tests_in_repair(self) -> set[str]:
+        repairs = self._repairs
+        pending = (each for key, each in self._standing.items() if key not in repairs or not repairs[key].handoff)
+        return {test for each in pending for test in each.tests}
+
     def landed(self, arrival: Arrival) -> None:
         self._stirred.set()
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from shoal.coherence.breakage import Breakage
+from shoal.coherence.checks import Checks
+from shoal.coherence.claims import Claims
 from shoal.coherence.commons import Commons
 from shoal.coherence.decisions import Decisions
 from shoal.coherence.green import GreenMark
@@ -10,6 +12,7 @@ from shoal.coherence.guide import FieldGuide
 from shoal.coherence.measure import LineCount
 from shoal.coherence.mechanism import Arrival, Mechanism, Submission
 from shoal.coherence.megafiles import Megafiles
+from shoal.coherence.notes import Notes
 from shoal.coherence.reconciling import Reconciling
 from shoal.coherence.review import Review
 from shoal.coherence.scope import Scope
@@ -28,12 +31,19 @@ class Mechanisms(Mechanism):
         lands_unchecked = config.gate == "after" or (config.gate == "before" and config.breakage.enabled)
         self.green = GreenMark(commons, judge, breakage) if judge and lands_unchecked else None
         guide = FieldGuide(commons) if config.guide.enabled else None
+        self.claims = Claims(commons, self.green) if config.claims.enabled else None
+        self.notes = Notes(commons, self._claims_of) if config.board.enabled else None
+        self.checks = Checks(commons, judge) if judge else None
         every = (
             *(Scope(commons, self.megafiles.splits.origins), breakage, self.decisions, self.reconciling, guide),
-            *(self.megafiles, review, self.green, LineCount(commons)),
+            *(self.megafiles, review, self.green, LineCount(commons), self.claims, self.notes, self.checks),
         )
         self._all = [each for each in every if each]
         commons.board.on_closed.append(self.closed)
+
+    def _claims_of(self, task: Task) -> list[str]:
+        leases = self.claims.leases.held_by(task.key) if self.claims else []
+        return [thing.partition(" ")[2] for lease in leases for thing in lease.things[:20]]
 
     def arrival(self, submission: Submission, draft: Draft) -> Arrival:
         return Arrival(submission, draft, draft.parent.tree, self._commons)

@@ -148,10 +148,8 @@ class Review(Mechanism):
 
     def _transcript(self, task: Task) -> list[Message]:
         messages: list[Message] = []
-        for event in self._commons.journal.history(task.agent):
-            if isinstance(event, e.TaskOpened) and event.key == task.key:
-                messages.clear()
-            elif isinstance(event, e.Prompted):
+        for event in self._commons.journal.history(task.agent, last_task_only=True):
+            if isinstance(event, e.Prompted):
                 messages.append(Prompt(excerpt(event.text, _BRIEF_BYTES)))
             elif isinstance(event, e.Replied) and not event.aside:
                 messages.append(event.reply)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal.agents.tool import Role, Tool
+from shoal.coherence.peer_tools import BOARD_TOOLS, CHECK, CLAIM_TOOLS
 from shoal.coherence.review import role_of
 from shoal.coherence.tools import BREAK, DECIDE, DISPUTE, FLAG
 from shoal.core.config import Config
@@ -20,12 +21,13 @@ def equipped(roles: Sequence[Role], config: Config) -> list[Role]:
 
 def engine_roles(config: Config) -> list[Role]:
     """Those of a mechanism that is off too: a run that is resumed without it still ends the tasks that it began."""
-    lenses = {role_of(name, lens) for name, lens in config.review.lenses.items()} | {REVIEWER}
+    lenses = {REVIEWER: None} | {role_of(name, lens): lens.model for name, lens in config.review.lenses.items()}
+    check = [CHECK] if config.is_judged else []
     return [
-        Role(MERGER, "merger"),
+        Role(MERGER, "merger", check),
         Role(RECONCILER, "reconciler", lands_only_docs=True),
-        Role(SPLITTER, "splitter"),
-        *(Role(name, "reviewer") for name in sorted(lenses)),
+        Role(SPLITTER, "splitter", check),
+        *(Role(name, "reviewer", model=model) for name, model in lenses.items()),
     ]
 
 
@@ -38,6 +40,9 @@ def roles_in_use(config: Config) -> set[str]:
 
 def _tools(role: Role, decides: bool, config: Config) -> list[Tool[Any]]:
     offered: list[tuple[Tool[Any], bool]] = [
+        (CHECK, config.is_judged),
+        *((tool, config.claims.enabled) for tool in CLAIM_TOOLS),
+        *((tool, config.board.enabled) for tool in BOARD_TOOLS),
         (DECIDE, config.decisions.enabled and decides),
         (DISPUTE, config.decisions.enabled),
         (FLAG, config.megafiles.enabled),

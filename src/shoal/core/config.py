@@ -7,7 +7,15 @@ from pydantic import ByteSize, Field
 from shoal.core.cases_config import CasesConfig, ReferenceConfig
 from shoal.core.fields import Count, Dollars, Seconds, Section, Strings, Word
 from shoal.core.held_out_config import HeldOutConfig
-from shoal.core.mechanisms import BreakageConfig, DecisionsConfig, GuideConfig, MegafilesConfig, ReviewConfig
+from shoal.core.mechanisms import (
+    BoardConfig,
+    BreakageConfig,
+    ClaimsConfig,
+    DecisionsConfig,
+    GuideConfig,
+    MegafilesConfig,
+    ReviewConfig,
+)
 from shoal.core.oracle_config import OracleConfig
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
@@ -101,6 +109,8 @@ class Config(Section):
     megafiles: MegafilesConfig = MegafilesConfig()
     breakage: BreakageConfig = BreakageConfig()
     review: ReviewConfig = ReviewConfig()
+    claims: ClaimsConfig = ClaimsConfig()
+    board: BoardConfig = BoardConfig()
     roles: dict[str, str] = {}
     models: dict[str, ModelConfig] = {}
     teams: dict[str, dict[str, Any]] = {}

@@ -1,13 +1,13 @@
-"""The settings of the mechanisms that keep a swarm coherent. docs/coherence.md describes each key."""
+"""The settings of the mechanisms that keep a swarm coherent. docs/coherence.md and docs/flat.md describe each key."""
 
 import re
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from shoal.core.fields import Count, Folder, Section, Share, Strings, Word
+from shoal.core.fields import Count, Folder, Seconds, Section, Share, Strings, Word
 
-MECHANISMS = ("decisions", "guide", "megafiles", "breakage", "review")
+MECHANISMS = ("decisions", "guide", "megafiles", "breakage", "review", "claims", "board")
 _USUAL_RATES = {"transcript": 0.1, "diff": 0.25, "codebase": 0.05}
 _MOST_LENSES = 16
 
@@ -38,6 +38,17 @@ class BreakageConfig(Section):
     files: Count = 5
     lines: Count = 200
     per_task: Count = 2
+
+
+class ClaimsConfig(Section):
+    enabled: bool = False
+    lease: Seconds = 480
+    tries: Count = 3
+
+
+class BoardConfig(Section):
+    enabled: bool = False
+    news: Annotated[int, Field(ge=0, le=1000)] = 12
 
 
 class Lens(Section):

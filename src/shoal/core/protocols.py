@@ -1,13 +1,13 @@
 """The two doors of an agent: the hub for all that is shared, and a workspace for its files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
 
 from shoal.core.conversation import Reply, Request
 from shoal.core.verdict import Verdict
-from shoal.core.work import Change, Decision, Handoff, Landing, Letter, Rebased, Task, TaskSpec
+from shoal.core.work import Change, Decision, Handoff, Landing, Letter, Outlook, Rebased, Task, TaskSpec
 
 
 class CommandResult(Struct, frozen=True):
@@ -91,6 +91,36 @@ class Hub(Protocol):
 
     async def decide(self, key: str, value: Any) -> Any:
         """The first value that was ever given for `key`. It must be plain JSON."""
+
+    async def recall(self, key: str) -> Any:
+        """What was decided under `key`. None if nothing was."""
+
+    async def outlook(self, after: int) -> Outlook:
+        """Once its version is another than `after`."""
+
+    async def claim(self, key: str, task: str, name: str) -> str: ...
+
+    async def release(self, task: str, name: str, why: str) -> None: ...
+
+    async def add_task(self, key: str, task: str, name: str, text: str) -> None: ...
+
+    async def backlog(self) -> str: ...
+
+    async def post_note(self, key: str, task: str, kind: str, text: str, detail: str) -> str:
+        """Returns its id."""
+
+    async def read_note(self, name: str) -> str: ...
+
+    async def search_notes(self, query: str, kind: str) -> str: ...
+
+    async def news(self, task: str, paths: Collection[str]) -> str:
+        """New notes that concern a task which has changed `paths`. Each is given once."""
+
+    async def check(self, task: str, change: Change, share: float) -> tuple[bool, str, str]:
+        """Whether `change` passes the agent's own sample of the tests, a report on it, and the full log."""
+
+    async def read(self, path: str) -> str:
+        """A text file of the trunk, from the working folder. Empty if there is none."""
 
     async def head(self) -> str: ...
 

@@ -45,6 +45,8 @@ class Landing(Struct, frozen=True, omit_defaults=True, gc=False):
     commit: str = ""
     detail: str = ""
     conflict: Rebased | None = None
+    final: bool = False
+    """Offering it again is no use, so its task ends."""
 
 
 Output = Literal["land", "propose", "report", "answer"]
@@ -82,6 +84,10 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     """For a task that the engine opened, what for. It is nobody's subtask."""
     subject: str = ""
     """What a chore is about, such as a path or a commit."""
+    fresh: bool = False
+    """Its agent starts with no context, even if it has worked before."""
+    claim: str = ""
+    """An open task to claim for it."""
 
 
 class Handoff(Struct, frozen=True, omit_defaults=True):
@@ -138,6 +144,31 @@ class Letter(Struct, frozen=True):
     sender: str
     text: str
     is_handoff: bool = False
+
+
+class Outlook(Struct, frozen=True):
+    """How the work stands for agents that choose their own. Only tasks with no label count as choosing or auditing."""
+
+    version: int
+    open: int
+    """How many tasks there are to claim."""
+    first: str
+    """The name of one of them."""
+    choosing: int
+    """Agents at work that have claimed nothing yet."""
+    working: int
+    """All that are at work, and the judge if it is behind."""
+    passes: bool
+    """The last verdict on the trunk is green, or there is no check."""
+    has_failing_tests: bool
+    audited: bool
+    """Since work last landed or was listed, an agent has begun, claimed nothing and finished."""
+    fruitless: int
+    """How many have begun and ended since then without taking an open task."""
+    landings: int
+    """Of work, by tasks with no label."""
+    landings_since: dict[str, int]
+    """For each label, how many of those came after its last task began."""
 
 
 class Decision(Struct, frozen=True):

@@ -30,6 +30,14 @@ def create_repository(path: Path) -> None:
     git(path, "symbolic-ref", "HEAD", TRUNK_REF)
 
 
+def consolidate(path: Path) -> bool:
+    """If there are many packs, join the small ones by copying, until each is at least twice the size of the next."""
+    if is_due := len(list(path.glob("objects/pack/*.pack"))) > _MOST_PACKS:
+        with suppress(GitError):  # Git is only slower without it.
+            git(path, "repack", "-dnq", "--geometric=2", "--window=0", "--no-write-bitmap-index")
+    return is_due
+
+
 class Store:
     def __init__(self, path: Path, journal: Journal) -> None:
         self.path = path
@@ -127,10 +135,7 @@ class Store:
         write_durably(self.path / TRUNK_REF, f"{head}\n".encode())
 
     def _consolidate(self) -> None:
-        """Join small packs, by copying: each pack is left at least twice the size of the next smaller one."""
-        if len(list(self.path.glob("objects/pack/*.pack"))) > _MOST_PACKS:
-            with suppress(GitError):  # Git is only slower without it.
-                git(self.path, "repack", "-dnq", "--geometric=2", "--window=0", "--no-write-bitmap-index")
+        if consolidate(self.path):
             self._packed = pygit2.Odb(str(self.path / "objects"))  # The old one holds the deleted packs open.
 
     def _remember(self, commit: str, tree: Tree) -> Tree:

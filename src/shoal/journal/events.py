@@ -9,11 +9,13 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from shoal.core.conversation import Reply, ToolCall, Usage
+from shoal.core.record import Record
 from shoal.core.work import Files, Handoff, Landing, Letter, Outcome, TaskSpec
 
 FORMAT_VERSION = 1
 
 Status = Literal["passed", "finished", "failed", "error", "budget", "time", "stopped"]
+ClaimEnding = Literal["done", "dropped", "lapsed"]
 Wait = Literal[
     "place", "workspace", "budget", "ceiling", "rate limit", "retry", "agents", "landing", "merger", "split", "review"
 ]
@@ -132,6 +134,39 @@ class TaskOpened(Event):
 
 class TaskClosed(Event):
     handoff: Handoff
+
+
+class TaskListed(Event):
+    """Work that any agent may claim."""
+
+    name: str
+    text: str
+
+
+class Claimed(Event):
+    task: str
+    name: str
+    things: tuple[str, ...]
+    """What nobody else can claim meanwhile: tests, parts or a name."""
+    was_listed: bool = False
+
+
+class ClaimEnded(Event):
+    """`key` is that of its `Claimed`."""
+
+    name: str
+    how: ClaimEnding
+    why: str = ""
+    commit: str = ""
+    """The work that its holder landed."""
+
+
+class Published(Event):
+    """A record for the memory."""
+
+    task: str
+    id: str
+    record: Record
 
 
 class LetterSent(Event):
@@ -352,6 +387,10 @@ AnyEvent = (
     | GreenMarked
     | Regressed
     | Mended
+    | TaskListed
+    | Claimed
+    | ClaimEnded
+    | Published
     | FlakeNoticed
     | HeldOutScored
     | Bisected

@@ -77,8 +77,11 @@ class JournalReader:
     def events(self, *kinds: type[E], agent: str | None = None) -> Iterator[E]:
         return (event for _, event in self.numbered(*kinds, agent=agent))
 
-    def history(self, agent: str) -> Iterator[Event]:
-        return self.events(agent=agent)
+    def history(self, agent: str, last_task_only: bool = False) -> Iterator[Event]:
+        query = "SELECT number FROM events WHERE agent = ? AND +kind = 'TaskOpened' ORDER BY number DESC LIMIT 1"
+        row = self._database.execute(query, [agent]).fetchone() if last_task_only else None
+        events: Iterator[tuple[int, Event]] = self.numbered(agent=agent, after=row[0] - 1 if row else 0)
+        return (event for _, event in events)
 
     def last(self, kind: type[E]) -> E | None:
         query = "SELECT data FROM events WHERE kind = ? ORDER BY number DESC LIMIT 1"

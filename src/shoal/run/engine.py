@@ -19,6 +19,7 @@ from shoal.judge.held_out import HeldOut, hidden_paths
 from shoal.judge.judge import Judge
 from shoal.judge.oracle import Oracle
 from shoal.judge.protection import Protection
+from shoal.memory.memory import Memory
 from shoal.models.caller import Caller
 from shoal.models.ledger import Ledger
 from shoal.run.home import RunFolder
@@ -81,6 +82,7 @@ class Engine:
         self.board = Board(journal, plan.total_agents, config.limits.depth)
         self.ledger = Ledger(journal, plan.budget, config.limits.tokens, hold_back=plan.agents > 1)
         self.caller = Caller(journal, self.ledger, plan.models, config.limits.outage)
+        self.memory = Memory(folder.memory, created.run)
         self.commons = Commons(
             config=config,
             journal=journal,
@@ -88,6 +90,10 @@ class Engine:
             trunk=self.trunk,
             board=self.board,
             judge=self.judge,
+            oracle=self.oracle,
+            memory=self.memory,
+            run=created.run,
+            places=plan.agents,
             ceilings=self.ledger.ceilings,
             budget=plan.budget,
             kits=self.kits,

@@ -52,6 +52,11 @@ class RunFolder:
     def scratch(self) -> Path:
         return self.path / "scratch"
 
+    @property
+    def memory(self) -> Path:
+        """The repository's, which all its runs share."""
+        return self.path.parents[1] / "memory"
+
     def is_running(self) -> bool:
         try:
             with (self.path / "lock").open("rb") as lock:

@@ -1,17 +1,20 @@
 """The one door from agents and teams to shared state."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeVar
 
 from shoal.core.conversation import Reply, Request
-from shoal.core.errors import ToolError
-from shoal.core.text import excerpt, listed, one_line
+from shoal.core.errors import ToolError, UsageError
+from shoal.core.text import encode, excerpt, listed, one_line
 from shoal.core.verdict import Verdict
-from shoal.core.work import USER, Change, Decision, Handoff, Landing, Letter, Rebased, Task, TaskSpec
+from shoal.core.work import USER, Change, Decision, Handoff, Landing, Letter, Outlook, Rebased, Task, TaskSpec
 from shoal.journal.events import Decided
 from shoal.run.engine import Engine
 from shoal.run.landings import Landings
 from shoal.run.staff import Staff
+
+T = TypeVar("T")
 
 _REPORT_BYTES = 12_000
 
@@ -24,6 +27,8 @@ class RunHub:
         self._board = engine.board
         self._time_used = time_used
         self._decided = {event.key: event.value for event in engine.journal.events(Decided)}
+        self._mechanisms = engine.mechanisms
+        self._letters_to: Counter[str] = Counter()
         self.staff = Staff(self, engine, on_failure)
         self._landings = Landings(engine, self.staff)
 
@@ -49,10 +54,10 @@ class RunHub:
         handoffs = [handoff for key in owner.spec.after if (handoff := self._board.tasks[key].handoff)]
         reports = [excerpt(each.report(), max(300, _REPORT_BYTES // len(handoffs))) for each in handoffs[:40]]
         groundwork = self._engine.commons.prompt("groundwork", reports=reports) if reports else ""
-        return f"{groundwork}\n\n{self._engine.mechanisms.briefing(owner)}".strip()
+        return f"{groundwork}\n\n{self._mechanisms.briefing(owner)}".strip()
 
     async def notices(self, task: str, base: str) -> Mapping[str, str]:
-        return self._engine.mechanisms.notices(self._board.tasks[task], base)
+        return self._mechanisms.notices(self._board.tasks[task], base)
 
     async def open_task(self, key: str, spec: TaskSpec) -> Task:
         task = self._board.open_task(key, spec)
@@ -75,6 +80,9 @@ class RunHub:
         if not task or task.handoff or recipient == sender:
             others = listed((task.agent for task in self._board.open.values() if task.agent != sender), 30)
             raise ToolError(f"{one_line(recipient)} is not another agent at work. Those are: {others or 'none'}.")
+        if self._letters_to[task.key] == self._engine.kits[task.spec.role].role.most_letters:
+            raise ToolError(f"{task.agent} has had all the messages that one task can take.")
+        self._letters_to[task.key] += 1
         self._board.mail.send(key, recipient, Letter(sender, text))
 
     async def read_letters(self, key: str, agent: str, most: int) -> Sequence[Letter]:
@@ -90,6 +98,45 @@ class RunHub:
             self._decided[key] = value
             self._engine.journal.add(Decided(key=key, value=value))
         return self._decided[key]
+
+    async def recall(self, key: str) -> Any:
+        return self._decided.get(key)
+
+    async def outlook(self, after: int) -> Outlook:
+        if not self._mechanisms.claims:
+            raise UsageError(f"The {self._engine.plan.team.name} team cannot do without claims.", "Leave [claims] on.")
+        return await self._mechanisms.claims.outlook(after)
+
+    async def claim(self, key: str, task: str, name: str) -> str:
+        return _on(self._mechanisms.claims, "claims").claim(key, self._board.tasks[task], name)
+
+    async def release(self, task: str, name: str, why: str) -> None:
+        _on(self._mechanisms.claims, "claims").release(self._board.tasks[task], name, why)
+
+    async def add_task(self, key: str, task: str, name: str, text: str) -> None:
+        _on(self._mechanisms.claims, "claims").add(key, self._board.tasks[task], name, text)
+
+    async def backlog(self) -> str:
+        return _on(self._mechanisms.claims, "claims").overview()
+
+    async def post_note(self, key: str, task: str, kind: str, text: str, detail: str) -> str:
+        return await _on(self._mechanisms.notes, "board").post(key, self._board.tasks[task], kind, text, detail)
+
+    async def read_note(self, name: str) -> str:
+        return await _on(self._mechanisms.notes, "board").read(name)
+
+    async def search_notes(self, query: str, kind: str) -> str:
+        return await _on(self._mechanisms.notes, "board").search(query, kind)
+
+    async def news(self, task: str, paths: Collection[str]) -> str:
+        return self._mechanisms.notes.news(self._board.tasks[task], paths) if self._mechanisms.notes else ""
+
+    async def check(self, task: str, change: Change, share: float) -> tuple[bool, str, str]:
+        return await _on(self._mechanisms.checks, "check").run(self._board.tasks[task], change, share)
+
+    async def read(self, path: str) -> str:
+        commons = self._engine.commons
+        return encode(commons.text(commons.trunk.head.tree.file(commons.rooted(path)))).decode()
 
     async def head(self) -> str:
         return self._engine.trunk.head.oid
@@ -122,15 +169,17 @@ class RunHub:
         return await self._landings.land(key, self._board.tasks[task], change, summary, licensed)
 
     async def record_decision(self, key: str, task: str, decision: Decision) -> Landing:
-        if not (decisions := self._engine.mechanisms.decisions):
-            raise ToolError("This run keeps no decisions.")
-        owner, change = self._board.tasks[task], decisions.as_change(decision)
+        owner, change = self._board.tasks[task], _on(self._mechanisms.decisions, "decisions").as_change(decision)
         return await self._landings.land(key, owner, change, decision.question, title=f"Decide {decision.id}")
 
     async def dispute(self, key: str, task: str, decisions: Sequence[str], why: str) -> str:
-        if not (reconciling := self._engine.mechanisms.reconciling):
-            raise ToolError("This run keeps no decisions.")
-        return reconciling.dispute(key, self._board.tasks[task], decisions, why)
+        return _on(self._mechanisms.reconciling, "decisions").dispute(key, self._board.tasks[task], decisions, why)
 
     async def flag_megafile(self, key: str, task: str, path: str, why: str) -> str:
-        return self._engine.mechanisms.megafiles.flag(key, self._board.tasks[task], path, why)
+        return self._mechanisms.megafiles.flag(key, self._board.tasks[task], path, why)
+
+
+def _on(mechanism: T | None, name: str) -> T:
+    if mechanism is None:
+        raise ToolError(f"This run has no {name}.")
+    return mechanism

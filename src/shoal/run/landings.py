@@ -38,6 +38,8 @@ class Landings:
         offer = self._offer(submission, task, title)
         if key in self._queue.results or not change.files:
             pass
+        elif (claims := self._mechanisms.claims) and (fenced := claims.fence(key, submission.task)):
+            return await self._queue.turn_down(offer, Landing("refused", detail=fenced, final=True))
         elif objection := await self._objection(submission, task):
             return await self._queue.turn_down(offer, Landing("refused", detail=objection))
         elif not submission.by_merger:

@@ -7,7 +7,6 @@ from typing import Any
 from shoal.agents.kit import Kit
 from shoal.agents.templates import ENGINE_PROMPTS, Templates
 from shoal.agents.window import BYTES_A_TOKEN
-from shoal.coherence.review import role_of
 from shoal.coherence.roles import PROMPTS, engine_roles, equipped, roles_in_use
 from shoal.core.config import DEFAULT_BUDGET, Config
 from shoal.core.errors import UsageError
@@ -31,7 +30,7 @@ class Plan:
         given = validate(team.options, config.teams.get(team.name, {}), f"teams.{team.name}")
         self.options = team.settle(given, config.agents)
         own = equipped(team.roles(self.options), config)
-        self.decider, self.worker = own[0].name, own[-1].name
+        self.decider, self.worker = own[0].name, [role for role in own if not role.model][-1].name
         self.roles = {role.name: role for role in own}
         self._own_roles = list(self.roles)
         self.roles |= {role.name: role for role in engine_roles(config) if role.name not in self.roles}
@@ -47,6 +46,9 @@ class Plan:
             "options": self.options,
             "agents": self.agents,
             "check": (config.check.command or "").replace("{junit}", "$TMPDIR/report.xml"),
+            "cases": config.cases,
+            "reference": bool(config.reference.program),
+            "held_out": bool(config.held_out.path),
             "score": config.check.score or "",
             "minimize": config.check.minimize,
             "protected": listed(sorted({_top(path) for path in protected}), 12),
@@ -74,10 +76,10 @@ class Plan:
             close = difflib.get_close_matches(role, [*self.roles, "default"], n=1, cutoff=0.75)
             if close and role != "default":
                 raise UsageError(f"The {self.team.name} team has no role {role!r}.", f"Did you mean {close[0]}?")
-        choices = {role_of(name, lens): lens.model for name, lens in config.review.in_use.items() if lens.model} | named
+        choices = {name: role.model for name, role in self.roles.items() if role.model} | named
         if named and "default" not in named:
             # Falling back to the embedded model for a forgotten role would be a surprise of several gigabytes.
-            if missing := [role for role in self._own_roles if role not in named]:
+            if missing := [role for role in self._own_roles if role not in choices]:
                 raise UsageError(
                     f"No model is named for {listed(missing)}, in the {self.team.name} team.",
                     f"Add --model {missing[0]}=MODEL, or a plain --model MODEL for all other roles.",

@@ -91,6 +91,7 @@ class Session:
             remove_tree(run.workspaces)
             engine = Engine(run, journal, created, plan, self._environ)
             closing.push_async_callback(engine.store.close)
+            closing.push_async_callback(engine.memory.close)
             if engine.reference:
                 closing.push_async_callback(engine.reference.close)
                 await engine.reference.start()

@@ -18,14 +18,15 @@ from shoal.core.errors import ToolError, UsageError
 from shoal.core.fields import Count, Section, Share, Strings, Word
 from shoal.core.protocols import Hub
 from shoal.core.validation import did_you_mean
-from shoal.core.verdict import Verdict
-from shoal.core.work import Handoff, Landing, Task, TaskSpec
+from shoal.core.verdict import Verdict, named_after
+from shoal.core.work import Handoff, Landing, Outlook, Task, TaskSpec
 
 __all__ = [
     "Call",
     "Count",
     "Crew",
     "Handoff",
+    "Outlook",
     "Role",
     "Section",
     "Share",
@@ -38,6 +39,7 @@ __all__ = [
     "Verdict",
     "WaitFor",
     "Word",
+    "named_after",
     "plain_list",
 ]
 
@@ -72,6 +74,19 @@ class Crew:
         """`value`, or what was given for `key` before a resume. Use it for whatever depends on the settings."""
         decided: T = await self._hub.decide(f"{self._round}/{key}", value)
         return decided
+
+    async def when(self, key: str, choose: Callable[[Outlook], T | None]) -> T:
+        """Wait, at no cost, until `choose` makes something of how the work stands. Its choice outlasts a resume."""
+        choice: T | None = await self._hub.recall(f"{self._round}/{key}")
+        version = -1
+        while choice is None:
+            outlook = await self._hub.outlook(version)
+            choice, version = choose(outlook), outlook.version
+        return await self.decide(key, choice)
+
+    async def read(self, path: str) -> str:
+        """A text file of the trunk. Empty if there is none."""
+        return await self._hub.read(path)
 
     async def together(self, work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         """The results in the order given, whoever finished first."""
@@ -111,7 +126,7 @@ class Team(Generic[OptionsT]):
     """The class of its table in the config."""
     prompts: Sequence[Path]
     roles: Callable[[OptionsT], Sequence[Role]]
-    """The first is given the goal and makes decisions. The last does the engine's follow-up work."""
+    """The first is given the goal and makes decisions. The last with no model of its own does follow-up work."""
     play: Callable[[Crew, OptionsT], Awaitable[None]]
     """One round. If the judge does not pass the result, it is called again with the feedback."""
     places: Callable[[OptionsT], int]

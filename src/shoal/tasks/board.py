@@ -62,7 +62,12 @@ class Board:
                 raise ToolError(f"Tasks may nest only {self._most_depth} deep. Do this one yourself.")
             if not earlier and self._hired[_employer(spec)] >= self._most_agents:
                 raise ToolError(f"The run has reached its limit of {self._most_agents} agents.")
-        if earlier and earlier.handoff and earlier.spec.output == spec.output == "land" and not spec.start:
+        if (
+            earlier
+            and earlier.handoff
+            and earlier.spec.output == spec.output == "land"
+            and not (spec.start or spec.fresh)
+        ):
             spec = replace(spec, start=earlier.handoff.change)
         spec = replace(
             spec, agent=spec.agent or self._new_name(spec.role), title=one_line(spec.title or spec.brief, 72)

@@ -1,4 +1,4 @@
-"""Tools for any agent that has others working for it."""
+"""Tools for talking to other agents, and for following those that work for one."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,10 @@ class NoArguments(BaseModel):
 class Note(BaseModel):
     to: str
     text: str = Field(min_length=1)
+
+
+class ShortNote(Note):
+    text: str = Field(min_length=1, max_length=600)
 
 
 def title_of(task: str) -> str:
@@ -50,5 +54,6 @@ def _still_working(working: Sequence[Task]) -> str:
 
 
 SEND_MESSAGE = Tool("send_message", "Send a short message to an agent that is at work.", Note, _send)
+SEND_SHORT_MESSAGE = Tool(SEND_MESSAGE.name, SEND_MESSAGE.description, ShortNote, _send)
 WAIT_FOR_UPDATES = Tool("wait_for_updates", "Wait, at no cost, for the next report or message.", NoArguments, _wait)
 LIST_AGENTS = Tool("list_agents", "List your workers and what each is doing.", NoArguments, _list)
