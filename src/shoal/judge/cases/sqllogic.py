@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from shoal.core.cases_config import CasesConfig
 from shoal.core.protocols import Workspace
 from shoal.core.text import one_line
-from shoal.judge.cases.sqllogic_engine import Answer, Conversation, Refusal, ask
+from shoal.judge.cases.sqllogic_engine import Answer, Conversation, Garbled, Refusal, ask
 from shoal.judge.cases.sqllogic_script import Query, Record, Statement, read_script
 from shoal.judge.cases.sqllogic_values import difference
 from shoal.judge.junit import Results
@@ -75,6 +75,8 @@ def _judge(path: str, records: Sequence[Record], heard: Conversation) -> dict[st
 
 
 def _fault(record: Record, answer: Answer) -> str:
+    if isinstance(answer, Garbled):
+        return f"the answer is not JSON rows of numbers, strings and null: {answer.line}"
     if isinstance(record, Statement) and record.must_fail:
         return "" if isinstance(answer, Refusal) else "a statement that must fail succeeded"
     if isinstance(answer, Refusal):

@@ -4,7 +4,6 @@ import json
 import secrets
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -19,18 +18,23 @@ from shoal.workspace.command import NOT_STARTED
 MEGABYTES = 32
 _STDERR = 4000
 _SILENT = 124
-# It times each answer, and needs only bash. It knows no result, so an engine gains nothing by meddling with it.
-# The outer subshell keeps the pipe open until the engine has ended, so that `wait` cannot hang.
+# It keeps the answers and times each one. It knows no result, so an engine gains nothing by meddling with it.
+# Bash reads a pipe byte by byte, so grep passes on only one byte of each answer, once tee has saved it.
+# The outer subshell holds that pipe open until the engine has ended, so that `wait` cannot hang.
 _RELAY = """\
-exec 3< <( (eval {program}) <{questions}; exit $? )
-engine=$! room={room} LC_ALL=C
-for ((asked = 0; asked < {count} && room > 0; asked++)); do
-  IFS= read -r -u 3 -t {seconds:.3f} -n $room answer; status=$?
-  ((status > 128)) && exit {silent}
-  [[ $status == 0 || $answer ]] && printf '%s\\n' "$answer"
-  ((status)) && {{ wait $engine; exit; }}
-  ((room -= ${{#answer}} + 1))
-done >{answers}
+exec 3< <(
+  (eval {program}) <{questions} |
+    (ulimit -f {kilobytes}; exec tee /dev/fd/4 4>&1 >{answers}) |
+    LC_ALL=C grep --line-buffered -ao '^.'
+  exit "${{PIPESTATUS[0]}}"
+)
+engine=$!
+for ((asked = 0; asked < {count}; asked++)); do
+  LC_ALL=C read -r -u 3 -t {seconds:.3f} && continue
+  (($? > 128)) && exit {silent}
+  wait $engine
+  exit
+done
 exit 0
 """
 
@@ -39,7 +43,11 @@ class Refusal(msgspec.Struct, frozen=True):
     error: str
 
 
-Answer = list[list[Value]] | Refusal
+class Garbled(msgspec.Struct, frozen=True):
+    line: str
+
+
+Answer = list[list[Value]] | Refusal | Garbled
 
 
 @dataclass(frozen=True)
@@ -61,28 +69,38 @@ async def ask(copy: Workspace, config: CasesConfig, questions: Sequence[str], ti
         answers=shlex.quote(kept),
         count=len(questions),
         seconds=max(config.timeout, 0.001),
-        room=MEGABYTES * 2**20,
+        kilobytes=MEGABYTES * 1024,
         silent=_SILENT,
     )
     ended = await copy.run(script, timeout, _STDERR)
     if ended.killed == NOT_STARTED:  # That says nothing about the engine, so it must not become a verdict.
         raise RunError(f"The engine {NOT_STARTED}: {one_line(ended.output, 300)}", "See `shoal doctor`, then resume.")
-    printed = b""
-    with suppress(ToolError):
+    try:
         printed = await copy.read(kept)
+    except ToolError:
+        return Conversation([], "the engine's answers were removed, or are beyond limits.file_size", ended.output)
+    is_cut = len(printed) >= MEGABYTES * 2**20
+    *lines, rest = printed.split(b"\n", len(questions))
+    if rest and len(lines) < len(questions) and not ended.code and not is_cut:
+        lines.append(rest)
+    answers, stray = _read(lines)
+    ending = stray or (f"printed more than its limit of {MEGABYTES} MB" if is_cut else _ending(ended, config.timeout))
+    return Conversation(answers, f"the engine {ending}", ended.output)
+
+
+def _read(lines: Sequence[bytes]) -> tuple[list[Answer], str]:
+    """Up to any stray line, after which an answer may belong to another question than it seems to."""
     answers: list[Answer] = []
-    ending = _ending(ended, config.timeout)
-    decoder: msgspec.json.Decoder[Answer] = msgspec.json.Decoder(Answer)
-    for line in printed.split(b"\n", len(questions))[:-1]:
+    decoder: msgspec.json.Decoder[Answer] = msgspec.json.Decoder(list[list[Value]] | Refusal)
+    for line in lines:
         try:
             answers.append(decoder.decode(line))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            # Later lines may answer other questions than they seem to.
-            ending = f"printed a line that is no answer: {one_line(line[:400].decode(errors='replace'), 50)!r}"
-            break
-    if len(printed) >= MEGABYTES * 2**20:
-        ending = f"printed more than its limit of {MEGABYTES} MB"
-    return Conversation(answers, f"the engine {ending}", ended.output)
+            shown = one_line(line[:400].decode(errors="replace"), 50)
+            if not shown.startswith(("[", "{")):
+                return answers, f"printed a line that is no answer: {shown!r}"
+            answers.append(Garbled(shown))
+    return answers, ""
 
 
 def _ending(ended: CommandResult, patience: float) -> str:
