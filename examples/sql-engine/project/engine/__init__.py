@@ -1,0 +1,1 @@
+"""An in-memory SQL engine. SPEC.md says what it must do."""
