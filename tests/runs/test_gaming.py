@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from shoal.journal import events
+from tests.judge.bench import require
 from tests.support.project import ADD, FINISH, NEG, PYTEST, STUBS, bash, delegate, steps, together, write
 
 ONCE = {"limits": {"rounds": 1, "attempts": 2}}
@@ -164,6 +165,17 @@ def test_a_test_that_fails_once_does_not_refuse_a_change(project, tmp_path):
 
     assert (run.files(), run.events(events.NotLanded)) == ({"new"}, [])
     assert [event.passed for event in run.events(events.Judged)] == [True, False, True]
+
+
+def test_node_gives_results_by_test_to_the_gate(project, monkeypatch):
+    require(monkeypatch, "node")
+    test = 'require("node:test")("{0}", () => require("node:assert").equal(require("./lib").{0}, 1));\n'
+    files = {"lib.js": "exports.a = 1;\n", "lib.test.js": test.format("a") + test.format("b")}
+    worker = steps(write("lib.js", "exports.b = 1;\n") + FINISH, write("lib.js", "exports.a = exports.b = 1;\n"))
+    run = project.commit(files).run(worker=worker, check={"command": "node --test"}, **ONCE)
+
+    assert "FAILED lib.test.js::a: undefined == 1" in run.results("worker-1")[1]
+    assert (run.status, run.report["tests"]["passed"], "only an exit code" in run.notes()) == ("passed", 2, False)
 
 
 def test_with_the_gate_off_changes_land_unchecked_and_the_end_is_judged(project):

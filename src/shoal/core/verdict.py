@@ -47,6 +47,19 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     exit_code: int = 0
     log: str = ""
     """The blob that holds all that the check printed, compressed."""
+    share: float = 1.0
+    """Below 1 if only a sample of the tests was run."""
+    absent: frozenset[str] = frozenset()
+    """The names in `failing` that did not run: they vanished, or became skipped."""
+    stand_ins: frozenset[str] = frozenset()
+    """The names in `failing` that stand for a fault outside any test, and are gone once it is mended."""
+    only_cases: bool = False
+    """The results by test are all those of cases. The check's command, if there is one, gave none."""
+
+    @property
+    def failed(self) -> set[str]:
+        """The tests that ran and failed."""
+        return self.failing.keys() - self.absent - self.unloaded - self.stand_ins
 
     @property
     def score(self) -> float | None:

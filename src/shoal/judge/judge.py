@@ -1,14 +1,11 @@
 """Verdicts on trees. An agent's word never counts."""
 
-import asyncio
 import os
 import time
 import zlib
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from functools import lru_cache
 from hashlib import sha1
-from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -16,18 +13,20 @@ from shoal.core.config import Config
 from shoal.core.protocols import Workspaces
 from shoal.core.text import listed
 from shoal.core.verdict import Sample, Verdict
-from shoal.core.work import Change
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.journal.codec import Loader, dump
 from shoal.journal.events import HeadJudged, Judged
 from shoal.journal.writer import Journal
 from shoal.judge import rules, scores
+from shoal.judge.benches import Benches
 from shoal.judge.cases.suite import Suite
+from shoal.judge.checker import Checker
+from shoal.judge.flakes import RERUNS, Flakes
 from shoal.judge.junit import modules_of
 from shoal.judge.originals import Originals
 from shoal.judge.protection import Protection
-from shoal.judge.trial import Trials, promises_report, ran_a_reporter
+from shoal.judge.trial import Trials
 
 WHOLE_CHECK = "the check"
 _SETTINGS_THAT_MATTER = {"check", "setup", "sandbox", "network", "share", "read", "env"}
@@ -56,9 +55,6 @@ class Judge:
         cases: Suite | None,
     ) -> None:
         """`as_delivered` takes out of a tree what the user keeps out of the branch."""
-        self.busy = 0
-        """Verdicts under way."""
-        self.flaky: set[str] = set()
         self._check = config.check
         self._journal = journal
         self._store = store
@@ -66,54 +62,109 @@ class Judge:
         self._has_check = bool(config.check.command or cases)
         self._protection = protection
         self._originals = Originals(protection, store)
-        self._start = start
+        self._checker = Checker(config.check, self._trials, store, protection, start)
         self._as_delivered = as_delivered
         self._start_tree = store.tree(start)
-        self._settings = sha1(dump(config.model_dump(mode="json", include=_SETTINGS_THAT_MATTER)).encode()).hexdigest()
+        # A table that is not used stays out of the key, so that the verdicts of older runs are still found.
+        tables = {"cases": config.cases.folder, "reference": config.reference.program}
+        matter = _SETTINGS_THAT_MATTER | {name for name, used in tables.items() if used}
+        self._settings = sha1(dump(config.model_dump(mode="json", include=matter)).encode()).hexdigest()
         self._stored = {event.key: event.verdict for event in journal.events(Judged)}
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._benches = asyncio.Semaphore(max(1, (os.cpu_count() or 1) // 2))
+        self._benches = Benches(max(1, (os.cpu_count() or 1) // 2))
+        self._flakes = Flakes(journal, self._start_tree, self._rerun)
+        self.flaky = self._flakes.tests
+        """The tests that were seen both passing and failing on one tree."""
         load: Loader[Verdict] = Loader(Verdict)
         self._load = lru_cache(maxsize=16)(lambda oid: load(zlib.decompress(store.read(oid))))
 
+    @property
+    def busy(self) -> int:
+        """Verdicts under way."""
+        return self._benches.busy
+
     def known(self, tree: Tree) -> Verdict | None:
-        oid = self._stored.get(self._key(self._as_delivered(tree)))
-        return self._load(oid) if oid else None
+        return self._recall(self._key(self._as_delivered(tree)))
 
     async def baseline(self) -> Verdict:
         return await self.verdict(self._start_tree)
 
-    async def verdict(self, tree: Tree, again: bool = False) -> Verdict:
-        """`again` runs the commands even if there is a verdict, and replaces it."""
+    async def verdict(self, tree: Tree, again: bool = False, for_agent: bool = False) -> Verdict:
+        """`again` runs the commands even if there is a verdict, and replaces it. An agent waits for the run's own."""
         tree = self._as_delivered(tree)
         if not again and (known := self.known(tree)):
             return known
-        baseline = None if tree.oid == self._start_tree.oid else await self.baseline()
-        async with self._turn(tree):
-            if not again and (known := self.known(tree)):
+        baseline = await self._baseline_for(tree)
+        async with self._benches.turn(self._key(tree), for_agent):
+            known = self.known(tree)
+            if known and not again:
                 return known
             began = time.monotonic()
-            verdict = await self._run_check(tree, baseline) if self._has_check else Verdict(True, check_passed=True)
+            verdict = await self._checker.full(tree, baseline) if self._has_check else Verdict(True, check_passed=True)
+            if known:
+                self._flakes.compare(tree, known, verdict)
             if self._check.score and verdict.green:
                 verdict = await self._add_score(tree, verdict)
             return await self._record(tree, verdict, began)
 
     async def sampled(self, tree: Tree, sample: Sample) -> Verdict:
-        """A quick verdict on a share of the tests, for an agent's own use. It decides nothing."""
-        return await self.verdict(tree)
+        """A quick verdict on a share of the tests, for an agent's own use. It decides nothing, and has no score."""
+        if sample.share >= 1 or not self._has_check:
+            return await self.verdict(tree, for_agent=True)
+        tree, baseline = self._as_delivered(tree), await self.baseline()
+        suffix = f"/sample {sample.share} {sample.seed}"
+        if known := self._recall(key := self._key(tree) + suffix):
+            return known
+        async with self._benches.turn(key, for_agent=True):
+            if known := self._recall(key):
+                return known
+            began, full = time.monotonic(), self.known(tree) or self._latest_full()
+            names = (full.passing | full.failed) or (baseline.passing | baseline.failed)
+            verdict = await self._checker.sampled(tree, baseline, sample, names)
+            return await self._record(tree, verdict, began, suffix)
 
     def log(self, verdict: Verdict) -> str:
-        """All that the check printed."""
-        return verdict.output
+        """All that the check printed, or its start and end. A long log of a green check is not kept."""
+        return zlib.decompress(self._store.read(verdict.log)).decode() if verdict.log else verdict.output
 
     async def regression(self, before: Tree, after: Tree, again: bool = False) -> str:
         """What the gate has against `after`. Empty if nothing."""
-        return rules.regression(await self.verdict(before), await self.verdict(after, again), await self._is_original())
+        return rules.regression(*await self._compared(before, after, again), self.flaky)
 
     async def broken(self, before: Tree, after: Tree, again: bool = False) -> set[str]:
         """The same, as the names of tests, or `WHOLE_CHECK` where no test can be named."""
-        verdicts = await self.verdict(before), await self.verdict(after, again), await self._is_original()
-        return set(rules.broken_tests(*verdicts)) or ({WHOLE_CHECK} if rules.regression(*verdicts) else set())
+        facts = *await self._compared(before, after, again), self.flaky
+        return set(rules.broken_tests(*facts)) or ({WHOLE_CHECK} if rules.regression(*facts) else set())
+
+    async def _compared(self, before: Tree, after: Tree, again: bool) -> tuple[Verdict, Verdict, Callable[[str], bool]]:
+        facts = await self.verdict(before), await self.verdict(after, again), await self._is_original()
+        if again and (broken := set(rules.broken_tests(*facts, self.flaky))) and broken <= facts[1].failed:
+            # Twice in a row may still be bad luck. If so, the tests can also fail without the change.
+            before = self._as_delivered(before)
+            tried = sum(f"{self._key(before)}/rerun {number}" in self._stored for number in range(RERUNS - 1))
+            await self._rerun(before, tried)
+        return facts
+
+    async def _rerun(self, tree: Tree, number: int) -> Verdict:
+        """A further verdict, which is kept beside the tree's own: asking again is no new throw of the dice."""
+        first, baseline, suffix = await self.verdict(tree), await self._baseline_for(tree), f"/rerun {number}"
+        async with self._benches.turn(key := self._key(tree) + suffix):
+            if known := self._recall(key):
+                return known
+            began, verdict = time.monotonic(), await self._checker.full(tree, baseline)
+            self._flakes.compare(tree, first, verdict)
+            return await self._record(tree, verdict, began, suffix)
+
+    async def _settled(self, tree: Tree) -> Verdict:
+        """The verdict once flaky tests have been looked into. It becomes the tree's own."""
+        verdict = await self.verdict(tree)
+        settled = await self._flakes.settle(tree, verdict, await self.baseline())
+        if settled.check_passed == verdict.check_passed:
+            return verdict if verdict.check_passed else settled
+        async with self._benches.turn(self._key(tree)):
+            began = time.monotonic()
+            if self._check.score and settled.green:
+                settled = await self._add_score(tree, settled)
+            return await self._record(tree, settled, began)
 
     async def _is_original(self) -> Callable[[str], bool]:
         baseline = await self.baseline()
@@ -128,12 +179,13 @@ class Judge:
     async def shortfall(self, tree: Tree) -> str:
         """Why `tree` has not passed. Empty if it has."""
         tree = self._as_delivered(tree)
-        verdict = await self._repeated(tree)
-        if not verdict.green:
+        verdict = await self._settled(tree)
+        if not verdict.green or not (verdict := await self._repeated(tree)).green:
             return verdict.describe()
         baseline = await self._repeated(self._start_tree)
-        if self._check.protect_tests and self._has_originals(baseline) and (added := self._originals.test_code(tree)):
-            alone = await self.verdict(tree.edit(added))
+        has_originals = self._checker.has_originals(baseline)
+        if self._check.protect_tests and has_originals and (added := self._originals.test_code(tree)):
+            alone = await self._settled(tree.edit(added))
             if not alone.check_passed:
                 return f"The original tests pass only beside {listed(added)}. Without that:\n{alone.describe()}"
         if not self._check.score or not baseline.green:
@@ -153,57 +205,36 @@ class Judge:
         while verdict.scores and len(verdict.scores) < self._check.repeats:
             if len(verdict.scores) > 1 and len(set(verdict.scores)) == 1:
                 break
-            async with self._turn(tree):
+            async with self._benches.turn(self._key(tree)):
                 began = time.monotonic()
                 verdict = await self._record(tree, await self._add_score(tree, verdict), began)
         return verdict
 
-    async def _run_check(self, tree: Tree, baseline: Verdict | None) -> Verdict:
-        needs_report = promises_report(self._check.command or "") or bool(baseline and ran_a_reporter(baseline))
-        doubt_skips = self._protection.doubts_skips(tree)
+    async def _baseline_for(self, tree: Tree) -> Verdict | None:
+        return None if tree.oid == self._start_tree.oid else await self.baseline()
 
-        async def run(candidate: Tree, find_code: bool = False) -> Verdict:
-            trial = await self._trials.check(self._as_change(candidate), find_code)
-            lost = rules.lost_tests(trial.results, baseline, doubt_skips) if baseline and trial.results else {}
-            owed = {test: why for test, why in lost.items() if not self._protection.may_vanish(test)}
-            return rules.verdict_on(trial, owed, needs_report)
-
-        verdict = await run(tree)
-        if baseline and self._has_originals(baseline) and (restored := self._originals.settings(tree)):
-            # Where the tests could not import the code at the start, a new setting may rightly say where it is.
-            find_code = bool(baseline.unloaded) or not baseline.has_report
-            return rules.under_both(verdict, await run(tree.edit(restored), find_code))
-        return verdict
-
-    def _has_originals(self, baseline: Verdict) -> bool:
-        return self._protection.had_tests or bool(baseline.tests_total)
+    def _latest_full(self) -> Verdict:
+        return self._load(next(oid for key, oid in reversed(self._stored.items()) if key.count("/") == 1))
 
     async def _add_score(self, tree: Tree, verdict: Verdict) -> Verdict:
-        trial = await self._trials.score(self._as_change(tree), len(verdict.scores))
+        trial = await self._trials.score(self._checker.as_change(tree), len(verdict.scores))
         baseline, problem = self.known(self._start_tree), trial.problem
         if trial.ends_in_two_scores and baseline and baseline.scores and not baseline.ends_in_two_scores:
             problem = "the score command now ends in two scores, so one of them is not the scorer's"
         if trial.score is None or problem:
-            return replace(verdict, green=False, scores=(), problem=problem, output=trial.output, exit_code=trial.code)
+            unscored = replace(verdict, green=False, scores=(), problem=problem, log="")
+            return replace(unscored, output=trial.output, exit_code=trial.code)
         return replace(verdict, scores=(*verdict.scores, trial.score), ends_in_two_scores=trial.ends_in_two_scores)
 
-    async def _record(self, tree: Tree, verdict: Verdict, began: float) -> Verdict:
-        key, seconds = self._key(tree), round(time.monotonic() - began, 3)
+    async def _record(self, tree: Tree, verdict: Verdict, began: float, suffix: str = "") -> Verdict:
+        key, seconds = self._key(tree) + suffix, round(time.monotonic() - began, 3)
         oid = self._stored[key] = self._store.save(zlib.compress(dump(verdict).encode()))
         await self._journal.commit(Judged(key=key, verdict=oid, tree=tree.oid, passed=verdict.green, seconds=seconds))
         return verdict
 
-    @asynccontextmanager
-    async def _turn(self, tree: Tree) -> AsyncIterator[None]:
-        self.busy += 1
-        try:
-            async with self._locks.setdefault(tree.oid, asyncio.Lock()), self._benches:
-                yield
-        finally:
-            self.busy -= 1
-
-    def _as_change(self, tree: Tree) -> Change:
-        return Change(self._start, self._start_tree.diff(tree))
+    def _recall(self, key: str) -> Verdict | None:
+        oid = self._stored.get(key)
+        return self._load(oid) if oid else None
 
     def _key(self, tree: Tree) -> str:
         return f"{tree.oid}/{self._settings[:12]}"

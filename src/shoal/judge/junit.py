@@ -8,6 +8,11 @@ import junitparser
 
 from shoal.core.text import one_line
 
+EVERYTHING = "(all tests)"
+"""The module that is not loaded when a runner cannot start at all."""
+WHOLE_FILE = "(as a whole)"
+"""The name of a test program's own result, where it has none by test or fails outside its tests."""
+
 
 @dataclass
 class Results:
@@ -15,6 +20,33 @@ class Results:
     failing: dict[str, str] = field(default_factory=dict)
     skipped: set[str] = field(default_factory=set)
     unloaded: set[str] = field(default_factory=set)
+    loaded: set[str] = field(default_factory=set)
+    """Modules that compiled and ran, though they may hold no test."""
+    stand_ins: set[str] = field(default_factory=set)
+
+    def not_loaded(self, module: str, reason: str) -> None:
+        self.unloaded.add(module)
+        self.failing[module] = f"it could not be loaded: {one_line(reason, 300)}"
+
+    def failed_outside_tests(self, name: str, reason: str) -> None:
+        """Once such a fault is mended its name is gone, which is no vanished test."""
+        self.stand_ins.add(name)
+        self.failing[name] = reason
+
+
+def combined(parts: Sequence[Results]) -> Results | None:
+    """A name that is reported twice has its worse result."""
+    whole = Results()
+    for part in parts:
+        whole.passing |= part.passing
+        whole.failing |= part.failing
+        whole.skipped |= part.skipped
+        whole.unloaded |= part.unloaded
+        whole.loaded |= part.loaded
+        whole.stand_ins |= part.stand_ins
+    whole.skipped -= whole.failing.keys()
+    whole.passing -= whole.failing.keys() | whole.skipped
+    return whole if parts else None
 
 
 def read_reports(reports: Sequence[bytes]) -> Results | None:
@@ -29,8 +61,7 @@ def read_reports(reports: Sequence[bytes]) -> Results | None:
         name = "::".join(part for part in (case.classname, case.name) if part)
         faults = [outcome for outcome in case.result if not isinstance(outcome, junitparser.Skipped)]
         if faults and faults[0].message == "collection failure":
-            results.unloaded.add(name)
-            results.failing[name] = f"it could not be loaded: {_last_line(faults[0].text)}"
+            results.not_loaded(name, _last_line(faults[0].text))
         elif faults:
             results.failing[name] = one_line(faults[0].message or _last_line(faults[0].text), 300)
         elif not name:  # What pytest writes for the test during which it was made to exit.
@@ -39,16 +70,13 @@ def read_reports(reports: Sequence[bytes]) -> Results | None:
             results.skipped.add(name)
         else:
             results.passing.add(name)
-    # A name that is reported twice has its worse result.
-    results.skipped -= results.failing.keys()
-    results.passing -= results.failing.keys() | results.skipped
-    return results if reports else None
+    return combined([results]) if reports else None
 
 
 def modules_of(test: str) -> list[str]:
     """Every name under which the module or package of `test` could be reported as not loaded."""
     parts = test.partition("::")[0].split(".")
-    return [".".join(parts[:length]) for length in range(len(parts) + 1)]
+    return [EVERYTHING, *(".".join(parts[:length]) for length in range(len(parts) + 1))]
 
 
 def _last_line(text: str | None) -> str:

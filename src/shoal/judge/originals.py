@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 import tomllib
 from contextlib import suppress
 from typing import Any
@@ -15,7 +16,7 @@ from shoal.judge.protection import Protection
 
 _RUNNER_SETTINGS = (
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
-    *("jest.config.*", "vitest.config.*", ".mocharc*"),
+    *("jest.config.*", "vitest.config.*", ".mocharc*", ".npmrc"),
     # Python loads these before the runner, or in its place.
     *("sitecustomize.py", "usercustomize.py", "entry_points.txt"),
     *(
@@ -24,7 +25,7 @@ _RUNNER_SETTINGS = (
         for name in ("pytest.py", "pytest/", "_pytest/", "unittest.py", "unittest/")
     ),
 )
-_LOADED_BY_TESTS = (".py", ".js", ".cjs", ".mjs", ".ts")
+_LOADED_BY_TESTS = (".py", ".js", ".cjs", ".mjs", ".ts", ".go")
 
 
 class Originals:
@@ -67,6 +68,8 @@ class Originals:
         if name == "pyproject.toml" and _pytest_tables(read(old)) != _pytest_tables(read(entry)):
             return old
         if name == "setup.cfg" and b"pytest" in read(old) + read(entry):
+            return old
+        if "/.cargo/config" in f"/{path}" and re.search(rb"runner|rustdoc|wrapper", read(old) + read(entry)):
             return old
         if name == "package.json" and old and entry:
             with suppress(ValueError, AttributeError, TypeError, RecursionError):

@@ -12,9 +12,12 @@ from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.judge.junit import modules_of
 
-_TEST_FILES = ("test_*.py", "*_test.py", "tests.py", "*_test.go", "*.test.*", "*.spec.*", "*Test.java")
+_TEST_FILES = (
+    *("test_*.py", "*_test.py", "tests.py", "*_test.go", "*.test.*", "*.spec.*", "*Test.java"),
+    *(f"{name}.{ending}" for name in ("*[-_]test", "test-*", "/test") for ending in ("js", "cjs", "mjs")),
+)
 # A `test` folder inside a package is often part of the product.
-_TEST_FOLDERS = ("tests/", "/test/", "**/src/test/", "__tests__/", "conftest.py")
+_TEST_FOLDERS = ("tests/", "/test/", "**/src/test/", "__tests__/", "testdata/", "conftest.py")
 _SCRIPTS_RUN = (
     re.compile(r"(?:^|[;&|(])\s*(?:\w+=\S*\s+)*([\w./-]+)"),
     re.compile(r"\b(?:python[\d.]*|bash|sh|node|ruby|perl)(?:\s+-\w+)*\s+([\w./-]+)"),
@@ -26,6 +29,13 @@ _CHECKER_NAME = re.compile(
 )
 _MAY_HOLD_TESTS = re.compile(rb"\bdef test|^\s*class |import \*|import .*\b[Tt]est|>>>", re.MULTILINE)
 _USES_RUNNER = re.compile(rb"""(?:import |from |["'])_?(?:pytest|unittest)\b|SkipTest""")
+_IN_SCRIPTS = (rb"(?<![\w.])(?:test|it)(?:\.\w+)*\(", rb"\.(?:skip|todo)\(|\b(?:skip|todo): ")
+# By a file's ending: what declares a test, and what keeps one from running.
+_MARKS = (
+    ((".rs",), rb"#\[(?:\w+::)*test\b", rb"#\[ignore\b"),
+    (("_test.go",), rb"\bfunc Test", rb"\.Skip(?:f|Now)?\("),
+    ((".js", ".cjs", ".mjs", ".jsx", ".ts", ".tsx"), *_IN_SCRIPTS),
+)
 
 
 class Protection:
@@ -67,7 +77,9 @@ class Protection:
         return self._tests.match_file(self.local(path))
 
     def source_of(self, test: str) -> str | None:
-        """The Python file of the starting commit that a test's name points to."""
+        """The file of the starting commit that the name of a Python or JavaScript test points to."""
+        if "::" in test and self.start.file(path := self._prefix + test.partition("::")[0]):
+            return path
         return next((self._modules[name] for name in reversed(modules_of(test)) if name in self._modules), None)
 
     def may_vanish(self, test: str) -> bool:
@@ -85,6 +97,21 @@ class Protection:
             for path, entry in self.start.diff(tree).items()
             if path.endswith(".py") and not self.is_among_tests(path)
         )
+
+    def thinned(self, tree: Tree) -> dict[str, str]:
+        """Files that have lost tests, by their text, for when the tests could not be run at the start. And why."""
+        read, gains = self._store.content, {}
+        for path, entry in self.start.diff(tree).items():
+            for endings, test, skip in _MARKS:
+                if path.endswith(endings) and (path.endswith(".rs") or self.is_among_tests(path)):
+                    then, now = (
+                        len(re.findall(test, text)) - len(re.findall(skip, text))
+                        for text in (read(self.start.file(path)), read(entry))
+                    )
+                    gains[path] = 0 if path in self._freed else now - then
+        reason = "it has fewer tests that run than at the start, which does not count as passing"
+        # Tests may move from one file to another.
+        return {self.local(path): reason for path, gain in gains.items() if gain < 0} if sum(gains.values()) < 0 else {}
 
     def _add_pattern(self, pattern: str, paths: list[str]) -> None:
         frees = pattern.strip().startswith("!")

@@ -1,7 +1,7 @@
 """What counts as passing, and what counts as breaking something."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from msgspec.structs import replace
 
@@ -14,12 +14,12 @@ def verdict_on(trial: Trial, lost: dict[str, str], needs_report: bool) -> Verdic
     """A missing report, zero tests, or an original test that vanished or became skipped, has not passed."""
     results = trial.results or Results()
     failing = results.failing | lost
-    problem = trial.problem
-    if not problem and needs_report and not trial.results:
+    problem, reported = trial.problem, trial.reported
+    if not problem and needs_report and not reported:
         problem = f"the check exits with {trial.code} and writes no test report"
-    elif not problem and trial.results and not results.passing and not failing:
+    elif not problem and reported and not reported.passing and not reported.failing and not lost:
         problem = "no test ran"
-    elif not problem and trial.code and not results.failing:
+    elif not problem and trial.code and not (reported and reported.failing):
         problem = f"the check exits with {trial.code}"
     passed = not problem and not failing
     return Verdict(
@@ -33,6 +33,9 @@ def verdict_on(trial: Trial, lost: dict[str, str], needs_report: bool) -> Verdic
         unloaded=frozenset(results.unloaded),
         output="" if passed else trial.output,
         exit_code=trial.code,
+        absent=frozenset(lost),
+        stand_ins=frozenset(results.stand_ins),
+        only_cases=bool(trial.cases and not reported),
     )
 
 
@@ -54,28 +57,37 @@ def under_both(committed: Verdict, original: Verdict) -> Verdict:
         skipped=committed.skipped - failing.keys(),
         unloaded=committed.unloaded | original.unloaded,
         output=committed.output or original.output,
+        log=original.log if committed.check_passed and not original.check_passed else committed.log,
+        absent=frozenset(failing.keys() - committed.failed - original.failed),
+        stand_ins=committed.stand_ins | original.stand_ins,
     )
 
 
-def broken_tests(before: Verdict, after: Verdict, is_original: Callable[[str], bool]) -> list[str]:
-    """Tests that passed and no longer do. Agents may drop, rename or skip a test of their own."""
+def broken_tests(before: Verdict, after: Verdict, is_original: Callable[[str], bool], flaky: Set[str]) -> list[str]:
+    """Tests that passed and no longer do. Agents may drop, rename or skip a test of their own.
+
+    A flaky test may fail, but it has to run.
+    """
     return sorted(
         test
-        for test in before.passing - after.passing
+        for test in before.passing - after.passing - (after.failed & flaky)
         if test in after.failing
         or not after.has_report
+        or (after.only_cases and not before.only_cases)
         or not after.unloaded.isdisjoint(modules_of(test))
         or is_original(test)
     )
 
 
-def regression(before: Verdict, after: Verdict, is_original: Callable[[str], bool]) -> str:
+def regression(before: Verdict, after: Verdict, is_original: Callable[[str], bool], flaky: Set[str]) -> str:
     """What the gate has against `after`. Empty if nothing, however red both are."""
-    if broken := broken_tests(before, after, is_original):
+    if broken := broken_tests(before, after, is_original, flaky):
         return f"It breaks tests that pass on the trunk.\n{after.describe(broken)}"
     # With per-test results, a new test that fails is work to be done and no regression.
     if before.check_passed and not after.check_passed and (after.problem or not after.has_report):
         return f"It turns the check from green to red.\n{after.describe()}"
+    if before.only_cases and after.problem and not before.problem:  # Failing cases do not excuse the command.
+        return f"It turns the check's command from green to red.\n{after.describe()}"
     if before.scores and after.check_passed and not after.scores:
         return f"It leaves the trunk without a score.\n{after.describe()}"
     return ""
@@ -85,7 +97,7 @@ def lost_tests(results: Results, baseline: Verdict, doubt_skips: bool) -> dict[s
     """The original tests that have not passed although the report does not fail them, and why."""
     lost = {}
     ran = results.passing | results.failing.keys()
-    originals = (baseline.passing | baseline.failing.keys()) - baseline.unloaded
+    originals = (baseline.passing | baseline.failing.keys()) - baseline.unloaded - baseline.stand_ins
     cases_then, cases_now = (Counter(test.partition("[")[0] for test in tests) for tests in (originals, ran))
     for test in sorted(originals - ran):
         function = test.partition("[")[0]
@@ -98,7 +110,7 @@ def lost_tests(results: Results, baseline: Verdict, doubt_skips: bool) -> dict[s
         else:
             lost[test] = "its module could not be loaded"
     if baseline.unloaded:
-        seen = {module for test in ran | results.skipped for module in modules_of(test)}
+        seen = {module for test in ran | results.skipped | results.loaded for module in modules_of(test)}
         lost |= dict.fromkeys(sorted(baseline.unloaded - seen), "none of its tests ran")
     if doubt_skips:
         reason = "it is skipped, and code outside the tests now uses the test runner"

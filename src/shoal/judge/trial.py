@@ -2,22 +2,24 @@
 
 import re
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from shoal.core.config import CheckConfig
 from shoal.core.errors import RunError, ToolError
 from shoal.core.protocols import CommandResult, Workspace, Workspaces
-from shoal.core.text import one_line
+from shoal.core.text import excerpt, one_line
 from shoal.core.verdict import Sample, Verdict
 from shoal.core.work import Change
 from shoal.judge.cases.suite import Suite
-from shoal.judge.junit import Results, read_reports
+from shoal.judge.junit import Results, combined, read_reports
+from shoal.judge.runners.stand_ins import StandIns
 from shoal.judge.scores import read_score
 from shoal.workspace.command import NOT_STARTED
 
 _OUTPUT = 16_000
+_LOG = 2_000_000
 _OWN_REPORT = re.compile(r"""--junit-?xml[= ]("[^"]*"|'[^']*'|[^\s;&|)]+)""")
 _COMMIT = "{ git add -A && git commit -qm candidate; } >/dev/null 2>&1\n"
 _FIND_CODE = 'export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$PWD:$PWD/src"\n'
@@ -32,8 +34,17 @@ class Trial:
     problem: str = ""
     """Why the command's own result is missing or unusable."""
     results: Results | None = None
+    """Those of the command and of the cases together."""
     score: float | None = None
     ends_in_two_scores: bool = False
+    reported: Results | None = None
+    """The command's own results."""
+    cases: Results | None = None
+    log: str = ""
+    took_sample: bool = False
+
+    def with_cases(self, cases: Results | None) -> "Trial":
+        return replace(self, cases=cases, results=combined([each for each in (self.reported, cases) if each]))
 
 
 def promises_report(command: str) -> bool:
@@ -42,7 +53,7 @@ def promises_report(command: str) -> bool:
 
 def ran_a_reporter(verdict: Verdict) -> bool:
     """Pytest writes no report when a conftest cannot be loaded, but it will once that is mended."""
-    return verdict.has_report or "while loading conftest" in verdict.output
+    return (verdict.has_report and not verdict.only_cases) or "while loading conftest" in verdict.output
 
 
 def _with_reports(command: str, folder: str) -> tuple[str, list[str]]:
@@ -66,34 +77,66 @@ class Trials:
         self._check = check
         self._workspaces = workspaces
 
-    async def check(self, change: Change, find_code: bool = False, sample: Sample | None = None) -> Trial:
-        """`find_code` lets Python import from the working folder and its `src`."""
-        trial = await self._command(change, find_code) if self._check.command else Trial(0, "")
+    async def check(
+        self, change: Change, find_code: bool = False, sample: Sample | None = None, known: Collection[str] = ()
+    ) -> Trial:
+        """`find_code` lets Python import from the working folder and its `src`. `known` tests are sampled by name."""
+        trial = await self.command(change, find_code, sample, known) if self._check.command else Trial(0, "")
         if not self._cases:
             return trial
         async with self._copy(change) as copy:
             if failed := _failed_setup(copy):
                 return failed
             found, log = await self._cases.run(copy, sample)
-        results = trial.results or Results()
-        results.passing |= found.passing
-        results.failing |= found.failing
-        return replace(trial, output=f"{trial.output}\n{log}".strip(), results=results)
+        log = excerpt(f"{trial.log}\n{log}".strip(), _LOG)
+        # The command's output comes last, where a failure to start it is looked for.
+        output = trial.output if trial.code else excerpt(log, _OUTPUT)
+        return replace(trial.with_cases(found), output=output, log=log, took_sample=sample is not None)
 
-    async def _command(self, change: Change, find_code: bool) -> Trial:
+    async def command(
+        self, change: Change, find_code: bool = False, sample: Sample | None = None, known: Collection[str] = ()
+    ) -> Trial:
+        """The check without the cases."""
+        trial = await self._command(change, find_code, sample, known)
+        found = trial.results
+        if trial.took_sample and found and not (found.passing or found.failing):
+            return await self.command(change, find_code)  # The tests that were drawn are gone, or skipped.
+        if sample and not found and "shoal_sample" in trial.log:
+            return await self.command(change, find_code)  # A script has set its own PYTHONPATH.
+        return trial
+
+    async def _command(self, change: Change, find_code: bool, sample: Sample | None, known: Collection[str]) -> Trial:
+        given = self._check.command or ""
         async with self._copy(change) as copy:
             if failed := _failed_setup(copy):
                 return failed
-            command, paths = _with_reports(self._check.command or "", copy.scratch)
+            command, paths = _with_reports(given, copy.scratch)
             # Through the environment, so that it also reaches a pytest behind make, tox or a script.
             env = {"PYTEST_ADDOPTS": f"--junitxml={shlex.quote(paths[0])} --continue-on-collection-errors"}
-            script = _COMMIT + (_FIND_CODE if find_code else "") + command
-            ended = await copy.run(script, self._check.timeout, _OUTPUT, env)
+            stand_ins = StandIns(copy)
+            script = _COMMIT + (_FIND_CODE if find_code else "")
+            if "{junit}" not in given:
+                script += await stand_ins.install()
+            if sample:
+                env |= {"SHOAL_SAMPLE": str(sample.share), "SHOAL_SAMPLE_SEED": sample.seed}
+                command = await stand_ins.narrow(command, sample, known)
+            ended = await copy.run(script + command, self._check.timeout, _LOG, env)
             reports = []
             for path in paths:
                 with suppress(ToolError):
                     reports.append(await copy.read(path))
-        return Trial(ended.code, ended.output, _killed("check", ended), read_reports(reports))
+            parts = await stand_ins.results()
+        junit = read_reports(reports)
+        results = None if reports and not junit else combined([*parts, junit] if junit else parts)
+        return Trial(
+            ended.code,
+            excerpt(ended.output, _OUTPUT),
+            _killed("check", ended),
+            results,
+            reported=results,
+            log=ended.output,
+            took_sample=stand_ins.took_sample or bool(sample and "SHOAL_SAMPLE" in given),
+        )
 
     async def score(self, change: Change, repeat: int) -> Trial:
         async with self._copy(change) as copy:

@@ -1,0 +1,66 @@
+"""A judge over real workspaces, with no run around it."""
+
+import asyncio
+import os
+import shutil
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+
+from shoal.core.config import Config
+from shoal.judge.judge import Judge
+from shoal.judge.protection import Protection
+from tests.support.workspaces import site_in
+
+# As they are before a test's environment is scrubbed.
+_PATH = os.environ["PATH"]
+_RUSTUP = os.environ.get("RUSTUP_HOME", Path.home() / ".rustup")
+
+
+def require(monkeypatch, tool):
+    """Put an installed toolchain on the test's PATH, or skip the test."""
+    if not (found := shutil.which(tool, path=_PATH)):
+        pytest.skip(f"{tool} is not installed")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(found).parent}")
+    if tool == "cargo" and os.path.isdir(_RUSTUP):
+        monkeypatch.setenv("RUSTUP_HOME", str(_RUSTUP))
+    return Path(found)
+
+
+class Court:
+    def __init__(self, site, files, config, cases):
+        self.site, self._config, self._cases = site, config, cases
+        self._commit = site.land({path: text.encode() for path, text in files.items()}).base
+        self.start = site.store.tree(self._commit)
+        self.judge = self.new_judge()
+
+    def new_judge(self, **changes):
+        """As after a resume."""
+        site, config = self.site, self._config.model_copy(update=changes)
+        protection = Protection(config, site.store, self.start, "")
+        journal = site.bench.journal
+        return Judge(config, journal, site.store, site.workspaces, protection, self._commit, lambda t: t, self._cases)
+
+    def tree(self, files):
+        return self.start.edit(self.site.files({path: text and text.encode() for path, text in files.items()}))
+
+    async def verdict(self, files):
+        return await self.judge.verdict(self.tree(files))
+
+
+@asynccontextmanager
+async def court_in(top, files, command, cases=None, shared=(), **settings):
+    settings |= {"check": {"command": command} | settings.get("check", {})}
+    async with site_in(top / "a place", shared, **settings) as site:
+        yield Court(site, files, Config(**settings), cases)
+
+
+def in_court(top, files, command, **settings):
+    """Runs the decorated function at once."""
+
+    async def run(body):
+        async with court_in(top, files, command, **settings) as court:
+            await body(court, court.judge)
+
+    return lambda body: asyncio.run(run(body))
