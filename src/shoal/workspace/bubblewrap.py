@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path, PurePath
 
 from shoal.core.config import Limits
@@ -24,6 +24,7 @@ _ELSEWHERE = Path("/run/shoal")
 # Process 1. The kernel ends everything else before bwrap learns that it has exited. Its first byte says that the
 # sandbox stands; that write fails if Shoal died too early for --die-with-parent, and then the command never starts.
 _INIT = ("/bin/sh", "-c", 'printf "\\0" && "$@"; exit', "sh")
+_BECOME_INIT = ("/bin/sh", "-c", 'printf "\\0" && exec "$@"', "sh")
 
 
 class Bubblewrap:
@@ -60,10 +61,12 @@ class Bubblewrap:
         return self._view.checkout, _TMP
 
     async def run(self, command: Command) -> Exit:
-        async with self._turns.take() as set_busy:
+        async with nullcontext(lambda _: None) if command.is_nested else self._turns.take() as set_busy:
             with host_failures(), self._shares_for(command) as shares:
                 with self._invocation(command, shares) as (argv, keep):
-                    process = Process(argv, {}, keep, command.output)
+                    process = Process(argv, {}, [*keep, *command.descriptors], command.output)
+                if command.on_start:
+                    command.on_start(process.pid)
                 return await process.finish(command.timeout, self._limits, set_busy, private_dev=True)
 
     def probe(self) -> None:
@@ -110,11 +113,12 @@ class Bubblewrap:
             # Through a file, so that `ps` does not show the variables. They must not apply to bwrap itself either.
             with memory_file(os.fsencode("\0".join(map(str, [*options, ""])))) as file:
                 shell = bash_arguments(self._bash, script, root, command.subfolder)
-                yield [str(self._bwrap), "--args", str(file), *_INIT, *shell], [script, file]
+                init = _BECOME_INIT if command.sealed else _INIT
+                yield [str(self._bwrap), "--args", str(file), *init, *shell], [script, file]
 
     def _mounts(self, command: Command, shares: Sequence[Share]) -> list[str | Path]:
         root = self._view.checkout
-        options: list[str | Path] = ["--proc", "/proc", "--dev", "/dev"]
+        options: list[str | Path] = [*_proc(command.sealed), "--dev", "/dev"]
         if self._var_tmp_is_free:
             options += ("--symlink", _TMP, _VAR_TMP)
         options += _writable(command.scratch, _TMP, self._prepare_scratch(command.scratch))
@@ -140,7 +144,7 @@ class Bubblewrap:
         for mount in command.mounts:
             options += ("--bind" if mount.writable else "--ro-bind", mount.source, self.seen_at(mount))
         # Root needs no capability to change kernel settings through /proc.
-        for path in [*masks, "/", *(["/proc"] if os.geteuid() == 0 else [])]:
+        for path in [*masks, "/", *(["/proc"] if os.geteuid() == 0 and not command.sealed else [])]:
             options += ("--remount-ro", path)
         return [*options, "--chdir", "/"]
 
@@ -154,6 +158,13 @@ class Bubblewrap:
                 make_mount_point(scratch, inside, folder=not os.path.isfile(path), force=True)
                 points.append(inside)
         return points
+
+
+def _proc(sealed: Path | None) -> list[str | Path]:
+    if not sealed:
+        return ["--proc", "/proc"]
+    # /dev/stdin and /dev/fd lead here. To bwrap, `self` is the process that goes on to be process 1.
+    return ["--ro-bind", "/proc/self/fd", "/proc/self/fd", "--symlink", sealed, "/proc/self/exe"]
 
 
 def _prepare(command: Command, share: Share) -> bool:

@@ -1,6 +1,6 @@
 """What a sandbox is asked to run, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -33,6 +33,18 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     lower: Path | None = None
     """If given, `workspace` is an overlay's upper folder over this one, and no other command is running in it."""
+    programs: Sequence[Path] = ()
+    """Folders of the sandbox to put first on PATH."""
+
+    # The rest serve the reference program, and only bubblewrap heeds them.
+    descriptors: Sequence[int] = ()
+    """The command inherits these, under the same numbers."""
+    on_start: Callable[[int], None] | None = None
+    """Told the id of the process that all the command's processes descend from."""
+    is_nested: bool = False
+    """A command that has a turn waits for this one, which therefore must not wait for another."""
+    sealed: Path | None = None
+    """A program that must not read its own memory. All that /proc has is `self/exe` and the script's `self/fd`."""
 
 
 NOT_STARTED = "could not be started in its sandbox"

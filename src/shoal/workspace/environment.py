@@ -91,7 +91,7 @@ class Environment:
             self.shared, key=lambda path: (not Path(command.subfolder).is_relative_to(path.parent), -len(path.parts))
         )
         venvs = [root / path for path in nearest if path.name in {".venv", "venv"}]
-        folders = [f"{venv}/bin" for venv in venvs]
+        folders = [*map(str, command.programs), *(f"{venv}/bin" for venv in venvs)]
         folders += [f"{root}/{path}/.bin" for path in nearest if path.name == "node_modules"]
         checkout = str(self.checkout)
         for folder in filter(None, variables["PATH"].split(":")):

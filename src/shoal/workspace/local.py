@@ -22,6 +22,7 @@ from shoal.workspace.overlay import Overlay
 from shoal.workspace.reference import Reference
 from shoal.workspace.sandbox import Command, Mount, Sandbox
 from shoal.workspace.scan import CLOCK_TICK, LongScanError, Scan
+from shoal.workspace.stage import Stage
 from shoal.workspace.stock import FEW_FILES, Stock
 
 _SETUP_OUTPUT = 4000
@@ -39,7 +40,7 @@ class LocalWorkspaces:
         reference: Reference | None = None,
     ) -> None:
         """`folder` holds `work/`, which is rebuilt from the journal, and the owners' `scratch/` and `output/`."""
-        self.folder, self.sandbox, self.config = folder, sandbox, config
+        self.folder, self.sandbox, self.config, self.reference = folder, sandbox, config, reference
         self.objects = Mount(store.path / "objects", Path("/shoal/objects"))
         ignored, size_limit = [*ALWAYS_IGNORED, *config.ignore], config.limits.file_size
         self.layout = Layout(store, subfolder, frozenset(shared), ignored, size_limit, sandbox.seen_at(self.objects))
@@ -107,11 +108,21 @@ class LocalWorkspace:
             mounts, subfolder = (self._output, site.objects), site.layout.subfolder
             command = Command(script, self._files, subfolder, self._scratch, log, timeout, mounts, env or {}, lower)
             async with self._using if lower else nullcontext():
-                ended = await site.sandbox.run(command)
+                if site.reference and self._owner:
+                    ended = await site.reference.run_with_stub(site.sandbox, command)
+                else:
+                    ended = await site.sandbox.run(command)
         finally:
             self._commands -= 1
             self._written = None
         return CommandResult(ended.code, _take_output(log, limit, seen), ended.killed)
+
+    async def stage(self) -> Stage:
+        """For running cases here. It lasts until the workspace is removed."""
+        async with self._using:
+            await self._made()
+        self._written = None
+        return Stage(self._site.sandbox, self._files, self._site.layout.subfolder, self._scratch, self._folder)
 
     async def read(self, path: str) -> bytes:
         root, inner = self._locate(path, writing=False)

@@ -56,7 +56,8 @@ def bash_arguments(bash: Path, script: int, root: Path, subfolder: str) -> list[
     folder = shlex.quote(str(root / subfolder))
     refusal = shlex.quote(f"Commands start in {subfolder or '.'}, which is missing or is no longer a plain folder.")
     enter = f'cd -P {folder} 2>/dev/null && [ "$PWD" = {folder} ] || {{ echo {refusal}; exit 1; }}'
-    return [str(bash), "--norc", "-c", f'{enter}; ulimit -Sc 0; eval "$(</dev/fd/{script})" {script}<&-', "bash"]
+    run = f'__script=$(</dev/fd/{script}); exec {script}<&-; eval "$__script"'
+    return [str(bash), "--norc", "-c", f"{enter}; ulimit -Sc 0; {run}", "bash"]
 
 
 class Process:
@@ -87,6 +88,7 @@ class Process:
             raise
         finally:
             os.close(writing)
+        self.pid = self._process.pid
         os.set_blocking(self._pipe, False)
         with suppress(OSError):  # if the machine runs out of memory, the kernel should pick the command and not Shoal
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")

@@ -33,7 +33,7 @@ class Watchdog:
 
     def excess(self) -> str:
         """The limit that the command is over, if any."""
-        processes = self._descendants()
+        processes = descendants_of(self._top, self._limits.processes)
         if len(processes) > self._limits.processes:
             return f"ran more than its limit of {self._limits.processes:,} processes at once"
         self._note_activity(processes)
@@ -61,14 +61,6 @@ class Watchdog:
         self.is_busy = wants_to_run or used > _IDLE_SHARE * (now - self._looked)
         self._ticks, self._looked = ticks, now
 
-    def _descendants(self) -> list[int]:
-        found = children_of(self._top)
-        for pid in found:
-            if len(found) > self._limits.processes:
-                break
-            found += children_of(pid)
-        return found
-
     def _memory(self, processes: list[int], *, exact: bool) -> int:
         private_bytes = shared_bytes = 0
         for pid in processes:
@@ -82,6 +74,16 @@ class Watchdog:
                 files = os.statvfs(f"/proc/{processes[0]}/root/dev")
                 shared_bytes = max(shared_bytes, (files.f_blocks - files.f_bfree) * files.f_frsize)
         return private_bytes + shared_bytes
+
+
+def descendants_of(top: int, most: int) -> list[int]:
+    """The search ends once it has more than `most`."""
+    found = children_of(top)
+    for pid in found:
+        if len(found) > most:
+            break
+        found += children_of(pid)
+    return found
 
 
 def children_of(pid: int) -> list[int]:

@@ -1,0 +1,6 @@
+"""A clone of od."""
+
+import sys
+
+if __name__ == "__main__":
+    sys.exit("od: not written yet")
