@@ -170,6 +170,7 @@ def test_a_file_as_people_save_it():
         ("[case.a]\n[case.a]", "not valid TOML"),
         ("case.a.arg = 'x'", "Did you mean args"),
         ("case.a.args = '\"x'", "no closing quotation"),
+        ("case.a.args = '-t\u00a0x1'", "unusual space U.00A0"),
         ("case.a.normalise = 'timestamp'", "case.a.normalise names 'timestamp'.*Did you mean timestamps"),
         ("case.a.stdin = { hex = 'f' }", "hexadecimal"),
         ("case.a.files = { in.txt = 'x' }", "needs quotes"),

@@ -1,4 +1,4 @@
-"""The settings of cases, and of the reference program. docs/cases.md describes each key."""
+"""The settings of cases (docs/cases.md), and of the reference program (docs/reference.md)."""
 
 from shoal.core.fields import Folder, Seconds, Section, Strings
 

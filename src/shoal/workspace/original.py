@@ -14,7 +14,7 @@ from shoal.core.errors import UsageError
 from shoal.core.text import one_line
 
 _SYSTEM_FOLDERS = ("/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/bin", "/sbin")
-_NEEDED = ("bash", "sh", "/bin/sh", "env", "cat", "git", "bwrap")
+_NEEDED = ("bash", "sh", "/bin/sh", "env", "git", "bwrap", "cat", "chmod", "cp", "mkdir", "rm", "timeout")
 
 
 def find_original(program: str, checkout: Path, environ: Mapping[str, str]) -> list[Path]:

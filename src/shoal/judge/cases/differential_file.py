@@ -32,7 +32,11 @@ def _content(value: object) -> bytes:
 
 
 def _split(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if odd := re.search(r"[^\S \t\r\n]", value):
+        raise ValueError(f"it has the unusual space U+{ord(odd[0]):04X}; type a plain one, or write args as a list")
+    return shlex.split(value)
 
 
 def _digits(value: object) -> object:
