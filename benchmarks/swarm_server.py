@@ -94,7 +94,7 @@ class SimulatedModel:
             seed, calls = f"{worker} {step}", await self._work(worker, step, b'"finish"' in bytes(request.tools))
         await asyncio.sleep(self._script.latency * random.Random(seed).gammavariate(4, 1 / 4))
         self._open -= 1
-        return _completion(number, request.model, calls, len(body) // 4)
+        return completion(number, request.model, calls, len(body) // 4)
 
     def _lead(self, last: _Message) -> _Calls:
         self._lead_steps += 1
@@ -133,7 +133,7 @@ class SimulatedModel:
             self._all_started.set()
 
 
-def _completion(number: int, model: str, calls: _Calls, input_tokens: int) -> bytes:
+def completion(number: int, model: str, calls: _Calls, input_tokens: int) -> bytes:
     message: dict[str, Any] = {"role": "assistant", "content": "This is what the task needs next, so I will do it now."}
     if calls:
         message["tool_calls"] = [

@@ -44,7 +44,7 @@ Run run-1: passed. The check passes.
            by role: worker 1,200, lead 1,100
 
 Health:
-  Conflicts  1 (in each 15s)
+  Conflicts  1
   Hottest    parse.py: 1 conflict, 1 landing
 
 In the words of lead:
@@ -57,7 +57,7 @@ Bear in mind:
   - Agents wrote two of the tests.
   - Fix the parser
 
-Work that did not land is kept under:
+Work that is not on the branch is kept under:
   refs/shoal/run-1/w2  w2
 
 Branch:  shoal/run-1 (cccccccc)

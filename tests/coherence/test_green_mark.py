@@ -176,3 +176,44 @@ def test_a_licence_needs_a_reason_and_a_focus_and_lifts_no_protection(project, a
     run = tree(project.commit(LIBRARY), planner=steps(delegate("w")), worker=worker, check=CASES)
 
     assert (refusal in heard(run, "worker"), run.report["landed"]) == (True, 0)
+
+
+def test_a_test_is_repaired_however_often_new_work_breaks_it(project):
+    mended = threading.Semaphore(1)
+
+    def planner(turn):
+        assert turn.step > 3 or mended.acquire(timeout=60)
+        return delegate("kills") + FINISH if turn.step < 4 else FINISH
+
+    run = tree(
+        project.commit({"x": ""}),
+        planner=planner,
+        worker=each(kills=steps(bash("rm x")), Repair=steps(write("x", ""))),
+        check={"command": "test -e x"},
+        listener=lambda event: isinstance(event, events.Mended) and mended.release(),
+    )
+    assert (run.status, len(repairs(run))) == ("passed", 4)
+
+
+def test_repairs_that_break_each_other_s_tests_come_to_an_end(project):
+    worker = each(kills=steps(bash("rm x")), Repair=steps(bash("if test -e x; then mv x y; else mv y x; fi")))
+    run = tree(
+        project.commit(START), planner=steps(delegate("kills")), worker=worker, check=CASES, limits={"rounds": 1}
+    )
+
+    assert (len(repairs(run)), "is left to the team" in run.notes()) == (3, True)
+
+
+def test_a_start_that_was_green_is_no_pass_for_a_trunk_that_stays_broken(project):
+    worker = each(kills=steps(bash("rm x")), goal=own_file)
+    start = {"x": ""} | suite(x="test -e x")
+    run = tree(project.commit(start), planner=steps(in_turn("kills", "goal")), worker=worker, check=CASES)
+
+    assert (run.status, "x" in run.files(), "FAILED cases::x" in heard(run, "planner")) == ("failed", True, True)
+
+
+def test_the_mark_outlasts_a_resume_with_the_other_gate(project):
+    job = {"team": "tree", "review": OFF, "check": CASES, "model": DEAR, "planner": steps(in_turn("goal", "kills"))}
+    project.commit(START).run(**job, worker=each(goal=own_file, kills=steps(bash("rm x")), Repair=spend), budget=0.2)
+
+    assert "x" in project.resume(**job, worker=spend, budget=0.25, gate="before", breakage=OFF).files()

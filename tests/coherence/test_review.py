@@ -1,11 +1,14 @@
+import threading
+
 import pytest
 
+from shoal.coherence.edits import Edit, as_diff
 from shoal.coherence.findings import Finding, read_findings
 from shoal.journal import events
-from tests.runs.test_cost import DEAR
+from tests.runs.test_cost import DEAR, spend
 from tests.support.project import FINISH, bash, delegate, steps, write
 from tests.support.server import call, say
-from tests.support.swarms import NO_FINDINGS, at_once, each, heard, in_turn, tree
+from tests.support.swarms import CASES, NO_FINDINGS, after, at_once, each, heard, in_turn, suite, tree
 
 BUGGY = steps(bash("echo I-SKIPPED-A-CASE") + write("div.py", "def div(a, b):\n    return a / b\n"))
 FIXED = "def div(a, b):\n    return a / b if b else 0\n"
@@ -40,9 +43,9 @@ def test_findings_of_all_lenses_are_merged_into_one_task(project, enabled):
         (task,) = {turn.first for turn in run.server.turns if turn.first.startswith("Fix")}
         assert task.count("\n- ") == 3 and "(seen by: codebase, diff)" in task
         assert run.report["health"]["lenses"] == {
-            "transcript": {"reviews": 1, "findings": 1, "alone": 1},
-            "diff": {"reviews": 1, "findings": 1, "alone": 0},
-            "codebase": {"reviews": 1, "findings": 2, "alone": 1},
+            "transcript": {"reviews": 1, "failed": 0, "findings": 1, "alone": 1},
+            "diff": {"reviews": 1, "failed": 0, "findings": 1, "alone": 0},
+            "codebase": {"reviews": 1, "failed": 0, "findings": 2, "alone": 1},
         }
         views = {
             start: heard(run, "reviewer", start) for start in ("Review a coding", "Review a change", "Review these")
@@ -104,6 +107,8 @@ def test_a_lens_keeps_to_its_rate_and_to_its_share_of_the_budget(project):
     "reply",
     [
         "FINDING a/b.py:7: wrong",
+        "1. FINDING: Line 7, a/b.py: wrong",
+        "FINDING a/b.py, line 7: wrong",
         "- Finding 1: `./a/b.py:7-9` \u2014 wrong\r\n",
         "Intro.\n\n2. **FINDING:** a/b.py:7 wrong",
     ],
@@ -115,3 +120,57 @@ def test_a_finding_reads_the_same_however_it_is_dressed(reply):
 @pytest.mark.parametrize("reply", ["NONE", "Findings: none.", "FINDING: none at all.", "No FINDING a.py:1: here", ""])
 def test_no_finding_is_read_into_a_clean_review(reply):
     assert read_findings("diff", reply) == []
+
+
+def test_a_reply_with_no_verdict_is_no_clean_review(project):
+    review = lenses(diff={"blocks": True})
+    run = project.commit({}).run(worker=steps(write("a.py", "1")), reviewer=lambda turn: say("Hm."), review=review)
+
+    assert run.report["health"]["lenses"]["diff"] == {"reviews": 0, "failed": 1, "findings": 0, "alone": 0}
+    assert "Some work went unreviewed by the diff lens" in " ".join(run.report["caveats"])
+
+
+def test_an_author_can_answer_a_blocking_finding_and_cannot_slip_past_with_a_notice(project):
+    worker = steps(write("a.py", "# @generated\n") + FINISH, call("finish", summary="It is never zero."))
+    reviewer = lambda turn: NO_FINDINGS if "never zero" in turn.first else say("FINDING: it may be zero")  # noqa: E731
+    run = project.commit({}).run(worker=worker, reviewer=reviewer, review=lenses(diff={"blocks": True}))
+
+    assert (run.report["refused"], run.report["landed"]) == (1, 1)
+
+
+def test_work_that_a_blocking_lens_has_not_passed_is_not_delivered_at_a_limit(project):
+    run = project.commit(suite(goal="test -e a.py")).run(
+        worker=lambda turn: spend(turn) if turn.step else write("a.py", "1") + FINISH,
+        reviewer=lambda turn: say("FINDING a.py:1: a shell injection"),
+        review=lenses(diff={"blocks": True, "share": 1}),
+        check=CASES,
+        model=DEAR,
+        budget=0.15,
+    )
+    assert (run.status, "a.py" in run.files(), "a.py" in run.files(run.kept("worker-1"))) == ("budget", False, True)
+
+
+def test_the_budget_ends_a_run_whose_agents_share_a_copy_that_is_under_review(project):
+    reviewing = threading.Event()
+    worker = each(a=steps(write("a.py", "1").with_(output_tokens=1000)), b=steps(after(reviewing, FINISH)))
+    with project.commit({}).serving(lead=steps(delegate("a") + delegate("b")), worker=worker) as server:
+        dearest = server.model_table("chat", "reviewer", price={"input": 1, "output": 960}, max_output=1000)
+        session = project.session(
+            server,
+            team="lead",
+            teams={"lead": {"workspace": "shared"}},
+            models=project.settings(server, model=DEAR)["models"] | {"reviewer": dearest},
+            budget=1,
+            review=lenses(diff={"blocks": True, "share": 1}),
+            listener=lambda event: isinstance(event, events.Waiting) and event.on == "review" and reviewing.set(),
+        )
+        project.conduct(session)
+    assert project.outcome().status == "budget"
+
+
+def test_changes_that_lie_close_together_make_one_hunk():
+    edit = Edit("def add():\n    pass\n" + "x\n" * 9, "# Adds.\ndef add():\n    return 1\n" + "x\n" * 9 + "end\n")
+    assert as_diff("a", edit).split("\n") == [
+        *("--- a", "@@ line 1", "+# Adds.", " def add():", "-    pass", "+    return 1", " x", " x", " x"),
+        *("@@ line 10", " x", " x", " x", "+end"),
+    ]

@@ -10,8 +10,15 @@ from shoal.teams import TEAMS
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-JUDGING = {"cases": "cases.md", "reference": "reference.md", "held_out": "held-out.md", "oracle": "oracle.md"}
-TABLES = [Config.model_fields[name].annotation for name in MECHANISMS]
+OWN_PAGES = {
+    "claims": "flat.md",
+    "board": "flat.md",
+    "cases": "cases.md",
+    "reference": "reference.md",
+    "held_out": "held-out.md",
+    "oracle": "oracle.md",
+}
+TABLES = [Config.model_fields[name].annotation for name in MECHANISMS if name not in OWN_PAGES]
 
 
 def page(name):
@@ -24,12 +31,15 @@ def page(name):
         (
             "config.md",
             Config.model_fields.keys()
-            - {"check", "limits", "roles", "models", "teams", "prompts", *MECHANISMS, *JUDGING},
+            - {"check", "limits", "roles", "models", "teams", "prompts", *MECHANISMS, *OWN_PAGES},
         ),
         ("coherence.md", {key for table in (*TABLES, Lens) for key in table.model_fields} - {"enabled", "lenses"}),
         ("config.md", [*CheckConfig.model_fields, *Limits.model_fields]),
         ("config.md", [path.stem for path in ROOT.glob("src/**/prompts/*.md")]),
-        *((name, Config.model_fields[table].annotation.model_fields) for table, name in JUDGING.items()),
+        *(
+            (name, Config.model_fields[table].annotation.model_fields.keys() - {"enabled"})
+            for table, name in OWN_PAGES.items()
+        ),
         ("models.md", ModelConfig.model_fields),
         *(
             ("teams.md" if name in ("solo", "best-of", "lead") else f"{name}.md", team.options.model_fields)

@@ -198,3 +198,38 @@ def test_the_team_s_defaults_give_way_to_the_user_s_and_last_through_a_resume(pr
         assert (session.config["gate"], on) == ("before", {"guide", "megafiles", "breakage", "review"})
     assert "decide" not in server.turns[0].tools
     assert not re.search("decision:", server.turns[0].system)
+
+
+@pytest.mark.parametrize("path", ["./a.py", "app/[id]/page.tsx", "pages/[user-id].js", "src\\", "!"])
+def test_a_path_covers_itself_whether_or_not_it_is_a_valid_pattern(project, path):
+    run = tree(project.commit({}), planner=steps(delegate("w", files=[path])), worker=steps(write(path, "x")))
+    assert run.files() == {path.removeprefix("./")}
+
+
+def test_a_rename_does_not_turn_a_planner_s_doc_into_code(project):
+    edited, moved = threading.Event(), threading.Event()
+    sketching = steps(
+        bash("echo 'mine = 1' >> docs/decisions/a.md"), lambda turn: edited.set() or after(moved, FINISH)(turn)
+    )
+    run = tree(
+        project.commit({"docs/decisions/a.md": "".join(f"line_{n} = {n}\n" for n in range(30))}),
+        planner=each(Do=steps(delegate("sub", role="planner") + delegate("w")), sub=sketching),
+        worker=steps(after(edited, bash("mv docs/decisions/a.md app.py"))),
+        listener=lambda event: isinstance(event, events.Landed) and moved.set(),
+    )
+    assert "mine" not in run.file("app.py")
+
+
+def test_raising_the_budget_raises_the_ceilings_that_are_shares_of_it(project):
+    job = {
+        "team": "tree",
+        "review": OFF,
+        "model": DEAR,
+        "planner": each(Do=steps(at_once("a", "b", "c", role="planner")), **dict.fromkeys("abc", steps(delegate("w")))),
+        "worker": lambda turn: spend(turn) if turn.step < 14 else FINISH,
+    }
+    assert project.commit({}).run(**job, budget=0.4).status == "budget"
+    run = project.resume(**job, budget=50)
+
+    assert [event.handoff.problem for event in run.events(events.TaskClosed)] == [""] * 7
+    assert "No file was changed" not in run.handoff("a").note

@@ -11,9 +11,9 @@ from shoal.core.text import encode, excerpt
 _MOST_WORKERS_NAMED = 50
 
 
-def as_text(message: Message) -> str:
+def as_text(message: Message, speaker: str = "you") -> str:
     if isinstance(message, Reply):
-        return "\n".join(["[you]", message.text, *(f"{call.name} {call.arguments}" for call in message.calls)])
+        return "\n".join([f"[{speaker}]", message.text, *(f"{call.name} {call.arguments}" for call in message.calls)])
     return f"[{message.name} result]\n{message.text}" if isinstance(message, ToolResult) else f"[note]\n{message.text}"
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from shoal.core.errors import ToolError
 from shoal.core.protocols import Hub, Workspace
 from shoal.core.text import listed
-from shoal.core.work import Change, Files, Landing
-from shoal.journal.events import FilesSaved
+from shoal.core.work import Change, Files, Landing, Task
+from shoal.journal.events import FilesSaved, Waiting
 from shoal.journal.reader import JournalReader
 from shoal.journal.writer import Journal
 
@@ -65,12 +65,14 @@ class Desk:
             return list(rebased.conflicts)
 
     async def land(
-        self, key: str, task: str, summary: str, is_last: bool = False, licensed: Collection[str] = ()
+        self, key: str, task: Task, summary: str, is_last: bool = False, licensed: Collection[str] = ()
     ) -> Landing:
         """`is_last` says that the desk is done with if this lands, so what others landed need not be brought in.
 
         `licensed` names paths that are to land alone, and past the gate.
         """
+        if self._landing.locked():
+            self._journal.add(Waiting(agent=task.agent, on="landing"))
         async with self._landing:
             await self.save()
             self.require_saved()
@@ -81,7 +83,7 @@ class Desk:
                 )
             # After a crash, a shared desk may hold more than was offered under this key.
             is_as_offered = not (self.is_shared and await self._hub.was_offered(key))
-            landing = await self._hub.land(key, task, offered, summary, bool(licensed))
+            landing = await self._hub.land(key, task.key, offered, summary, bool(licensed))
             if landing.conflict:
                 await self.replace(landing.conflict.change)
             elif is_last and landing.outcome in ("landed", "empty"):

@@ -46,7 +46,7 @@ async def _reason_to_go_on(call: Call) -> Result | None:
 
 async def _land(call: Call, summary: str) -> Result:
     key, agent = call.task.key, call.task.agent
-    landing = await call.desk.land(call.key, key, summary, is_last=not call.desk.is_shared)
+    landing = await call.desk.land(call.key, call.task, summary, is_last=not call.desk.is_shared)
     if landing.outcome == "refused" and not landing.final:
         if call.task.spec.workspace and not await call.hub.objection(key, call.desk.change) and call.desk.users > 1:
             # The fault may be another's half-made edit, and whoever finishes last lands everything.
@@ -59,7 +59,9 @@ async def _land(call: Call, summary: str) -> Result:
         return Result(f"Not landed. {landing.detail} {again}", "failed")
     if landing.outcome in ("refused", "unresolved"):
         return Result(f"Not landed: {landing.detail}", "failed", Handoff(key, agent, summary, problem=landing.detail))
-    return Result(landing.detail, handoff=Handoff(key, agent, summary, commit=landing.commit, note=landing.detail))
+    # That a planner changed no file would be read as if its agents had not.
+    note = "" if landing.outcome == "empty" and await call.workers() else landing.detail
+    return Result(landing.detail, handoff=Handoff(key, agent, summary, commit=landing.commit, note=note))
 
 
 FINISH = Tool("finish", "End your task and hand in your work.", FinishArguments, finish)

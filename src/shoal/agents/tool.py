@@ -104,7 +104,7 @@ class Call:
             spec = spec if spec.workspace else replace(spec, start=self.desk.change)
         elif self.task.spec.output == "land":
             summary = f"Groundwork for: {spec.title or spec.brief}"
-            landing = self.desk.standing_refusal or await self.desk.land(f"{self.key}/land", self.task.key, summary)
+            landing = self.desk.standing_refusal or await self.desk.land(f"{self.key}/land", self.task, summary)
             if landing.outcome == "landed":
                 note = "Your own edits landed first, so the worker has them."
             elif landing.outcome != "empty":

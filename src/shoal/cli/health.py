@@ -45,9 +45,16 @@ def health_report(progress: Progress) -> dict[str, Any]:
         "regressions_standing": len(health.unmended),
         "breaking_changes": health.licences,
         "decisions": len(health.decisions),
+        "claims": health.claims,
+        "notes": health.notes,
         "engine_tasks": health.chores,
         "lenses": {
-            lens: {"reviews": count, "findings": caught[lens], "alone": alone[lens]}
+            lens: {
+                "reviews": count,
+                "failed": health.failed_reviews.get(lens, 0),
+                "findings": caught[lens],
+                "alone": alone[lens],
+            }
             for lens, count in health.reviews.items()
         },
     }
@@ -62,7 +69,8 @@ def health_lines(progress: Progress) -> Iterator[str]:
 def _rows(progress: Progress) -> Iterator[tuple[str, str]]:
     health = progress.health
     over_time = " ".join(f"{span.conflicts:,}" for span in health.spans)
-    yield "Conflicts", f"{over_time} (in each {duration(health.span_seconds)})" if progress.conflicts else "none"
+    spans = f"; in spans of {duration(health.span_seconds)}: {over_time}" if len(health.spans) > 1 else ""
+    yield "Conflicts", f"{progress.conflicts:,}{spans}" if progress.conflicts else "none"
     for number, path in enumerate(health.hottest(_HOT_FILES_SHOWN)):
         conflicts, landings = health.conflicts_by_file.get(path, 0), health.landings_by_file.get(path, 0)
         heat = f"{counted(conflicts, 'conflict')}, {counted(landings, 'landing')}"
@@ -82,12 +90,17 @@ def _rows(progress: Progress) -> Iterator[tuple[str, str]]:
         yield "Breakage", f"{broken}, {counted(health.licences, 'licensed change')}"
     if health.decisions:
         yield "Decisions", f"{len(health.decisions):,} made or changed"
+    if health.claims:
+        yield "Claims", ", ".join(f"{count:,} {how}" for how, count in health.claims.items())
+    if health.notes:
+        yield "Board", counted(health.notes, "note")
     if health.chores:
         yield "Upkeep", ", ".join(f"{_CHORES.get(kind, kind)}: {count:,}" for kind, count in health.chores.items())
     caught, alone = health.caught(alone=False), health.caught(alone=True)
     for number, (lens, count) in enumerate(health.reviews.items()):
         found = f"{counted(caught[lens], 'finding')} in {counted(count, 'review')}, {alone[lens]:,} by it alone"
-        yield "" if number else "Lenses", f"{lens}: {found}"
+        failed = f"; {health.failed_reviews[lens]:,} more failed" if lens in health.failed_reviews else ""
+        yield "" if number else "Lenses", f"{lens}: {found}{failed}"
 
 
 def _churn(health: Health) -> float | None:

@@ -3,7 +3,16 @@
 from rich.text import Text
 
 from shoal.cli.crowd import activities, headcount, landings, worth_showing
-from shoal.cli.wording import budget_squeeze, cost, cost_and_cap, dollars, duration, standing, subject
+from shoal.cli.wording import (
+    budget_squeeze,
+    cost,
+    cost_and_cap,
+    dollars,
+    duration,
+    held_out_standing,
+    standing,
+    subject,
+)
 from shoal.core.text import one_line
 from shoal.journal.progress import AgentProgress, Progress
 from shoal.journal.spend import Tally
@@ -44,6 +53,8 @@ def _head(progress: Progress, now: float) -> list[Text]:
     if (verdict := progress.verdict) and (first := progress.first_verdict):
         before = "" if standing(first) == standing(verdict) else f"  (was: {standing(first)})"
         lines.insert(1, Text.assemble((standing(verdict), "green" if verdict.passed else "yellow"), (before, "dim")))
+    if progress.held_out:
+        lines.insert(len(lines) - 1, Text(f"held out: {held_out_standing(progress.held_out[-1].scored)}"))
     if squeeze := budget_squeeze(progress):
         lines.append(Text(squeeze, "yellow"))
     return lines

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from shoal.cli.wording import cap_text, duration, indented, standing, subject
+from shoal.cli.wording import cap_text, duration, held_out_standing, indented, standing, subject
 from shoal.core.conversation import ToolCall
 from shoal.core.text import counted, listed, one_line
 from shoal.journal import events as e
@@ -62,6 +62,21 @@ def _happening(event: e.Event) -> str | None:
             return one_line(f"{who} did not land ({landing.outcome}): {landing.detail}", _WIDTH)
         case e.HeadJudged():
             return f"judged {event.commit[:8]}: {standing(event)}"
+        case e.HeldOutScored():
+            return f"held out, on {event.commit[:8]}: {held_out_standing(event)}"
+        case e.FlakeNoticed():
+            return one_line(f"flaky: {listed(event.tests, 3)}", _WIDTH)
+        case e.Bisected():
+            culprits = listed((" with ".join(culprit.parts) for culprit in event.culprits), 4) or "no culprit"
+            return one_line(f"oracle bisection, in {counted(event.trials, 'trial')}: {culprits}", _WIDTH)
+        case e.Claimed():
+            more = f" and {len(event.things) - 1:,} more" if len(event.things) > 1 else ""
+            return one_line(f"{who} claimed {event.name}{more}", _WIDTH)
+        case e.ClaimEnded() if event.how != "done":
+            return one_line(
+                f"{who}'s claim on {event.name} {'lapsed' if event.how == 'lapsed' else 'was dropped'}: {event.why}",
+                _WIDTH,
+            )
         case e.Regressed():
             return one_line(f"{event.key[:8]}, by {who}, broke {listed(event.tests, 3)}", _WIDTH)
         case e.Mended():

@@ -14,6 +14,7 @@ from shoal.cli.wording import (
     cost_and_cap,
     dollars,
     duration,
+    held_out_standing,
     indented,
     standing,
 )
@@ -78,6 +79,17 @@ def report(progress: Progress) -> dict[str, Any]:
         "score_at_start": first.score if first else None,
         "tests": _tests(last),
         "tests_at_start": _tests(first),
+        "held_out": [
+            {
+                "seconds": round(point.seconds, 3),
+                "commit": point.scored.commit,
+                "tests": {"passed": point.scored.tests_passed, "total": point.scored.tests_total},
+                "problem": point.scored.problem or None,
+                "visible_tests": _tests(point.visible or first),
+            }
+            for point in progress.held_out
+        ],
+        "flaky": sorted(progress.flaky),
         "tokens_by_role": {name: tally.tokens for name, tally in spend.by_role.items()},
         "health": health_report(progress),
         "kept": ending.kept if ending else {},
@@ -123,6 +135,11 @@ def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
     if first:
         yield "Before", standing(first)
         yield "After" if progress.ending else "Now", standing(last) if last else "not judged"
+    if progress.held_out:
+        start, newest = progress.held_out[0].scored, progress.held_out[-1].scored
+        is_stale = progress.ending is not None and newest.commit != progress.ending.commit
+        when = f" in {newest.commit[:8]}, an earlier commit" if is_stale else ""
+        yield "Held out", f"{held_out_standing(newest)}{when} ({start.tests_passed:,} at the start)"
     work = [counted(progress.landed, "landing")]
     if progress.ending and progress.ending.commit:
         work.append(f"{counted(progress.ending.changed_files, 'file')} changed")
@@ -190,6 +207,8 @@ def _unfinished(progress: Progress) -> Iterator[str]:
 def _caveat_texts(progress: Progress) -> list[str]:
     texts = [*(progress.ending.caveats if progress.ending else ())]
     texts += [text for text, lasting in progress.notes.items() if lasting]
+    if progress.flaky:
+        texts.append(f"These tests both passed and failed on the same files: {listed(sorted(progress.flaky), 3)}.")
     if lost := progress.spend.lost_calls:
         texts.append(f"The cost counts {counted(lost, 'model call')} that never returned, at the most it could be.")
     return list(dict.fromkeys(texts))
@@ -204,7 +223,7 @@ def _caveats(progress: Progress) -> Iterator[str]:
 
 def _kept(progress: Progress) -> Iterator[str]:
     if progress.ending and progress.ending.kept:
-        yield "Work that did not land is kept under:"
+        yield "Work that is not on the branch is kept under:"
         yield from _some(list(progress.ending.kept.items()))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from shoal.core.text import counted, one_line
-from shoal.journal.events import HeadJudged, Landed
+from shoal.journal.events import HeadJudged, HeldOutScored, Landed
 from shoal.journal.progress import Progress
 from shoal.journal.spend import Tally
 
@@ -75,3 +75,8 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
 def indented(text: str, indent: str = "    ") -> str:
     """Every line is indented, so that quoted text cannot pass for a line of Shoal's own."""
     return "\n".join(indent + line if line else "" for line in text.rstrip().split("\n"))
+
+
+def held_out_standing(scored: HeldOutScored) -> str:
+    counts = f"{scored.tests_passed:,} of {counted(scored.tests_total, 'test')} pass"
+    return f"{counts}; {one_line(scored.problem)}" if scored.problem else counts

@@ -39,8 +39,8 @@ class Breakage(Mechanism):
         edits = edits_between(commons, commons.store.tree(change.base), change.files)
         if not _reasons(edits):
             return (
-                "State the reason in the code, in a new comment where you made the change: [[breaking: what changed, "
-                "why, and what callers should do now]]."
+                "State the reason in the code, in a new comment of four words or more where you made the change: "
+                "[[breaking: what changed, why, and what callers should do now]]."
             )
         if sum(each.task == submission.task.key for each in self._licences) >= settings.per_task:
             return f"One task may land {settings.per_task} breaking changes, and yours has. Report what else is needed."

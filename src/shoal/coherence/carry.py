@@ -38,8 +38,13 @@ def _place(old: list[str], start: int, end: int, texts: Mapping[str, str]) -> tu
         if not wanted.strip() or _occurrences(f"\n{''.join(old)}", wanted) > 1:
             continue
         found = [path for path, text in texts.items() for _ in range(_occurrences(text, wanted))]
-        if len(found) == 1:
-            return found[0], texts[found[0]].index(wanted) + 1 + len(before)
+        if len(found) != 1:
+            continue
+        text = texts[found[0]]
+        # An insertion at an edge of the file has only one side to go by, and another may have got there first.
+        if start == end and not ((before or text.startswith(wanted)) and (after or text.endswith(wanted))):
+            return None
+        return found[0], text.index(wanted) + 1 + len(before)
     return None
 
 

@@ -77,6 +77,11 @@ class Claims(Mechanism):
             raise ToolError(f"A run can list {_MOST_LISTED:,} tasks, and this one has.")
         self._commons.journal.add(e.TaskListed(key=key, agent=task.agent, name=" ".join(name.split()), text=text))
 
+    def title(self, task: Task) -> str:
+        """For the commit of a task whose own title says only what the whole team is for."""
+        names = [lease.name for lease in (*self.leases.held_by(task.key), *self.leases.lapsed(task.key))]
+        return one_line(f"Work on {listed(names, 2)}", 72) if names else ""
+
     def fence(self, key: str, task: Task) -> str:
         """Why `task` may not land. A lapsed claim that nobody else has taken is simply its own again."""
         for number, lease in enumerate(self.leases.lapsed(task.key)):
@@ -151,6 +156,8 @@ class Claims(Mechanism):
         commons, head = self._commons, self._commons.trunk.head
         if commons.oracle and self._bisected != head.oid:
             found = await commons.oracle.bisect(head.tree, commons.places)
+            if found.problem:
+                commons.journal.add(e.Noted(text=f"Oracle bisection: {one_line(found.problem, 300)}"))
             self._backlog.take_culprits(found, commons.trunk.position(head.oid))
             self._bisected = head.oid
             self._stir()

@@ -9,6 +9,7 @@ from shoal.coherence.edits import Edit, edits_between
 from shoal.coherence.follow_ups import FollowUps
 from shoal.coherence.mechanism import Arrival, Mechanism, Submission
 from shoal.coherence.register import Register, Revision
+from shoal.core.errors import ToolError
 from shoal.core.similarity import coverage, likeness
 from shoal.core.text import listed, one_line
 from shoal.core.validation import did_you_mean
@@ -34,6 +35,8 @@ class Decisions(Mechanism):
             decision = Decision(
                 old.id, decision.question, decision.answer, decision.related or old.related, old.replaces
             )
+        if not head.tree.file(path) and head.tree.blocks(path):
+            raise ToolError(f"Something on the trunk is in the way of {commons.local(path)}.")
         text = with_decision(commons.text(head.tree.file(path)), decision)
         return Change(head.oid, {path: Entry(FILE, commons.store.save(text.encode(errors="replace")))})
 

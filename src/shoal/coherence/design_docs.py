@@ -8,9 +8,9 @@ from shoal.core.work import Decision
 
 ID = r"[a-z0-9][a-z0-9_-]{0,63}"
 _REFERENCE = re.compile(r"\[\[[ \t]*decision[ \t]*:[ \t]*([^\]\n]{1,200})\]\]", re.IGNORECASE)
-_HEADING = re.compile(r"\ufeff? {0,3}(#{1,6})[ \t]+(.*)")
-_TITLE = re.compile(rf"decision[ \t]+`?({ID})`?[ \t]*:(.+)", re.IGNORECASE)
-_FIELD = re.compile(r"[-* \t]*(related|replaces)[* \t]*:(.*)", re.IGNORECASE)
+_HEADING = re.compile(r"\ufeff? {0,3}(#{1,6})\s+(.*)")
+_TITLE = re.compile(rf"decision\s+`?({ID})`?(?:\s*:|\s+[-\u2013\u2014]\s)(.+)", re.IGNORECASE)
+_FIELD = re.compile(r"[-*\s]*(related|replaces)[*\s]*:(.*)", re.IGNORECASE)
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
 
 
@@ -96,4 +96,4 @@ def _decision(title: re.Match[str], body: list[str]) -> Decision:
             ids[field[1].lower()] += re.findall(ID, field[2].lower())
         start += 1
     answer = "\n".join(body[start:]).strip()
-    return Decision(title[1].lower(), title[2].strip(), answer, tuple(ids["related"]), tuple(ids["replaces"]))
+    return Decision(title[1].lower(), " ".join(title[2].split()), answer, tuple(ids["related"]), tuple(ids["replaces"]))

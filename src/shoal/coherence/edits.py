@@ -10,6 +10,7 @@ from shoal.core.text import encode
 from shoal.core.work import Files
 from shoal.gitstore.tree import Tree
 
+_CONTEXT = 3
 _MOST_LINES_MATCHED = 5000
 """difflib's time can grow with the square of the lines between a file's first change and its last."""
 
@@ -59,11 +60,15 @@ def hunks(old: list[str], new: list[str]) -> list[tuple[int, int, list[str]]]:
 
 def as_diff(path: str, edit: Edit) -> str:
     """For a model to read. Each hunk is headed by its line in the new file."""
-    old, shift = lines_of(edit.old), 0
+    old, shift, shown = lines_of(edit.old), 0, 0
     rows = [f"--- {path}" + ("" if edit.old or edit.new else " (not text)")]
-    for start, end, lines in hunks(old, lines_of(edit.new)):
-        rows.append(f"@@ line {start + shift + 1}")
-        shown = ((" ", old[max(0, start - 3) : start]), ("-", old[start:end]), ("+", lines), (" ", old[end : end + 3]))
-        rows += (sign + line.rstrip("\r\n") for sign, some in shown for line in some)
+    changes = hunks(old, lines_of(edit.new))
+    for number, (start, end, lines) in enumerate(changes):
+        first = max(shown, start - _CONTEXT)
+        if first > shown or not number:
+            rows.append(f"@@ line {first + shift + 1}")
+        shown = min(end + _CONTEXT, changes[number + 1][0] if number + 1 < len(changes) else len(old))
+        parts = ((" ", old[first:start]), ("-", old[start:end]), ("+", lines), (" ", old[end:shown]))
+        rows += (sign + line.rstrip("\r\n") for sign, some in parts for line in some)
         shift += len(lines) - (end - start)
     return encode("\n".join(rows)).decode()

@@ -13,9 +13,14 @@ from shoal.core.text import one_line
 from shoal.journal.events import Found
 
 _FINDING = re.compile(
-    r"^[\W\d_]{0,12}FINDING(?:[ \t]+#?\d+[:.)])?[ \t*_`:]+(?P<path>[^\s:*`]+)"
-    r"(?::(?P<line>\d{1,9})[\d-]*)?[ \t*_`:\u2013\u2014-]+(?P<text>.+)",
-    re.MULTILINE | re.IGNORECASE,
+    r"^[\W\d_]{0,12}FINDING(?:[ \t]+#?\d+[:.)])?[ \t*_`:]++(?!none\b)(.+)", re.MULTILINE | re.IGNORECASE
+)
+_CLEAN = re.compile(r"\bNONE\b|\b(?i:findings?\W+none|no (findings?|faults?))\b|^\W*None\W*$")
+# Models write the place before the text in several ways.
+_PLACE = re.compile(
+    r"(?:line (?P<before>\d{1,9})[\d-]*\W+(?:(?:in|of) )?)?[*`]*(?P<path>[^\s:*`,]{1,200})"
+    r"(?:(?::|\W{1,3}line )(?P<after>\d{1,9})[\d-]*)?[\s*_`:,\u2013\u2014-]+(?P<text>.+)",
+    re.IGNORECASE,
 )
 MOST_FINDINGS = 5
 _ALIKE, _ALIKE_AT_ONE_PLACE, _NEAR = 0.5, 0.15, 3
@@ -28,15 +33,22 @@ class Finding(NamedTuple):
     text: str
 
 
+def is_a_review(reply: str) -> bool:
+    """Whether it has findings, or says that there are none."""
+    return bool(_FINDING.search(reply) or _CLEAN.search(reply))
+
+
 def read_findings(lens: str, reply: str) -> list[Finding]:
-    found = [
-        Finding(
-            lens, one_line(match["path"].removeprefix("./"), 200), int(match["line"] or 0), one_line(match["text"], 600)
-        )
-        for match in _FINDING.finditer(reply)
-        if match["line"] or "." in match["path"].strip(".") or "/" in match["path"]
-    ]
-    return found[:MOST_FINDINGS]
+    return [_finding(lens, line.strip()) for line in _FINDING.findall(reply)[:MOST_FINDINGS]]
+
+
+def _finding(lens: str, line: str) -> Finding:
+    """One that names no place is still a finding."""
+    place = _PLACE.match(line)
+    if place and (place["after"] or "/" in place["path"] or "." in place["path"].strip(".")):
+        path, number = one_line(place["path"].removeprefix("./"), 200), int(place["before"] or place["after"] or 0)
+        return Finding(lens, path, number, one_line(place["text"], 600))
+    return Finding(lens, "the change", 0, one_line(line, 600))
 
 
 def as_line(found: Found) -> str:

@@ -1,7 +1,6 @@
 """The judge following behind the trunk: the green mark, and one task for each landing that broke something."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Mapping
 
 from shoal.coherence.breakage import Breakage
@@ -10,13 +9,13 @@ from shoal.coherence.mechanism import Arrival, Mechanism
 from shoal.core.text import excerpt, listed
 from shoal.core.verdict import Verdict
 from shoal.core.work import Task, TaskSpec
-from shoal.journal.events import GreenMarked, HeadJudged, Mended, Regressed
+from shoal.journal.events import GreenMarked, HeadJudged, Mended, Noted, Regressed
 from shoal.judge.judge import WHOLE_CHECK, Judge, head_judged
 from shoal.trunk.trunk import Commit
 
 CHORE = "regression"
-_REPAIRS_A_TEST = 3
-"""Two repairs that each break the other's test would otherwise go on until the money is gone."""
+_REPAIRS_IN_A_ROW = 3
+"""A repair of what a repair broke counts on, or two that break each other's tests would never end."""
 _MOST_NOTICES = 3
 
 
@@ -29,16 +28,15 @@ class GreenMark(Mechanism):
         """The newest commit that has lost nothing against the mark before it."""
         self._judged = self._trunk.commit(last.judged if last else start)
         self._standing: dict[str, Regressed] = {}
-        self._regressions: dict[str, Regressed] = {}
+        self._blamed: set[str] = set()
         for event in commons.journal.events(Regressed, Mended):
             if isinstance(event, Regressed):
-                self._regressions[event.key] = self._standing[event.key] = event
+                self._standing[event.key] = event
+                self._blamed.add(event.key)
             else:
                 del self._standing[event.key]
-        self._repairs: dict[str, Task] = {}
-        self._tries: Counter[str] = Counter()
-        for task in commons.chores(CHORE):
-            self._count(task)
+        self._repairs = {task.spec.subject: task for task in commons.chores(CHORE)}
+        self._given_up: set[str] = set()
         self._stirred = asyncio.Event()
         self._turn = asyncio.Lock()
 
@@ -50,8 +48,7 @@ class GreenMark(Mechanism):
         return self._judged.oid == commit
 
     def tests_in_repair(self) -> set[str]:
-        repairs = self._repairs
-        pending = (each for key, each in self._standing.items() if key not in repairs or not repairs[key].handoff)
+        pending = (each for key, each in self._standing.items() if key not in self._given_up)
         return {test for each in pending for test in each.tests}
 
     def landed(self, arrival: Arrival) -> None:
@@ -92,7 +89,8 @@ class GreenMark(Mechanism):
                 await self._judge_up_to(head)
             # A repair that ended while the check ran may have landed after `head`.
             for each in [each for key, each in self._standing.items() if key in repaired or key not in self._repairs]:
-                await self._repair(each, head)
+                if each.key not in self._given_up:
+                    await self._repair(each, head)
 
     async def last_look(self) -> None:
         """The run is ending at a limit. Move the mark if the head allows, and leave the rest to a resume."""
@@ -104,7 +102,12 @@ class GreenMark(Mechanism):
     async def _judge_up_to(self, head: Commit) -> None:
         judge, journal, since = self._judge, self._commons.journal, self._judged
         broken = await judge.broken(since.tree, head.tree) and await judge.broken(since.tree, head.tree, again=True)
-        culprits = await self._bisect(since, head, broken)
+        culprits = {key: (since, tests) for key, tests in (await self._bisect(since, head, broken)).items()}
+        # A test that went away and came back failing holds the mark, though it did not pass at the last look.
+        known = broken.union(*(each.tests for each in self._standing.values()))
+        hidden = await judge.broken(self.mark.tree, head.tree) - known if WHOLE_CHECK not in known else set()
+        for key, tests in (await self._bisect(self.mark, head, hidden - {WHOLE_CHECK})).items():
+            culprits.setdefault(head.oid if key in self._blamed else key, (self.mark, tests))
         mended = [key for key, each in self._standing.items() if not await self._still_broken(each, head)]
         mark = self.mark
         for commit in (head, *(self._trunk.parent(key) for key in list(culprits)[:1])):
@@ -116,10 +119,10 @@ class GreenMark(Mechanism):
         for key in mended:
             del self._standing[key]
             journal.add(Mended(key=key))
-        for key, tests in culprits.items():
-            event = Regressed(key=key, agent=self._author(key), since=since.oid, tests=sorted(tests))
-            self._regressions[key] = self._standing[key] = event
-            journal.add(event)
+        for key, (good, tests) in culprits.items():
+            self._standing[key] = Regressed(key=key, agent=self._author(key), since=good.oid, tests=sorted(tests))
+            self._blamed.add(key)
+            journal.add(self._standing[key])
         if not (last := journal.last(HeadJudged)) or last.commit != head.oid:
             journal.add(head_judged(head.oid, verdict))
         self.mark, self._judged = mark, head
@@ -146,15 +149,19 @@ class GreenMark(Mechanism):
 
     async def _repair(self, regression: Regressed, head: Commit) -> None:
         commons, culprit = self._commons, regression.key
-        tests = await self._still_broken(regression, head)
-        if any(self._tries[test] < _REPAIRS_A_TEST for test in set(tests) & set(regression.tests) or regression.tests):
+        tests, task = await self._still_broken(regression, head), None
+        before = self._repairs.get(culprit) or commons.board.latest[regression.agent]
+        number = int(before.spec.label) + 1 if before.spec.chore == CHORE else 1
+        if tests and number <= _REPAIRS_IN_A_ROW:
             brief = self._brief(regression, tests, await self._judge.verdict(head.tree))
             title = f"Repair what {culprit[:8]} broke: {listed(tests, 2)}"
-            spec = TaskSpec(commons.worker, brief, title=title, chore=CHORE, subject=culprit)
-            if task := commons.open_chore(f"{CHORE}/{culprit}/{len(commons.board.tasks)}", spec):
-                self._count(task)
-            else:
-                self._tries.update(regression.tests)
+            spec = TaskSpec(commons.worker, brief, title=title, label=str(number), chore=CHORE, subject=culprit)
+            task = commons.open_chore(f"{CHORE}/{culprit}/{len(commons.board.tasks)}", spec)
+        if task:
+            self._repairs[culprit] = task
+        elif tests:
+            self._given_up.add(culprit)
+            commons.journal.add(Noted(text=f"What {culprit[:8]} broke is left to the team: {listed(tests, 3)}."))
 
     def _brief(self, regression: Regressed, tests: list[str], verdict: Verdict) -> str:
         commons, culprit, position = self._commons, regression.key, self._trunk.position(regression.key)
@@ -170,10 +177,6 @@ class GreenMark(Mechanism):
             licences=[self._breakage.describe(each) for each in recent[-_MOST_NOTICES:]],
             earlier=excerpt(earlier.handoff.report(), 2000) if earlier and earlier.handoff else "",
         )
-
-    def _count(self, task: Task) -> None:
-        self._repairs[task.spec.subject] = task
-        self._tries.update(self._regressions[task.spec.subject].tests)
 
     def _author(self, commit: str) -> str:
         return self._commons.store.read(commit).partition(b"\nauthor ")[2].partition(b" <")[0].decode()

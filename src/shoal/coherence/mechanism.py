@@ -61,6 +61,10 @@ class Mechanism:
         """The same, where that takes a check or an agent."""
         return ""
 
+    def examines(self, task: Task) -> bool:
+        """Whether `examine` could refuse the task's work, which may then not be delivered without it."""
+        return False
+
     def vet(self, arrival: Arrival) -> str:
         """The same, for what shows only after the merge. Unless its parent is the head, it is asked again later."""
         return ""

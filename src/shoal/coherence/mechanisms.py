@@ -17,6 +17,7 @@ from shoal.coherence.reconciling import Reconciling
 from shoal.coherence.review import Review
 from shoal.coherence.scope import Scope
 from shoal.core.work import Task
+from shoal.journal.events import GreenMarked
 from shoal.trunk.trunk import Draft
 
 
@@ -28,7 +29,8 @@ class Mechanisms(Mechanism):
         self.megafiles, breakage, review = Megafiles(commons), Breakage(commons), Review(commons)
         self.decisions = Decisions(commons) if config.decisions.enabled else None
         self.reconciling = Reconciling(commons, self.decisions) if self.decisions else None
-        lands_unchecked = config.gate == "after" or (config.gate == "before" and config.breakage.enabled)
+        may_be_broken = config.breakage.enabled or commons.journal.last(GreenMarked)
+        lands_unchecked = config.gate == "after" or (config.gate == "before" and may_be_broken)
         self.green = GreenMark(commons, judge, breakage) if judge and lands_unchecked else None
         guide = FieldGuide(commons) if config.guide.enabled else None
         self.claims = Claims(commons, self.green) if config.claims.enabled else None
@@ -56,6 +58,9 @@ class Mechanisms(Mechanism):
             if objection := await each.examine(submission):
                 return objection
         return ""
+
+    def examines(self, task: Task) -> bool:
+        return any(each.examines(task) for each in self._all)
 
     def vet(self, arrival: Arrival) -> str:
         return next(filter(None, (each.vet(arrival) for each in self._all)), "")

@@ -1,6 +1,7 @@
 """Finding files that have grown too large to share, and holding landings on them while they are split."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from shoal.coherence.commons import Commons
 from shoal.coherence.edits import lines_of
-from shoal.coherence.generated import is_generated
+from shoal.coherence.generated import is_data, is_generated
 from shoal.coherence.mechanism import Arrival, Mechanism, Submission
 from shoal.coherence.splits import Splits
 from shoal.core.errors import ToolError, UsageError
@@ -33,7 +34,7 @@ class Megafiles(Mechanism):
         self._settings = commons.config.megafiles
         try:
             self._exempt = GitIgnoreSpec.from_lines(self._settings.exempt)
-        except ValueError as error:
+        except (ValueError, re.error) as error:
             raise UsageError(f"megafiles.exempt holds a pattern that is not valid: {error}.") from error
         self._latest: dict[str, Task] = {}
         self._heat: Counter[str] = Counter()
@@ -54,7 +55,7 @@ class Megafiles(Mechanism):
             return splitter.agent
         if reason := self._reason_to_leave(path):
             raise ToolError(f"{one_line(written)} will not be split: {reason}.")
-        if not (splitter := self._split(key, path, f"{task.agent} flagged it: {excerpt(why, 2000)}")):
+        if not (splitter := self._split(key, path, f"{task.agent} flagged it. {excerpt(why, 2000)}")):
             raise ToolError("No splitter can be started.")
         return splitter.agent
 
@@ -99,6 +100,9 @@ class Megafiles(Mechanism):
             lines = len(lines_of(edit.new))
             if lines > self._settings.lines and lines > self._lines(start, path) * _GROWTH and self._is_due(path):
                 self._split(f"{CHORE}/{arrival.commit}/{number}", path, f"It has grown to {lines:,} lines.")
+
+    def examines(self, task: Task) -> bool:
+        return task.spec.chore == CHORE
 
     async def examine(self, submission: Submission) -> str:
         commons, spec = self._commons, submission.task.spec
@@ -151,7 +155,7 @@ class Megafiles(Mechanism):
             return "the trunk has no such text file"
         if path in commons.protected or commons.is_doc(path) or self._exempt.match_file(commons.local(path)):
             return "it is protected or exempt"
-        if is_generated(path, text):
+        if is_generated(path, text) or is_data(path):
             return "it is a generated, lock or data file"
         if lines < self._settings.lines * _SMALLEST_SHARE:
             return f"it has only {lines:,} lines on the trunk"

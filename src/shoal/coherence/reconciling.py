@@ -32,6 +32,7 @@ class Reconciling(Mechanism):
     def __init__(self, commons: Commons, decisions: Decisions) -> None:
         super().__init__(commons)
         self._decisions, self._register = decisions, decisions.register
+        self._goal = excerpt(commons.config.goal, 8000)
         self._disputes = commons.chores(DISPUTE)
         self._contests = {task.spec.subject: task for task in commons.chores(CONTENTION)}
         self._touches: defaultdict[str, deque[_Touch]] = defaultdict(lambda: deque(maxlen=_TOUCHES_KEPT))
@@ -53,7 +54,7 @@ class Reconciling(Mechanism):
         if sum(set(names) <= set(each.spec.subject.split()) for each in earlier) >= commons.config.limits.rounds:
             raise ToolError(f"{listed(names)} has been reconciled often enough. Keep to it, and report your concern.")
         shown = self._register.describe(self._register[name] for name in names)
-        brief = commons.prompt("dispute", decisions=shown, agent=task.agent, why=excerpt(why, 4000))
+        brief = commons.prompt("dispute", decisions=shown, agent=task.agent, why=excerpt(why, 4000), goal=self._goal)
         spec = TaskSpec(
             RECONCILER, brief, title=f"Reconcile {listed(names, 3)}", chore=DISPUTE, subject=" ".join(names)
         )
@@ -113,7 +114,7 @@ class Reconciling(Mechanism):
             }
             for touch in involved
         ]
-        brief = commons.prompt("contention", path=commons.local(path), rounds=rounds)
+        brief = commons.prompt("contention", path=commons.local(path), rounds=rounds, goal=self._goal)
         sides = " ".join(dict.fromkeys(touch.subtree for touch in involved))
         title = f"Settle the back and forth in {commons.local(path)}"
         spec = TaskSpec(RECONCILER, brief, title=title, label=sides, chore=CONTENTION, subject=path)

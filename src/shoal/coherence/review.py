@@ -9,8 +9,8 @@ from shoal.agents.compaction import as_text
 from shoal.agents.window import BYTES_A_TOKEN
 from shoal.coherence.commons import Commons
 from shoal.coherence.edits import Edit, as_diff, edits_between
-from shoal.coherence.findings import MOST_FINDINGS, Findings, as_line, read_findings
-from shoal.coherence.generated import is_generated
+from shoal.coherence.findings import MOST_FINDINGS, Findings, as_line, is_a_review, read_findings
+from shoal.coherence.generated import is_generated, is_lock_file
 from shoal.coherence.mechanism import Arrival, Mechanism, Submission
 from shoal.core.conversation import Message, Prompt, ToolResult
 from shoal.core.mechanisms import Lens
@@ -35,12 +35,17 @@ class Review(Mechanism):
         super().__init__(commons)
         self._lenses = commons.config.review.in_use
         self._findings = Findings(commons)
+        self._refused = {event.task for event in commons.journal.events(e.Found)}
+        """The tasks that have had findings, and so may answer them."""
         self._out_of_money: set[str] = set()
         self._panels: defaultdict[str, list[Task]] = defaultdict(list)
         """The reviewers of each landing, by its key."""
         for task in commons.chores(CHORE):
             if not task.spec.parent:
                 self._panels[task.key.rpartition(f"/{CHORE}/")[0]].append(task)
+
+    def examines(self, task: Task) -> bool:
+        return any(self._lenses[name].blocks for name in self._chosen(task))
 
     async def examine(self, submission: Submission) -> str:
         commons, change, task = self._commons, submission.change, submission.task
@@ -53,11 +58,11 @@ class Review(Mechanism):
             if reviewer := self._start(name, submission, edits, change, parent=task.key):
                 if not task.handoff:
                     commons.journal.add(e.Waiting(agent=task.agent, on="review", detail=name))
-                if problem := (await commons.board.handoff(reviewer.key)).problem:
-                    commons.note(f"Some work went on without the blocking {name} review: {problem}")
+                await commons.board.handoff(reviewer.key)
                 panel.append(reviewer)
         if not (found := self._conclude(f"{submission.key}/blocking", task.key, panel)):
             return ""
+        self._refused.add(task.key)
         return "\n".join(["A review found these. Fix them, or answer them in your report.", *map(as_line, found)])
 
     def landed(self, arrival: Arrival) -> None:
@@ -68,7 +73,13 @@ class Review(Mechanism):
 
     def closed(self, task: Task) -> None:
         commons, key = self._commons, task.key.rpartition(f"/{CHORE}/")[0]
-        if task.spec.chore != CHORE or task.spec.parent or not all(each.handoff for each in self._panels[key]):
+        if task.spec.chore != CHORE or not task.handoff:
+            return
+        is_usable = not task.handoff.problem and is_a_review(task.handoff.summary)
+        commons.journal.add(e.Reviewed(key=task.key, lens=task.spec.label, usable=is_usable))
+        if not is_usable:
+            commons.note(f"Some work went unreviewed by the {task.spec.label} lens, whose reviewer gave no verdict.")
+        if task.spec.parent or not all(each.handoff for each in self._panels[key]):
             return
         found = self._conclude(key, task.spec.subject, self._panels.pop(key))
         if new := [each for each in found if not self._findings.is_in_hand(each)]:
@@ -94,12 +105,13 @@ class Review(Mechanism):
         code = {
             commons.local(path): edit
             for path, edit in edits.items()
-            if not commons.is_doc(path) and not is_generated(path, edit.new or edit.old)
+            # A notice that a file is generated is the author's word, which is not enough to get past a block.
+            if not commons.is_doc(path)
+            and not (is_lock_file(path) if lens.blocks else is_generated(path, edit.new or edit.old))
         }
         if not code:
             return None
         brief = self._brief(name, submission, code)
-        ceiling = None if commons.budget is None else commons.budget * lens.share
         spec = TaskSpec(
             role_of(name, lens),
             brief,
@@ -108,7 +120,7 @@ class Review(Mechanism):
             output="report" if lens.sees == "codebase" else "answer",
             parent=parent,
             start=files,
-            ceiling=ceiling,
+            share=lens.share,
             account=f"lens {name}",
             chore=CHORE,
             subject=submission.task.key,
@@ -118,12 +130,13 @@ class Review(Mechanism):
     def _can_afford(self, spec: TaskSpec) -> bool:
         commons = self._commons
         cost = commons.kits[spec.role].model.worst_case(len(encode(spec.brief)) + 1000)
-        if spec.ceiling is None or not commons.ceilings.in_the_way([Ceiling(spec.account, spec.ceiling)], cost):
+        ceiling = Ceiling(spec.account, (commons.budget or 0) * (spec.share or 0))
+        if commons.budget is None or not commons.ceilings.in_the_way([ceiling], cost):
             return True
         if spec.label not in self._out_of_money:
             self._out_of_money.add(spec.label)
             commons.note(
-                f"The {spec.label} lens passed over some work, as its share of the budget (${spec.ceiling:g}) had no "
+                f"The {spec.label} lens passed over some work, as its share of the budget (${ceiling.usd:g}) had no "
                 f"room. review.lenses.{spec.label}.share raises it."
             )
         return False
@@ -136,7 +149,7 @@ class Review(Mechanism):
         if lens.sees == "diff":
             shown = "\n".join(as_diff(path, edit) for path, edit in code.items())
         elif lens.sees == "transcript":
-            shown = "\n\n".join(map(as_text, self._transcript(submission.task)))
+            shown = "\n\n".join(as_text(message, "agent") for message in self._transcript(submission.task))
         return commons.prompt(
             "review",
             sees=lens.sees,
@@ -144,6 +157,7 @@ class Review(Mechanism):
             shown=excerpt(shown, room),
             paths=list(code)[:50],
             most=MOST_FINDINGS,
+            answer=excerpt(submission.summary, _BRIEF_BYTES) if submission.task.key in self._refused else "",
         )
 
     def _transcript(self, task: Task) -> list[Message]:

@@ -1,11 +1,12 @@
 """Which files a task may change."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from pathspec import GitIgnoreSpec
 
 from shoal.coherence.commons import Commons
-from shoal.coherence.mechanism import Mechanism, Submission
+from shoal.coherence.mechanism import Arrival, Mechanism, Submission
 from shoal.core.text import listed
 from shoal.core.work import Task
 
@@ -17,21 +18,26 @@ class Scope(Mechanism):
         self._origins = origins
 
     def objection(self, submission: Submission) -> str:
-        commons, task, files = self._commons, submission.task, submission.change.files
+        commons, task, head = self._commons, submission.task, self._commons.trunk.head.tree
+        paths = [path for path, entry in submission.change.files.items() if entry != head.file(path)]
         restore = f"Restore or delete them; `git checkout {submission.change.base[:12]} -- FILE` restores one."
         if commons.kits[task.spec.role].role.lands_only_docs:
-            code = [commons.local(path) for path in files if not commons.is_doc(path)]
-            allowed = f"A {task.spec.role} lands only Markdown files in {commons.config.decisions.folder}/"
-            return f"{allowed}, and these are not: {listed(code, 20)}. {restore}" if code else ""
+            return (objection := self._code_from(task, paths)) and f"{objection} {restore}"
         # A merger has to follow the author's edits wherever the trunk has moved that code.
         if submission.licensed or submission.by_merger:
             return ""
         for scope in self._scopes(task):
-            patterns = GitIgnoreSpec.from_lines(scope)
-            if outside := [commons.local(path) for path in files if not self._is_within(patterns, path)]:
+            covers = _matcher(scope)
+            if outside := [commons.local(path) for path in paths if not self._is_within(covers, path)]:
                 licence = " If one must change, use land_breaking_change." if commons.config.breakage.enabled else ""
                 return f"Your task covers {listed(scope, 20)}, and not {listed(outside, 20)}. {restore}{licence}"
         return ""
+
+    def vet(self, arrival: Arrival) -> str:
+        """An edit follows a rename, which may have made code of a doc."""
+        task = arrival.submission.task
+        is_limited = self._commons.kits[task.spec.role].role.lands_only_docs
+        return self._code_from(task, arrival.draft.files) if is_limited else ""
 
     def briefing(self, task: Task) -> str:
         scopes = self._scopes(task)
@@ -41,6 +47,30 @@ class Scope(Mechanism):
         lineage = () if task.is_engines else self._commons.board.lineage(task)
         return [each.spec.scope for each in lineage if each.spec.scope]
 
-    def _is_within(self, patterns: GitIgnoreSpec, path: str) -> bool:
+    def _code_from(self, task: Task, paths: Iterable[str]) -> str:
+        commons = self._commons
+        code = [commons.local(path) for path in paths if not commons.is_doc(path)]
+        allowed = f"A {task.spec.role} lands only Markdown files in {commons.config.decisions.folder}/"
+        return f"{allowed}, and these are not: {listed(code, 20)}." if code else ""
+
+    def _is_within(self, covers: Callable[[str], bool], path: str) -> bool:
         names = map(self._commons.local, (path, *self._origins(path)))
-        return self._commons.is_in_guide(path) or any(map(patterns.match_file, names))
+        return self._commons.is_in_guide(path) or any(map(covers, names))
+
+
+def _matcher(scope: Iterable[str]) -> Callable[[str], bool]:
+    """Each entry is a path as it stands, such as `app/[id]/page.tsx`, and also a pattern if it is a valid one."""
+    entries = [re.sub(r"^\./", "/", entry.strip()) for entry in scope]
+    paths = tuple(f"{entry.strip('/')}/" for entry in entries)
+    patterns = GitIgnoreSpec.from_lines(
+        "*" if entry in (".", "/") else entry for entry in entries if _is_pattern(entry)
+    )
+    return lambda path: f"{path}/".startswith(paths) or patterns.match_file(path)
+
+
+def _is_pattern(entry: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([entry])
+    except (ValueError, re.error):
+        return False
+    return True

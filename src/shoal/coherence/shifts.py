@@ -31,7 +31,9 @@ class Shifts:
         self._epoch = 0
         self._open: dict[str, _Shift] = {}
         self._commits: dict[str, str] = {}
-        self._from_list: set[str] = set()
+        self._ever_claimed: set[str] = set()
+        self._worth_retrying: dict[str, bool] = {}
+        """The live claims on what is new or was open, each with whether it was open."""
 
     def work_landed_by(self, agent: str) -> str:
         """The commit, if any, in its latest task."""
@@ -48,12 +50,14 @@ class Shifts:
             case e.Claimed() if shift:
                 self.choosing[shift.label] -= not shift.has_claimed
                 shift.has_claimed = True
-                if event.was_listed:
-                    shift.took_from_list = True
-                    self._from_list.add(event.key)
-            case e.ClaimEnded() if event.key in self._from_list:
-                self._from_list.remove(event.key)
-                self.fruitless = 0  # It may be open again, and can be so only a few times.
+                shift.took_from_list |= event.was_listed
+                if event.was_listed or event.things[0] not in self._ever_claimed:
+                    self._worth_retrying[event.key] = event.was_listed
+                self._ever_claimed.update(event.things)
+            case e.ClaimEnded() if event.key in self._worth_retrying:
+                # It may be open again, which it can be only a few times.
+                if self._worth_retrying.pop(event.key) or event.how != "done":
+                    self._change()
             case e.Landed() if any(map(self._is_work, event.files)):
                 self.landings += not (shift and shift.label)
                 self._commits[event.agent] = event.commit

@@ -66,7 +66,7 @@ async def _land_breaking(call: Call, breaking: BreakingChange) -> Result:
     unchanged = [written for path, written in paths.items() if path not in call.desk.change.files]
     if unchanged and not await call.hub.was_offered(call.key):
         raise ToolError(f"You have not changed {listed(unchanged)}. Give paths from the working folder.")
-    landing = await call.desk.land(call.key, call.task.key, breaking.summary, licensed=paths)
+    landing = await call.desk.land(call.key, call.task, breaking.summary, licensed=paths)
     if landing.outcome != "landed":
         return Result(f"Not landed. {landing.detail}", "failed")
     return Result(f"{landing.detail} Whatever it breaks will be given to others. Go on with your task.")

@@ -1,5 +1,6 @@
 """The settings of the mechanisms that keep a swarm coherent. docs/coherence.md and docs/flat.md describe each key."""
 
+import difflib
 import re
 from typing import Annotated, Literal
 
@@ -70,6 +71,9 @@ class ReviewConfig(Section):
         written = {name.strip().lower(): lens.model_dump(exclude_unset=True) for name, lens in given.items()}
         if len(written) < len(given) or not all(re.fullmatch(r"[a-z][a-z0-9_-]{0,23}", name) for name in written):
             raise ValueError("give each lens a name of its own, of up to 24 letters, digits, - and _")
+        for name in written.keys() - _USUAL_RATES.keys():
+            if close := difflib.get_close_matches(name, _USUAL_RATES, n=1, cutoff=0.85):
+                raise ValueError(f"{name} would be a new lens; did you mean {close[0]}?")
         usual = {name: {"sees": name, "rate": rate} for name, rate in _USUAL_RATES.items()}
         return {name: Lens.model_validate(usual.get(name, {}) | written.get(name, {})) for name in usual | written}
 

@@ -78,6 +78,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     """Patterns of the files that it and its subtasks may change. By default, any."""
     ceiling: float | None = None
     """The most dollars that it and its subtasks may spend."""
+    share: float | None = None
+    """With no `ceiling`, this share of what the task above it may spend. It grows if the run's cap is raised."""
     account: str = ""
     """Tasks that give the same name share one ceiling."""
     chore: str = ""

@@ -339,6 +339,12 @@ class DecisionChanged(Event):
     """The agent at the top of the subtree that owns it. Empty for the team as a whole."""
 
 
+class Reviewed(Event):
+    lens: str
+    usable: bool
+    """Whether the reviewer gave findings, or said that there are none."""
+
+
 class Found(Event):
     """A review's finding. A later event with the same `key` takes its place."""
 
@@ -396,6 +402,7 @@ AnyEvent = (
     | Bisected
     | Licensed
     | DecisionChanged
+    | Reviewed
     | Found
     | Measured
 )

@@ -27,12 +27,16 @@ class Health:
     """How many tasks the engine opened, by what for."""
     reviews: dict[str, int] = field(default_factory=dict)
     """By lens."""
+    failed_reviews: dict[str, int] = field(default_factory=dict)
     findings: dict[str, list[str]] = field(default_factory=dict)
     """The lenses that saw each."""
     decisions: set[str] = field(default_factory=set)
     licences: int = 0
     regressions: int = 0
     unmended: set[str] = field(default_factory=set)
+    claims: dict[str, int] = field(default_factory=dict)
+    """By how they ended."""
+    notes: int = 0
     green_mark: str = ""
     past_mark: list[str] = field(default_factory=list)
     """The landings since the green mark, where there is one."""
@@ -49,14 +53,19 @@ class Health:
             case e.Measured():
                 self.lines_added += event.added
                 self.lines_removed += event.removed
-            case e.TaskOpened() if event.spec.chore == "review":
-                _count(self.reviews, event.spec.label)
-            case e.TaskOpened() if event.spec.chore:
+            case e.Reviewed():
+                self.reviews.setdefault(event.lens, 0)
+                _count(self.reviews if event.usable else self.failed_reviews, event.lens)
+            case e.TaskOpened() if event.spec.chore not in ("", "review"):
                 _count(self.chores, event.spec.chore)
             case e.Found():
                 self.findings[event.key] = event.lenses
             case e.DecisionChanged():
                 (self.decisions.discard if event.what == "removed" else self.decisions.add)(event.key)
+            case e.ClaimEnded():
+                _count(self.claims, event.how)
+            case e.Published():
+                self.notes += 1
             case e.Licensed():
                 self.licences += 1
             case e.Regressed():

@@ -15,6 +15,7 @@ RunStatus = e.Status | Literal["running", "interrupted"]
 State = Literal["working", "waiting", "finished", "unfinished"]
 
 RESUMABLE = ("error", "budget", "time", "stopped", "interrupted")
+_MOST_HELD_OUT_POINTS = 500
 _RECENT_LANDINGS = 3
 _TICK_SECONDS, _TICKS_A_MINUTE = 2, 30
 _WAITS = {
@@ -43,6 +44,14 @@ class AgentProgress:
     title: str = ""
     open_tasks: dict[str, str] = field(default_factory=dict)
     """Titles by key, in the order that the agent takes them up."""
+
+
+@dataclass
+class HeldOutPoint:
+    seconds: float
+    scored: e.HeldOutScored
+    visible: e.HeadJudged | None
+    """The latest verdict on the trunk at that time."""
 
 
 def task_title(spec: TaskSpec) -> str:
@@ -79,6 +88,9 @@ class Progress:
     landings_by_tick: dict[int, int] = field(default_factory=dict)
     first_verdict: e.HeadJudged | None = None
     verdict: e.HeadJudged | None = None
+    held_out: list[HeldOutPoint] = field(default_factory=list)
+    """In order of time. If there are very many, they are thinned."""
+    flaky: set[str] = field(default_factory=set)
     notes: dict[str, bool] = field(default_factory=dict)
     """Each note once, with whether it lasts."""
     elapsed: float = 0.0
@@ -166,6 +178,13 @@ class Progress:
                 self.notes[event.text] = event.lasting
             case e.HeadJudged():
                 self.first_verdict, self.verdict = self.first_verdict or event, event
+            case e.Claimed() if event.agent in self.busy:
+                self.busy[event.agent].title = one_line(event.name)
+            case e.HeldOutScored():
+                self.held_out = self.held_out[:: 2 if len(self.held_out) >= _MOST_HELD_OUT_POINTS else 1]
+                self.held_out.append(HeldOutPoint(self.elapsed, event, self.verdict))
+            case e.FlakeNoticed():
+                self.flaky.update(event.tests)
             case e.NotLanded():
                 self.conflicts += event.landing.outcome == "conflict"
                 self.refusals += event.landing.outcome == "refused"

@@ -50,7 +50,6 @@ class Engine:
         self.trunk = Trunk(self.store, journal, created.start)
         self.start = self.trunk.commit(created.start)
         self.protection = Protection(config, self.store, self.start.tree, created.subfolder)
-        self.kits = plan.kits(self._instructions(), self.protection.files)
         self.shared = shared_paths(config, self.repo, created.subfolder, self.start.tree)
         self.reference = Reference(config, folder.path, self.repo, environ) if config.reference.program else None
         self.workspaces = self.open_workspaces(config, self.shared)
@@ -77,9 +76,11 @@ class Engine:
             self.held_out = HeldOut(config, journal, self.store, offline, self.reference, created.start)
         if config.oracle.parts:
             self.oracle = Oracle(config, journal, self.store, self.workspaces, created.start, created.subfolder)
+            self.protection.files |= self.oracle.parts
+        self.kits = plan.kits(self._instructions(), self.protection.files)
         self.rules = LandingRules(self.store, self.protection.files, config.allow_markers)
         self.queue = MergeQueue(self.trunk, journal, self.rules, self.judge if config.gate == "before" else None)
-        self.board = Board(journal, plan.total_agents, config.limits.depth)
+        self.board = Board(journal, plan.total_agents, config.limits.depth, plan.budget)
         self.ledger = Ledger(journal, plan.budget, config.limits.tokens, hold_back=plan.agents > 1)
         self.caller = Caller(journal, self.ledger, plan.models, config.limits.outage)
         self.memory = Memory(folder.memory, created.run)

@@ -46,8 +46,7 @@ class RunHub:
         return {"money": ledger.used_share, "time": self._time_used(), "ceiling": ceiling}
 
     async def allowance(self, task: str) -> float | None:
-        limits = (self._engine.plan.budget, *(ceiling.usd for ceiling in self._board.tasks[task].ceilings))
-        return min((usd for usd in limits if usd is not None), default=None)
+        return self._board.allowance(self._board.tasks[task])
 
     async def briefing(self, task: str) -> str:
         owner = self._board.tasks[task]

@@ -35,10 +35,12 @@ class Landings:
             submission = replace(original, key=key, change=change, summary=summary, by_merger=True)
         else:
             submission = Submission(key, task, change, summary, change.base, licensed)
+        if claims := self._mechanisms.claims:
+            title = title or claims.title(submission.task)
         offer = self._offer(submission, task, title)
         if key in self._queue.results or not change.files:
             pass
-        elif (claims := self._mechanisms.claims) and (fenced := claims.fence(key, submission.task)):
+        elif claims and (fenced := claims.fence(key, submission.task)):
             return await self._queue.turn_down(offer, Landing("refused", detail=fenced, final=True))
         elif objection := await self._objection(submission, task):
             return await self._queue.turn_down(offer, Landing("refused", detail=objection))

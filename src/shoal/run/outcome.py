@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from shoal.coherence.mechanism import Submission
 from shoal.core.text import counted, listed
 from shoal.journal.events import HeadJudged, SessionEnded, Status
 from shoal.run.delivery import Delivery
@@ -51,7 +52,7 @@ async def salvage(engine: Engine, drafts: list[Draft]) -> None:
     proposals = [each for each in work if each.task.spec.output == "propose" and each.task.handoff]
     names = {each.name for each in proposals}
     for _, task, change in proposals + [each for each in work if each.name not in names][-_MOST_SALVAGED:]:
-        if engine.objection(task, change):
+        if engine.objection(task, change) or engine.mechanisms.examines(task):
             continue
         # Proposals are rivals, so each is tried on the base; other work adds up.
         below = [] if task.spec.output == "propose" else drafts[:]
@@ -61,6 +62,9 @@ async def salvage(engine: Engine, drafts: list[Draft]) -> None:
             continue
         message = f"Unfinished: {task.spec.title}\n\nShoal-Agent: {task.agent}\nShoal-Task: {task.key}"
         draft = engine.trunk.draft(parent, rebased.change.files, task.agent, message)
+        arrival = engine.mechanisms.arrival(Submission("", task, change, "", change.base), draft)
+        if engine.mechanisms.vet(arrival):
+            continue
         new, old = [(await judge.verdict(commit.tree)).rank(minimize) for commit in (draft.commit, best)]
         if new > old and not await judge.regression(parent.tree, draft.commit.tree):
             drafts[:] = [*below, draft]
@@ -117,7 +121,7 @@ def _caveats(engine: Engine, commit: Commit, changed: list[str]) -> list[str]:
     caveats, check = [], engine.plan.config.check
     if verdict.tests_total and not baseline.tests_total and not engine.protection.had_tests:
         caveats.append("The agents wrote all the tests, so passing shows only that the code agrees with them.")
-    if check.command and not check.score and baseline.green:
+    if not check.score and baseline.green:
         caveats.append("The check passed before the run too, so it does not show that the goal was met.")
     if hidden := sorted(verdict.skipped - baseline.skipped):
         caveats.append(f"Skipped or expected to fail, and not so at the start: {listed(hidden, 3)}.")

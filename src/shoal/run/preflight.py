@@ -4,6 +4,7 @@ import json
 import os
 import re
 
+from shoal.coherence.setup import remarks
 from shoal.core.errors import UsageError
 from shoal.core.text import counted, listed, one_line
 from shoal.core.verdict import Verdict
@@ -29,6 +30,8 @@ async def preflight(engine: Engine) -> None:
         return
     _require_space(engine)
     _describe_setup(engine)
+    for note in remarks(engine.commons, engine.repo):
+        engine.journal.add(Noted(text=note, lasting=True))
     if engine.oracle:
         await engine.oracle.require_sound()
     if engine.held_out:

@@ -37,12 +37,16 @@ async def play_rounds(engine: Engine, hub: RunHub) -> Ending:
         await journal.flush()
         if (last := journal.last(HeadJudged)) and last.commit != head.oid:
             await journal.commit(head_judged(head.oid, verdict))
-        for commit in (best_commit(engine), head):
+        best, is_last = best_commit(engine), number >= plan.config.limits.rounds
+        # The green mark passes whenever the start did. While the trunk is broken, it is only a last resort.
+        is_broken = engine.mechanisms.green and await judge.regression(engine.mechanisms.green.mark.tree, head.tree)
+        for commit in (head,) if is_broken and (not is_last or best.oid == engine.start.oid) else (best, head):
             if not (shortfall := await judge.shortfall(commit.tree)):
                 return Ending("passed", "The judge passed the delivered commit.", commit)
-        if number >= plan.config.limits.rounds:
+        if is_last:
             findings = "\n".join(shortfall.splitlines()[:6])
-            return Ending("failed", f"The judge does not pass the result after {counted(number, 'round')}.\n{findings}")
+            what = "the trunk's last commit" if is_broken else "the result"
+            return Ending("failed", f"The judge does not pass {what} after {counted(number, 'round')}.\n{findings}")
         ended.append(RoundEnded(key=str(number), commit=head.oid, feedback=excerpt(shortfall, _FEEDBACK_BYTES)))
         await journal.commit(ended[-1])
 

@@ -20,7 +20,7 @@ _NAME = re.compile(r"(?!user$|shared-)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 class Board:
-    def __init__(self, journal: Journal, most_agents: int, most_depth: int) -> None:
+    def __init__(self, journal: Journal, most_agents: int, most_depth: int, budget: float | None = None) -> None:
         self.mail = Mail(journal)
         self.tasks: dict[str, Task] = {}
         self.latest: dict[str, Task] = {}
@@ -31,6 +31,7 @@ class Board:
         """Called at once, so what they add to the journal becomes durable with the event itself."""
         self._journal = journal
         self._most_agents = most_agents
+        self._budget = budget
         self._most_depth = most_depth
         self._opened_by: defaultdict[str, list[Task]] = defaultdict(list)
         self._workers_of: defaultdict[str, dict[str, Task]] = defaultdict(dict)
@@ -94,6 +95,11 @@ class Board:
         for listener in self.on_closed:
             listener(task)
 
+    def allowance(self, task: Task) -> float | None:
+        """The lowest of its ceilings and the run's cap."""
+        limits = (self._budget, *(ceiling.usd for ceiling in task.ceilings))
+        return min((usd for usd in limits if usd is not None), default=None)
+
     def lineage(self, task: Task) -> list[Task]:
         """`task`, then the tasks above it."""
         return [task, *(self.lineage(self.tasks[task.spec.parent]) if task.spec.parent else ())]
@@ -131,8 +137,11 @@ class Board:
         task = Task(event.key, spec, event.depth, event.time)
         if spec.parent and not task.is_engines:
             task.ceilings = self.tasks[spec.parent].ceilings
-        if spec.ceiling is not None:
-            task.ceilings += (Ceiling(spec.account or str(len(self.tasks)), spec.ceiling),)
+        usd, above = spec.ceiling, self.allowance(task)
+        if usd is None and spec.share is not None and above is not None:
+            usd = above * spec.share
+        if usd is not None:
+            task.ceilings += (Ceiling(spec.account or str(len(self.tasks)), usd),)
         if task.agent not in self.latest:
             self._agents_in_role[spec.role] += 1
             self._hired[_employer(spec)] += 1
@@ -154,5 +163,5 @@ class Board:
 
 
 def _employer(spec: TaskSpec) -> str:
-    """The team and the engine's chores each have the limit on agents to themselves."""
-    return MERGER if spec.role == MERGER else "engine" if spec.chore else "team"
+    """The team and each kind of chore have the limit on agents to themselves."""
+    return MERGER if spec.role == MERGER else spec.chore

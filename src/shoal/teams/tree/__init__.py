@@ -53,7 +53,8 @@ async def delegate(options: Options, call: Call, delegation: Delegation) -> str:
         notify=True,
         after=tuple(own[agent.strip()].key for agent in delegation.after),
         scope=tuple(delegation.files),
-        ceiling=ceiling,
+        ceiling=delegation.budget,
+        share=options.subtree_share if role == PLANNER else None,
     )
     task, note = await call.delegate(spec)
     return f"{'Resumed' if name in own else 'Started'} {task.agent}. {note}".strip()
