@@ -31,4 +31,8 @@ class Checks(Mechanism):
         self._last.pop(task.key, None)
 
     async def _verdict(self, task: Task, tree: Tree, share: float) -> Verdict:
-        return await (self._judge.sampled(tree, Sample(task.agent, share)) if share < 1 else self._judge.verdict(tree))
+        return await (
+            self._judge.sampled(tree, Sample(task.agent, share))
+            if share < 1
+            else self._judge.verdict(tree, for_agent=True)
+        )

@@ -56,7 +56,7 @@ class Shifts:
                 self._ever_claimed.update(event.things)
             case e.ClaimEnded() if event.key in self._worth_retrying:
                 # It may be open again, which it can be only a few times.
-                if self._worth_retrying.pop(event.key) or event.how != "done":
+                if (self._worth_retrying.pop(event.key) and not event.commit) or event.how != "done":
                     self._change()
             case e.Landed() if any(map(self._is_work, event.files)):
                 self.landings += not (shift and shift.label)

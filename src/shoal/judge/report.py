@@ -19,7 +19,8 @@ def error_lines(failing: Mapping[str, str], most: int = _MOST_CAUSES) -> Iterato
 
 def report(verdict: Verdict, earlier: Verdict | None, since: str, flaky: Collection[str]) -> Iterator[str]:
     """`since` says what `earlier` is."""
-    yield f"{'PASSED' if verdict.green else 'FAILED'}: {verdict.headline()}."
+    sample = f", on your {verdict.share:.0%} sample" if verdict.share < 1 else ""
+    yield f"{'PASSED' if verdict.green else 'FAILED'}{sample}: {verdict.headline()}."
     if earlier:
         yield f"Since {since}: {'; '.join(_changes(verdict, earlier)) or 'no change'}."
     if verdict.problem:

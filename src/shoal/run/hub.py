@@ -153,7 +153,8 @@ class RunHub:
         engine = self._engine
         if not engine.judge:
             return None
-        return await engine.judge.verdict(engine.store.tree_with(change) if change else engine.trunk.head.tree)
+        tree = engine.store.tree_with(change) if change else engine.trunk.head.tree
+        return await engine.judge.verdict(tree, for_agent=True)
 
     async def paths(self) -> Mapping[str, bool]:
         engine = self._engine

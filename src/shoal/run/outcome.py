@@ -119,7 +119,7 @@ def _caveats(engine: Engine, commit: Commit, changed: list[str]) -> list[str]:
     if not verdict or not baseline:
         return ["The delivered commit was not checked."]
     caveats, check = [], engine.plan.config.check
-    if verdict.tests_total and not baseline.tests_total and not engine.protection.had_tests:
+    if verdict.tests_total and not (baseline.passing or baseline.failed) and not engine.protection.had_tests:
         caveats.append("The agents wrote all the tests, so passing shows only that the code agrees with them.")
     if not check.score and baseline.green:
         caveats.append("The check passed before the run too, so it does not show that the goal was met.")
