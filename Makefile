@@ -33,8 +33,9 @@ lint: install
 .venv/samples/cachetools-5.5.2.tar.gz: | install
 	$(BIN)/python -m pip download --quiet --no-deps --no-binary cachetools --dest $(@D) cachetools==5.5.2
 
+# One process more than there are cores, since many tests wait for a sandbox or a timeout.
 test: lint .venv/samples/cachetools-5.5.2.tar.gz
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8
+	$(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8
 
 # The model's name reaches the shell as a variable, so that nothing in it is read as shell syntax.
 demo: export DEMO_MODEL := $(value MODEL)
