@@ -11,6 +11,7 @@ from shoal.teams import TEAMS
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 OWN_PAGES = {
+    "artifact": "judge.md",
     "claims": "flat.md",
     "board": "flat.md",
     "cases": "cases.md",

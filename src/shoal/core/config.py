@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ByteSize, Field
 
+from shoal.core.artifact_config import ArtifactConfig
 from shoal.core.cases_config import CasesConfig, ReferenceConfig
 from shoal.core.fields import Count, Dollars, Seconds, Section, Strings, Word
 from shoal.core.held_out_config import HeldOutConfig
@@ -99,6 +100,7 @@ class Config(Section):
     env: Strings = []
 
     check: CheckConfig = CheckConfig()
+    artifact: ArtifactConfig = ArtifactConfig()
     cases: CasesConfig = CasesConfig()
     reference: ReferenceConfig = ReferenceConfig()
     held_out: HeldOutConfig = HeldOutConfig()

@@ -1,9 +1,19 @@
-"""One thing that is known. It is stored in the memory, so a field may only be added, with a default."""
+"""What the memory holds, and what is worked out from it."""
+
+from statistics import fmean
+from typing import Literal
 
 from msgspec import Struct
 
+SETUP, RESULT, VERIFICATION, REPORT = "setup", "result", "verification", "report"
+Finding = Literal["confirmed", "partial", "failed"]
+Status = Literal["unverified", "confirmed", "contested", "failed"]
+Slot = Literal["exploit", "explore known", "explore novel"]
+
 
 class Record(Struct, frozen=True, omit_defaults=True):
+    """One thing that is known. This is a stored format, so a field may only be added, with a default."""
+
     kind: str
     text: str
     """A line or two."""
@@ -12,4 +22,52 @@ class Record(Struct, frozen=True, omit_defaults=True):
     time: int
     detail: str = ""
     parents: tuple[str, ...] = ()
-    """The ids of the records that it builds on."""
+    """The ids of the records that it builds on. A result's first is where its code came from, and a verification's
+    only one is its target."""
+    evaluator: str = ""
+    """Stands for all that decides a score. Records are ranked only among those with the same. A board note has none."""
+    minimize: bool = False
+    code: str = ""
+    """The git tree of a setup or a result."""
+    passed: bool = False
+    """The judge found its code green. Only such a record ranks."""
+    scores: tuple[float, ...] = ()
+    """The judge's measurements. There are none if the evaluator is only a check."""
+    finding: Finding | None = None
+    """What a verification found."""
+    group: str = ""
+
+    @property
+    def score(self) -> float | None:
+        return fmean(self.scores) if self.scores else None
+
+
+class Listing(Struct, frozen=True):
+    """A record, with what later ones say of it."""
+
+    id: str
+    record: Record
+    status: Status = "unverified"
+    evidence: int = 0
+    follow_ons: int = 0
+
+
+class Analysis(Struct, frozen=True):
+    """How the work under one evaluator stands. Each list is bounded, and has the most notable first."""
+
+    records: int = 0
+    leaders: list[Listing] = []
+    frontier: list[Listing] = []
+    """Recent passing results that nothing builds on."""
+    abandoned: list[Listing] = []
+    unverified: list[Listing] = []
+    contested: list[Listing] = []
+    hypotheses: list[Listing] = []
+    """Those that no result builds on."""
+    failures: list[Listing] = []
+    """The newest results that did not pass, or did worse than their parent."""
+    slots: dict[Slot, list[Listing]] = {}
+    """Setups and passing results to build on."""
+    top_cluster_share: float = 0.0
+    effective_clusters: float = 0.0
+    monoculture: bool = False

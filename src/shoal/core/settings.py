@@ -35,7 +35,15 @@ _KEY_PART = r"""\s*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')\s*"""
 _ASSIGNMENT = rf"(?s)({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)"
 _FIXED = (
     *("goal", "team", "check.command", "check.score", "check.minimize", "check.protect", "check.protect_tests"),
-    *("decisions.folder", "guide.folder", "cases.folder", "cases.program", "reference.program", "oracle.parts"),
+    *(
+        "decisions.folder",
+        "guide.folder",
+        "cases.folder",
+        "cases.program",
+        "reference.program",
+        "oracle.parts",
+        "artifact",
+    ),
 )
 
 

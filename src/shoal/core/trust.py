@@ -14,7 +14,7 @@ from shoal.core.validation import KeyPath, Table, dotted
 _TOP = frozenset(
     {"goal", "team", "agents", "budget", "time", "gate", "uncommitted", "setup", "ignore", "allow_markers"}
     | {"workspaces", "roles", "teams", "prompts"}
-    | {"decisions", "guide", "megafiles", "breakage", "review", "claims", "board", "cases", "oracle"}
+    | {"decisions", "guide", "megafiles", "breakage", "review", "claims", "board", "cases", "artifact", "oracle"}
 )
 _CHECK = frozenset(
     {"command", "score", "minimize", "protect", "protect_tests", "waive"} | {"timeout", "repeats", "may_be_missing"}

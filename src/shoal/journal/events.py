@@ -301,6 +301,7 @@ class HeldOutScored(Event):
     tests_passed: int
     tests_total: int
     problem: str = ""
+    score: float | None = None
 
 
 class Culprit(Struct, frozen=True):

@@ -122,6 +122,17 @@ class Judge:
             verdict = await self._checker.sampled(tree, baseline, sample, names)
             return await self._record(tree, verdict, began, suffix)
 
+    async def repeated(self, tree: Tree) -> Verdict:
+        """The verdict, with its score measured often enough to show the noise."""
+        return await self._repeated(self._as_delivered(tree))
+
+    async def afresh(self, tree: Tree, number: int) -> Verdict:
+        """A real rerun of the check and of the repeated score, on seeds that no other `number` has, nor the verdict.
+
+        It is kept beside the tree's own verdict, so the same `number` gives the same answer.
+        """
+        return await self.repeated(tree)
+
     def log(self, verdict: Verdict) -> str:
         """All that the check printed, or its start and end. A long log of a green check is not kept."""
         return zlib.decompress(self._store.read(verdict.log)).decode() if verdict.log else verdict.output

@@ -2,14 +2,16 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TypeVar
 
 from shoal.core.errors import RunError
-from shoal.core.record import Record
+from shoal.core.record import Analysis, Listing, Record
+from shoal.gitstore.objects import GitObject
+from shoal.gitstore.tree import Tree
 from shoal.memory.graph import Graph, as_commit
 from shoal.memory.index import FILE, Index
 
@@ -31,11 +33,39 @@ class Memory:
         self._waiting: SimpleQueue[Record] = SimpleQueue()
         self._unwritten: list[Record] = []
 
-    async def publish(self, record: Record) -> str:
-        """Its id, once it is durable. Publishing it again changes nothing."""
+    async def publish(self, record: Record, objects: Sequence[GitObject] = ()) -> str:
+        """Its id, once it is durable. Publishing it again changes nothing.
+
+        `objects` are the trees and blobs of its code that the memory may lack.
+        """
         self._waiting.put(record)
         await self._in_thread(self._write)
         return record_id(record)
+
+    async def take_tree(self, repository: Path, tree: str) -> None:
+        """Copy a tree with all that is below it from `repository`, unless the memory has it."""
+
+    async def difference(self, old: Tree, code: str) -> dict[str, tuple[int, bytes] | None]:
+        """The edit that turns `old` into the tree `code` of the memory: for each path, a mode and content.
+
+        A submodule's content is its commit's id, in hexadecimal.
+        """
+        return {}
+
+    async def find(self, prefix: str) -> Listing | None:
+        """None unless exactly one id starts so."""
+        return None
+
+    async def lineage(self, oid: str) -> list[Listing]:
+        """By first parents, from the root to `oid`."""
+        return []
+
+    async def setups(self, evaluator: str = "") -> list[Listing]:
+        """Newest first."""
+        return []
+
+    async def analyze(self, evaluator: str) -> Analysis:
+        return Analysis()
 
     async def starting_with(self, prefix: str) -> dict[str, Record]:
         return await self._in_thread(lambda _, index: index.starting_with(prefix))
