@@ -124,14 +124,35 @@ class Judge:
 
     async def repeated(self, tree: Tree) -> Verdict:
         """The verdict, with its score measured often enough to show the noise."""
-        return await self._repeated(self._as_delivered(tree))
+        tree = self._as_delivered(tree)
+        verdict = await self.verdict(tree)
+        while scores.wants_another(verdict.scores, self._check.repeats):
+            async with self._benches.turn(self._key(tree)):
+                # Another caller may have measured it meanwhile.
+                began, verdict = time.monotonic(), self.known(tree) or verdict
+                if scores.wants_another(verdict.scores, self._check.repeats):
+                    verdict = await self._record(tree, await self._add_score(tree, verdict), began)
+        return verdict
 
     async def afresh(self, tree: Tree, number: int) -> Verdict:
         """A real rerun of the check and of the repeated score, on seeds that no other `number` has, nor the verdict.
 
-        It is kept beside the tree's own verdict, so the same `number` gives the same answer.
+        It is kept beside the tree's own verdict, so the same `number` gives the same answer. They count from 0.
         """
-        return await self.repeated(tree)
+        tree, suffix = self._as_delivered(tree), f"/afresh {number}"
+        baseline, first_seed = await self._baseline_for(tree), (number + 1) * self._check.repeats
+        async with self._benches.turn(key := self._key(tree) + suffix, for_agent=True):
+            if known := self._recall(key):
+                return known
+            began = time.monotonic()
+            verdict = await self._checker.full(tree, baseline) if self._has_check else Verdict(True, check_passed=True)
+            if own := self.known(tree):
+                self._flakes.compare(tree, own, verdict)
+            if self._check.score and verdict.green:
+                verdict = await self._add_score(tree, verdict, first_seed)
+            while scores.wants_another(verdict.scores, self._check.repeats):
+                verdict = await self._add_score(tree, verdict, first_seed)
+            return await self._record(tree, verdict, began, suffix)
 
     def log(self, verdict: Verdict) -> str:
         """All that the check printed, or its start and end. A long log of a green check is not kept."""
@@ -191,9 +212,9 @@ class Judge:
         """Why `tree` has not passed. Empty if it has."""
         tree = self._as_delivered(tree)
         verdict = await self._settled(tree)
-        if not verdict.green or not (verdict := await self._repeated(tree)).green:
+        if not verdict.green or not (verdict := await self.repeated(tree)).green:
             return verdict.describe()
-        baseline = await self._repeated(self._start_tree)
+        baseline = await self.repeated(self._start_tree)
         has_originals = self._checker.has_originals(baseline)
         if self._check.protect_tests and has_originals and (added := self._originals.test_code(tree)):
             alone = await self._settled(tree.edit(added))
@@ -210,25 +231,14 @@ class Judge:
             return f"{scored}, which is inside the noise between repeated runs."
         return ""
 
-    async def _repeated(self, tree: Tree) -> Verdict:
-        """The verdict, with its score measured often enough to show the noise."""
-        verdict = await self.verdict(tree)
-        while verdict.scores and len(verdict.scores) < self._check.repeats:
-            if len(verdict.scores) > 1 and len(set(verdict.scores)) == 1:
-                break
-            async with self._benches.turn(self._key(tree)):
-                began = time.monotonic()
-                verdict = await self._record(tree, await self._add_score(tree, verdict), began)
-        return verdict
-
     async def _baseline_for(self, tree: Tree) -> Verdict | None:
         return None if tree.oid == self._start_tree.oid else await self.baseline()
 
     def _latest_full(self) -> Verdict:
         return self._load(next(oid for key, oid in reversed(self._stored.items()) if key.count("/") == 1))
 
-    async def _add_score(self, tree: Tree, verdict: Verdict) -> Verdict:
-        trial = await self._trials.score(self._checker.as_change(tree), len(verdict.scores))
+    async def _add_score(self, tree: Tree, verdict: Verdict, first_seed: int = 0) -> Verdict:
+        trial = await self._trials.score(self._checker.as_change(tree), first_seed + len(verdict.scores))
         baseline, problem = self.known(self._start_tree), trial.problem
         if trial.ends_in_two_scores and baseline and baseline.scores and not baseline.ends_in_two_scores:
             problem = "the score command now ends in two scores, so one of them is not the scorer's"

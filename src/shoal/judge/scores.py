@@ -25,6 +25,11 @@ def read_score(line: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def wants_another(scores: Sequence[float], repeats: int) -> bool:
+    """Whether a valid score should be measured again. Two that agree exactly show that there is no noise."""
+    return 0 < len(scores) < repeats and len(set(scores)) >= min(len(scores), 2)
+
+
 def beats(scores: Sequence[float], others: Sequence[float], minimize: bool) -> bool:
     """Whether every one of `scores` is better than all of `others`, and their mean by more than the noise."""
     sign = -1 if minimize else 1
