@@ -12,7 +12,7 @@ from shoal.core.errors import RunError
 from shoal.core.record import Record
 from shoal.gitstore.command import git
 from shoal.memory import index
-from shoal.memory.graph import FORMAT_VERSION
+from shoal.memory.commits import FORMAT_VERSION
 from shoal.memory.memory import Memory, record_id
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

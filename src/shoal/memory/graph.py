@@ -1,75 +1,107 @@
-"""Records as git commits. These bytes are a stored format.
+"""The memory's git repository. Its layout is a stored format.
 
-A record's commit has the record as JSON for its message, and what it builds on for its parents. Each writer has a
-ref to a chain of log commits, whose first parent is the one before and whose others are records. So no two writers
-ever move the same ref, and a ref only moves forward.
+Each writer has a ref to a chain of log commits, whose first parent is the one before and whose others are records.
+So no two writers ever move the same ref, and a ref only moves forward.
 """
 
-from collections.abc import Iterator, Sequence
+import fcntl
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import pygit2
 
-from shoal.core.errors import UsageError
 from shoal.core.record import Record
 from shoal.gitstore.command import git
-from shoal.gitstore.objects import COMMIT, TREE, GitObject, make_object
+from shoal.gitstore.objects import TREE, GitObject, make_object
 from shoal.gitstore.pack import write_durably, write_pack
-from shoal.gitstore.store import consolidate
-from shoal.gitstore.tree import EMPTY_TREE
-from shoal.journal.codec import Loader, dump
+from shoal.journal.codec import Loader
+from shoal.memory.commits import as_commit, from_commit, log_commit
 
-FORMAT_VERSION = 1
-_REFS = "refs/shoal/memory/"
-_RECORD, _LOG = "shoal record", "shoal log"
-
-
-def as_commit(record: Record) -> GitObject:
-    return _commit(record.parents, record.time, f"{_RECORD} {FORMAT_VERSION}\n\n{dump(record)}")
+REPOSITORY = "records.git"
+REFS = "refs/shoal/memory/"
+_UNREADABLE = (KeyError, ValueError, pygit2.GitError)
 
 
 class Graph:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._load: Loader[Record] = Loader(Record)
-        if not (path / _REFS).is_dir():
-            path.mkdir(parents=True, exist_ok=True)
-            git(path, "init", "--quiet", "--bare", "--template=", "--object-format=sha1")
-            (path / _REFS).mkdir(parents=True, exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
+        with self._locked():
+            if not (path / REFS).is_dir():
+                git(path, "init", "--quiet", "--bare", "--template=", "--object-format=sha1")
+                (path / REFS).mkdir(parents=True, exist_ok=True)
+
+    def objects(self) -> pygit2.Odb:
+        """A fresh view, since an old one holds deleted packs open."""
+        return pygit2.Odb(str(self.path / "objects"))
 
     def heads(self) -> dict[str, str]:
         """The newest log commit of each writer."""
-        refs = pygit2.Repository(str(self._path)).references
-        return {name.removeprefix(_REFS): str(refs[name].target) for name in refs if name.startswith(_REFS)}
+        refs = self._open().references.iterator()
+        direct = (
+            ref
+            for ref in refs
+            if ref.raw_name.startswith(REFS.encode()) and ref.type == pygit2.enums.ReferenceType.DIRECT
+        )
+        return {ref.raw_name[len(REFS) :].decode(errors="backslashreplace"): str(ref.target) for ref in direct}
 
-    def append(self, writer: str, head: str, records: Sequence[Record]) -> str:
-        """Durably. `head` is the writer's newest log commit, if it has one. Returns the next."""
-        commits = {commit.oid: commit for commit in map(as_commit, records)}
-        objects = [make_object(TREE, b""), *commits.values()]
-        if not head:
-            objects.append(_commit((), 0, _LOG))
-        objects.append(_commit((head or objects[-1].oid, *commits), records[-1].time, _LOG))
-        write_pack(self._path / "objects/pack", objects)
-        (self._path / _REFS).mkdir(parents=True, exist_ok=True)  # Packing refs removes it.
-        write_durably(self._path / _REFS / writer, f"{objects[-1].oid}\n".encode())
-        consolidate(self._path)
-        return objects[-1].oid
+    def append(self, writer: str, records: Mapping[str, Record], code: Iterable[GitObject]) -> tuple[str, str]:
+        """Durably. Returns the writer's newest log commit before, if it had one, and after."""
+        objects = [make_object(TREE, b""), *code, *map(as_commit, records.values())]
+        time = max(record.time for record in records.values())
+        with self._locked():
+            ref = self._open().references.get(REFS + writer)
+            if not (before := str(ref.target) if ref else ""):
+                objects.append(log_commit((), 0))
+            objects.append(log := log_commit((before or objects[-1].oid, *records), time))
+            write_pack(self.path / "objects/pack", {each.digest: each for each in objects}.values())
+            (self.path / REFS).mkdir(parents=True, exist_ok=True)  # Packing refs removes it.
+            write_durably(self.path / REFS / writer, f"{log.oid}\n".encode())
+        return before, log.oid
 
-    def records(self, head: str, since: str) -> Iterator[tuple[str, Record]]:
-        """One writer's records after the log commit `since`, oldest first, each with its id."""
-        repository, batches = pygit2.Repository(str(self._path)), []
-        log = repository[head].peel(pygit2.Commit)
-        while str(log.id) != since and log.parent_ids:
-            batches.append(log.parent_ids[1:])
-            log = log.parents[0]
-        for oid in (oid for batch in reversed(batches) for oid in batch):
-            title, _, body = repository[oid].peel(pygit2.Commit).raw_message.partition(b"\n\n")
-            if title != f"{_RECORD} {FORMAT_VERSION}".encode():
-                raise UsageError(f"The memory {self._path} has a record that this Shoal cannot read.", "Upgrade Shoal.")
-            yield str(oid), self._load(body)
+    def logged(self, head: str, since: str) -> list[str] | None:
+        """The ids in one writer's log after the log commit `since`, oldest first. None if that is not in the log."""
+        repository, batches = self._open(), []
+        while head != since and (log := _commit(repository, head)) and (parents := log.parent_ids):
+            head, *batch = map(str, parents)
+            batches.append(batch)
+        return None if since and head != since else [oid for batch in reversed(batches) for oid in batch]
+
+    def records(self, ids: Iterable[str], is_known: Callable[[str], bool]) -> Iterator[tuple[str, Record | None]]:
+        """These records and all that they build on, parents first. None stands for one that cannot be read.
+
+        Whatever is yielded must be known by the time that the next is asked for.
+        """
+        repository = self._open()
+        for wanted in ids:
+            stack: list[tuple[str, Record | None]] = [(wanted, None)]
+            while stack:
+                oid, record = stack.pop()
+                if record:
+                    yield oid, record
+                elif is_known(oid):
+                    continue
+                elif (commit := _commit(repository, oid)) and (record := from_commit(commit, self._load)):
+                    stack += [(oid, record), *((parent, None) for parent in record.parents)]
+                else:
+                    yield oid, None
+
+    def _open(self) -> pygit2.Repository:
+        return pygit2.Repository(str(self.path), pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Two processes may write under one name. The lock ends with its process."""
+        with (self.path / "shoal-writing").open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
 
 
-def _commit(parents: Sequence[str], date: int, message: str) -> GitObject:
-    lineage = "".join(f"parent {parent}\n" for parent in parents)
-    people = "".join(f"{part} shoal <shoal@shoal.invalid> {date} +0000\n" for part in ("author", "committer"))
-    return make_object(COMMIT, f"tree {EMPTY_TREE}\n{lineage}{people}\n{message}\n".encode())
+def _commit(repository: pygit2.Repository, oid: str) -> pygit2.Commit | None:
+    try:
+        found = repository[oid]
+    except _UNREADABLE:
+        return None
+    return found if isinstance(found, pygit2.Commit) else None
