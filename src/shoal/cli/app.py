@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from shoal.cli import memory
 from shoal.core.errors import UsageError
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.add_typer(memory.commands, name="memory")
 
 Run = Annotated[str | None, Argument(metavar="RUN", help="A run's id or its start. Default: the newest run.")]
 Repo = Annotated[Path, Option("--repo", metavar="DIR", help="The repository, or a folder in it.")]

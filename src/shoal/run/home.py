@@ -119,6 +119,11 @@ def find_run(home: Path, folder: Path, name: str | None) -> RunFolder:
     return matches[0]
 
 
+def memory_of(home: Path, repo: Path) -> Path:
+    """The folder that `RunFolder.memory` names, for when there is no run."""
+    return RunFolder(_runs_of(home, repo) / "any").memory
+
+
 def _runs_of(home: Path, repo: Path) -> Path:
     label = re.sub(r"[^A-Za-z0-9_-]+", "-", repo.name)[:40]
     return home / "repos" / f"{label}-{sha1(os.fsencode(repo)).hexdigest()[:10]}" / "runs"

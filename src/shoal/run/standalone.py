@@ -1,0 +1,209 @@
+"""A judge and a notebook with no run and no model, in a folder that lasts for one command."""
+
+import json
+import posixpath
+import secrets
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from shoal.core.config import Config
+from shoal.core.errors import UsageError
+from shoal.core.record import Listing, Record
+from shoal.core.text import listed, one_line
+from shoal.core.trust import overreach
+from shoal.core.validation import validate
+from shoal.core.work import SUBMODULE, SYMLINK, Change
+from shoal.discovery.notebook import EVALUATOR_SETTINGS, Notebook
+from shoal.gitstore.command import git, resolve
+from shoal.gitstore.objects import make_commit
+from shoal.gitstore.store import TRUNK_REF, Store, create_repository
+from shoal.journal.writer import Journal
+from shoal.judge.cases.suite import Suite
+from shoal.judge.held_out import hidden_paths
+from shoal.judge.judge import Judge
+from shoal.judge.protection import Protection
+from shoal.memory.graph import REPOSITORY
+from shoal.memory.memory import Memory
+from shoal.memory.sync import copy_objects
+from shoal.run.intake import take_start
+from shoal.run.rules import LandingRules
+from shoal.run.sharing import shared_paths
+from shoal.workspace.local import LocalWorkspaces
+from shoal.workspace.paths import remove_tree
+from shoal.workspace.reference import Reference
+from shoal.workspace.sandbox import open_sandbox
+
+RUN = "cli"
+"""The `run` of every record made without one. Being always the same, it keeps an author from verifying their own."""
+_RERUNS = range(10**5, 10**7)
+"""A run counts its reruns from 0. These are drawn, since clones cannot know of each other's."""
+_NOT_FOUND = (126, 127)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a repository and its memory are."""
+
+    root: Path
+    subfolder: str
+    home: Path
+    folder: Path
+    memory: Memory
+    environ: Mapping[str, str]
+
+    @property
+    def records(self) -> Path:
+        return self.folder / REPOSITORY
+
+
+def settings_of(setup: Listing) -> Config:
+    """Only the evaluator's tables. Whoever wrote them need not be the user."""
+    where = f"The settings of setup {setup.id[:10]}"
+    try:
+        tables = json.loads(setup.record.detail)
+        if not isinstance(tables, dict):
+            raise UsageError("they are not a JSON object.")
+        if others := sorted(tables.keys() - EVALUATOR_SETTINGS):
+            raise UsageError(f"a record may not set {one_line(listed(others))}.")
+        config = validate(Config, tables, "")
+        if excess := overreach(config.model_dump(exclude_unset=True), {}, ()):
+            raise UsageError(f"a record may not {excess}.")
+    except (ValueError, RecursionError, UsageError) as error:
+        raise UsageError(f"{where} cannot be used: {error}") from error
+    return config
+
+
+def under(setup: Listing, own: Config) -> Config:
+    """The user's sandbox and limits, with the setup's evaluator in place of any other."""
+    given = settings_of(setup)
+    return own.model_copy(update={name: getattr(given, name) for name in EVALUATOR_SETTINGS})
+
+
+async def judge_result(
+    site: Site, config: Config, lineage: list[Listing], from_ref: str | None, draft: Record
+) -> tuple[str, list[str]]:
+    """Judge and publish the user's files. Returns the id, and what the user should know.
+
+    They build on the last of `lineage`, or without one on HEAD. `draft` has the words and any further parents.
+    """
+    with _scratch(site) as folder:
+        taking = config.model_copy(update={"uncommitted": "include"})
+        if not lineage and not resolve(site.root, "HEAD"):
+            raise UsageError(f"{site.root} has no commit to start from.", "Commit the starting files first.")
+        intake = take_start(site.root, site.home, folder / "trunk.git", taking, from_ref)
+        setup = lineage[0] if lineage else None
+        async with _open(site, config, folder, setup) as bench:
+            tree, start = bench.store.tree(intake.start), bench.store.tree(bench.start)
+            change = Change(bench.start, start.diff(tree))
+            if tree.oid == (lineage[-1].record.code if lineage else start.oid):
+                same = f"record {lineage[-1].id[:10]}" if lineage else "HEAD, where the memory would start"
+                raise UsageError(f"These are the very files of {same}.", "Change something, or name --from REF.")
+            if touched := sorted(change.files.keys() & bench.protected):
+                source = f"`shoal memory checkout {setup.id[:10]}` gives" if setup else "HEAD has"
+                raise UsageError(
+                    f"These files are protected, and differ from the setup's: {listed(touched)}.",
+                    f"{source} the originals. To begin under another evaluator, commit and give --score or --check.",
+                )
+            if objection := LandingRules(bench.store, (), config.allow_markers).objection(change):
+                raise UsageError(objection)
+            await bench.require_sound(setup)
+            base = lineage[-1] if lineage else await bench.notebook.setup()
+            parents = [base.id, *draft.parents]
+            # With no score to beat, it is always measured repeatedly.
+            record = await bench.notebook.result(change, draft.text, draft.author, parents, draft)
+            detail = "\n\n".join(filter(None, (draft.detail, record.detail)))
+            oid = await bench.notebook.publish(replace(record, detail=detail), change)
+    return oid, [note.replace("part of the run", "published", 1) for note in intake.notes if "not part of" in note]
+
+
+async def verify(site: Site, config: Config, lineage: list[Listing], author: str) -> str:
+    """Run the last of `lineage` again, and publish what came of it."""
+    with _scratch(site) as folder:
+        create_repository(folder / "trunk.git")
+        async with _open(site, config, folder, lineage[0]) as bench:
+            await bench.require_sound(lineage[0])
+            record = await bench.notebook.verification(lineage[-1], author, secrets.choice(_RERUNS))
+            return await bench.notebook.publish(record)
+
+
+@dataclass(frozen=True)
+class _Bench:
+    store: Store
+    start: str
+    protected: set[str]
+    judge: Judge
+    notebook: Notebook
+    may_be_missing: bool
+
+    async def require_sound(self, setup: Listing | None) -> None:
+        """A record is for ever, and must not blame the code for what this machine lacks."""
+        if setup and self.notebook.evaluator != setup.record.evaluator:
+            raise UsageError(
+                f"Judging here would not be the same as under setup {setup.id[:10]}.",
+                "Work in the folder of the repository that it was made in, with the same reference.program if any.",
+            )
+        verdict = await self.judge.baseline()
+        is_missing = verdict.exit_code in _NOT_FOUND or verdict.problem.startswith("the setup command")
+        if not verdict.green and ((setup and setup.record.passed) or (is_missing and not self.may_be_missing)):
+            raise UsageError(
+                f"The starting code cannot be judged here, so nothing was published. {verdict.describe()}",
+                "Install what the commands need, and work in the folder of the repository that they expect.",
+            )
+
+
+@contextmanager
+def _scratch(site: Site) -> Iterator[Path]:
+    """Under Shoal's home, which no sandbox shows."""
+    folder = Path(tempfile.mkdtemp(prefix="judging-", dir=site.folder.parent))
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
+
+
+@asynccontextmanager
+async def _open(site: Site, config: Config, folder: Path, setup: Listing | None) -> AsyncIterator[_Bench]:
+    """The starting commit has the setup's code, wherever the user's branch has got to. Without one it has HEAD's."""
+    path = folder / "trunk.git"
+    code = setup.record.code if setup else git(site.root, "rev-parse", "HEAD^{tree}")
+    copy_objects(path, str(site.records if setup else site.root), [code])
+    commit = make_commit(code, "", "shoal", 0, "The starting files")
+    start = git(path, "hash-object", "-w", "-t", "commit", "--stdin", stdin=commit.data)
+    git(path, "update-ref", TRUNK_REF, start)
+    async with AsyncExitStack() as closing:
+        journal = Journal(folder / "journal.db")
+        closing.push_async_callback(journal.close)
+        store = Store(path, journal)
+        closing.push_async_callback(store.close)
+        reference = Reference(config, folder, site.root, site.environ) if config.reference.program else None
+        if reference:
+            closing.push_async_callback(reference.close)
+            await reference.start()
+        tree = store.tree(start)
+        shared = shared_paths(config, site.root, site.subfolder, tree)
+        hidden = [site.home, *hidden_paths(config, site.root), *(reference.hidden if reference else ())]
+        sandbox = open_sandbox(config, site.root, shared, hidden, site.environ)
+        inside = [str(each.relative_to(site.root)) for each in map(Path, config.read) if site.root in each.parents]
+        workspaces = LocalWorkspaces(folder, store, sandbox, config, site.subfolder, [*shared, *inside], reference)
+        protection = Protection(config, store, tree, site.subfolder)
+        cases = _cases(config, store, start, site.subfolder, reference)
+        judge = Judge(config, journal, store, workspaces, protection, start, lambda whole: whole, cases)
+        notebook = Notebook(config, store, judge, protection, site.memory, start, RUN)
+        yield _Bench(store, start, protection.files, judge, notebook, config.check.may_be_missing)
+
+
+def _cases(config: Config, store: Store, start: str, subfolder: str, reference: Reference | None) -> Suite | None:
+    if not config.cases.folder:
+        return None
+    prefix = posixpath.join(subfolder, config.cases.folder, "")
+    files = {
+        path.removeprefix(prefix): store.read(entry.oid)
+        for path, entry in store.tree(start).walk()
+        if path.startswith(prefix) and entry.mode not in (SYMLINK, SUBMODULE)
+    }
+    return Suite(config.cases, files, config.cases.folder, reference, config.check.timeout)
