@@ -1,4 +1,4 @@
-"""Checks that no agent can read. Only counts leave this module: no name of a test, and nothing that one printed."""
+"""Checks that no agent can read. Only numbers leave this module: no name of a test, and nothing that one printed."""
 
 import asyncio
 import os
@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha1
 from pathlib import Path
+from statistics import mean
 
 from shoal.core.config import Config
 from shoal.core.errors import ToolError, UsageError
@@ -18,17 +19,25 @@ from shoal.gitstore.tree import Tree
 from shoal.journal.codec import dump
 from shoal.journal.events import HeldOutScored
 from shoal.journal.writer import Journal
+from shoal.judge import held_out_files
 from shoal.judge.cases.suite import Suite
-from shoal.judge.held_out_files import hidden_paths, read_files, require_unseen
+from shoal.judge.held_out_files import read_files, require_unseen
+from shoal.judge.held_out_score import HeldOutScore, as_test_data
+from shoal.judge.scores import beats
 from shoal.judge.trial import Trial, Trials, promises_report
 from shoal.workspace.reference import Reference
-
-__all__ = ["HeldOut", "hidden_paths"]
 
 _PLACE = "/tmp/shoal-held-out"
 """In a copy's scratch folder, as the sandbox shows it."""
 _NOT_FOUND = (126, 127)
 _SETTINGS_THAT_MATTER = {"cases", "reference", "setup", "share", "read", "env"}
+
+
+def hidden_paths(config: Config, checkout: Path) -> list[Path]:
+    """What no sandbox may show."""
+    if config.held_out.score and not config.held_out.path:
+        raise UsageError("held_out.score has no data to measure on.", "Name its folder as held_out.path.")
+    return held_out_files.hidden_paths(config, checkout)
 
 
 class HeldOut:
@@ -45,15 +54,21 @@ class HeldOut:
         self._config, self._journal, self._store, self._start = config, journal, store, start
         folder, command = Path(config.held_out.path or ""), config.held_out.command
         files = read_files(folder)
-        require_unseen(files, store.path, start)
-        self._suite = None if command else Suite(config.cases, files, str(folder), reference, config.check.timeout)
-        if command:
-            workspaces = _Supplied(workspaces, files, [path for path in files if os.access(folder / path, os.X_OK)])
+        score = (config.held_out.score or "").replace("{held_out}", _PLACE)
+        self._has_tests = bool(command or not score)
+        require_unseen(files if self._has_tests else as_test_data(files), store.path, start)
+        self._suite = (
+            None if command or score else Suite(config.cases, files, str(folder), reference, config.check.timeout)
+        )
+        supplied = _Supplied(workspaces, files, [path for path in files if os.access(folder / path, os.X_OK)])
+        self._scorer = HeldOutScore(config, score, supplied, workspaces) if score else None
         check = config.check.model_copy(update={"command": command and command.replace("{held_out}", _PLACE)})
-        self._trials = Trials(check, workspaces, self._suite)
+        self._trials = Trials(check, supplied if command else workspaces, self._suite)
         self._turn = asyncio.Lock()
 
         settings = config.model_dump(mode="json", include=_SETTINGS_THAT_MATTER)
+        if score:
+            settings["score"] = [score, config.check.repeats, config.artifact.model_dump()]
         contents = {path: sha1(data).hexdigest() for path, data in files.items()}
         self._version = sha1(encode(dump([command, config.check.timeout, settings, contents]))).hexdigest()[:12]
         self._last = journal.last(HeldOutScored)
@@ -61,7 +76,7 @@ class HeldOut:
         roster = ""
         for event in journal.events(HeldOutScored):
             if event.key.startswith(f"{self._version}/"):
-                _, tree, roster = event.key.split("/")
+                _, tree, roster, *_ = event.key.split("/")
                 self._scored[tree] = event
         self._roster = set(store.read(roster).decode().split()) if roster else set()
         """A digest of the name of each test that the command has ever reported. One that vanishes still counts."""
@@ -71,18 +86,36 @@ class HeldOut:
         async with self._turn:
             if known := self._scored.get(tree.oid):
                 passed, total, problem = known.tests_passed, known.tests_total, known.problem
+                scores = _scores_in(known)
             else:
-                passed, total, problem = await self._measure(tree, commit == self._start)
+                is_start = commit == self._start
+                passed, total, problem = await self._measure(tree, is_start) if self._has_tests else (0, 0, "")
+                scores, unscored = await self._measure_score(tree, is_start)
+                problem = "; ".join(dict.fromkeys(filter(None, (problem, unscored))))
             roster = self._store.save("\n".join(sorted(self._roster)).encode()) if self._roster else ""
             key, total = f"{self._version}/{tree.oid}/{roster}", max(total, len(self._roster))
+            # In the key and not in the store, whose objects agents can read.
+            key += "".join(f"/{score!r}" for score in scores)
             if not self._last or (self._last.commit, self._last.key) != (commit, key):
-                event = HeldOutScored(key=key, commit=commit, tests_passed=passed, tests_total=total, problem=problem)
+                score = mean(scores) if scores else None
+                event = HeldOutScored(
+                    key=key, commit=commit, tests_passed=passed, tests_total=total, problem=problem, score=score
+                )
                 self._last = self._scored[tree.oid] = event
                 await self._journal.commit(event)
 
     async def confirms(self, commit: str, tree: Tree) -> bool:
-        """Whether `tree` does better than the starting commit or, with only tests, passes them all or more than it."""
-        return True
+        """Whether `tree` beats the starting commit's score, if one is set, and passes all tests or more than it."""
+        start_tree = self._store.tree(self._start)
+        for each, its_tree in ((self._start, start_tree), (commit, tree)):
+            if its_tree.oid not in self._scored:
+                await self.score(each, its_tree)
+        before, after = self._scored[start_tree.oid], self._scored[tree.oid]
+        passes_all = after.tests_passed == max(after.tests_total, len(self._roster))
+        if not passes_all and after.tests_passed <= before.tests_passed:
+            return False
+        ours, theirs = _scores_in(after), _scores_in(before)
+        return not self._scorer or (bool(ours) and (not theirs or beats(ours, theirs, self._config.check.minimize)))
 
     async def follow(self, best: Callable[[], tuple[str, Tree]]) -> None:
         """Score what `best` gives from time to time, until cancelled."""
@@ -116,6 +149,14 @@ class HeldOut:
             problem = f"the command exits with {trial.code}" if names else "no test ran"
         return len(results.passing), max(len(names), 1), problem
 
+    async def _measure_score(self, tree: Tree, is_start: bool) -> tuple[list[float], str]:
+        if not self._scorer:
+            return [], ""
+        scores, trial = await self._scorer.measure(Change(self._start, self._store.tree(self._start).diff(tree)))
+        if is_start and not self._last and not scores:
+            self._require_runnable(trial)
+        return scores, trial.problem
+
     def _require_runnable(self, trial: Trial) -> None:
         ending = one_line(" ".join(trial.output.strip().splitlines()[-3:]), 400)
         if trial.problem.startswith("the setup command"):
@@ -123,7 +164,7 @@ class HeldOut:
                 f"The setup command fails where the held-out checks run: {ending or trial.problem}",
                 "There is never a network there. Install what it fetches beforehand, and `share` that folder.",
             )
-        missing = trial.code in _NOT_FOUND or re.search(r"No module named '?pytest\b", trial.output)
+        missing = trial.code in _NOT_FOUND or re.search(r"No module named '?pytest\b|can't open file", trial.output)
         if missing and not trial.results and not self._config.check.may_be_missing:
             raise UsageError(
                 f"The held-out command cannot be run: {ending}",
@@ -149,6 +190,10 @@ class _Supplied:
             await copy.remove()
             raise
         return copy
+
+
+def _scores_in(event: HeldOutScored) -> list[float]:
+    return [float(score) for score in event.key.split("/")[3:]]
 
 
 def _digests(names: Iterable[str]) -> set[str]:

@@ -19,6 +19,7 @@ from shoal.journal.codec import Loader, dump
 from shoal.journal.events import HeadJudged, Judged
 from shoal.journal.writer import Journal
 from shoal.judge import rules, scores
+from shoal.judge.artifact import Artifact
 from shoal.judge.benches import Benches
 from shoal.judge.cases.suite import Suite
 from shoal.judge.checker import Checker
@@ -58,7 +59,8 @@ class Judge:
         self._check = config.check
         self._journal = journal
         self._store = store
-        self._trials = Trials(config.check, workspaces, cases)
+        artifact = Artifact(config, workspaces) if config.artifact.command else None
+        self._trials = Trials(config.check, workspaces, cases, artifact)
         self._has_check = bool(config.check.command or cases)
         self._protection = protection
         self._originals = Originals(protection, store)
@@ -66,7 +68,7 @@ class Judge:
         self._as_delivered = as_delivered
         self._start_tree = store.tree(start)
         # A table that is not used stays out of the key, so that the verdicts of older runs are still found.
-        tables = {"cases": config.cases.folder, "reference": config.reference.program}
+        tables = {"cases": config.cases.folder, "reference": config.reference.program, "artifact": artifact}
         matter = _SETTINGS_THAT_MATTER | {name for name, used in tables.items() if used}
         self._settings = sha1(dump(config.model_dump(mode="json", include=matter)).encode()).hexdigest()
         self._stored = {event.key: event.verdict for event in journal.events(Judged)}

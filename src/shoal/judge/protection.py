@@ -10,6 +10,7 @@ from shoal.core.config import CheckConfig, Config
 from shoal.core.errors import UsageError
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
+from shoal.judge import artifact
 from shoal.judge.junit import modules_of
 
 _TEST_FILES = (
@@ -45,6 +46,7 @@ class Protection:
         self._store = store
         self._waive = check.waive
         self._prefix = f"{subfolder}/" if subfolder else ""
+        artifact.require_usable(config, start, self._prefix)
         self._test_files = GitIgnoreSpec.from_lines(_TEST_FILES)
         self._tests = GitIgnoreSpec.from_lines((*_TEST_FILES, *_TEST_FOLDERS))
         paths = [path for path, _ in start.walk()]
@@ -58,7 +60,7 @@ class Protection:
         }
         self.files: set[str] = set()
         if config.is_judged and check.protect_tests:
-            self.files = {*among_tests, *self._checkers(check)}
+            self.files = {*among_tests, *self._checkers(check, config.held_out.score)}
         if config.cases.folder:
             self.files |= {path for path in paths if path.startswith(f"{self._prefix}{config.cases.folder}/")}
         self.unmatched: list[str] = []
@@ -125,9 +127,9 @@ class Protection:
         if not matched:
             self.unmatched.append(pattern)
 
-    def _checkers(self, check: CheckConfig) -> set[str]:
+    def _checkers(self, check: CheckConfig, held_out_score: str | None) -> set[str]:
         """The scripts that the commands run, where the name says that they judge."""
-        commands = f"{check.command or ''};{check.score or ''}"
+        commands = f"{check.command or ''};{check.score or ''};{held_out_score or ''}"
         words = [word for pattern in _SCRIPTS_RUN for word in pattern.findall(commands)]
         spellings = (path for word in words for path in (word, word.replace(".", "/") + ".py"))
         named = (posixpath.normpath(self._prefix + path) for path in spellings)

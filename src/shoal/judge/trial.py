@@ -12,6 +12,7 @@ from shoal.core.protocols import CommandResult, Workspace, Workspaces
 from shoal.core.text import excerpt, one_line
 from shoal.core.verdict import Sample, Verdict
 from shoal.core.work import Change
+from shoal.judge.artifact import Artifact
 from shoal.judge.cases.suite import Suite
 from shoal.judge.junit import Results, combined, read_reports
 from shoal.judge.runners.stand_ins import StandIns
@@ -72,7 +73,10 @@ def _with_reports(command: str, folder: str) -> tuple[str, list[str]]:
 
 
 class Trials:
-    def __init__(self, check: CheckConfig, workspaces: Workspaces, cases: Suite | None = None) -> None:
+    def __init__(
+        self, check: CheckConfig, workspaces: Workspaces, cases: Suite | None = None, artifact: Artifact | None = None
+    ) -> None:
+        self._artifact = artifact
         self._cases = cases
         self._check = check
         self._workspaces = workspaces
@@ -139,12 +143,22 @@ class Trials:
         )
 
     async def score(self, change: Change, repeat: int) -> Trial:
-        async with self._copy(change) as copy:
+        """With an artifact, the scorer's copy holds the base of `change` and that artifact, and nothing else."""
+        made = await self._make(self._artifact, change, repeat) if self._artifact else {}
+        if isinstance(made, Trial):
+            return made
+        async with self._copy(Change(change.base, {}) if self._artifact else change) as copy:
             if failed := _failed_setup(copy):
                 return failed
+            try:
+                for path, data in made.items():
+                    await copy.write(path, data)
+            except ToolError as error:
+                return _unusable(error, "")
             # The score is the last line of stdout, so stderr is held back and shown before it.
             held = shlex.quote(f"{copy.scratch}/shoal-score.txt")
-            script = f"{_COMMIT}(\n{self._check.score}\n) >{held}; code=$?; echo; cat {held}; exit $code"
+            script = f"(\n{self._check.score}\n) >{held}; code=$?; echo; cat {held}; exit $code"
+            script = script if self._artifact else _COMMIT + script
             ended = await copy.run(script, self._check.timeout, _OUTPUT, {"SHOAL_SEED": str(repeat)})
             printed = b""
             with suppress(ToolError):
@@ -157,9 +171,23 @@ class Trials:
         problem = "the score command's last line is not a finite number" if score is None else ""
         return Trial(0, ended.output, problem, score=score, ends_in_two_scores=read_score(before) is not None)
 
+    async def _make(self, artifact: Artifact, change: Change, seed: int) -> dict[str, bytes] | Trial:
+        """The artifact's files, or why there are none."""
+        async with self._copy(change, artifact.workspaces) as copy:
+            if failed := _failed_setup(copy):
+                return failed
+            ended = await copy.run(_COMMIT + artifact.command, self._check.timeout, _OUTPUT, {"SHOAL_SEED": str(seed)})
+            if ended.killed or ended.code:
+                problem = _killed("artifact command", ended) or f"the artifact command exits with {ended.code}"
+                return Trial(ended.code, ended.output, problem)
+            try:
+                return await artifact.take(copy)
+            except ToolError as error:
+                return _unusable(error, ended.output)
+
     @asynccontextmanager
-    async def _copy(self, change: Change) -> AsyncIterator[Workspace]:
-        copy = await self._workspaces.open("", change)
+    async def _copy(self, change: Change, workspaces: Workspaces | None = None) -> AsyncIterator[Workspace]:
+        copy = await (workspaces or self._workspaces).open("", change)
         try:
             yield copy
         finally:
@@ -172,6 +200,10 @@ def _failed_setup(copy: Workspace) -> Trial | None:
             copy.setup.code or 1, copy.setup.output, _killed("setup command", copy.setup) or "the setup command fails"
         )
     return None
+
+
+def _unusable(error: ToolError, output: str) -> Trial:
+    return Trial(0, output, f"the artifact cannot be scored. {one_line(str(error), 300).removesuffix('.')}")
 
 
 def _killed(what: str, ended: CommandResult) -> str:
