@@ -22,7 +22,19 @@ from shoal.teams import find_team
 from tests.support.server import KEY, ModelServer, call
 
 APIS = ("anthropic", "chat", "responses")
-ROLES = ("lead", "planner", "worker", "peer", "merger", "reconciler", "splitter", "reviewer")
+ROLES = (
+    "lead",
+    "planner",
+    "worker",
+    "peer",
+    "researcher",
+    "explorer",
+    "consolidator",
+    "merger",
+    "reconciler",
+    "splitter",
+    "reviewer",
+)
 FINISH = call("finish", summary="Done.")
 
 STUBS = {

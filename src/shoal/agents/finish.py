@@ -19,6 +19,10 @@ async def finish(call: Call, arguments: FinishArguments) -> Result:
     try:
         if task.spec.output == "land":
             return await _land(call, arguments.summary)
+        if task.spec.output == "explore":
+            await call.desk.save()
+            call.desk.require_saved()
+            await call.hub.research.hand_in(call.key, task.key, call.desk.change, arguments.summary)
         if task.spec.output == "propose":
             call.desk.require_saved()
             if objection := await call.hub.objection(task.key, call.desk.change):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel
 
 from shoal.agents.desk import Desk
+from shoal.agents.inquiry import Inquiry
 from shoal.agents.place import Place
 from shoal.agents.templates import Templates
 from shoal.core.config import Limits
@@ -79,6 +80,8 @@ class Role:
     """How many messages other agents can send it in one task."""
     model: str | None = None
     """Its model, unless the user names one for the role."""
+    borrows_model: bool = False
+    """If the user names models only by role, and not this one's, it takes the workers'."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,10 @@ class Call:
     room: int
     """The bytes that its result may take."""
     refusals: int
+
+    @property
+    def research(self) -> Inquiry:
+        return Inquiry(self.key, self.task, self.hub, self.desk)
 
     async def delegate(self, spec: TaskSpec) -> tuple[Task, str]:
         """Open a subtask that sees this agent's edits. Also returns what the agent should know of those edits."""

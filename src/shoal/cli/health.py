@@ -47,6 +47,8 @@ def health_report(progress: Progress) -> dict[str, Any]:
         "decisions": len(health.decisions),
         "claims": health.claims,
         "notes": health.notes,
+        "records": health.records,
+        "leader": health.leader or None,
         "engine_tasks": health.chores,
         "lenses": {
             lens: {

@@ -77,6 +77,20 @@ def _happening(event: e.Event) -> str | None:
                 f"{who}'s claim on {event.name} {'lapsed' if event.how == 'lapsed' else 'was dropped'}: {event.why}",
                 _WIDTH,
             )
+        case e.Published(record=record) if record.evaluator:
+            score = "" if record.score is None else f", score {record.score:.10g}"
+            said = (
+                f", {record.finding}"
+                if record.finding
+                else ", not passing"
+                if record.code and not record.passed
+                else ""
+            )
+            return one_line(f"{who} published {event.id[:10]} ({record.kind}{said}{score}): {record.text}", _WIDTH)
+        case e.TookTheLead():
+            return f"{event.key[:10]}, by {who}, is verified and leads" + (
+                "" if event.score is None else f" with {event.score:.10g}"
+            )
         case e.Regressed():
             return one_line(f"{event.key[:8]}, by {who}, broke {listed(event.tests, 3)}", _WIDTH)
         case e.Mended():

@@ -84,6 +84,7 @@ def report(progress: Progress) -> dict[str, Any]:
                 "seconds": round(point.seconds, 3),
                 "commit": point.scored.commit,
                 "tests": {"passed": point.scored.tests_passed, "total": point.scored.tests_total},
+                "score": point.scored.score,
                 "problem": point.scored.problem or None,
                 "visible_tests": _tests(point.visible or first),
             }
@@ -139,14 +140,17 @@ def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
         start, newest = progress.held_out[0].scored, progress.held_out[-1].scored
         is_stale = progress.ending is not None and newest.commit != progress.ending.commit
         when = f" in {newest.commit[:8]}, an earlier commit" if is_stale else ""
-        yield "Held out", f"{held_out_standing(newest)}{when} ({start.tests_passed:,} at the start)"
-    work = [counted(progress.landed, "landing")]
+        yield "Held out", f"{held_out_standing(newest)}{when} (at the start, {held_out_standing(start, briefly=True)})"
+    records = progress.health.records
+    work = [counted(count, kind) for kind, count in records.items()] or [counted(progress.landed, "landing")]
     if progress.ending and progress.ending.commit:
         work.append(f"{counted(progress.ending.changed_files, 'file')} changed")
     work += [counted(n, noun) for n, noun in ((progress.conflicts, "conflict"), (progress.refusals, "refusal")) if n]
     if progress.status == "running" and progress.landed and progress.elapsed_at(time.time()) > 60:
         work[0] += f" ({progress.landed_in_last_minute(time.time()):,} in the last minute)"
     yield "Work", ", ".join(work)
+    if leader := progress.health.leader:
+        yield "Leader", f"{leader[:10]}; see shoal memory lineage {leader[:10]}"
     roles = Counter(agent.role for agent in progress.agents.values())
     yield "Team", f"{progress.team}: {', '.join(counted(count, role) for role, count in roles.items()) or 'no agents'}"
     if progress.status == "running" and len(progress.busy) > _MOST_BUSY:

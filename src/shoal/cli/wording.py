@@ -77,6 +77,10 @@ def indented(text: str, indent: str = "    ") -> str:
     return "\n".join(indent + line if line else "" for line in text.rstrip().split("\n"))
 
 
-def held_out_standing(scored: HeldOutScored) -> str:
-    counts = f"{scored.tests_passed:,} of {counted(scored.tests_total, 'test')} pass"
-    return f"{counts}; {one_line(scored.problem)}" if scored.problem else counts
+def held_out_standing(scored: HeldOutScored, briefly: bool = False) -> str:
+    parts = [] if scored.score is None else [f"score {scored.score:.10g}"]
+    if scored.tests_total:
+        parts.insert(
+            0, f"{scored.tests_passed:,}" + ("" if briefly else f" of {counted(scored.tests_total, 'test')} pass")
+        )
+    return "; ".join([*parts, *([one_line(scored.problem)] if scored.problem and not briefly else [])]) or "no result"

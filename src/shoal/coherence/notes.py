@@ -42,7 +42,8 @@ class Notes(Mechanism):
         self._uses: Counter[str] = Counter()
         self._readers: dict[str, _Reader] = {}
         for event in commons.journal.events(Published):
-            self._take(event)
+            if not event.record.evaluator:
+                self._take(event)
 
     async def post(self, key: str, task: Task, kind: str, text: str, detail: str) -> str:
         """The journal has it first, so that after a crash the very same record is published again."""

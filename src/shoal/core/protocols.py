@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from shoal.core.conversation import Reply, Request
+from shoal.core.record import Analysis, Listing, Slot, Survey
 from shoal.core.verdict import Verdict
 from shoal.core.work import Change, Decision, Handoff, Landing, Letter, Outlook, Rebased, Task, TaskSpec
 
@@ -52,8 +53,39 @@ class Workspace(Protocol):
         """Give up the files. If the workspace is used again, it starts from its last snapshot or checkout."""
 
 
+class Research(Protocol):
+    """The part of the hub for teams whose candidates compete. `name` is a record's id, or its start."""
+
+    async def publish(
+        self, key: str, task: str, kind: str, text: str, parents: Sequence[str], detail: str, change: Change
+    ) -> Listing: ...
+
+    async def hand_in(self, key: str, task: str, change: Change, summary: str) -> Listing | None: ...
+
+    async def broadcast(self, key: str, spec: TaskSpec, text: str) -> None: ...
+
+    async def check_out(self, key: str, task: str, name: str) -> Change: ...
+
+    async def take_direction(self, key: str, task: str, text: str) -> None: ...
+
+    async def look_up(self, task: str, name: str) -> Listing: ...
+
+    async def builds_on(self, task: str) -> Listing: ...
+
+    async def survey(self, spec: TaskSpec) -> Survey: ...
+
+    async def news(self, task: str) -> list[Listing]: ...
+
+    async def analyze(self) -> Analysis: ...
+
+    async def suggest(self, turn: int) -> tuple[Slot, Listing]: ...
+
+
 class Hub(Protocol):
     """A method that takes a `key` changes shared state once. Called again with that key, it gives the same result."""
+
+    @property
+    def research(self) -> Research: ...
 
     async def complete(
         self, key: str, agent: str, role: str, request: Request, input_bound: int, aside: bool = False

@@ -66,8 +66,34 @@ class Analysis(Struct, frozen=True):
     """Those that no result builds on."""
     failures: list[Listing] = []
     """The newest results that did not pass, or did worse than their parent."""
+    insights: list[Listing] = []
+    """Insights, observations and reports, by their evidence and then the newest first."""
     slots: dict[Slot, list[Listing]] = {}
     """Setups and passing results to build on."""
     top_cluster_share: float = 0.0
     effective_clusters: float = 0.0
     monoculture: bool = False
+
+
+class Survey(Struct, frozen=True):
+    """What one agent can see of this run's work. Its size does not depend on the swarm's."""
+
+    start: Listing
+    """The best that the run began with, as far as the agent may know."""
+    best: list[Listing]
+    """Its group's."""
+    recent: list[Listing]
+    """Its group's newest records."""
+    own_best: Listing | None
+    broadcasts: list[Listing]
+    """Reports from other groups."""
+    directions: dict[str, str]
+    """What each agent of its group is trying."""
+    past_directions: list[str]
+    """Those that it has declared itself, the present one last."""
+    misses: int
+    """Its results since it last did better than before, or changed direction."""
+    published: int
+    """How many records it has."""
+    gains: int
+    """How often its group's best has improved."""

@@ -45,4 +45,5 @@ def listed(names: Iterable[str], most: int = 8) -> str:
 
 @lru_cache(maxsize=256)
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+    plural = f"{noun.removesuffix('is')}es" if noun.endswith("sis") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"

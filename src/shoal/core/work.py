@@ -1,8 +1,9 @@
 """The values that agents and teams exchange with the hub. All of them can be serialised."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = 0o100644, 0o100755, 0o120000, 0o160000, 0o040000
 MERGER = "merger"
@@ -49,9 +50,10 @@ class Landing(Struct, frozen=True, omit_defaults=True, gc=False):
     """Offering it again is no use, so its task ends."""
 
 
-Output = Literal["land", "propose", "report", "answer"]
+Output = Literal["land", "propose", "report", "answer", "explore"]
 """What a task yields. `land`: its edits go to the trunk. `propose`: they come back in the handoff for the team to
-judge. `report`: only its summary counts. `answer`: one reply, with no tools."""
+judge. `report`: only its summary counts. `answer`: one reply, with no tools. `explore`: its edits become results in
+the memory."""
 
 
 class TaskSpec(Struct, frozen=True, omit_defaults=True):
@@ -90,6 +92,15 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     """Its agent starts with no context, even if it has worked before."""
     claim: str = ""
     """An open task to claim for it."""
+    builds_on: str = ""
+    """The record whose code it starts from."""
+    group: str = ""
+    """It sees only the records of tasks that give the same name, and what is broadcast. By default, all."""
+    apart: bool = False
+    """It sees no broadcast either, and nothing of earlier runs."""
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
 
 
 class Handoff(Struct, frozen=True, omit_defaults=True):

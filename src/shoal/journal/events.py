@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from shoal.core.conversation import Reply, ToolCall, Usage
 from shoal.core.record import Record
-from shoal.core.work import Files, Handoff, Landing, Letter, Outcome, TaskSpec
+from shoal.core.work import Change, Files, Handoff, Landing, Letter, Outcome, TaskSpec
 
 FORMAT_VERSION = 1
 
@@ -167,6 +167,29 @@ class Published(Event):
     task: str
     id: str
     record: Record
+    change: Change | None = None
+    """A result's code."""
+    broadcast: bool = False
+    """Other groups may see it, and what it cites."""
+
+
+class CheckedOut(Event):
+    task: str
+    id: str
+
+
+class DirectionTaken(Event):
+    group: str
+    text: str
+
+
+class TookTheLead(Event):
+    """The result `key` has been run again, and is the best so far."""
+
+    change: Change
+    score: float | None = None
+    tests_passed: int | None = None
+    tests_total: int | None = None
 
 
 class LetterSent(Event):
@@ -398,6 +421,9 @@ AnyEvent = (
     | Claimed
     | ClaimEnded
     | Published
+    | CheckedOut
+    | DirectionTaken
+    | TookTheLead
     | FlakeNoticed
     | HeldOutScored
     | Bisected

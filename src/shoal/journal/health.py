@@ -37,6 +37,9 @@ class Health:
     claims: dict[str, int] = field(default_factory=dict)
     """By how they ended."""
     notes: int = 0
+    records: dict[str, int] = field(default_factory=dict)
+    """By kind."""
+    leader: str = ""
     green_mark: str = ""
     past_mark: list[str] = field(default_factory=list)
     """The landings since the green mark, where there is one."""
@@ -64,6 +67,10 @@ class Health:
                 (self.decisions.discard if event.what == "removed" else self.decisions.add)(event.key)
             case e.ClaimEnded():
                 _count(self.claims, event.how)
+            case e.Published() if event.record.evaluator:
+                _count(self.records, event.record.kind)
+            case e.TookTheLead():
+                self.leader = event.key
             case e.Published():
                 self.notes += 1
             case e.Licensed():

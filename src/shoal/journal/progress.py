@@ -183,6 +183,9 @@ class Progress:
             case e.HeldOutScored():
                 self.held_out = self.held_out[:: 2 if len(self.held_out) >= _MOST_HELD_OUT_POINTS else 1]
                 self.held_out.append(HeldOutPoint(self.elapsed, event, self.verdict))
+            case e.TookTheLead():
+                self.verdict = e.HeadJudged(event.key, True, event.tests_passed, event.tests_total, event.score)
+                self.health.apply(event, self.elapsed)
             case e.FlakeNoticed():
                 self.flaky.update(event.tests)
             case e.NotLanded():

@@ -11,6 +11,8 @@ from shoal.coherence.omissions import Omissions
 from shoal.core.config import Config
 from shoal.core.errors import UsageError
 from shoal.core.work import SUBMODULE, SYMLINK, Change, Task
+from shoal.discovery.notebook import Notebook
+from shoal.discovery.research import Research
 from shoal.gitstore.store import Store
 from shoal.journal.events import RunCreated
 from shoal.journal.writer import Journal
@@ -104,6 +106,12 @@ class Engine:
             protected=self.protection.files,
         )
         self.mechanisms = Mechanisms(self.commons)
+        self.research = None
+        if plan.team.competes and self.judge:
+            notebook = Notebook(
+                config, self.store, self.judge, self.protection, self.memory, created.start, created.run
+            )
+            self.research = Research(self.commons, self.judge, notebook, self.held_out, self.rules.objection)
 
     def objection(self, task: Task, change: Change) -> str:
         """Why landing would refuse `change` before any check is run. Empty if it would not."""

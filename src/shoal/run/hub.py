@@ -9,6 +9,7 @@ from shoal.core.errors import ToolError, UsageError
 from shoal.core.text import encode, excerpt, listed, one_line
 from shoal.core.verdict import Verdict
 from shoal.core.work import USER, Change, Decision, Handoff, Landing, Letter, Outlook, Rebased, Task, TaskSpec
+from shoal.discovery.research import Research
 from shoal.journal.events import Decided
 from shoal.run.engine import Engine
 from shoal.run.landings import Landings
@@ -31,6 +32,10 @@ class RunHub:
         self._letters_to: Counter[str] = Counter()
         self.staff = Staff(self, engine, on_failure)
         self._landings = Landings(engine, self.staff)
+
+    @property
+    def research(self) -> Research:
+        return _on(self._engine.research, "research memory")
 
     async def complete(
         self, key: str, agent: str, role: str, request: Request, input_bound: int, aside: bool = False
@@ -59,6 +64,8 @@ class RunHub:
         return self._mechanisms.notices(self._board.tasks[task], base)
 
     async def open_task(self, key: str, spec: TaskSpec) -> Task:
+        if spec.builds_on and key not in self._board.tasks:
+            spec = spec.but(start=await self.research.starting_files(spec))
         task = self._board.open_task(key, spec)
         self.staff.launch(task)
         return task

@@ -44,6 +44,9 @@ async def salvage(engine: Engine, drafts: list[Draft]) -> None:
     """
     if not (judge := engine.judge):
         return
+    if engine.research:
+        await engine.research.last_look()
+        return
     if engine.mechanisms.green:
         await engine.mechanisms.green.last_look()
     base, minimize = best_commit(engine), engine.plan.config.check.minimize
@@ -72,6 +75,8 @@ async def salvage(engine: Engine, drafts: list[Draft]) -> None:
 
 async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tuple[SessionEnded, Commit]:
     landed = ending.commit or best_commit(engine)
+    if engine.research:
+        salvaged = await engine.research.contest.lineage()
     commit = salvaged[-1].commit if salvaged else landed
     delivery = Delivery(engine.journal, engine.created, engine.store, engine.trunk)
     await engine.journal.flush()
@@ -93,7 +98,9 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tupl
             f"The branch stops at the green mark, before {counted(beyond, 'landing')} that broke something, "
             "did no better, or had not been checked."
         )
-    if salvaged:
+    if engine.research:
+        caveats += engine.research.contest.caveats()
+    elif salvaged:
         authors = listed(draft.author for draft in salvaged)
         caveats.append(f"The branch ends with unfinished work by {authors}, which the judge found better than none.")
     ended = SessionEnded(
@@ -128,7 +135,7 @@ def _caveats(engine: Engine, commit: Commit, changed: list[str]) -> list[str]:
     sources = {engine.protection.source_of(test) for test in baseline.passing | baseline.failing.keys()}
     if rewritten := [path for path in changed if path in sources]:
         caveats.append(f"The agents changed files that hold original tests: {listed(rewritten)}.")
-    if check.score and changed:
+    if check.score and changed and not engine.plan.config.artifact.command:
         caveats.append(
             "Unless the scorer runs the agents' code as a subprocess, that code could have forged the score."
         )

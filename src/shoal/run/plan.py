@@ -29,8 +29,11 @@ class Plan:
             raise UsageError(f"The {team.name} team needs a judge.", "Give --check or --score.")
         given = validate(team.options, config.teams.get(team.name, {}), f"teams.{team.name}")
         self.options = team.settle(given, config.agents)
-        own = equipped(team.roles(self.options), config)
-        self.decider, self.worker = own[0].name, [role for role in own if not role.model][-1].name
+        own = list(team.roles(self.options)) if team.competes else equipped(team.roles(self.options), config)
+        self.decider, self.worker = (
+            own[0].name,
+            [role for role in own if not (role.model or role.borrows_model)][-1].name,
+        )
         self.roles = {role.name: role for role in own}
         self._own_roles = list(self.roles)
         self.roles |= {role.name: role for role in engine_roles(config) if role.name not in self.roles}
@@ -46,6 +49,7 @@ class Plan:
             "options": self.options,
             "agents": self.agents,
             "check": (config.check.command or "").replace("{junit}", "$TMPDIR/report.xml"),
+            "artifact": config.artifact,
             "cases": config.cases,
             "reference": bool(config.reference.program),
             "held_out": bool(config.held_out.path),
@@ -79,7 +83,9 @@ class Plan:
         choices = {name: role.model for name, role in self.roles.items() if role.model} | named
         if named and "default" not in named:
             # Falling back to the embedded model for a forgotten role would be a surprise of several gigabytes.
-            if missing := [role for role in self._own_roles if role not in choices]:
+            if missing := [
+                role for role in self._own_roles if role not in choices and not self.roles[role].borrows_model
+            ]:
                 raise UsageError(
                     f"No model is named for {listed(missing)}, in the {self.team.name} team.",
                     f"Add --model {missing[0]}=MODEL, or a plain --model MODEL for all other roles.",

@@ -6,6 +6,7 @@ from typing import Any
 
 from shoal.core.text import counted, excerpt
 from shoal.core.work import MERGER
+from shoal.discovery.research import Research
 from shoal.journal.events import HeadJudged, RoundEnded
 from shoal.judge.judge import head_judged
 from shoal.run.engine import Engine
@@ -18,6 +19,10 @@ _FEEDBACK_BYTES = 8000
 
 async def play_rounds(engine: Engine, hub: RunHub) -> Ending:
     plan, judge, journal = engine.plan, engine.judge, engine.journal
+    if engine.research:
+        await engine.research.open()
+        if engine.research.contest.solved.is_set():
+            return await _verdict_on_contest(engine.research)
     for task in engine.board.open.values():
         if task.spec.role != MERGER:  # A merger is started again by the landing that waits for it.
             hub.staff.launch(task)
@@ -30,6 +35,9 @@ async def play_rounds(engine: Engine, hub: RunHub) -> Ending:
         crew = Crew(
             plan.config.goal, plan.agents, plan.config.check.minimize, feedback, opening, number, hub, engine.kits
         )
+        if engine.research:
+            await _first_of(_play(engine, hub, crew), engine.research.contest.solved.wait())
+            return await _verdict_on_contest(engine.research)
         await _play(engine, hub, crew)
         if not judge:
             return Ending("finished", "The team ended.")
@@ -49,6 +57,22 @@ async def play_rounds(engine: Engine, hub: RunHub) -> Ending:
             return Ending("failed", f"The judge does not pass {what} after {counted(number, 'round')}.\n{findings}")
         ended.append(RoundEnded(key=str(number), commit=head.oid, feedback=excerpt(shortfall, _FEEDBACK_BYTES)))
         await journal.commit(ended[-1])
+
+
+async def _verdict_on_contest(research: Research) -> Ending:
+    """There is no further round: all that the judge could say, the team has read in the memory."""
+    await research.last_look()
+    if shortfall := await research.contest.shortfall():
+        return Ending("failed", "\n".join(shortfall.splitlines()[:6]))
+    return Ending("passed", "The judge passed the delivered commit.")
+
+
+async def _first_of(*rivals: Coroutine[Any, Any, object]) -> None:
+    async with asyncio.TaskGroup() as group:
+        running = [group.create_task(each) for each in rivals]
+        await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+        for each in running:
+            each.cancel()
 
 
 async def _play(engine: Engine, hub: RunHub, crew: Crew) -> None:
@@ -77,7 +101,9 @@ def _followers(engine: Engine) -> Iterator[Coroutine[Any, Any, None]]:
         yield engine.mechanisms.claims.watch_leases()
     if engine.mechanisms.claims and engine.oracle:
         yield engine.mechanisms.claims.keep_bisecting()
-    if engine.held_out:
+    if engine.held_out and (research := engine.research):
+        yield engine.held_out.follow(lambda: research.contest.best)
+    elif engine.held_out:
         yield engine.held_out.follow(
             lambda: ((best := best_commit(engine)).oid, engine.omissions.as_delivered(best.tree))
         )

@@ -117,6 +117,8 @@ class Staff:
             handoff = await Agent(task, self._engine.kits[task.spec.role], self._hub, self._journal, desk, place).work()
         except ToolError as error:
             handoff = Handoff(task.key, task.agent, "", problem=f"its workspace is unusable. {error}")
+        if task.spec.output == "explore" and not handoff.problem:
+            return handoff  # Its files are in the memory.
         untouched = task.spec.output != "land" and task.spec.start and desk.change.files == task.spec.start.files
         if (
             task.spec.workspace

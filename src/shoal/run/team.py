@@ -17,20 +17,25 @@ from shoal.agents.tool import Call, Role, Tool, WaitFor
 from shoal.core.errors import ToolError, UsageError
 from shoal.core.fields import Count, Section, Share, Strings, Word
 from shoal.core.protocols import Hub
+from shoal.core.record import Analysis, Listing, Slot, Survey
+from shoal.core.similarity import likeness
 from shoal.core.validation import did_you_mean
 from shoal.core.verdict import Verdict, named_after
 from shoal.core.work import Handoff, Landing, Outlook, Task, TaskSpec
+from shoal.discovery.notebook import is_gain
 
 __all__ = [
     "Call",
     "Count",
     "Crew",
     "Handoff",
+    "Listing",
     "Outlook",
     "Role",
     "Section",
     "Share",
     "Strings",
+    "Survey",
     "Task",
     "TaskSpec",
     "Team",
@@ -39,6 +44,8 @@ __all__ = [
     "Verdict",
     "WaitFor",
     "Word",
+    "is_gain",
+    "likeness",
     "named_after",
     "plain_list",
 ]
@@ -83,6 +90,26 @@ class Crew:
             outlook = await self._hub.outlook(version)
             choice, version = choose(outlook), outlook.version
         return await self.decide(key, choice)
+
+    async def once(self, key: str, work: Callable[[], Awaitable[T]]) -> T:
+        """The same as `decide`, but after a resume `work` is not done again."""
+        known: T | None = await self._hub.recall(f"{self._round}/{key}")
+        return await self.decide(key, await work()) if known is None else known
+
+    async def survey(self, spec: TaskSpec) -> Survey:
+        """What a task like `spec` could see now. This, `analyze` and `suggest` change with time, so use `once`."""
+        return await self._hub.research.survey(spec)
+
+    async def analyze(self) -> Analysis:
+        return await self._hub.research.analyze()
+
+    async def suggest(self, turn: int) -> tuple[Slot, Listing]:
+        """A record to build on. Successive turns get different ones."""
+        return await self._hub.research.suggest(turn)
+
+    async def broadcast(self, key: str, spec: TaskSpec, text: str) -> None:
+        """Publish a report by the agent of `spec`, which shows other groups its group's best."""
+        await self._hub.research.broadcast(f"{self._round}/{key}/broadcast", spec, text)
 
     async def read(self, path: str) -> str:
         """A text file of the trunk. Empty if there is none."""
@@ -134,6 +161,8 @@ class Team(Generic[OptionsT]):
     settle: Callable[[OptionsT, int | None], OptionsT] = lambda options, agents: options
     """Fills in options that depend on the user's `agents`."""
     needs_check: bool = False
+    competes: bool = False
+    """Its candidates become records in the memory and never land. The best verified one is delivered."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Its defaults for the run's config, such as the mechanisms that it has on."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shoal.agents.desk import saved_files
 from shoal.core.work import MERGER, Change, Task
-from shoal.journal.events import Landed
+from shoal.journal.events import Landed, Published
 from shoal.journal.reader import JournalReader
 from shoal.run.staff import desk_name
 from shoal.run.team import accept_key
@@ -26,6 +26,7 @@ class Unlanded(NamedTuple):
 def unlanded_work(journal: JournalReader, tasks: Mapping[str, Task]) -> list[Unlanded]:
     saved = saved_files(journal)
     landed = {event.key for event in journal.events(Landed)}
+    published = {event.task: event.change for event in journal.events(Published) if event.change}
     turns: Counter[str] = Counter()
     found: dict[str, Unlanded] = {}
     for task in tasks.values():
@@ -37,6 +38,8 @@ def unlanded_work(journal: JournalReader, tasks: Mapping[str, Task]) -> list[Unl
             change = task.handoff.change if task.handoff else saved.get(task.key)
         if task.spec.chore and task.spec.output != "land":
             continue  # A reviewer's copy holds the work of someone else.
+        if task.spec.output == "explore" and change in (task.spec.start, published.get(task.key)):
+            continue
         if change and change.files and accept_key(task.key) not in landed:
             found.setdefault(name, Unlanded(name, task, change))
     return list(found.values())

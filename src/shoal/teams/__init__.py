@@ -6,12 +6,16 @@ from typing import Any
 
 from shoal.run.team import Team, choose_team
 from shoal.teams.best_of import BEST_OF
+from shoal.teams.discover import DISCOVER
 from shoal.teams.flat import FLAT
 from shoal.teams.lead import LEAD
+from shoal.teams.research import RESEARCH
 from shoal.teams.solo import SOLO
 from shoal.teams.tree import TREE
 
-TEAMS: Mapping[str, Team[Any]] = MappingProxyType({team.name: team for team in (SOLO, BEST_OF, LEAD, TREE, FLAT)})
+TEAMS: Mapping[str, Team[Any]] = MappingProxyType(
+    {team.name: team for team in (SOLO, BEST_OF, LEAD, TREE, FLAT, RESEARCH, DISCOVER)}
+)
 
 
 def find_team(name: str) -> Team[Any]:

@@ -1,0 +1,138 @@
+"""Which candidate wins. A result takes the lead only once the judge has run it again, on other seeds."""
+
+import asyncio
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from shoal.coherence.commons import Commons
+from shoal.core.errors import ToolError
+from shoal.core.record import RESULT, Listing, Record
+from shoal.core.text import printable
+from shoal.core.work import Change
+from shoal.discovery.notebook import JUDGE, Notebook, is_gain
+from shoal.discovery.records import Records
+from shoal.gitstore.tree import Tree
+from shoal.journal.events import TookTheLead
+from shoal.judge.held_out import HeldOut
+from shoal.judge.judge import Judge
+from shoal.trunk.trunk import Draft
+
+_MOST_TRIED_ON_HELD_OUT = 5
+"""Choosing among many would fit the choice to the held-out data."""
+_MOST_COMMITS = 500
+
+
+class Contest:
+    def __init__(
+        self,
+        commons: Commons,
+        judge: Judge,
+        notebook: Notebook,
+        records: Records,
+        held_out: HeldOut | None,
+        objection: Callable[[Change], str],
+    ) -> None:
+        self._commons, self._judge, self._notebook, self._records = commons, judge, notebook, records
+        self._held_out, self._objection = held_out, objection
+        self._start = commons.trunk.commit(commons.trunk.commits[0])
+        self.leads = list(commons.journal.events(TookTheLead))
+        self.solved = asyncio.Event()
+        """There is no score, and a candidate has passed."""
+        self._confirmed: TookTheLead | None = None
+        self._turn = asyncio.Lock()
+        self._note_solution()
+
+    @property
+    def best(self) -> tuple[str, Tree]:
+        lead = self.leads[-1] if self.leads else None
+        return (lead.key, self._commons.store.tree_with(lead.change)) if lead else (self._start.oid, self._start.tree)
+
+    async def challenge(self, listing: Listing, setup: Record) -> None:
+        if not is_gain(listing.record, self._bar(setup)):
+            return
+        async with self._turn:
+            if any(lead.key == listing.id for lead in self.leads) or not is_gain(listing.record, self._bar(setup)):
+                return
+            if not (change := await self._usable(listing)):
+                return
+            rerun = (await self._records.verify(f"verify/{listing.id}", listing, JUDGE)).record
+            tree = self._commons.store.tree_with(change)
+            if rerun.finding == "failed" or not is_gain(rerun, self._bar(setup)) or await self._judge.shortfall(tree):
+                return
+            verdict = await self._judge.verdict(tree)
+            lead = TookTheLead(
+                key=listing.id,
+                agent=listing.record.author,
+                change=change,
+                score=verdict.score,
+                tests_passed=verdict.tests_passed,
+                tests_total=verdict.tests_total,
+            )
+            self.leads.append(lead)
+            self._commons.journal.add(lead)
+            self._note_solution()
+
+    async def challenge_all(self, listings: Iterable[Listing], setup: Record) -> None:
+        for listing in list(listings):
+            await self.challenge(listing, setup)
+
+    async def confirm(self) -> None:
+        """Choose the newest leader that also does better on the held-out data."""
+        for lead in reversed(self.leads[-_MOST_TRIED_ON_HELD_OUT:]):
+            if not self._held_out or await self._held_out.confirms(
+                lead.key, self._commons.store.tree_with(lead.change)
+            ):
+                self._confirmed = lead
+                return
+
+    async def shortfall(self) -> str:
+        if not self.leads:
+            against = await self._judge.shortfall(self._start.tree)
+            return (
+                against and f"No candidate did better than the starting commit, and held up when run again.\n{against}"
+            )
+        await self.confirm()
+        return "" if self._confirmed else "The best candidates do no better than the start on the held-out data."
+
+    async def lineage(self) -> list[Draft]:
+        """The winner and the results that led to it, as commits on the starting one. A repeat gives the same."""
+        commons, tip, drafts = self._commons, self._start, []
+        winner = self._confirmed or (self.leads[-1] if self.leads else None)
+        for listing in (await commons.memory.lineage(winner.key))[-_MOST_COMMITS:] if winner else ():
+            change = await self._usable(listing) if listing.record.kind == RESULT else None
+            if change and (files := tip.tree.diff(commons.store.tree_with(change))):
+                author = re.sub(r"[^\w-]", "-", listing.record.author)[:64] or JUDGE
+                drafts.append(commons.trunk.draft(tip, files, author, _message(listing, author), listing.record.time))
+                tip = drafts[-1].commit
+        return drafts
+
+    def caveats(self) -> list[str]:
+        if not self.leads or not self._held_out:
+            return []
+        if not self._confirmed:
+            return ["The branch has the best candidate on the visible data. The held-out data has not confirmed it."]
+        is_last = self._confirmed is self.leads[-1]
+        return [] if is_last else [f"{self.leads[-1].key[:10]} scored better, but not on the held-out data."]
+
+    def _bar(self, setup: Record) -> Record:
+        """The leader's rerun, which unlike its own score owes nothing to having been picked."""
+        return self._records.by_key[f"verify/{self.leads[-1].key}"].record if self.leads else setup
+
+    async def _usable(self, listing: Listing) -> Change | None:
+        with suppress(ToolError):
+            change = await self._notebook.as_change(listing)
+            return None if self._objection(change) else change
+        return None
+
+    def _note_solution(self) -> None:
+        if self.leads and not self._commons.config.check.score:
+            self.solved.set()
+
+
+def _message(listing: Listing, author: str) -> str:
+    record = listing.record
+    score = [] if record.score is None else [f"Shoal-Score: {record.score:.10g}"]
+    trailers = "\n".join([f"Shoal-Agent: {author}", f"Shoal-Record: {listing.id}", *score])
+    text = printable(record.text)
+    return "\n\n".join([text[:72] or "Result", *([text] if len(text) > 72 else []), trailers])

@@ -1,0 +1,60 @@
+"""Publishing a run's records: first to its journal, so that after a crash the memory gets the very same ones."""
+
+import zlib
+
+from msgspec.structs import replace
+
+from shoal.core.record import Listing, Record
+from shoal.core.text import encode
+from shoal.core.work import Change
+from shoal.discovery.notebook import Notebook
+from shoal.journal.events import Published
+from shoal.journal.writer import Journal
+from shoal.memory.memory import Memory, record_id
+
+_SEED_BLOCKS = 100_000
+
+
+class Records:
+    def __init__(self, journal: Journal, notebook: Notebook, memory: Memory, run: str) -> None:
+        self.by_key = {event.key: event for event in journal.events(Published) if event.record.evaluator}
+        self.stored = 0
+        """It grows whenever the memory is given a record."""
+        self._journal, self._notebook, self._memory, self._run = journal, notebook, memory, run
+
+    async def recover(self) -> None:
+        """In order, since a record's parents must be there before it."""
+        for event in list(self.by_key.values()):
+            if not await self._memory.find(event.id):
+                await self._notebook.publish(event.record, event.change)
+
+    async def add(
+        self, key: str, record: Record, task: str = "", change: Change | None = None, broadcast: bool = False
+    ) -> Listing:
+        if key not in self.by_key:
+            self.by_key[key] = Published(
+                key=key,
+                agent=record.author,
+                task=task,
+                id=record_id(record),
+                record=record,
+                change=change,
+                broadcast=broadcast,
+            )
+            self._journal.add(self.by_key[key])
+        return await self.again(key)
+
+    async def again(self, key: str) -> Listing:
+        event = self.by_key[key]
+        await self._journal.flush()
+        await self._notebook.publish(event.record, event.change)
+        self.stored += 1
+        return Listing(event.id, event.record)
+
+    async def verify(self, key: str, target: Listing, author: str, task: str = "", group: str = "") -> Listing:
+        if key in self.by_key:
+            return await self.again(key)
+        number = 1 + zlib.crc32(encode(f"{self._run} {key}")) % _SEED_BLOCKS
+        return await self.add(
+            key, replace(await self._notebook.verification(target, author, number), group=group), task
+        )
