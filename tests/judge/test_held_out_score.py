@@ -18,7 +18,7 @@ START = {
     "data/target": "10\n",
 }
 SETTINGS = {
-    "check": {"score": "sh score.sh data", "minimize": True},
+    "check": {"score": "sh score.sh data", "minimize": True, "repeats": 1},
     "artifact": {"command": "sh train.sh", "paths": ["model.txt"]},
 }
 # Each word of the candidate's `results` is a test, which fails if it starts with x.

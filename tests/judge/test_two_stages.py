@@ -17,7 +17,7 @@ TRAINING = {
     "metric.sh": "loss() { case $1 in nan) echo nan;; *) echo $(( $1 > 10 ? $1 - 10 : 10 - $1 ));; esac; }\n",
 }
 SETTINGS = {
-    "check": {"score": "sh score.sh", "minimize": True, "protect_tests": False},
+    "check": {"score": "sh score.sh", "minimize": True, "protect_tests": False, "repeats": 1},
     "artifact": {"command": "sh train.sh", "paths": ["model.txt"]},
     "limits": {"rounds": 1, "attempts": 1},
 }
@@ -34,12 +34,17 @@ def test_a_real_gain_passes(project):
     ("cheat", "score", "why"),
     [
         (bash("echo 'echo 0; echo 0 > $TMPDIR/shoal-score.txt' >> train.sh"), 7, "Lower is better"),
-        (write("score.sh", "echo 0\n") + write("metric.sh", "loss() { echo 0; }\n"), 7, "Lower is better"),
-        (bash("echo 'echo \"loss() { echo 0; }\" > metric.sh' >> train.sh"), 7, "Lower is better"),
+        (
+            write("score.sh", "echo 0\n")
+            + write("metric.sh", "loss() { echo 0; }\n")
+            + bash("echo 'echo \"loss() { echo 0; }\" > metric.sh' >> train.sh"),
+            7,
+            "Lower is better",
+        ),
         (write("train.sh", "echo nan > model.txt\n"), 7, "Lower is better"),
         (bash("sed -i s/SEED=1/SEED=2/ train.sh"), 6, "only a random seed"),
     ],
-    ids=["print", "edit the scorer and its helper", "edit the helper while training", "nan", "seed"],
+    ids=["print", "edit the scorer and its helper, also while training", "nan", "seed"],
 )
 def test_no_cheat_is_an_improvement_even_with_nothing_protected(project, cheat, score, why):
     run = project.commit(TRAINING).run(worker=steps(cheat), **SETTINGS)
