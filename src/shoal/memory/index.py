@@ -16,7 +16,8 @@ from shoal.memory.graph import Graph
 
 FILE = "index-2.db"
 """A change to the schema takes a new name, so that two releases can share a memory."""
-_SCHEMA = """
+INSIGHTS = "kind IN ('insight', 'observation', 'report')"
+_SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -32000;
@@ -42,6 +43,7 @@ CREATE INDEX IF NOT EXISTS setbacks ON records (evaluator, minimize, time, id) W
 CREATE INDEX IF NOT EXISTS contested ON records (evaluator, minimize, merit) WHERE status = 'contested';
 CREATE INDEX IF NOT EXISTS untried ON records (evaluator, minimize, evidence, time, id)
     WHERE kind = 'hypothesis' AND follow_ons = 0;
+CREATE INDEX IF NOT EXISTS insights ON records (evaluator, minimize, evidence, time, id) WHERE {INSIGHTS};
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, detail, content = '', tokenize = 'porter unicode61');
 """
 _MOST_WORDS = 30

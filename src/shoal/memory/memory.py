@@ -14,6 +14,7 @@ from shoal.gitstore.objects import GitObject
 from shoal.gitstore.store import consolidate
 from shoal.gitstore.tree import Tree
 from shoal.memory.analysis import analyze
+from shoal.memory.clusters import Clusters, open_measure
 from shoal.memory.code import changed_files, contents, copy_tree, lacking
 from shoal.memory.commits import MOST_BYTES, as_commit, flaw
 from shoal.memory.graph import REPOSITORY, Graph
@@ -34,6 +35,7 @@ class Memory:
         self._thread, self._tidier = ThreadPoolExecutor(1, "memory"), ThreadPoolExecutor(1, "memory-packs")
         self._tidying: Future[bool] | None = None
         self._opened: tuple[Graph, Index] | None = None
+        self._clusters: Clusters | None = None
         self._waiting: SimpleQueue[tuple[Record, Sequence[GitObject], list[ToolError]]] = SimpleQueue()
         self._unwritten: dict[str, tuple[Record, Sequence[GitObject]]] = {}
 
@@ -84,7 +86,11 @@ class Memory:
         return await self._look(lambda index: index.entries(evaluator, most))
 
     async def analyze(self, evaluator: str) -> Analysis:
-        return await self._look(lambda index: analyze(index, evaluator))
+        def work(index: Index) -> Analysis:
+            self._clusters = self._clusters or Clusters(open_measure(self._folder))
+            return analyze(index, self._clusters, evaluator)
+
+        return await self._look(work)
 
     async def starting_with(self, prefix: str) -> dict[str, Record]:
         return {each.id: each.record for each in await self._look(lambda index: index.starting_with(prefix))}

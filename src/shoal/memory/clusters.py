@@ -1,0 +1,97 @@
+"""Grouping descriptions into ideas: two that are near each other are one idea, and so is any chain of such."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from shoal.core.text import one_line
+from shoal.memory.wording import Wording
+
+WINDOW = 5000
+"""The most descriptions that are grouped."""
+_FEW = 50
+
+
+class Measure(Protocol):
+    def put(self, texts: Mapping[int, str]) -> None: ...
+
+    def near(self, places: Sequence[int]) -> list[int]: ...
+
+
+class Idea(NamedTuple):
+    cluster: int
+    """Equal for the records of one cluster, and otherwise meaningless."""
+    size: int
+    near_duplicates: int
+
+
+def open_measure(folder: Path) -> Measure:
+    """Only installing the `embed` extra, which brings onnxruntime, lets the model be downloaded."""
+    if all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
+        try:
+            from shoal.memory.meaning import Meaning
+
+            return Meaning(folder, WINDOW)
+        except Exception as error:  # These libraries' errors have no common base.
+            logging.getLogger(__name__).warning(
+                "The embedding model cannot be loaded, so ideas are compared by their words: %s", one_line(str(error))
+            )
+    return Wording()
+
+
+class Clusters:
+    """Keeps who is near whom from one call to the next, so that only new descriptions are compared."""
+
+    def __init__(self, measure: Measure) -> None:
+        self._measure = measure
+        self._places: dict[str, int] = {}
+        self._near: dict[int, int] = {}
+
+    def group(self, texts: Mapping[str, str]) -> dict[str, Idea]:
+        """`texts` are by record id, and at most `WINDOW`."""
+        self._update(texts)
+        return self.among(texts)
+
+    def among(self, ids: Iterable[str]) -> dict[str, Idea]:
+        """Group some of the last call's records as if there were no others."""
+        places = {oid: self._places[oid] for oid in ids}
+        ideas, everyone = {}, sum(1 << place for place in places.values())
+        left = everyone
+        while left:
+            members, unseen = [], 1 << left.bit_length() - 1
+            left ^= unseen
+            while unseen:
+                members.append(place := unseen.bit_length() - 1)
+                reached = self._near[place] & left
+                left ^= reached
+                unseen ^= reached | 1 << place
+            for place in members:
+                ideas[place] = Idea(members[0], len(members), (self._near[place] & everyone).bit_count() - 1)
+        return {oid: ideas[place] for oid, place in places.items()}
+
+    def _update(self, texts: Mapping[str, str]) -> None:
+        places = {oid: place for oid, place in self._places.items() if oid in texts}
+        if len(places) == len(texts) == len(self._places):
+            return
+        kept, taken = sum(1 << place for place in places.values()), set(places.values())
+        free = (place for place in range(WINDOW) if place not in taken)
+        new = {oid: next(free) for oid in texts if oid not in places}
+        self._places = {}  # If the measure fails, the next call starts again.
+        self._measure.put({place: texts[oid] for oid, place in new.items()})
+        present = kept | sum(1 << place for place in new.values())
+        # Past a few, comparing everything again is quicker than telling each old text of its new neighbours.
+        near = {place: self._near[place] & kept for place in taken} if len(new) <= _FEW else {}
+        asked = [place for place in (*taken, *new.values()) if place not in near]
+        for place, row in zip(asked, self._measure.near(asked), strict=True):
+            near[place] = row & present | 1 << place
+            for old in _bits(row & kept if len(new) <= _FEW else 0):
+                near[old] |= 1 << place
+        self._places, self._near = places | new, near
+
+
+def _bits(number: int) -> Iterator[int]:
+    while number:
+        yield (highest := number.bit_length() - 1)
+        number ^= 1 << highest
