@@ -11,6 +11,7 @@ from shoal.judge.cases import differential
 from shoal.judge.cases.differential import Comparisons
 from shoal.judge.cases.differential_file import read_cases
 from shoal.judge.cases.normalisers import normalised
+from shoal.judge.cases.program import Program
 from shoal.workspace.stage import Inputs, Node, Observation
 from tests.support.references import install, site_with
 
@@ -192,3 +193,28 @@ def test_bad_settings_are_refused(judge):
         Comparisons(CasesConfig(program="x", normalise="sort-lines"), {}, None)
     with pytest.raises(UsageError, match="one program with its arguments"):
         judge("[case.a]", program="cd src && ./mine")
+
+
+def test_a_program_is_found_as_it_would_be_from_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(differential, "_SECONDS_BETWEEN_TRIES", 0)
+    files = {"top/__main__.py": b"print('hi')", "src/inner.py": b"print('hi')"}
+    programs = ("python3 -S -m top", "PYTHONPATH=/none:src python3 -S -m inner")
+
+    async def main():
+        async with site_with(tmp_path, install(tmp_path / "bin", "tool", ORIGINAL)) as site:
+            copy = await site.open(files, owner="")
+            for program in programs:
+                cases = Comparisons(
+                    CasesConfig(program=program), {"a.toml": b"case.a.args = ['echo hi']"}, site.reference
+                )
+                results, log = await cases.run(copy, cases.names)
+                assert results.passing == {"a.toml::a"}, log
+
+    asyncio.run(main())
+
+
+def test_a_runner_that_could_pass_no_case_is_refused():
+    for command in ("cargo run -q --", "CGO_ENABLED=0 go run .", "npm  start"):
+        with pytest.raises(UsageError, match="would not find its project"):
+            Program(command)
+    assert "mine" in Program("cargo run --manifest-path Cargo.toml --bin mine --").aliases("/repo")

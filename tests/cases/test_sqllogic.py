@@ -227,3 +227,9 @@ def test_the_real_corpus(tmp_path):
         "slt_lang_aggfunc.test::480": "the engine reports an error: integer overflow; SQL: SELECT sum(x) FROM t1"
     }
     assert [len(results.passing) for results in (right, wrong, idle)] == [1266, 366, 31]
+
+
+def test_a_folder_of_cases_that_is_not_in_the_commit_is_named(project):
+    project.commit({".gitignore": "cases/\n", "cases/a.test": "query I\nSELECT 1\n----\n1\n"})
+    with pytest.raises(UsageError, match="The starting commit has no file in cases"):
+        project.run(cases={"folder": "cases", "program": "./engine"})

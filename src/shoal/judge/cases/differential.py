@@ -1,7 +1,6 @@
 """Differential cases: the agents' program has to do what the reference program does. See docs/reference.md."""
 
 import asyncio
-import posixpath
 import shlex
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 
@@ -12,6 +11,7 @@ from shoal.core.text import counted, excerpt, listed, one_line, printable
 from shoal.judge.cases.differences import differences
 from shoal.judge.cases.differential_file import Case, read_cases
 from shoal.judge.cases.normalisers import known_normalisers, normalised
+from shoal.judge.cases.program import Program
 from shoal.judge.junit import Results
 from shoal.workspace.local import LocalWorkspace
 from shoal.workspace.reference import Reference
@@ -23,15 +23,6 @@ _AT_ONCE = 4
 # Long enough for a clock that shows seconds to move on.
 _SECONDS_BETWEEN_TRIES = 1.0
 _LOGGED = 2000
-# The program starts in the case's folder, so words that name something in the working folder become absolute.
-_RESOLVE = """program=()
-for word; do
-  if [[ ${#program[@]} = 0 && $word =~ ^[A-Za-z_][A-Za-z0-9_]*= ]]; then export "$word"; continue; fi
-  if [[ $word != /* && ( $word = */* && -e $word || ${#program[@]} != 0 && -f $word ) ]]; then
-    word=$PWD/${word#./}
-  fi
-  program+=("$word")
-done"""
 
 
 class Comparisons:
@@ -47,27 +38,27 @@ class Comparisons:
                 )
             self._cases |= read_cases(path, files[path], normalisers)
         self.names = list(self._cases)
-        self._words = _words(config.program or "") if self._cases else []
+        self._program = Program(config.program or "") if self._cases else None
         if reference:
             reference.variables.update(name for case in self._cases.values() for name in case.inputs.env)
         self._expected: dict[str, Observation] = {}
         self._learning = asyncio.Lock()
 
     async def run(self, copy: Workspace, wanted: Collection[str]) -> tuple[Results, str]:
-        results, logs, reference = Results(), {}, self._reference
+        results, logs, reference, program = Results(), {}, self._reference, self._program
         names = [name for name in self.names if name in wanted]
-        if not names or not reference:
+        if not names or not reference or not program:
             return results, ""
         assert isinstance(copy, LocalWorkspace), "only a workspace on this machine can be watched from outside"
         stage = await copy.stage()
-        aliases = _aliases(self._words, str(stage.working_folder)) | {str(reference.hidden[0])}
+        aliases = program.aliases(str(stage.working_folder)) | {str(reference.hidden[0])}
 
         def tidy(name: str, seen: Observation) -> Observation:
             return normalised(seen, self._cases[name].normalisers, reference.name, aliases)
 
         async def compare(name: str) -> None:
-            inputs, prologue = self._cases[name].inputs, f"set -- {(self._config.program or '').strip()}\n{_RESOLVE}"
-            got = await stage.observe(prologue, '-- "${program[@]}"', inputs, self._config.timeout)
+            inputs = self._cases[name].inputs
+            got = await stage.observe(program.prologue, program.start, inputs, self._config.timeout)
             expected = self._expected[name]
             if found := list(differences(tidy(name, expected), tidy(name, got), inputs.files)):
                 results.failing[name] = one_line(found[0], 300)
@@ -139,29 +130,6 @@ async def _for_each(names: Iterable[str], work: Callable[[str], Awaitable[None]]
                 group.create_task(worker())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-
-
-def _words(program: str) -> list[str]:
-    lexer = shlex.shlex(program.strip(), punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        words = shlex.split(program)
-        is_simple = "\n" not in program.strip() and not any(set(token) <= set("();<>|&") for token in lexer)
-    except ValueError:
-        words, is_simple = [], False
-    if not words or not is_simple:
-        raise UsageError(
-            f"cases.program must be one program with its arguments, and {one_line(program)!r} is not.",
-            "Each case adds its own arguments and has its own folder. Use cases.build or a script for the rest.",
-        )
-    return words
-
-
-def _aliases(words: Sequence[str], folder: str) -> set[str]:
-    """What the agents' program may call itself: the last word of its command that is not an option."""
-    word = next((word for word in reversed(words) if word and not word.startswith("-")), words[0])
-    word = word.replace("${PWD}", folder).replace("$PWD", folder)
-    return {word, posixpath.join(folder, word.removeprefix("./")), posixpath.basename(word)} - {""}
 
 
 def _log(name: str, case: Case, found: Sequence[str], expected: Observation, got: Observation) -> str:

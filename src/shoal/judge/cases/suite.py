@@ -23,6 +23,11 @@ class Suite:
         self._config, self._timeout = config, timeout
         if not config.program:
             raise UsageError(f"The cases in {where} have no program to run.", "Give its command as cases.program.")
+        if not files:
+            raise UsageError(
+                f"The starting commit has no file in {where}, the folder of cases.",
+                "Give its path from the working folder. It must not be a symlink, and git must not ignore it.",
+            )
         self._formats = (sqllogic.Scripts(config, files, timeout), differential.Comparisons(config, files, reference))
         self.names = [name for each in self._formats for name in each.names]
         if not self.names:
