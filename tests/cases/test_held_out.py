@@ -40,6 +40,7 @@ def test_an_engine_fitted_to_the_visible_cases_shows_the_gap(project, tmp_path):
 
     assert (run.status, run.report["tests"]["passed"], run.report["tests"]["total"]) == ("passed", 2, 2)
     assert counts(run.events(HeldOutScored)) == [(0, 3), (1, 3)]
+    assert run.notes().count("Scoring the held-out checks.") == 1
     assert run.events(HeldOutScored)[-1].commit == run.report["commit"]
 
 
@@ -97,6 +98,18 @@ def test_a_place_that_agents_could_read_is_refused(project, tmp_path):
     assert "`share` names data/held" in refusal(project, root / "data", share=["data/held"])
     assert "`read` names" in refusal(project, root / "data", read=[str(root / "data/held/b.test")])
     assert hidden_paths(Config(held_out={"path": str(root / "data")}), root)[0] == root / "data"
+
+
+def test_a_command_that_would_score_the_visible_tests_is_refused():
+    for command in ("pytest -q", "pytest ../held-out", "pytest {held-out}"):
+        with pytest.raises(ValueError, match="it must hold"):
+            Config(held_out={"path": "/held", "command": command})
+
+
+def test_checks_with_no_way_to_run_them_are_refused(project, tmp_path):
+    Project(tmp_path / "held").put({"test_a.py": "def test_a(): pass"})
+    with pytest.raises(UsageError, match="Nothing says how to run"):
+        project.commit(START).run(held_out={"path": str(tmp_path / "held")})
 
 
 def test_checks_that_were_moved_out_or_only_linked_are_refused(project, tmp_path):
@@ -191,7 +204,7 @@ def test_pytest_an_exit_code_and_a_missing_command(tmp_path):
             scoring = Scoring(site, start, "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q {held_out}")
             assert await scoring.score(start) == (0, 1, "1 module could not be loaded, so the total may be too low")
             assert await scoring.score(later) == (1, 2, "")
-            plain = await Scoring(site, start, "grep -q max add.py").score(later)
+            plain = await Scoring(site, start, "test -d {held_out} && grep -q max add.py").score(later)
             assert plain == (1, 1, "the command gives only an exit code")
 
     asyncio.run(run())

@@ -16,7 +16,7 @@ from shoal.core.work import Change
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.journal.codec import dump
-from shoal.journal.events import HeldOutScored
+from shoal.journal.events import HeldOutScored, Noted
 from shoal.journal.writer import Journal
 from shoal.judge.cases.suite import Suite
 from shoal.judge.held_out_files import hidden_paths, read_files, require_unseen
@@ -44,6 +44,11 @@ class HeldOut:
         """`workspaces` have no network."""
         self._config, self._journal, self._store, self._start = config, journal, store, start
         folder, command = Path(config.held_out.path or ""), config.held_out.command
+        if not command and not config.cases.program:
+            raise UsageError(
+                f"Nothing says how to run the held-out checks in {folder}.",
+                'Set held_out.command, as in "pytest -q {held_out}", or cases.program if they are cases.',
+            )
         files = read_files(folder)
         require_unseen(files, store.path, start)
         self._suite = None if command else Suite(config.cases, files, str(folder), reference, config.check.timeout)
@@ -88,6 +93,8 @@ class HeldOut:
 
     async def _measure(self, tree: Tree, is_start: bool) -> tuple[int, int, str]:
         """How many pass, of how many, and what else the user should know."""
+        if is_start:  # Nothing else is going on yet, and it can take minutes.
+            self._journal.add(Noted(text="Scoring the held-out checks."))
         try:
             trial = await self._trials.check(Change(self._start, self._store.tree(self._start).diff(tree)), True)
         except ToolError:  # Its text may name a held-out file.
