@@ -7,6 +7,7 @@ import pytest
 
 from shoal.core.verdict import Sample
 from tests.judge.bench import in_court, require
+from tests.support.project import PYTEST
 
 SKIPPED = "it is now skipped or expected to fail, which does not count as passing"
 GONE = "it no longer runs, which does not count as passing"
@@ -61,9 +62,26 @@ def test_cargo_is_sampled_and_not_fooled(tmp_path, monkeypatch):
 
         assert await why("#[test] fn bad", "#[test] #[ignore] fn bad") == SKIPPED
         assert await why("#[test] fn bad", "fn bad") == GONE
+        moved = {"src/lib.rs": LIB.replace("{ 1 }", "{ 2 }").replace("mod tests", "mod elsewhere")}
+        assert (await court.verdict(moved)).green
         assert "ended early" in await why("{ 1 }", f"{{ {forge} std::process::exit(0) }}")
         sampled = await judge.sampled(court.start, ONE)
         assert (sampled.tests_total, sampled.share, "1 filtered out" in judge.log(sampled)) == (1, ONE.share, True)
+
+
+def test_cargo_after_a_compile_error_owes_the_targets_that_it_would_run_and_no_others(tmp_path, monkeypatch):
+    require(monkeypatch, "cargo")
+    manifest = crate("a")["a/Cargo.toml"] + "[lib]\ndoctest = false\n[features]\nx = []\n"
+    manifest += '[[test]]\nname = "optional"\nrequired-features = ["x"]\n'
+    docs = "/// ```\n/// not Rust\n/// ```\n"
+    files = {"Cargo.toml": manifest, "src/lib.rs": docs + "pub fn f() {}\n", "tests/optional.rs": "\n"}
+
+    @in_court(tmp_path, files | {"tests/it.rs": "#[test] fn t() { a::g() }\n"}, "cargo --offline test")
+    async def _(court, judge):
+        assert (await judge.baseline()).failing.keys() == {"a.test.it"}
+        assert (await court.verdict({"src/lib.rs": docs + "pub fn g() {}\n"})).green
+        # Named, a file in tests/ is missed if the manifest later leaves it out.
+        assert (await court.verdict({"src/lib.rs": "broken\n"})).unloaded == {"a", "a.test.it"}
 
 
 def go_tests(package, *functions):
@@ -132,7 +150,7 @@ IMPORT = 'const { describe, it } = require("node:test");\n'
 
 @pytest.mark.parametrize(
     ("runner", "script"),
-    [("node", "node --test"), ("jest", "jest"), ("vitest", "vitest --globals"), ("mocha", "mocha")],
+    [("node", "node --test"), ("jest", "jest -- test/"), ("vitest", "vitest --globals"), ("mocha", "mocha")],
 )
 def test_npm_test(tmp_path, monkeypatch, runner, script):
     require(monkeypatch, "npm")
@@ -163,6 +181,8 @@ def test_npm_test(tmp_path, monkeypatch, runner, script):
         assert await judge.shortfall(court.tree(mended)) == ""
         assert (await court.verdict(mended)).passing == good | {bad, "test/b.test.js::loads"}
 
+        assert runner != "mocha" or "4 passing" in judge.log(await court.verdict(mended))
+
         sampled = await judge.sampled(court.tree(mended), ONE)
         assert (len({name.removesuffix("[2]") for name in sampled.passing}), sampled.green) == (1, True)
 
@@ -181,12 +201,46 @@ def test_node_alone_with_subtests_a_plain_script_and_a_reporter_of_its_own(tmp_p
         'test("top", async (t) => { await t.test("sub", () => { throw new Error("no\\nway"); }); });\n'
         'test("other", () => {});\ntest.todo("later");\n',
         "plain.test.js": "process.exit(0);\n",
+        "quits.test.js": 'require("node:test")("a", () => { require("./code.js").run(); });\n',
+        "code.js": "exports.run = process.exit;\n",
+        "quits-hard.test.js": 'require("node:test");\nprocess.reallyExit(0);\n',
+        "open.test.js": 'const { it, after } = require("node:test");\nit("ends itself", () => {});\n'
+        "after(() => setTimeout(() => process.exit(0), 300));\n",
     }
 
     @in_court(tmp_path, files, "node --test --test-reporter=tap")
     async def _(court, judge):
         start = await judge.baseline()
-        assert start.failing == {"a.test.mjs::top > sub": "no way", "a.test.mjs::top": "1 subtest failed"}
-        assert start.passing == {"a.test.mjs::other", "plain.test.js::(as a whole)"}
+        early = "it could not be loaded: Error: the process exited before its tests had ended"
+        quitters = dict.fromkeys(("quits.test.js", "quits-hard.test.js"), early)
+        assert start.failing == {"a.test.mjs::top > sub": "no way", "a.test.mjs::top": "1 subtest failed"} | quitters
+        assert start.passing == {"a.test.mjs::other", "plain.test.js::(as a whole)", "open.test.js::ends itself"}
         assert (start.skipped, "TAP version" in judge.log(start)) == ({"a.test.mjs::later"}, True)
         assert (await court.verdict({"plain.test.js": None})).failing["plain.test.js::(as a whole)"] == GONE
+
+
+def test_the_options_of_a_script_are_not_taken_for_those_of_node(tmp_path, monkeypatch):
+    require(monkeypatch, "node")
+
+    @in_court(tmp_path, {"build.js": "\n"}, "node build.js --test")
+    async def _(court, judge):
+        start = await judge.baseline()
+        assert (start.green, start.has_report) == (True, False)
+
+
+def test_tests_are_counted_in_the_text_if_a_build_step_kept_them_from_running(tmp_path, monkeypatch):
+    require(monkeypatch, "node")
+    suite = 'const { it } = require("node:test");\nit("one", () => {});\n'
+    files = {"a.test.js": suite + 'it("two", () => {});\n', "empty.js": "\n"}
+
+    @in_court(tmp_path, files, "test -e built && node -r ./empty.js --test")
+    async def _(court, judge):
+        assert "fewer tests" in (await court.verdict({"built": "\n", "a.test.js": suite})).failing["a.test.js"]
+
+
+def test_the_tests_of_a_tool_that_the_check_does_not_run_are_not_counted(tmp_path):
+    files = {"test_a.py": "import a\ndef test_a(): pass\n", "src/lib.rs": LIB}
+
+    @in_court(tmp_path, files, PYTEST["command"])
+    async def _(court, judge):
+        assert (await court.verdict({"a.py": "\n", "src/lib.rs": "\n"})).green

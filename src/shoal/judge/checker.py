@@ -39,10 +39,11 @@ class Checker:
 
     async def full(self, tree: Tree, baseline: Verdict | None) -> Verdict:
         doubt_skips = self._protection.doubts_skips(tree)
-        thinned = self._protection.thinned(tree) if baseline and baseline.unloaded else {}
+        was_hidden = baseline and (baseline.unloaded or not baseline.has_report or baseline.only_cases)
 
         def judged(trial: Trial) -> Verdict:
             lost = rules.lost_tests(trial.results, baseline, doubt_skips) if baseline and trial.results else {}
+            thinned = self._protection.thinned(tree) if was_hidden and trial.met_toolchain else {}
             owed = {test: why for test, why in (thinned | lost).items() if not self._protection.may_vanish(test)}
             return self._with_log(rules.verdict_on(trial, owed, self._needs_report(baseline)), trial)
 
@@ -50,8 +51,7 @@ class Checker:
         has_originals = baseline and self._check.command and self.has_originals(baseline)
         if baseline and has_originals and (restored := self._originals.settings(tree)):
             # Where the tests could not import the code at the start, a new setting may rightly say where it is.
-            find_code = bool(baseline.unloaded) or not baseline.has_report or baseline.only_cases
-            original = await self._trials.command(self.as_change(tree.edit(restored)), find_code)
+            original = await self._trials.command(self.as_change(tree.edit(restored)), bool(was_hidden))
             return rules.under_both(judged(trial), judged(original.with_cases(trial.cases)))
         return judged(trial)
 

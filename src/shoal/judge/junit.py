@@ -23,6 +23,8 @@ class Results:
     loaded: set[str] = field(default_factory=set)
     """Modules that compiled and ran, though they may hold no test."""
     stand_ins: set[str] = field(default_factory=set)
+    movable: set[str] = field(default_factory=set)
+    """Passing Rust tests inside the code, whose names change when it moves."""
 
     def not_loaded(self, module: str, reason: str) -> None:
         self.unloaded.add(module)
@@ -44,6 +46,7 @@ def combined(parts: Sequence[Results]) -> Results | None:
         whole.unloaded |= part.unloaded
         whole.loaded |= part.loaded
         whole.stand_ins |= part.stand_ins
+        whole.movable |= part.movable
     whole.skipped -= whole.failing.keys()
     whole.passing -= whole.failing.keys() | whole.skipped
     return whole if parts else None

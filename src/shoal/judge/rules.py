@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from shoal.core.verdict import Verdict
 from shoal.judge.junit import Results, modules_of
+from shoal.judge.runners import cargo
 from shoal.judge.trial import Trial
 
 
@@ -99,7 +100,8 @@ def lost_tests(results: Results, baseline: Verdict, doubt_skips: bool) -> dict[s
     ran = results.passing | results.failing.keys()
     originals = (baseline.passing | baseline.failing.keys()) - baseline.unloaded - baseline.stand_ins
     cases_then, cases_now = (Counter(test.partition("[")[0] for test in tests) for tests in (originals, ran))
-    for test in sorted(originals - ran):
+    moved = cargo.moved(sorted(originals - ran - results.skipped), (results.movable & results.passing) - originals)
+    for test in sorted(originals - ran - set(moved)):
         function = test.partition("[")[0]
         if test in results.skipped:
             lost[test] = "it is now skipped or expected to fail, which does not count as passing"

@@ -42,6 +42,8 @@ class Trial:
     cases: Results | None = None
     log: str = ""
     took_sample: bool = False
+    met_toolchain: bool = False
+    """Whether the command ran the tests of cargo, go or node."""
 
     def with_cases(self, cases: Results | None) -> "Trial":
         return replace(self, cases=cases, results=combined([each for each in (self.reported, cases) if each]))
@@ -136,6 +138,7 @@ class Trials:
             reported=results,
             log=ended.output,
             took_sample=stand_ins.took_sample or bool(sample and "SHOAL_SAMPLE" in given),
+            met_toolchain=bool(parts),
         )
 
     async def score(self, change: Change, repeat: int) -> Trial:

@@ -5,10 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from shoal.core.text import one_line
 from shoal.judge.junit import EVERYTHING, WHOLE_FILE, Results
 
+_METADATA = '{"packages":'
+_NOT_LIBRARIES = ("bin", "test", "example", "bench", "custom-build")
 _TARGET = re.compile(r"^ +(?:Running .*\(.*/([^/\n]+)\)|Doc-tests (\S+))$", re.MULTILINE)
 _LISTED = re.compile(r"^(.+): (?:test|benchmark)$", re.MULTILINE)
 _HAS_HARNESS = re.compile(r"^\d+ tests?, \d+ benchmarks?$", re.MULTILINE)
@@ -18,6 +21,7 @@ _FAILED = re.compile(r"^failures:\n((?:    .+\n)+)\ntest result", re.MULTILINE)
 _CAPTURED = re.compile(r"^---- (.+) stdout ----$", re.MULTILINE)
 _PANIC = re.compile(r"panicked at (.+):\n((?:(?!note: |stack backtrace:).+\n){0,4})")
 _ERROR = re.compile(r"^error(?:\[\w+\])?: .*(?:\n +--> .*)?", re.MULTILINE)
+_IN_SOURCE = re.compile(r"[\w-]+\.(?:lib|bin\.[\w-]+|(doc))::(?:.*::)?(.+)")
 _DOC_TEST = re.compile(r".*? - (.*?) ?\(line (\d+)\)")
 
 
@@ -25,23 +29,61 @@ def read(record: str) -> Results:
     results = Results()
     attempts = record.split("\n@shoal list ")[1:]
     scopes = [attempt.partition("\n")[0].split() for attempt in attempts]
+    targets: dict[str, dict[str, Any]] = {}
     for attempt, scope, following in zip(attempts, scopes, [*scopes[1:], []], strict=False):
         listing, built, output = attempt.partition("\n@shoal run\n")
+        listing, _, metadata = listing.partition(f"\n{_METADATA}")
+        targets = targets if scope else _targets(_METADATA + metadata)
+        # The library is built first, for its doc tests. Without it nothing of the package can be.
+        lacks_library = scope[1:] == ["doc"] and not built
+        if not lacks_library and not targets.get(".".join(scope), {}).get("test", True):
+            continue  # It ran only because it was named, and would vanish once everything compiles.
         if built:
             modules, outputs = _modules(listing), dict(_by_target(output))
             for target, listed in _by_target(listing):
                 _read_target(results, modules.get(target, target), listed, outputs.get(target, ""))
         elif scope or not following:  # Otherwise the attempts that follow say which targets are at fault.
-            # The library is built first, for its doc tests. Without it nothing of the package can be.
-            module = ".".join(scope[:1] if scope[1:] == ["doc"] else scope) or EVERYTHING
-            results.not_loaded(module, _error(listing) or listing.strip().rpartition("\n")[2])
+            unbuilt = [scope[0], *_owed(scope[0], targets)] if lacks_library else [".".join(scope) or EVERYTHING]
+            for module in unbuilt:
+                results.not_loaded(module, _error(listing) or listing.strip().rpartition("\n")[2])
+    results.movable = set(filter(_IN_SOURCE.fullmatch, results.passing))
     return results
+
+
+def moved(gone: Iterable[str], arrived: Iterable[str]) -> Iterator[str]:
+    """Those of `gone` that went with their code to another module or crate. Each of `arrived` stands for one."""
+    places = Counter(found.groups() for test in arrived if (found := _IN_SOURCE.fullmatch(test)))
+    for test in gone:
+        if (found := _IN_SOURCE.fullmatch(test)) and places[found.groups()]:
+            places[found.groups()] -= 1
+            yield test
 
 
 def filters(tests: Iterable[str]) -> set[str]:
     """Rustdoc splits a filter at its spaces, so a doc test cannot be named."""
     parts = (test.partition("::") for test in tests)
     return {name for module, _, name in parts if name not in ("", WHOLE_FILE) and module.partition(".")[2] != "doc"}
+
+
+def _targets(metadata: str) -> dict[str, dict[str, Any]]:
+    """What the manifests say of each module. Its `test` is whether a plain `cargo test` runs it."""
+    targets = {}
+    with suppress(ValueError, LookupError):
+        for package in json.loads(metadata)["packages"]:
+            for target in package["targets"]:
+                if (kind := target["kind"][0]) in _NOT_LIBRARIES:
+                    targets[f"{package['name']}.{kind}.{target['name']}"] = target
+                else:
+                    targets[f"{package['name']}.lib"] = target
+                    targets[f"{package['name']}.doc"] = {"test": target["doctest"]}
+    return targets
+
+
+def _owed(package: str, targets: dict[str, dict[str, Any]]) -> Iterator[str]:
+    """The files in `tests/` that wait for the library. They are named so that none can be switched off unseen."""
+    for module, target in targets.items():
+        if module.startswith(f"{package}.test.") and target["test"] and not target.get("required-features"):
+            yield module
 
 
 def _by_target(text: str) -> Iterator[tuple[str, str]]:
@@ -58,7 +100,7 @@ def _modules(listing: str) -> dict[str, str]:
             with suppress(ValueError, LookupError):
                 built = json.loads(line)
                 package, kind, name = _package(built["package_id"]), built["target"]["kind"][0], built["target"]["name"]
-                is_library = kind not in ("bin", "test", "example", "bench", "custom-build")
+                is_library = kind not in _NOT_LIBRARIES
                 if is_library and "path+file" in built["package_id"]:
                     modules[f"doc {name.replace('-', '_')}"] = f"{package}.doc"
                 if program := built["executable"]:

@@ -13,7 +13,7 @@ from shoal.core.verdict import Sample
 from shoal.judge.junit import Results
 from shoal.judge.runners import cargo, go, node
 
-_SCRIPTS = ("cargo", "go", "go-package", "node", "node-exit.cjs", "node-reporter.cjs")
+_SCRIPTS = ("cargo", "go", "go-package", "node", "node-exit.cjs", "node-mocha.cjs", "node-reporter.cjs")
 _LONGEST_FILTER = 100_000  # Linux takes 128 KiB in one argument.
 _OWN_PYTHONPATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 

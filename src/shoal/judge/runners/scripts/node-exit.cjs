@@ -1,15 +1,28 @@
 // Node's runner passes a file that exits with 0 in the middle of its tests. This makes it fail.
-if (process.env.NODE_TEST_CONTEXT && require("node:worker_threads").isMainThread) {
-  const fs = require("node:fs");
-  const isTestFile = !process.env.SHOAL_IN_TEST_FILE;
+if (process.env.NODE_TEST_CONTEXT && require("node:worker_threads").isMainThread && !process.env.SHOAL_IN_TEST_FILE) {
   process.env.SHOAL_IN_TEST_FILE = "1";
-  let ranOut = false;
-  process.on("beforeExit", () => (ranOut = true));
-  process.on("exit", (code) => {
-    // A plain script may rightly end by exiting.
-    if (isTestFile && !ranOut && !code && fs.readFileSync(process.argv[1], "utf8").includes("node:test")) {
-      fs.writeSync(2, "Error: the process exited before its tests had ended\n");
-      process.exitCode = 1;
-    }
-  });
+  const fs = require("node:fs");
+  const file = process.argv[1];
+  const names = [file, require("node:url").pathToFileURL(file)];
+  const source = fs.readFileSync(file, "utf8");
+
+  // A test file may call process.exit itself, to be rid of open handles.
+  const isItsOwn = (stack) => {
+    const caller = String(stack).split("\n").slice(2).find((frame) => !/[ (]node:/.test(frame)) ?? "";
+    const [, line, column] = /:(\d+):(\d+)\)?$/.exec(caller) ?? [];
+    const isHere = names.some((name) => caller.includes(`${name}:`));
+    return isHere && source.split("\n")[line - 1]?.startsWith("exit(", column - 1);
+  };
+
+  // A plain script may rightly end by exiting.
+  let mayExit = !source.includes("node:test");
+  process.on("beforeExit", () => (mayExit = true));
+  process.on("exit", () => (mayExit ||= isItsOwn(new Error().stack)));
+  // process.exit ends in this, which code can also call by itself.
+  const { reallyExit } = process;
+  process.reallyExit = (code) => {
+    if (code || mayExit) return reallyExit(code);
+    fs.writeSync(2, "Error: the process exited before its tests had ended\n");
+    return reallyExit(1);
+  };
 }
