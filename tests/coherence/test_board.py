@@ -55,7 +55,11 @@ def most_read(project, peers):
         if turn.step in (1, 2):
             (claimed, posted)[turn.step - 1].wait(120)
         notes = together(note(f"The parser is odd in way {n}, says {name}.") for n in range(3))
-        script = claim(f"parser {name}"), notes + call("send_message", to="peer-1", text="Hello."), call("list_tasks")
+        script = (
+            claim(f"parser {name}") + write(name, ""),
+            notes + call("send_message", to="peer-1", text="Hello."),
+            call("list_tasks"),
+        )
         return steps(*script)(turn)
 
     run = flat(project, peer=peer, agents=peers)

@@ -23,16 +23,21 @@ class Item(NamedTuple):
     things: tuple[str, ...]
 
 
+def bare(name: str) -> str:
+    """Without the quotes that it was shown in."""
+    return name.strip().strip("`'\"")
+
+
 def named(name: str) -> str:
     """The thing that a name of an agent's own choosing stands for, however it is spelt."""
-    return NAME + " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+    return NAME + " ".join(bare(name).casefold().replace("_", " ").replace("-", " ").split())
 
 
 class _Standing:
     """What the judge last said of the trunk."""
 
     def __init__(self, verdict: Verdict | None, position: int) -> None:
-        self.verdict, self.position = verdict or Verdict(True), position
+        self.verdict, self.position, self.is_known = verdict or Verdict(True), position, verdict is not None
 
     @cached_property
     def groups(self) -> list[tuple[str, ...]]:
@@ -49,6 +54,8 @@ class Backlog:
         self.done: dict[str, e.ClaimEnded] = {}
         """The names that are finished with."""
         self._tries: Counter[str] = Counter()
+        self._setbacks: dict[str, e.ClaimEnded] = {}
+        """The last try at each thing."""
         self._worked_at: dict[str, int] = {}
         """Where on the trunk the last work on each test or part landed."""
         for event in commons.journal.events(e.TaskListed, e.ClaimEnded, e.RoundEnded):
@@ -68,11 +75,12 @@ class Backlog:
         elif isinstance(event, e.ClaimEnded):
             for thing in self._leases.granted[event.key].things:
                 self._tries[thing] += 1 if event.commit else _TRIES_WITH_LANDINGS
+                self._setbacks[thing] = event
                 if not thing.startswith(NAME):
                     self._worked_at[thing] = commons.trunk.position(event.commit) if event.commit else 0
-                elif event.how == "done":
+                elif event.how == "done" and event.commit:
                     self.done[thing] = event
-                else:
+                elif event.how != "done":
                     self.listed.setdefault(thing, e.TaskListed(agent=event.agent, name=event.name, text=event.why))
 
     def take_culprits(self, bisected: e.Bisected, position: int) -> None:
@@ -90,6 +98,9 @@ class Backlog:
 
     def resolve(self, name: str) -> Item | None:
         """All that is free of the group that `name` points to. None if it is a name of the agent's own."""
+        return self._resolve(name) or self._resolve(bare(name))
+
+    def _resolve(self, name: str) -> Item | None:
         wanted = (TEST + name, PART + name)
         exact = [things for things in self._groups() if wanted[0] in things or wanted[1] in things]
         module = exact or [things for things in self.standing.groups if things[0].startswith(f"{TEST}{name}::")]
@@ -113,6 +124,11 @@ class Backlog:
         return one_line(self.listed[first].text, 140)
 
     def detail(self, things: Collection[str]) -> str:
+        earlier = next((self._setbacks[thing] for thing in things if thing in self._setbacks), None)
+        said = f"{earlier.agent} had it last: {one_line(earlier.why, 600)}" if earlier and earlier.why else ""
+        return f"{self._task(things)}\n{said}".strip()
+
+    def _task(self, things: Collection[str]) -> str:
         commons, failing = self._commons, self.standing.verdict.failing
         if tests := [
             test for thing in things if thing.startswith(TEST) and (test := thing.removeprefix(TEST)) in failing

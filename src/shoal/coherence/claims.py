@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from shoal.coherence import shifts
-from shoal.coherence.backlog import TEST, Backlog, Item, named
+from shoal.coherence.backlog import TEST, Backlog, Item, bare, named
 from shoal.coherence.commons import Commons
 from shoal.coherence.green import GreenMark
 from shoal.coherence.mechanism import Mechanism
@@ -17,6 +17,7 @@ from shoal.core.similarity import likeness
 from shoal.core.text import listed, one_line
 from shoal.core.work import Letter, Outlook, Task
 from shoal.journal import events as e
+from shoal.judge.judge import head_judged
 from shoal.tasks.leases import Leases
 
 _OPEN_SHOWN, _CLAIMS_SHOWN, _FAILURES_SHOWN = 10, 12, 5
@@ -32,7 +33,8 @@ class Claims(Mechanism):
         self._backlog = Backlog(commons, self.leases)
         self._shifts = shifts.Shifts(lambda path: not path.startswith(notes))
         self._failures: deque[e.ClaimEnded] = deque(maxlen=_FAILURES_SHOWN)
-        self._bisected = ""
+        self._seen = ""
+        """The head, when the backlog last took in all that is known of it."""
         self._version = self._dealt = 0
         self._open: list[Item] | None = None
         self._changed = asyncio.Event()
@@ -43,9 +45,8 @@ class Claims(Mechanism):
 
     def claim(self, key: str, task: Task, name: str) -> str:
         """What the agent is told. Raises ToolError if it does not get it."""
-        name = " ".join(name.split())
         if not (lease := self.leases.granted.get(key)):
-            item = self._backlog.resolve(name) or Item(name, (named(name),))
+            item = self._backlog.resolve(name) or Item(" ".join(bare(name).split()), (named(name),))
             rival = self.leases.rival(item.things)
             if rival and rival.task == task.key:
                 return f"You have {rival.name} already."
@@ -62,16 +63,22 @@ class Claims(Mechanism):
         return "\n".join(filter(None, (f"Claimed {lease.name}.", self._backlog.detail(lease.things), warning)))
 
     def release(self, task: Task, name: str, why: str) -> None:
-        wanted = (TEST + name.strip(), named(name))
-        for lease in self.leases.held_by(task.key):
-            if named(lease.name) in wanted or wanted[0] in lease.things:
-                self.leases.end(lease, "dropped", why, self._shifts.work_landed_by(task.agent))
+        held, test = self.leases.held_by(task.key), TEST + bare(name)
+        meant = [
+            lease
+            for lease in held
+            if named(lease.name) == named(name) or test in lease.things or lease.things[0].startswith(f"{test}::")
+        ]
+        if held and not meant:
+            raise ToolError(f"You have no claim {one_line(name)}. Yours are {listed(lease.name for lease in held)}.")
+        for lease in meant:
+            self.leases.end(lease, "dropped", why, self._shifts.work_landed_by(task.agent))
 
     def add(self, key: str, task: Task, name: str, text: str) -> None:
         backlog, thing = self._backlog, named(name)
         if thing in backlog.listed and backlog.listed[thing].key == key:
             return
-        if thing in backlog.listed or thing in self.leases.newest or backlog.resolve(name.strip()):
+        if thing in backlog.listed or thing in self.leases.newest or backlog.resolve(name):
             raise ToolError(f"There is already a task {one_line(name)}, open, claimed or done.")
         if len(backlog.listed) >= _MOST_LISTED:
             raise ToolError(f"A run can list {_MOST_LISTED:,} tasks, and this one has.")
@@ -130,7 +137,7 @@ class Claims(Mechanism):
             await self._changed.wait()
         commons, folded, items, verdict = self._commons, self._shifts, self.open(), self._backlog.standing.verdict
         head = commons.trunk.head.oid
-        is_behind = (self._green and not self._green.has_judged(head)) or (commons.oracle and self._bisected != head)
+        is_behind = (self._green and not self._green.has_judged(head)) or (self._must_look and self._seen != head)
         return Outlook(
             version=self._version,
             open=len(items),
@@ -141,6 +148,7 @@ class Claims(Mechanism):
             has_failing_tests=bool(verdict.failing),
             audited=folded.audited,
             fruitless=folded.fruitless,
+            finds=folded.finds,
             landings=folded.landings,
             landings_since={label: folded.landings - count for label, count in folded.began_at.items()},
         )
@@ -152,21 +160,35 @@ class Claims(Mechanism):
                 text = f"Your claim on {lease.name} has lapsed. Claim it again; if another has it by now, finish."
                 self._commons.board.mail.send(f"{lease.key}/lapsed", lease.agent, Letter("Shoal", text))
 
-    async def bisect(self) -> None:
+    async def look_at_trunk(self) -> None:
+        """Take in what fails at the head. Usually the gate has told already."""
         commons, head = self._commons, self._commons.trunk.head
-        if commons.oracle and self._bisected != head.oid:
+        position, standing = commons.trunk.position(head.oid), self._backlog.standing
+        if commons.judge and (standing.position != position or not standing.is_known):
+            verdict = await commons.judge.verdict(head.tree)
+            if self._backlog.standing.position <= position:
+                commons.journal.add(head_judged(head.oid, verdict))
+        if commons.oracle:
             found = await commons.oracle.bisect(head.tree, commons.places)
             if found.problem:
                 commons.journal.add(e.Noted(text=f"Oracle bisection: {one_line(found.problem, 300)}"))
-            self._backlog.take_culprits(found, commons.trunk.position(head.oid))
-            self._bisected = head.oid
-            self._stir()
+            self._backlog.take_culprits(found, position)
+        self._seen = head.oid
+        self._stir()
 
-    async def keep_bisecting(self) -> None:
-        while True:
-            await self.bisect()
-            while self._bisected == self._commons.trunk.head.oid:
+    async def follow_trunk(self) -> None:
+        while self._must_look:
+            while self._seen == self._commons.trunk.head.oid:
                 await self._changed.wait()
+            await self.look_at_trunk()
+
+    def caveats(self) -> list[str]:
+        names = [each.name for thing, each in self._backlog.listed.items() if thing not in self._backlog.done]
+        return [f"Agents listed tasks that were not done: {listed(map(one_line, names), 5)}."] if names else []
+
+    @property
+    def _must_look(self) -> bool:
+        return bool(self._commons.oracle or (self._commons.judge and self._commons.config.gate == "off"))
 
     def _reason_against(self, task: Task, item: Item) -> str:
         backlog = self._backlog

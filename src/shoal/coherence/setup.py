@@ -25,6 +25,8 @@ def remarks(commons: Commons, checkout: Path) -> Iterator[str]:
             yield f"Git ignores {settings.folder}, so what agents write there does not land. Set {name}.folder."
     if "lenses" in config.review.model_fields_set and "enabled" not in config.review.model_fields_set:
         yield "Lenses are set up, but reviews are off. Set review.enabled = true."
+    if config.oracle.parts and not config.claims.enabled:
+        yield "[oracle] is set up, but claims are off, so nothing is bisected. Use --team flat."
     docs = ((path, entry) for path, entry in start.walk() if config.decisions.enabled and commons.is_design_doc(path))
     if plain := [commons.local(path) for path, entry in docs if not decisions_in(commons.text(entry))]:
         yield f"No decision was found in {listed(plain, 3)}. One starts with a heading `# Decision ID: QUESTION`."

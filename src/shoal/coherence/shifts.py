@@ -23,6 +23,7 @@ class Shifts:
         """`is_work` is false for a path that only holds notes."""
         self.fruitless = 0
         self.audited = False
+        self.finds = 0
         self.landings = 0
         self.began_at: dict[str, int] = {}
         """For each label, `landings` when its last task began."""
@@ -49,6 +50,7 @@ class Shifts:
                 self.choosing[spec.label] += 1
             case e.Claimed() if shift:
                 self.choosing[shift.label] -= not shift.has_claimed
+                self.finds += not shift.has_claimed
                 shift.has_claimed = True
                 shift.took_from_list |= event.was_listed
                 if event.was_listed or event.things[0] not in self._ever_claimed:
@@ -67,6 +69,7 @@ class Shifts:
             case e.TaskClosed() if shift:
                 self.choosing[shift.label] -= not shift.has_claimed
                 del self._open[event.agent]
+                self.finds *= shift.has_claimed or bool(shift.label)
                 if shift.epoch == self._epoch and not shift.label:
                     self.fruitless += not shift.took_from_list
                     self.audited |= not shift.has_claimed and not event.handoff.problem

@@ -167,6 +167,8 @@ class Outlook(Struct, frozen=True):
     """Since work last landed or was listed, an agent has begun, claimed nothing and finished."""
     fruitless: int
     """How many have begun and ended since then without taking an open task."""
+    finds: int
+    """How many have found something to claim since one last finished without."""
     landings: int
     """Of work, by tasks with no label."""
     landings_since: dict[str, int]

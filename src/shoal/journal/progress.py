@@ -171,6 +171,7 @@ class Progress:
                 self._open_session(event)
             case e.SessionEnded():
                 self.ending = event
+                self._pair_held_out_with(event)
                 self._close_session(event.status)
             case e.BranchChosen():
                 self.branch = event
@@ -201,6 +202,14 @@ class Progress:
     def _follow(self, event: e.Event, state: State, activity: str, waiting_on: str = "") -> None:
         if agent := self.busy.get(event.agent):
             self._set(agent, state, activity, event.time, waiting_on)
+
+    def _pair_held_out_with(self, ended: e.SessionEnded) -> None:
+        """The delivered commit need not be the last one judged."""
+        if self.held_out and (point := self.held_out[-1]).scored.commit == ended.commit:
+            seen = e.HeadJudged(
+                ended.commit, ended.status == "passed", ended.tests_passed, ended.tests_total, ended.score
+            )
+            self.held_out[-1] = HeldOutPoint(point.seconds, point.scored, seen)
 
     def _land(self, event: e.Landed) -> None:
         self.landed += 1

@@ -54,7 +54,7 @@ class Engine:
         self.reference = Reference(config, folder.path, self.repo, environ) if config.reference.program else None
         self.workspaces = self.open_workspaces(config, self.shared)
         self.omissions = Omissions(config, created.subfolder, self.start.tree)
-        self.judge = None
+        self.judge, cases = None, self._cases()
         if config.is_judged:
             self.judge = Judge(
                 config,
@@ -64,7 +64,7 @@ class Engine:
                 self.protection,
                 created.start,
                 self.omissions.as_delivered,
-                self._cases(),
+                cases,
             )
         self.held_out = self.oracle = None
         if config.held_out.path:
@@ -128,6 +128,8 @@ class Engine:
     def _cases(self) -> Suite | None:
         """As the starting commit has them: a case that an agent adds has no say."""
         config = self.plan.config
+        if config.cases.program and not (config.cases.folder or config.held_out.path):
+            raise UsageError("cases.program has no cases to run.", "Name their folder as cases.folder.")
         if not config.cases.folder:
             return None
         prefix = posixpath.join(self.created.subfolder, config.cases.folder, "")

@@ -93,6 +93,8 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tupl
             f"The branch stops at the green mark, before {counted(beyond, 'landing')} that broke something, "
             "did no better, or had not been checked."
         )
+    if engine.mechanisms.claims:
+        caveats += engine.mechanisms.claims.caveats()
     if salvaged:
         authors = listed(draft.author for draft in salvaged)
         caveats.append(f"The branch ends with unfinished work by {authors}, which the judge found better than none.")

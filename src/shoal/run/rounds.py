@@ -55,7 +55,7 @@ async def _play(engine: Engine, hub: RunHub, crew: Crew) -> None:
     """Until the team has ended, and so has all the work that its landings gave rise to."""
     green = engine.mechanisms.green
     if engine.mechanisms.claims:
-        await engine.mechanisms.claims.bisect()
+        await engine.mechanisms.claims.look_at_trunk()
     async with asyncio.TaskGroup() as group:
         following = [group.create_task(each) for each in _followers(engine)]
         await engine.plan.team.play(crew, engine.plan.options)
@@ -75,8 +75,7 @@ def _followers(engine: Engine) -> Iterator[Coroutine[Any, Any, None]]:
         yield engine.mechanisms.green.follow()
     if engine.mechanisms.claims:
         yield engine.mechanisms.claims.watch_leases()
-    if engine.mechanisms.claims and engine.oracle:
-        yield engine.mechanisms.claims.keep_bisecting()
+        yield engine.mechanisms.claims.follow_trunk()
     if engine.held_out:
         yield engine.held_out.follow(
             lambda: ((best := best_commit(engine)).oid, engine.omissions.as_delivered(best.tree))

@@ -36,6 +36,7 @@ __all__ = [
     "Team",
     "Tool",
     "ToolError",
+    "UsageError",
     "Verdict",
     "WaitFor",
     "Word",

@@ -52,7 +52,7 @@ class Board:
         earlier = self.latest.get(spec.agent)
         if spec.agent and not _NAME.fullmatch(spec.agent):
             raise ToolError(f"{one_line(spec.agent)!r} cannot name an agent. Use letters, digits, - and _.")
-        if earlier and earlier.spec.role != spec.role:
+        if earlier and earlier.spec.role != spec.role and not spec.fresh:
             raise ToolError(f"{spec.agent} is not a {spec.role}.")
         if earlier and (earlier.is_engines or self._opener(earlier.spec) != self._opener(spec)):
             raise ToolError(f"{spec.agent} works for someone else. Choose another name, or give none.")

@@ -4,7 +4,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from shoal.run.team import Crew, Outlook, Role, TaskSpec, Team, named_after
+from shoal.run.team import Crew, Outlook, Role, TaskSpec, Team, UsageError, named_after
 from shoal.teams.common.tools import SEND_SHORT_MESSAGE
 from shoal.teams.flat.options import Options
 
@@ -27,8 +27,10 @@ def wants_a_peer(options: Options, outlook: Outlook) -> bool:
         return True
     if not outlook.working:
         return not (outlook.passes and outlook.audited)
-    # Nothing is on the list, so a few peers look for more, unless what there is to do is plain and in hand.
-    return not (outlook.audited or outlook.has_failing_tests) and outlook.choosing < max(1, outlook.working // 2)
+    # Nothing is on the list. Unless what there is to do is plain and in hand, one peer looks for more, or
+    # several while looking pays.
+    lookers = max(1, min(outlook.finds, (outlook.working - outlook.choosing) // 2))
+    return not (outlook.audited or outlook.has_failing_tests) and outlook.choosing < lookers
 
 
 def is_due(options: Options, duty: str, outlook: Outlook) -> bool:
@@ -59,13 +61,16 @@ async def peer(crew: Crew, options: Options, name: str, duty: str = "") -> None:
             duty=duty, instructions_for_duty=settings.prompt if settings else "",
         )  # fmt: skip
         title = f"Standing duty: {duty}" if duty else crew.goal
-        if not (await crew.work(key, TaskSpec(role, brief, name, title=title, label=duty, fresh=True))).task:
+        handoff = await crew.work(key, TaskSpec(role, brief, name, title=title, label=duty, fresh=True))
+        if not handoff.task and duty:  # The others would wait for its turn for ever.
+            raise UsageError(f"The duty {duty} has no peer. {handoff.problem}", "Raise limits.total_agents.")
+        if not handoff.task:
             return  # The run has reached its limit on agents.
 
 
 def next_claim(options: Options, outlook: Outlook) -> str | None:
     """For a model that cannot call tools. Empty is the whole goal."""
-    if outlook.open:
+    if outlook.open and outlook.fruitless < options.patience:
         return outlook.first
     if outlook.working:
         return None
