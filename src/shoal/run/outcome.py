@@ -98,6 +98,8 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tupl
             f"The branch stops at the green mark, before {counted(beyond, 'landing')} that broke something, "
             "did no better, or had not been checked."
         )
+    if engine.mechanisms.claims:
+        caveats += engine.mechanisms.claims.caveats()
     if engine.research:
         caveats += engine.research.contest.caveats()
     elif salvaged:

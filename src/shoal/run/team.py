@@ -41,6 +41,7 @@ __all__ = [
     "Team",
     "Tool",
     "ToolError",
+    "UsageError",
     "Verdict",
     "WaitFor",
     "Word",
