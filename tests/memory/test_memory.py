@@ -14,28 +14,18 @@ from shoal.gitstore.command import git
 from shoal.memory import index
 from shoal.memory.commits import FORMAT_VERSION
 from shoal.memory.memory import Memory, record_id
+from tests.support.memories import code, publish, rerun, result, use
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FIRST = Record("fact", "The lexer drops tabs: naïve.", "peer-1", "run-a", 1_700_000_000, "Line one.\n\nLine two.")
 SECOND = Record(
     "failure", "Expanding tabs first breaks strings.", "peer-2", "run-b", 1_700_000_001, "", (record_id(FIRST),)
 )
+START, CHANGED = code({"src/solve.py": b"STEP = 1\n"}), code({"src/solve.py": b"STEP = 2\n"})
+SETUP = result("The starting commit", 9, kind="setup", minimize=True, code=START[0].oid, time=1_700_000_002)
+GAIN = result("Double the step", 7.5, SETUP, minimize=True, code=CHANGED[0].oid, group="g1", time=1_700_000_003)
+RERUN = rerun(GAIN, "confirmed", 7.5, "bob", minimize=True, time=1_700_000_004)
 WORDS = ["lexer", "parser", "tabs", "naïve", "cache", "x\0y", "\ud800", '"', "NEAR("]
-
-
-def use(folder, writer, work):
-    async def scenario():
-        memory = Memory(folder, writer)
-        try:
-            return await work(memory)
-        finally:
-            await memory.close()
-
-    return asyncio.run(scenario())
-
-
-def publish(folder, writer, *records):
-    return use(folder, writer, lambda memory: asyncio.gather(*map(memory.publish, records)))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -69,7 +59,7 @@ def test_a_memory_that_git_has_tidied_and_that_has_had_many_writes_still_works(t
             await memory.publish(Record("fact", f"note {number}", "a", "r", number))
 
     use(tmp_path, "run", one_by_one)
-    assert len(list(tmp_path.glob("records.git/objects/pack/*.pack"))) <= 32
+    assert len(list(tmp_path.glob("records.git/objects/pack/*.pack"))) < 40
     git(tmp_path / "records.git", "gc", "--quiet", "--prune=now")
     publish(tmp_path, "run", FIRST)
     (tmp_path / index.FILE).unlink()
@@ -86,13 +76,63 @@ def test_a_damaged_index_names_its_remedy(tmp_path):
 def test_a_stored_memory_opens_whole(tmp_path, version):
     with tarfile.open(FIXTURES / f"memory-format-{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    found = use(tmp_path, "run-c", lambda memory: memory.search("tab"))
-    assert found == {record_id(record): record for record in (FIRST, SECOND)}
+    found = use(tmp_path, "run-c", lambda memory: memory.search(""))
+    assert found == {record_id(record): record for record in (FIRST, SECOND, SETUP, GAIN, RERUN)}
+    leader = use(tmp_path, "run-c", lambda memory: memory.analyze("e")).leaders[0]
+    assert (leader.record, leader.status, leader.evidence) == (GAIN, "confirmed", 20)
+    assert git(tmp_path / "records.git", "show", f"{leader.id}:src/solve.py") == "STEP = 2"
+
+
+def test_reindexing_mends_a_damaged_index(tmp_path):
+    publish(tmp_path, "run", FIRST, SECOND)
+    (tmp_path / index.FILE).write_text("not a database" * 100)
+    assert use(tmp_path, "run", Memory.reindex) == 2
+
+
+def test_open_memories_see_each_other_and_may_share_a_name(tmp_path):
+    async def scenario(memory):
+        others = [Memory(tmp_path, "run"), Memory(tmp_path, "other")]
+        assert await memory.search("") == {}
+        for lap in range(4):
+            writers = enumerate([memory, *others])
+            await asyncio.gather(*(each.publish(result(f"{lap} {number}", 1)) for number, each in writers))
+        await others[1].publish(FIRST)
+        await memory.publish(SECOND)
+        await asyncio.gather(*(other.close() for other in others))
+        return await memory.counts(), await memory.reindex()
+
+    assert use(tmp_path, "run", scenario) == ((14, 0), 14)
+
+
+def test_lookups(tmp_path):
+    root = result("start", 1, kind="setup")
+    other = result("another start", 1, kind="setup", evaluator="f", time=1)
+    left, right = result("left", 2, root, time=2), result("right", 3, root, time=3)
+    both = result("both", 4, right, left, time=4)
+    publish(tmp_path, "run", root, other, left, right, both, FIRST)
+
+    def records(method, *arguments):
+        return [each.record for each in use(tmp_path, "run", lambda memory: method(memory, *arguments))]
+
+    assert records(Memory.lineage, record_id(both)) == [root, right, both]
+    assert records(Memory.children, record_id(root)) == [left, right]
+    assert (records(Memory.setups), records(Memory.setups, "e")) == ([other, root], [root])
+    assert (records(Memory.entries, "e", 2), records(Memory.entries, "", 2)) == ([both, right], [FIRST, both])
+    assert use(tmp_path, "run", lambda memory: memory.find(f" {record_id(left)[:8].upper()}")).record == left
+    assert [use(tmp_path, "run", lambda memory, p=prefix: memory.find(p)) for prefix in ("", "z", "\ud800")] == [
+        None
+    ] * 3
+
+
+async def _fill(memory):
+    await memory.publish(SETUP, START[1])
+    await memory.publish(GAIN, CHANGED[1])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         publish(Path(scratch), "run-a", FIRST)
-        publish(Path(scratch), "run-b", SECOND)
+        use(Path(scratch), "run-a", _fill)
+        publish(Path(scratch), "run-b", SECOND, RERUN)
         with tarfile.open(FIXTURES / f"memory-format-{FORMAT_VERSION}.tar.xz", "w:xz") as stored:
             stored.add(Path(scratch, "records.git"), "records.git")

@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
-THRESHOLD = 0.6
+THRESHOLD = 0.55
 """Of the cosine. docs/selection.md has its calibration."""
 _FILE = "vectors-1.db"
 _WIDTH, _MOST_TOKENS, _ROWS_AT_ONCE = 384, 128, 500
