@@ -42,7 +42,9 @@ class Notebook:
             mode="json", include=EVALUATOR_SETTINGS, exclude=_NO_BEARING, exclude_defaults=True
         )
         judging = {path: self._start_tree.file(path) for path in sorted(protection.files)}
-        self.evaluator = sha1(encode(dump([settings, config.reference.program, judging]))).hexdigest()[:16]
+        self.evaluator = sha1(
+            encode(dump([settings, config.reference.program, protection.subfolder, judging]))
+        ).hexdigest()[:16]
 
     async def setup(self) -> Listing:
         """The record of the starting commit, which is made if the memory lacks it. Its detail has the settings."""

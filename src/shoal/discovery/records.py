@@ -54,7 +54,7 @@ class Records:
     async def verify(self, key: str, target: Listing, author: str, task: str = "", group: str = "") -> Listing:
         if key in self.by_key:
             return await self.again(key)
-        number = 1 + zlib.crc32(encode(f"{self._run} {key}")) % _SEED_BLOCKS
+        number = zlib.crc32(encode(f"{self._run} {key}")) % _SEED_BLOCKS
         return await self.add(
             key, replace(await self._notebook.verification(target, author, number), group=group), task
         )

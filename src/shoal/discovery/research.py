@@ -20,7 +20,7 @@ from shoal.judge.held_out import HeldOut
 from shoal.judge.judge import Judge
 from shoal.memory.selection import choose
 
-_INHERITED_TRIED = 3
+_LEADERS_TRIED = 3
 _NEWS_A_CALL, _NEWS_A_TASK = 2, 8
 _DIFF_BYTES = 4000
 
@@ -57,15 +57,16 @@ class Research:
         await self._records.recover()
         if not self._commons.board.tasks:
             leaders = (await self.analyze()).leaders
-            await self.contest.challenge_all(leaders[:_INHERITED_TRIED], self._setup.record)
+            await self.contest.challenge_all(leaders[:_LEADERS_TRIED], self._setup.record)
         for lead in self.contest.leads:
             if (listing := await self._memory.find(lead.key)) and listing.record.run != self._commons.run:
                 self._inherited = listing
 
     async def last_look(self) -> None:
         """The run is ending, perhaps before its best results were verified."""
-        if self._groups.everyone.best:
-            await self.contest.challenge_all(self._groups.everyone.best[:_INHERITED_TRIED], self._setup.record)
+        setup = await self._notebook.setup()
+        await self._records.recover()
+        await self.contest.challenge_all(self._groups.everyone.best[:_LEADERS_TRIED], setup.record)
         await self.contest.confirm()
 
     async def starting_files(self, spec: TaskSpec) -> Change:

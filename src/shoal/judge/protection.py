@@ -42,7 +42,7 @@ _MARKS = (
 class Protection:
     def __init__(self, config: Config, store: Store, start: Tree, subfolder: str) -> None:
         check = config.check
-        self.start = start
+        self.start, self.subfolder = start, subfolder
         self._store = store
         self._waive = check.waive
         self._prefix = f"{subfolder}/" if subfolder else ""

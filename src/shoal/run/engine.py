@@ -1,14 +1,13 @@
 """The parts of one run, wired together from its folder and its plan."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from shoal.coherence.commons import Commons
 from shoal.coherence.mechanism import Submission
 from shoal.coherence.mechanisms import Mechanisms
 from shoal.coherence.omissions import Omissions
-from shoal.core.config import Config
 from shoal.core.errors import UsageError
 from shoal.core.work import SUBMODULE, SYMLINK, Change, Task
 from shoal.discovery.notebook import Notebook
@@ -16,14 +15,14 @@ from shoal.discovery.research import Research
 from shoal.gitstore.store import Store
 from shoal.journal.events import RunCreated
 from shoal.journal.writer import Journal
-from shoal.judge.cases.suite import Suite
-from shoal.judge.held_out import HeldOut, hidden_paths
+from shoal.judge.held_out import HeldOut
 from shoal.judge.judge import Judge
 from shoal.judge.oracle import Oracle
 from shoal.judge.protection import Protection
 from shoal.memory.memory import Memory
 from shoal.models.caller import Caller
 from shoal.models.ledger import Ledger
+from shoal.run.grounds import Grounds
 from shoal.run.home import RunFolder
 from shoal.run.plan import Plan
 from shoal.run.queue import MergeQueue
@@ -31,9 +30,7 @@ from shoal.run.rules import LandingRules
 from shoal.run.sharing import shared_paths
 from shoal.tasks.board import Board
 from shoal.trunk.trunk import Trunk
-from shoal.workspace.local import LocalWorkspaces
 from shoal.workspace.reference import Reference
-from shoal.workspace.sandbox import open_sandbox, require_overlays
 
 
 class Engine:
@@ -41,7 +38,7 @@ class Engine:
         self, folder: RunFolder, journal: Journal, created: RunCreated, plan: Plan, environ: Mapping[str, str]
     ) -> None:
         config = plan.config
-        self.folder, self.journal, self.created, self.plan, self._environ = folder, journal, created, plan, environ
+        self.folder, self.journal, self.created, self.plan = folder, journal, created, plan
         self.repo = Path(created.repo)
         if not (self.repo / ".git").exists():
             raise UsageError(
@@ -54,9 +51,13 @@ class Engine:
         self.protection = Protection(config, self.store, self.start.tree, created.subfolder)
         self.shared = shared_paths(config, self.repo, created.subfolder, self.start.tree)
         self.reference = Reference(config, folder.path, self.repo, environ) if config.reference.program else None
-        self.workspaces = self.open_workspaces(config, self.shared)
+        secrets = {model.key_variable for model in plan.models.values()}
+        self.grounds = Grounds(
+            self.repo, created.subfolder, folder.home, folder.path, self.store, self.reference, environ, secrets
+        )
+        self.workspaces = self.grounds.workspaces(config, self.shared)
         self.omissions = Omissions(config, created.subfolder, self.start.tree)
-        self.judge, cases = None, self._cases()
+        self.judge, cases = None, self.grounds.cases(config, self.start.tree)
         if config.is_judged:
             self.judge = Judge(
                 config,
@@ -71,7 +72,7 @@ class Engine:
         self.held_out = self.oracle = None
         if config.held_out.path:
             offline = (
-                self.open_workspaces(config.model_copy(update={"network": False}), self.shared)
+                self.grounds.workspaces(config.model_copy(update={"network": False}), self.shared)
                 if config.network
                 else self.workspaces
             )
@@ -116,37 +117,6 @@ class Engine:
     def objection(self, task: Task, change: Change) -> str:
         """Why landing would refuse `change` before any check is run. Empty if it would not."""
         return self.rules.objection(change) or self.mechanisms.objection(Submission("", task, change, "", change.base))
-
-    def open_workspaces(self, config: Config, shared: Sequence[str]) -> LocalWorkspaces:
-        secrets = {model.key_variable for model in self.plan.models.values()}
-        hidden = [
-            self.folder.home,
-            *hidden_paths(config, self.repo),
-            *(self.reference.hidden if self.reference else ()),
-        ]
-        sandbox = open_sandbox(config, self.repo, shared, hidden, self._environ, secrets)
-        if config.workspaces == "overlay":
-            require_overlays(config, self.folder.path, self._environ)
-        inside = [str(path.relative_to(self.repo)) for path in map(Path, config.read) if self.repo in path.parents]
-        subfolder = self.created.subfolder
-        return LocalWorkspaces(
-            self.folder.path, self.store, sandbox, config, subfolder, [*shared, *inside], self.reference
-        )
-
-    def _cases(self) -> Suite | None:
-        """As the starting commit has them: a case that an agent adds has no say."""
-        config = self.plan.config
-        if config.cases.program and not (config.cases.folder or config.held_out.path):
-            raise UsageError("cases.program has no cases to run.", "Name their folder as cases.folder.")
-        if not config.cases.folder:
-            return None
-        prefix = posixpath.join(self.created.subfolder, config.cases.folder, "")
-        files = {
-            path.removeprefix(prefix): self.store.read(entry.oid)
-            for path, entry in self.start.tree.walk()
-            if path.startswith(prefix) and entry.mode not in (SYMLINK, SUBMODULE)
-        }
-        return Suite(config.cases, files, config.cases.folder, self.reference, config.check.timeout)
 
     def _instructions(self) -> str:
         """Each AGENTS.md from the root down to the working folder, as the starting commit has it."""

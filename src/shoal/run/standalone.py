@@ -1,7 +1,6 @@
 """A judge and a notebook with no run and no model, in a folder that lasts for one command."""
 
 import json
-import posixpath
 import secrets
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -17,31 +16,28 @@ from shoal.core.record import Listing, Record
 from shoal.core.text import listed, one_line
 from shoal.core.trust import overreach
 from shoal.core.validation import validate
-from shoal.core.work import SUBMODULE, SYMLINK, Change
+from shoal.core.work import Change
 from shoal.discovery.notebook import EVALUATOR_SETTINGS, Notebook
 from shoal.gitstore.command import git, resolve
 from shoal.gitstore.objects import make_commit
 from shoal.gitstore.store import TRUNK_REF, Store, create_repository
 from shoal.journal.writer import Journal
-from shoal.judge.cases.suite import Suite
-from shoal.judge.held_out import hidden_paths
 from shoal.judge.judge import Judge
 from shoal.judge.protection import Protection
 from shoal.memory.graph import REPOSITORY
 from shoal.memory.memory import Memory
 from shoal.memory.sync import copy_objects
+from shoal.run.grounds import Grounds
 from shoal.run.intake import take_start
 from shoal.run.rules import LandingRules
 from shoal.run.sharing import shared_paths
-from shoal.workspace.local import LocalWorkspaces
 from shoal.workspace.paths import remove_tree
 from shoal.workspace.reference import Reference
-from shoal.workspace.sandbox import open_sandbox
 
 RUN = "cli"
 """The `run` of every record made without one. Being always the same, it keeps an author from verifying their own."""
 _RERUNS = range(10**5, 10**7)
-"""A run counts its reruns from 0. These are drawn, since clones cannot know of each other's."""
+"""A run has lower numbers. These are drawn, since clones cannot know of each other's."""
 _NOT_FOUND = (126, 127)
 
 
@@ -185,25 +181,9 @@ async def _open(site: Site, config: Config, folder: Path, setup: Listing | None)
             closing.push_async_callback(reference.close)
             await reference.start()
         tree = store.tree(start)
-        shared = shared_paths(config, site.root, site.subfolder, tree)
-        hidden = [site.home, *hidden_paths(config, site.root), *(reference.hidden if reference else ())]
-        sandbox = open_sandbox(config, site.root, shared, hidden, site.environ)
-        inside = [str(each.relative_to(site.root)) for each in map(Path, config.read) if site.root in each.parents]
-        workspaces = LocalWorkspaces(folder, store, sandbox, config, site.subfolder, [*shared, *inside], reference)
-        protection = Protection(config, store, tree, site.subfolder)
-        cases = _cases(config, store, start, site.subfolder, reference)
+        grounds = Grounds(site.root, site.subfolder, site.home, folder, store, reference, site.environ)
+        workspaces = grounds.workspaces(config, shared_paths(config, site.root, site.subfolder, tree))
+        protection, cases = Protection(config, store, tree, site.subfolder), grounds.cases(config, tree)
         judge = Judge(config, journal, store, workspaces, protection, start, lambda whole: whole, cases)
         notebook = Notebook(config, store, judge, protection, site.memory, start, RUN)
         yield _Bench(store, start, protection.files, judge, notebook, config.check.may_be_missing)
-
-
-def _cases(config: Config, store: Store, start: str, subfolder: str, reference: Reference | None) -> Suite | None:
-    if not config.cases.folder:
-        return None
-    prefix = posixpath.join(subfolder, config.cases.folder, "")
-    files = {
-        path.removeprefix(prefix): store.read(entry.oid)
-        for path, entry in store.tree(start).walk()
-        if path.startswith(prefix) and entry.mode not in (SYMLINK, SUBMODULE)
-    }
-    return Suite(config.cases, files, config.cases.folder, reference, config.check.timeout)
