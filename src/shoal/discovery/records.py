@@ -1,9 +1,11 @@
 """Publishing a run's records: first to its journal, so that after a crash the memory gets the very same ones."""
 
 import zlib
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from shoal.core.errors import ToolError
 from shoal.core.record import Listing, Record
 from shoal.core.text import encode
 from shoal.core.work import Change
@@ -20,13 +22,22 @@ class Records:
         self.by_key = {event.key: event for event in journal.events(Published) if event.record.evaluator}
         self.stored = 0
         """It grows whenever the memory is given a record."""
+        self._under_way: dict[str, str] = {}
         self._journal, self._notebook, self._memory, self._run = journal, notebook, memory, run
 
     async def recover(self) -> None:
         """In order, since a record's parents must be there before it."""
         for event in list(self.by_key.values()):
             if not await self._memory.find(event.id):
-                await self._notebook.publish(event.record, event.change)
+                with suppress(ToolError):  # The memory refused it the first time too, and its author was told.
+                    await self._notebook.publish(event.record, event.change)
+
+    async def find(self, prefix: str) -> Listing | None:
+        """Others can hear of a record from the journal while it is still on its way to the memory."""
+        for oid, key in list(self._under_way.items()):
+            if oid.startswith(prefix):
+                await self.again(key)
+        return await self._memory.find(prefix)
 
     async def add(
         self, key: str, record: Record, task: str = "", change: Change | None = None, broadcast: bool = False
@@ -41,13 +52,17 @@ class Records:
                 change=change,
                 broadcast=broadcast,
             )
+            self._under_way[self.by_key[key].id] = key
             self._journal.add(self.by_key[key])
         return await self.again(key)
 
     async def again(self, key: str) -> Listing:
         event = self.by_key[key]
         await self._journal.flush()
-        await self._notebook.publish(event.record, event.change)
+        try:
+            await self._notebook.publish(event.record, event.change)
+        finally:
+            self._under_way.pop(event.id, None)
         self.stored += 1
         return Listing(event.id, event.record)
 

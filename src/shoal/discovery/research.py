@@ -22,6 +22,7 @@ from shoal.memory.selection import choose
 
 _LEADERS_TRIED = 3
 _NEWS_A_CALL, _NEWS_A_TASK = 2, 8
+_SHORTEST_ID = 4
 _DIFF_BYTES = 4000
 
 
@@ -119,7 +120,7 @@ class Research:
         return await self.publish(key, task, RESULT, one_line(summary, 300), (), "", change)
 
     async def broadcast(self, key: str, spec: TaskSpec, text: str) -> None:
-        best = [each.id for each in self._groups.survey(spec, self._setup).best[:1]] or [self._setup.id]
+        best = [each.id for each in (await self.survey(spec)).best[:1]] or [self._setup.id]
         note = self._notebook.note(REPORT, one_line(text, 600), spec.agent, best, excerpt(text, 20_000))
         await self._records.add(key, replace(note, group=spec.group), broadcast=True)
 
@@ -130,7 +131,7 @@ class Research:
 
     async def survey(self, spec: TaskSpec) -> Survey:
         survey = self._groups.survey(spec, self._setup if spec.apart else self._inherited)
-        return replace(survey, best=[await self._memory.find(each.id) or each for each in survey.best])
+        return replace(survey, best=[await self._records.find(each.id) or each for each in survey.best])
 
     async def news(self, task: str) -> list[Listing]:
         """Others' records in its group, since it last asked."""
@@ -188,7 +189,8 @@ class Research:
         return "\n".join(as_diff(commons.local(path), edit) for path, edit in edits.items())
 
     async def _find(self, spec: TaskSpec, name: str) -> Listing:
-        found = await self._memory.find(name.strip(" []`").lower()) if len(name.strip()) >= 4 else None
+        prefix = name.strip(" []`").lower()
+        found = await self._records.find(prefix) if len(prefix) >= _SHORTEST_ID else None
         is_known = found and found.record.evaluator == self._notebook.evaluator
         if not found or not is_known or not self._groups.can_see(spec, found, self._inherited):
             raise ToolError(f"{one_line(name, 50)} is not the id of a record that you can see.")

@@ -53,10 +53,10 @@ class HeldOut:
         """`workspaces` have no network."""
         self._config, self._journal, self._store, self._start = config, journal, store, start
         folder, command = Path(config.held_out.path or ""), config.held_out.command
-        if not command and not config.cases.program:
+        if not (command or config.held_out.score or config.cases.program):
             raise UsageError(
                 f"Nothing says how to run the held-out checks in {folder}.",
-                'Set held_out.command, as in "pytest -q {held_out}", or cases.program if they are cases.',
+                'Set held_out.command, as in "pytest -q {held_out}", or held_out.score, or cases.program.',
             )
         files = read_files(folder)
         score = (config.held_out.score or "").replace("{held_out}", _PLACE)
