@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, process_time
 
 from shoal.core.record import RESULT, SETUP, VERIFICATION, Record
 from shoal.core.work import FILE, Entry
@@ -51,12 +51,14 @@ def workload() -> Iterator[tuple[Record, list[GitObject]]]:
 
 async def measure(folder: Path, records: int, repeats: int) -> dict[str, object]:
     times: dict[str, list[float]] = {}
+    cpu: dict[str, list[float]] = {}
 
     @contextmanager
     def timing(name: str) -> Iterator[None]:
-        start = perf_counter()
+        start, used = perf_counter(), process_time()
         yield
         times.setdefault(name, []).append((perf_counter() - start) * 1000)
+        cpu.setdefault(name, []).append((process_time() - used) * 1000)
 
     work, repository, load = workload(), folder / REPOSITORY, os.getloadavg()[0]
     for batch, done in enumerate(range(0, records, _BATCH)):
@@ -100,6 +102,8 @@ async def measure(folder: Path, records: int, repeats: int) -> dict[str, object]
             head = git(repository, "commit-tree", EMPTY_TREE, "-p", head, "-m", f"record {number}", env=person)
             git(repository, "update-ref", "refs/peer/head", head)
     figures = {name: _summary(sorted(each)) for name, each in times.items()}
+    for name in (name for name in cpu if not name.startswith("git")):  # Git's is spent in other processes.
+        figures[name]["median_cpu_ms"] = round(median(cpu[name]), 2)
     return {
         "records": count,
         "measure": type(open_measure(folder)).__name__,

@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import subprocess
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -122,6 +124,33 @@ def test_lookups(tmp_path):
     assert [use(tmp_path, "run", lambda memory, p=prefix: memory.find(p)) for prefix in ("", "z", "\ud800")] == [
         None
     ] * 3
+
+
+PUBLISHER = """
+import asyncio, itertools, pathlib, sys
+from shoal.core.record import Record
+from shoal.memory.memory import Memory
+
+async def main():
+    memory = Memory(pathlib.Path(sys.argv[1]), "run")
+    for number in itertools.count():
+        print(await memory.publish(Record("fact", sys.argv[2], "a", "r", number)), flush=True)
+
+asyncio.run(main())
+"""
+
+
+def test_a_kill_loses_no_published_record(tmp_path):
+    published = set()
+    for count in (1, 7, 30):
+        command = [sys.executable, "-c", PUBLISHER, tmp_path, str(count)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+            lines = [child.stdout.readline() for _ in range(count)]
+            child.kill()
+            published |= set("".join([*lines, child.stdout.read()]).split())
+    assert len(published) >= 38
+    assert published <= use(tmp_path, "run", lambda memory: memory.search("", most=10_000)).keys()
+    assert use(tmp_path, "run", Memory.counts) == (use(tmp_path, "run", Memory.reindex), 0)
 
 
 async def _fill(memory):

@@ -17,18 +17,13 @@ from tests.support.memories import publish, result, use
 ROOT = result("start", 0, kind="setup")
 
 
-@pytest.fixture(autouse=True)
-def without_the_extra(monkeypatch):
-    monkeypatch.setattr(clusters, "find_spec", lambda _: None)
-
-
 def analysis_of(folder, *records):
     publish(folder, "run", *records)
     return use(folder, "reader", lambda memory: memory.analyze("e"))
 
 
 def test_the_formula_and_its_rise_when_scores_bunch():
-    assert selection.utility(0.5, 10, 99, 3, 3) == pytest.approx(50 + 10.73 + 50 * selection._D, abs=0.01)
+    assert selection.utility(0.5, 10, 99, 3, 3) == pytest.approx(50 + 10.73 + 50, abs=0.01)
     assert selection.exploration(list(range(40))) == 11
     assert selection.exploration([0, *[99] * 20, *[100] * 20]) == 30
 
@@ -39,7 +34,7 @@ def test_turns_are_spread_over_the_slots_and_their_candidates(tmp_path):
     ]
     analysis = analysis_of(tmp_path, ROOT, *families, *(result(f"new{n}", 1 + n, ROOT, time=9) for n in range(4)))
     offered = {slot: [each.record.score for each in listings] for slot, listings in analysis.slots.items()}
-    assert offered == {"exploit": [56, 55, 54], "explore known": [36, 26, 0], "explore novel": [4, 3, 2]}
+    assert offered == {"exploit": [56, 55, 54], "explore known": [36, 0, 26], "explore novel": [4, 3, 2]}
     assert set(Counter(choose(analysis, turn)[1].id for turn in range(18)).values()) == {2}
     assert choose(Analysis(), 0) is None
 

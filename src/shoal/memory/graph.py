@@ -15,6 +15,7 @@ from shoal.core.record import Record
 from shoal.gitstore.command import git
 from shoal.gitstore.objects import TREE, GitObject, make_object
 from shoal.gitstore.pack import write_durably, write_pack
+from shoal.gitstore.store import consolidate
 from shoal.journal.codec import Loader
 from shoal.memory.commits import as_commit, from_commit, log_commit
 
@@ -64,7 +65,7 @@ class Graph:
     def logged(self, head: str, since: str) -> list[str] | None:
         """The ids in one writer's log after the log commit `since`, oldest first. None if that is not in the log."""
         repository, batches = self._open(), []
-        while head != since and (log := _commit(repository, head)) and (parents := log.parent_ids):
+        while head != since and (log := self._commit(repository, head)) and (parents := log.parent_ids):
             head, *batch = map(str, parents)
             batches.append(batch)
         return None if since and head != since else [oid for batch in reversed(batches) for oid in batch]
@@ -83,18 +84,27 @@ class Graph:
                     yield oid, record
                 elif is_known(oid):
                     continue
-                elif (commit := _commit(repository, oid)) and (record := from_commit(commit, self._load)):
+                elif (commit := self._commit(repository, oid)) and (record := from_commit(commit, self._load)):
                     stack += [(oid, record), *((parent, None) for parent in record.parents)]
                 else:
                     yield oid, None
+
+    def tidy(self) -> None:
+        """Join small packs, if there are many. Publishing and reading go on meanwhile."""
+        with self._locked("shoal-tidying"):
+            consolidate(self.path)
+
+    def _commit(self, repository: pygit2.Repository, oid: str) -> pygit2.Commit | None:
+        """A miss is final for the index, so look again: the packs may just have been joined."""
+        return _commit(repository, oid) or _commit(self._open(), oid)
 
     def _open(self) -> pygit2.Repository:
         return pygit2.Repository(str(self.path), pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Two processes may write under one name. The lock ends with its process."""
-        with (self.path / "shoal-writing").open("a") as file:
+    def _locked(self, name: str = "shoal-writing") -> Iterator[None]:
+        """Against other processes too, which may even write under the same name. It ends with its process."""
+        with (self.path / name).open("a") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 

@@ -11,7 +11,6 @@ from typing import TypeVar
 from shoal.core.errors import RunError, ToolError
 from shoal.core.record import Analysis, Listing, Record
 from shoal.gitstore.objects import GitObject
-from shoal.gitstore.store import consolidate
 from shoal.gitstore.tree import Tree
 from shoal.memory.analysis import analyze
 from shoal.memory.clusters import Clusters, open_measure
@@ -33,7 +32,7 @@ class Memory:
     def __init__(self, folder: Path, writer: str) -> None:
         self._folder, self._writer = folder, writer
         self._thread, self._tidier = ThreadPoolExecutor(1, "memory"), ThreadPoolExecutor(1, "memory-packs")
-        self._tidying: Future[bool] | None = None
+        self._tidying: Future[None] | None = None
         self._opened: tuple[Graph, Index] | None = None
         self._clusters: Clusters | None = None
         self._waiting: SimpleQueue[tuple[Record, Sequence[GitObject], list[ToolError]]] = SimpleQueue()
@@ -169,7 +168,7 @@ class Memory:
             if not index.add(self._writer, before, head, new.items()):
                 index.catch_up(graph)
             if not self._tidying or self._tidying.done():
-                self._tidying = self._tidier.submit(consolidate, graph.path)
+                self._tidying = self._tidier.submit(graph.tidy)
 
     def _admit(self, graph: Graph, index: Index, record: Record, objects: Sequence[GitObject]) -> None:
         if cause := flaw(record):

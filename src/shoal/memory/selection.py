@@ -10,7 +10,7 @@ from shoal.core.record import Analysis, Listing, Slot
 from shoal.memory.clusters import Idea
 
 RECENT = 40
-_LEAST_C, _MOST_C, _D = 10, 30, 0.25
+_LEAST_C, _MOST_C, _D = 10, 30, 1
 _BUNCHED = 0.05
 """A score is near the best if it lacks no more than this share of the gain so far."""
 _A_SLOT, _EXPLOITABLE = 3, 10
