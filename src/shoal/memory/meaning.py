@@ -1,5 +1,6 @@
 """Which descriptions are near each other, by a small embedding model. This needs the `embed` extra."""
 
+import os
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -7,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy
-import onnxruntime
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer
 
@@ -22,6 +22,10 @@ _SCALE = 127
 
 class Meaning:
     def __init__(self, folder: Path, places: int) -> None:
+        # Its own builds report to their maker unless this is set before they load.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
         self._path = folder / _FILE
         self._tokenizer = Tokenizer.from_file(_fetch("tokenizer.json"))
         self._tokenizer.no_padding()
