@@ -20,6 +20,7 @@ from shoal.memory.graph import REPOSITORY, Graph
 from shoal.memory.index import FILE, Index
 
 T = TypeVar("T")
+_WRITES_A_TIDYING = 16
 
 
 def record_id(record: Record) -> str:
@@ -33,6 +34,7 @@ class Memory:
         self._folder, self._writer = folder, writer
         self._thread, self._tidier = ThreadPoolExecutor(1, "memory"), ThreadPoolExecutor(1, "memory-packs")
         self._tidying: Future[None] | None = None
+        self._writes = 0
         self._opened: tuple[Graph, Index] | None = None
         self._clusters: Clusters | None = None
         self._waiting: SimpleQueue[tuple[Record, Sequence[GitObject], list[ToolError]]] = SimpleQueue()
@@ -167,8 +169,9 @@ class Memory:
             self._unwritten.clear()
             if not index.add(self._writer, before, head, new.items()):
                 index.catch_up(graph)
-            if not self._tidying or self._tidying.done():
+            if self._writes % _WRITES_A_TIDYING == 0 and (not self._tidying or self._tidying.done()):
                 self._tidying = self._tidier.submit(graph.tidy)
+            self._writes += 1
 
     def _admit(self, graph: Graph, index: Index, record: Record, objects: Sequence[GitObject]) -> None:
         if cause := flaw(record):
