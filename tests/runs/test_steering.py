@@ -84,3 +84,14 @@ def test_in_a_shared_copy_anothers_half_made_edit_does_not_fail_a_worker(project
 
     assert (run.status, run.files(), run.handoff("worker-2").problem) == ("passed", {"good", "mended"}, "")
     assert "cannot land yet" in run.handoff("worker-2").note
+
+
+def test_what_the_user_told_everyone_reaches_agents_that_start_afresh(project):
+    def peer(turn):
+        if "Done lately" in turn.first or turn.step:
+            return FINISH
+        steer(project, "say", "", "Use tabs.")
+        return call("claim_task", name="a") + write("a", "")
+
+    run = project.commit({}).run(team="flat", agents=1, peer=peer)
+    assert ["Use tabs." in turn.first for turn in run.server.turns if not turn.step] == [False, True]

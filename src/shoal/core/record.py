@@ -36,6 +36,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     finding: Finding | None = None
     """What a verification found."""
     group: str = ""
+    start: str = ""
+    """For a result, the code of the setup that its run began on."""
 
     @property
     def score(self) -> float | None:

@@ -11,15 +11,16 @@ from shoal.core.record import RESULT, Listing, Record
 from shoal.core.text import printable
 from shoal.core.work import Change
 from shoal.discovery.notebook import JUDGE, Notebook, is_gain
-from shoal.discovery.records import Records
+from shoal.discovery.records import LAST_RERUN, Records
 from shoal.gitstore.tree import Tree
 from shoal.journal.events import TookTheLead
 from shoal.judge.held_out import HeldOut
 from shoal.judge.judge import Judge
+from shoal.judge.scores import beats, differs_only_in_seeds
 from shoal.trunk.trunk import Draft
 
-_MOST_TRIED_ON_HELD_OUT = 5
-"""Choosing among many would fit the choice to the held-out data."""
+_MOST_FINALISTS = 5
+"""Choosing among many would fit the choice to the last seeds, and to the held-out data."""
 _MOST_COMMITS = 500
 
 
@@ -54,7 +55,7 @@ class Contest:
         async with self._turn:
             if any(lead.key == listing.id for lead in self.leads) or not is_gain(listing.record, self._bar(setup)):
                 return
-            if not (change := await self._usable(listing)):
+            if not (change := await self.usable(listing)) or await self._is_only_reseeded(listing, change):
                 return
             rerun = (await self._records.verify(f"verify/{listing.id}", listing, JUDGE)).record
             tree = self._commons.store.tree_with(change)
@@ -78,13 +79,15 @@ class Contest:
             await self.challenge(listing, setup)
 
     async def confirm(self) -> None:
-        """Choose the newest leader that also does better on the held-out data."""
-        for lead in reversed(self.leads[-_MOST_TRIED_ON_HELD_OUT:]):
-            if not self._held_out or await self._held_out.confirms(
-                lead.key, self._commons.store.tree_with(lead.change)
-            ):
+        """Choose the newest leader that beats the start once more, and on the held-out data."""
+        for lead in reversed(self.leads[-_MOST_FINALISTS:]):
+            tree = self._commons.store.tree_with(lead.change)
+            if await self._beats_start_again(lead, tree) and await self.holds_out(lead.key, tree):
                 self._confirmed = lead
                 return
+
+    async def holds_out(self, name: str, tree: Tree) -> bool:
+        return not self._held_out or await self._held_out.confirms(name, tree)
 
     async def shortfall(self) -> str:
         if not self.leads:
@@ -93,14 +96,14 @@ class Contest:
                 against and f"No candidate did better than the starting commit, and held up when run again.\n{against}"
             )
         await self.confirm()
-        return "" if self._confirmed else "The best candidates do no better than the start on the held-out data."
+        return "" if self._confirmed else f"The best candidates do no better than the start {self._last_test}."
 
     async def lineage(self) -> list[Draft]:
         """The winner and the results that led to it, as commits on the starting one. A repeat gives the same."""
         commons, tip, drafts = self._commons, self._start, []
         winner = self._confirmed or (self.leads[-1] if self.leads else None)
         for listing in (await commons.memory.lineage(winner.key))[-_MOST_COMMITS:] if winner else ():
-            change = await self._usable(listing) if listing.record.kind == RESULT else None
+            change = await self.usable(listing) if listing.record.kind == RESULT else None
             if change and (files := tip.tree.diff(commons.store.tree_with(change))):
                 author = re.sub(r"[^\w-]", "-", listing.record.author)[:64] or JUDGE
                 drafts.append(commons.trunk.draft(tip, files, author, _message(listing, author), listing.record.time))
@@ -108,18 +111,40 @@ class Contest:
         return drafts
 
     def caveats(self) -> list[str]:
-        if not self.leads or not self._held_out:
-            return []
-        if not self._confirmed:
-            return ["The branch has the best candidate on the visible data. The held-out data has not confirmed it."]
-        is_last = self._confirmed is self.leads[-1]
-        return [] if is_last else [f"{self.leads[-1].key[:10]} scored better, but not on the held-out data."]
+        if self.leads and not self._confirmed:
+            return [f"The branch has the leader, which is not confirmed {self._last_test}."]
+        if self.leads and self._confirmed is not self.leads[-1]:
+            return [f"{self.leads[-1].key[:10]} scored better, but did not hold up {self._last_test}."]
+        return []
+
+    @property
+    def _last_test(self) -> str:
+        return "in a last rerun" + (" and on the held-out data" if self._held_out else "")
+
+    async def _beats_start_again(self, lead: TookTheLead, tree: Tree) -> bool:
+        """Of many candidates that differ only by noise, one will get through its rerun."""
+        if (
+            len({*self._records.by_key[f"verify/{lead.key}"].record.scores, *(await self._judge.verdict(tree)).scores})
+            < 2
+        ):
+            return True
+        ours, theirs = [await self._judge.afresh(each, LAST_RERUN) for each in (tree, self._start.tree)]
+        minimize = self._commons.config.check.minimize
+        return ours.green and (not theirs.scores or beats(ours.scores, theirs.scores, minimize))
+
+    async def _is_only_reseeded(self, listing: Listing, change: Change) -> bool:
+        store, parent = self._commons.store, await self._records.find(listing.record.parents[0])
+        origin = await self.usable(parent) if parent and parent.record.run == listing.record.run else None
+        others = [self.best[1], *([store.tree_with(origin)] if origin else [])]
+        return bool(listing.record.scores) and any(
+            differs_only_in_seeds(store, other, store.tree_with(change)) for other in others
+        )
 
     def _bar(self, setup: Record) -> Record:
         """The leader's rerun, which unlike its own score owes nothing to having been picked."""
         return self._records.by_key[f"verify/{self.leads[-1].key}"].record if self.leads else setup
 
-    async def _usable(self, listing: Listing) -> Change | None:
+    async def usable(self, listing: Listing) -> Change | None:
         with suppress(ToolError):
             change = await self._notebook.as_change(listing)
             return None if self._objection(change) else change

@@ -73,7 +73,7 @@ class Notebook:
         ):
             verdict = await self._judge.repeated(tree)
         note = self.note(RESULT, text, author, parents, "" if verdict.green else verdict.describe())
-        return _judged(replace(note, code=tree.oid), verdict)
+        return _judged(replace(note, code=tree.oid, start=self._start_tree.oid), verdict)
 
     async def verification(self, target: Listing, author: str, number: int) -> Record:
         """A rerun of the target's exact code. Each `number` has seeds of its own."""
@@ -100,8 +100,10 @@ class Notebook:
         """Its code, as a change of the starting commit. If it began from another, what the user did since is kept."""
         if not listing.record.code:
             raise ToolError(f"{listing.id[:10]} is {listing.record.kind}, and has no code.")
-        root = (await self._memory.lineage(listing.id))[0].record
-        base, tree = await self._tree(root.code or listing.record.code), await self._tree(listing.record.code)
+        base, tree = (
+            await self._tree(listing.record.start or listing.record.code),
+            await self._tree(listing.record.code),
+        )
         files, conflicts = self._merger.merge(base, self._start_tree, base.diff(tree))
         if conflicts:
             raise ToolError(
@@ -110,6 +112,8 @@ class Notebook:
         return Change(self._start, files)
 
     async def _tree(self, code: str) -> Tree:
+        if code == self._start_tree.oid:
+            return self._start_tree
         files: Files = {}
         for path, found in (await self._memory.difference(self._start_tree, code)).items():
             files[path] = found and Entry(

@@ -9,12 +9,13 @@ from shoal.core.errors import ToolError
 from shoal.core.record import Listing, Record
 from shoal.core.text import encode
 from shoal.core.work import Change
-from shoal.discovery.notebook import Notebook
+from shoal.discovery.notebook import JUDGE, Notebook
 from shoal.journal.events import Published
 from shoal.journal.writer import Journal
 from shoal.memory.memory import Memory, record_id
 
-_SEED_BLOCKS = 100_000
+LAST_RERUN = 99_999
+"""The number of the seeds that are kept for the winner."""
 
 
 class Records:
@@ -69,7 +70,8 @@ class Records:
     async def verify(self, key: str, target: Listing, author: str, task: str = "", group: str = "") -> Listing:
         if key in self.by_key:
             return await self.again(key)
-        number = zlib.crc32(encode(f"{self._run} {key}")) % _SEED_BLOCKS
+        # Shoal's own rerun goes by the files, so that publishing them again is no new throw of the dice.
+        number = zlib.crc32(encode(f"{self._run} {target.record.code if author == JUDGE else key}")) % LAST_RERUN
         return await self.add(
             key, replace(await self._notebook.verification(target, author, number), group=group), task
         )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from shoal.coherence.commons import Commons
 from shoal.coherence.edits import as_diff, edits_between
-from shoal.core.errors import ToolError
+from shoal.core.errors import ToolError, UsageError
 from shoal.core.record import REPORT, RESULT, VERIFICATION, Analysis, Listing, Slot, Survey
 from shoal.core.text import excerpt, one_line
 from shoal.core.work import Change, Task, TaskSpec
@@ -20,6 +20,8 @@ from shoal.judge.held_out import HeldOut
 from shoal.judge.judge import Judge
 from shoal.memory.selection import choose
 
+_EARLIER = "earlier-run"
+_EVALUATOR = "evaluator"
 _LEADERS_TRIED = 3
 _NEWS_A_CALL, _NEWS_A_TASK = 2, 8
 _SHORTEST_ID = 4
@@ -37,6 +39,12 @@ class Research:
     ) -> None:
         journal = commons.journal
         self._commons, self._notebook, self._memory, self._objection = commons, notebook, commons.memory, objection
+        self._evaluator = next((each.value for each in journal.events(e.Decided) if each.key == _EVALUATOR), None)
+        if self._evaluator not in (None, notebook.evaluator):
+            raise UsageError(
+                "These settings would change how candidates are scored, and the run's results could not be ranked.",
+                "Resume with setup, [check] and [cases] as they were, or start a new run.",
+            )
         self._records = Records(journal, notebook, commons.memory, commons.run)
         self.contest = Contest(commons, judge, notebook, self._records, held_out, objection)
         self._groups = groups.Groups()
@@ -52,15 +60,19 @@ class Research:
             self._hear(event)
         journal.listeners.append(self._hear)
 
-    async def open(self) -> None:
-        """Before any agent works. The best of earlier runs is verified again, and is then the one to beat."""
+    async def open(self, inherits: bool) -> None:
+        """Before any agent works. If it `inherits`, the best of earlier runs is the one to beat."""
+        if not self._evaluator:
+            self._commons.journal.add(e.Decided(key=_EVALUATOR, value=self._notebook.evaluator))
         self._setup = self._inherited = await self._notebook.setup()
         await self._records.recover()
-        if not self._commons.board.tasks:
-            leaders = (await self.analyze()).leaders
-            await self.contest.challenge_all(leaders[:_LEADERS_TRIED], self._setup.record)
+        if inherits and not self._commons.board.tasks:
+            leaders = [each for each in (await self.analyze()).leaders if each.record.kind == RESULT]
+            for leader in leaders[:_LEADERS_TRIED]:
+                await self._inherit(leader)
         for lead in self.contest.leads:
-            if (listing := await self._memory.find(lead.key)) and listing.record.run != self._commons.run:
+            listing = await self._memory.find(lead.key)
+            if listing and (listing.record.run != self._commons.run or listing.record.author == _EARLIER):
                 self._inherited = listing
 
     async def last_look(self) -> None:
@@ -160,6 +172,19 @@ class Research:
                 continue
             return slot, listing
         return "explore novel", self._setup
+
+    async def _inherit(self, leader: Listing) -> None:
+        """Merged onto another starting commit, its code is a new result, with a score of its own."""
+        change, setup, key = await self.contest.usable(leader), self._setup.record, f"inherit/{leader.id}"
+        if not change or not change.files:
+            return
+        tree = self._commons.store.tree_with(change)
+        if not await self.contest.holds_out(leader.id, tree):
+            return
+        if tree.oid != leader.record.code:
+            record = await self._notebook.result(change, leader.record.text, _EARLIER, [leader.id], setup)
+            leader = await self._records.add(key, record, change=change)
+        await self.contest.challenge(leader, setup)
 
     async def _analyze(self) -> Analysis:
         analysis = await self._memory.analyze(self._notebook.evaluator)

@@ -17,6 +17,7 @@ from shoal.run.staff import Staff
 
 T = TypeVar("T")
 
+_MESSAGES_KEPT = 5
 _REPORT_BYTES = 12_000
 
 
@@ -58,7 +59,16 @@ class RunHub:
         handoffs = [handoff for key in owner.spec.after if (handoff := self._board.tasks[key].handoff)]
         reports = [excerpt(each.report(), max(300, _REPORT_BYTES // len(handoffs))) for each in handoffs[:40]]
         groundwork = self._engine.commons.prompt("groundwork", reports=reports) if reports else ""
-        return f"{groundwork}\n\n{self._mechanisms.briefing(owner)}".strip()
+        # An agent that starts afresh has forgotten what the user told everyone.
+        told = (
+            [each.text for each in self._engine.journal.steering() if each.action == "say" and not each.agent]
+            if owner.spec.fresh
+            else []
+        )
+        said = (
+            f"Message from {USER}:\n{excerpt(text, _REPORT_BYTES // _MESSAGES_KEPT)}" for text in told[-_MESSAGES_KEPT:]
+        )
+        return "\n\n".join(filter(None, (*said, groundwork, self._mechanisms.briefing(owner))))
 
     async def notices(self, task: str, base: str) -> Mapping[str, str]:
         return self._mechanisms.notices(self._board.tasks[task], base)

@@ -43,6 +43,11 @@ async def preflight(engine: Engine) -> None:
     engine.journal.add(Noted(text="Checking the starting commit."))
     baseline = await engine.judge.baseline()
     _require_commands(engine, baseline)
+    if engine.research and baseline.green and not engine.plan.config.check.score:
+        raise UsageError(
+            "The check passes already and there is no score, so no candidate could do better than the start.",
+            "Give --score, or a check that fails until the goal is met.",
+        )
     if engine.plan.config.check.command and not baseline.check_passed and engine.plan.config.share is None:
         await _require_ignored_files(engine, baseline)
     if causes := sorted({baseline.failing[module].partition(": ")[2] for module in baseline.unloaded}):

@@ -20,7 +20,7 @@ _FEEDBACK_BYTES = 8000
 async def play_rounds(engine: Engine, hub: RunHub) -> Ending:
     plan, judge, journal = engine.plan, engine.judge, engine.journal
     if engine.research:
-        await engine.research.open()
+        await engine.research.open(plan.team.inherits(plan.options))
         if engine.research.contest.solved.is_set():
             return await _verdict_on_contest(engine.research)
     for task in engine.board.open.values():

@@ -164,6 +164,8 @@ class Team(Generic[OptionsT]):
     needs_check: bool = False
     competes: bool = False
     """Its candidates become records in the memory and never land. The best verified one is delivered."""
+    inherits: Callable[[OptionsT], bool] = lambda options: True
+    """Whether the best candidate of earlier runs takes part."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Its defaults for the run's config, such as the mechanisms that it has on."""
 

@@ -1,6 +1,7 @@
 """Explorers take distinct directions and share what they find, in groups that exchange reports between rounds."""
 
 from pathlib import Path
+from typing import Any
 
 from shoal.run.team import Crew, Role, TaskSpec, Team, is_gain
 from shoal.teams.common import PROMPTS
@@ -66,7 +67,10 @@ async def consolidate(crew: Crew, group: Group, number: int) -> None:
 
 
 async def play(crew: Crew, options: Options) -> None:
-    groups = list(form_groups(options, crew.agents))
+    # Who can see what must not change when the run is resumed.
+    formed: list[Any] = [[*each] for each in form_groups(options, crew.agents)]
+    groups = [Group(*each) for each in await crew.decide("groups", formed)]
+    options = options.model_copy(update={"communication": await crew.decide("communication", options.communication)})
     for number in range(1, options.rounds + 1):
         turns = (explore(crew, options, group, name, number) for group in groups for name in group.members)
         if not any(await crew.together(turns)):
@@ -92,5 +96,6 @@ DISCOVER = Team(
     places=lambda options: sum(kind.size or _PLACES for kind in options.groups) or _PLACES,
     needs_check=True,
     competes=True,
+    inherits=lambda options: options.communication,
     settings=SETTINGS,
 )

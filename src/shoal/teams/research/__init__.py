@@ -129,5 +129,6 @@ RESEARCH = Team(
     places=lambda options: _PLACES,
     needs_check=True,
     competes=True,
+    inherits=lambda options: options.arm != "isolated",
     settings=SETTINGS,
 )
