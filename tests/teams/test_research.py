@@ -92,8 +92,8 @@ def test_a_later_run_starts_from_the_memory_and_keeps_what_the_user_did_since(pr
     assert (other.status, "Try 5" in heard(other, "researcher")) == ("failed", False)
 
 
-@pytest.mark.parametrize(("arm", "best"), [("isolated", 3), ("log", 4), ("planner", 3), ("memory", 3)])
-def test_the_arms_differ_in_what_a_researcher_is_shown(project, arm, best):
+@pytest.mark.parametrize("arm", ["isolated", "log", "planner", "memory"])
+def test_the_arms_differ_in_what_a_researcher_is_shown(project, arm):
     marks = count()
 
     def researcher(turn):
@@ -106,8 +106,9 @@ def test_the_arms_differ_in_what_a_researcher_is_shown(project, arm, best):
     run = research(project.commit(START), turns=2, arm=arm, agents=2, researcher=researcher, planner=planner)
     briefs = [event.text for event in run.events(events.Prompted, "researcher-2")]
 
-    assert (run.status, len(records(run)), run.report["score"] >= min(best, 3)) == ("passed", 4, True)
-    assert ("by researcher-1" in briefs[-1]) == (arm != "isolated") or arm == "planner"
+    assert (run.status, len(records(run)), run.report["score"] >= 3) == ("passed", 4, True)
+    if arm != "planner":  # There it is shown only what its order names.
+        assert ("by researcher-1" in briefs[-1]) == (arm != "isolated")
     assert ("from the planner" in briefs[-1], "distinct lines of work" in briefs[-1]) == (
         arm == "planner",
         arm == "memory",
