@@ -198,3 +198,21 @@ def test_help_imports_no_work():
         "import sys, shoal.cli; print([name for name in ('pygit2', 'pydantic', 'shoal.memory') if name in sys.modules])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_a_memory_without_a_setup_says_what_it_has(memory, project):
+    assert memory.text("search").out == "The memory is empty.\n"
+    plant(project, *(Record("fact", f"Note {number}", "ann", "run", number) for number in range(2)))
+    assert "no analysis will list it" in memory.text("publish", "insight", "Early", "--author", "ada").out
+    assert "lists its 3 notes" in memory.text("analyze").out
+    assert memory("graph", "--most", 1)["left_out"] == 2
+    assert memory.text("search", "+=").out == "No record matches.\n"
+    assert 'no record of kind "facts"' in memory.text("search", "note", "--kind", "facts").out
+
+
+def test_a_confirmed_failure_does_not_read_as_a_success(memory):
+    short = memory.result("nothing", *SCORE)["id"][:10]
+    said = memory.text("verify", short, "--author", "bob").out
+    assert "Judged     does not pass, confirmed" in said
+    assert f"The failure of result {short} is now confirmed." in said
+    assert "Judged     does not pass, confirmed" in memory.text("show", short).out

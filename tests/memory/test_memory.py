@@ -2,10 +2,12 @@
 
 import asyncio
 import random
+import sqlite3
 import subprocess
 import sys
 import tarfile
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -104,6 +106,28 @@ def test_open_memories_see_each_other_and_may_share_a_name(tmp_path):
         return await memory.counts(), await memory.reindex()
 
     assert use(tmp_path, "run", scenario) == ((14, 0), 14)
+
+
+def test_a_fault_in_a_shared_write_reaches_the_record_s_own_publisher(tmp_path, monkeypatch):
+    good, unlucky, has = result("good", 1), result("unlucky", 2), index.Index.has
+
+    def failing(self, oid):
+        if oid == record_id(unlucky):
+            raise sqlite3.OperationalError("disk I/O error")
+        return has(self, oid)
+
+    async def scenario(memory):
+        both_wait = threading.Event()
+        memory._thread.submit(both_wait.wait)
+        calls = asyncio.gather(memory.publish(good), memory.publish(unlucky), return_exceptions=True)
+        await asyncio.sleep(0)
+        both_wait.set()
+        return await calls, await memory.search("")
+
+    monkeypatch.setattr(index.Index, "has", failing)
+    (oid, error), held = use(tmp_path, "run", scenario)
+    assert isinstance(error, RunError) and "disk I/O error" in error.message
+    assert held == {oid: good}
 
 
 def test_lookups(tmp_path):

@@ -58,8 +58,13 @@ def described(listing: Listing) -> Iterator[str]:
 
 
 async def search(site: Site, query: str, kind: str, most: int) -> Answer:
-    found = [await find(site.memory, oid) for oid in await site.memory.search(query, kind.strip().lower(), most)]
-    return Answer(table(found) if found else ["No record matches."], {"records": list(map(facts_of, found))})
+    kind = kind.strip().lower()
+    found = [await find(site.memory, oid) for oid in await site.memory.search(query, kind, most)]
+    if found or await site.memory.search("", kind, 1):
+        lines = table(found) if found else ["No record matches."]
+    else:
+        lines = [f'The memory has no record of kind "{one_line(kind, 40)}".' if kind else "The memory is empty."]
+    return Answer(lines, {"records": list(map(facts_of, found))})
 
 
 async def lineage(site: Site, prefix: str) -> Answer:
@@ -78,7 +83,12 @@ async def analyze(site: Site, evaluator: str | None) -> Answer:
         "effective_clusters": analysis.effective_clusters,
         "monoculture": analysis.monoculture,
     }
-    return Answer([*_analysis_lines(setup, analysis), *_mention(others)] if setup else [_NO_SETUP], facts)
+    if setup:
+        return Answer([*_analysis_lines(setup, analysis), *_mention(others)], facts)
+    notes, _ = await site.memory.counts()
+    return Answer(
+        [_NO_SETUP, *([f"`shoal memory search` lists its {counted(notes, 'note')}."] if notes else [])], facts
+    )
 
 
 def _analysis_lines(setup: Listing, analysis: Analysis) -> Iterator[str]:
@@ -108,10 +118,11 @@ async def graph(site: Site, evaluator: str | None, most: int, form: str) -> Answ
     wanted = [*reversed(line[-((most + 1) // 2) :]), *newest, *reversed(line)]
     shown = list({listing.id: listing for listing in wanted}.values())[:most]
     marked = {listing.id for listing in line}
+    total = analysis.records if setup else (await site.memory.counts())[0]
     facts = _evaluators(setup, others) | {
         "records": list(map(facts_of, shown)),
         "leader_lineage": [listing.id for listing in line],
-        "left_out": max(0, analysis.records - len(shown)),
+        "left_out": max(0, total - len(shown)),
     }
     notes = [f"{counted(left, 'record')} not shown; see --most."] if (left := facts["left_out"]) else []
     notes += _mention(others)

@@ -30,6 +30,7 @@ from shoal.run.standalone import RUN, Site
 
 _KINDS = (RESULT, "observation", "insight", "hypothesis", REPORT)
 _MOST_TEXT, _MOST_DETAIL, _MOST_AUTHOR, _MOST_PARENTS = 500, 50_000, 60, 20
+_ONLY_A_NOTE = "The memory has no setup yet, so this is a note: `search` finds it, but no analysis will list it."
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ async def publish(site: Site, request: Request) -> Answer:
             draft = replace(draft, evaluator=setup.record.evaluator, minimize=setup.record.minimize)
         oid = await site.memory.publish(draft)
     listing = await find(site.memory, oid)
-    return Answer(described(listing), facts_of(listing))
+    return Answer([*described(listing), *([] if listing.record.evaluator else ["", _ONLY_A_NOTE])], facts_of(listing))
 
 
 def _draft(site: Site, request: Request) -> Record:
@@ -155,7 +156,8 @@ async def verify(site: Site, prefix: str, given: str | None, flags: Flags) -> An
     lineage = await site.memory.lineage(target.id)
     listing = await find(site.memory, await standalone.verify(site, _config(site, flags, lineage), lineage, author))
     status = (await find(site.memory, target.id)).status
-    lines = [*described(listing), "", f"Result {target.id[:SHORT]} is now {status}."]
+    claim = "Result" if target.record.passed else "The failure of result"
+    lines = [*described(listing), "", f"{claim} {target.id[:SHORT]} is now {status}."]
     return Answer(lines, facts_of(listing) | {"target_status": status}, int(listing.record.finding != "confirmed"))
 
 

@@ -14,11 +14,13 @@ def outcome(listing: Listing) -> str:
     record = listing.record
     score = "" if record.score is None else f"{record.score:.10g}"
     if record.finding:
-        return f"{score} {record.finding}".strip()
+        return f"{score} {record.finding}".strip() if record.passed else f"does not pass, {record.finding}"
     if record.kind not in (SETUP, RESULT):
         return ""
     judged = (score or "passes") if record.passed else "does not pass"
-    return f"{judged} {listing.status}" if record.kind == RESULT and listing.status != "unverified" else judged
+    if record.kind != RESULT or listing.status == "unverified":
+        return judged
+    return f"{judged}{'' if record.passed else ','} {listing.status}"
 
 
 def as_text(listings: Sequence[Listing], marked: Collection[str]) -> Iterator[str]:

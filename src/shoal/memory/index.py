@@ -132,10 +132,12 @@ class Index:
         return self.listings(clauses, printable(evaluator), most)
 
     def search(self, query: str, kind: str, most: int) -> list[Listing]:
-        """The best matches for any of the words, or with no words the newest."""
+        """The best matches for any of the words, or with no query the newest."""
         of_kind, kind = "?1 IN ('', kind)", printable(kind)
-        if not (words := re.findall(r"[^\W_]+", query)[:_MOST_WORDS]):
+        if query.strip() in ("", "*"):
             return self.listings(f"WHERE {of_kind} ORDER BY time DESC, id LIMIT ?2", kind, most)
+        if not (words := re.findall(r"[^\W_]+", query)[:_MOST_WORDS]):
+            return []
         clauses = (
             f"JOIN words ON number = words.rowid WHERE words MATCH ?3 AND {of_kind} "
             "ORDER BY bm25(words, 3, 1), time DESC, id LIMIT ?2"

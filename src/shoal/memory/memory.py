@@ -37,7 +37,7 @@ class Memory:
         self._writes = 0
         self._opened: tuple[Graph, Index] | None = None
         self._clusters: Clusters | None = None
-        self._waiting: SimpleQueue[tuple[Record, Sequence[GitObject], list[ToolError]]] = SimpleQueue()
+        self._waiting: SimpleQueue[tuple[Record, Sequence[GitObject], list[Exception]]] = SimpleQueue()
         self._unwritten: dict[str, tuple[Record, Sequence[GitObject]]] = {}
 
     async def publish(self, record: Record, objects: Sequence[GitObject] = ()) -> str:
@@ -45,11 +45,15 @@ class Memory:
 
         `objects` are the trees and blobs of its code that the memory may lack.
         """
-        refusals: list[ToolError] = []
+        refusals: list[Exception] = []
+
+        def work(graph: Graph, index: Index) -> None:
+            self._write(graph, index)
+            if refusals:
+                raise refusals[0]
+
         self._waiting.put((record, objects, refusals))
-        await self._in_thread(self._write)
-        if refusals:
-            raise refusals[0]
+        await self._in_thread(work)
         return record_id(record)
 
     async def take_tree(self, repository: Path, tree: str) -> None:
@@ -161,7 +165,7 @@ class Memory:
             record, objects, refusals = self._waiting.get()
             try:
                 self._admit(graph, index, record, objects)
-            except ToolError as refusal:
+            except Exception as refusal:  # Its own publisher must hear of it, and that may be another caller.
                 refusals.append(refusal)
         if new := {oid: record for oid, (record, _) in self._unwritten.items()}:
             code = [each for _, objects in self._unwritten.values() for each in objects]
