@@ -155,6 +155,8 @@ def _key_hint(root: type[BaseModel], table: Any, name: str, where: str) -> str:
     if name in root.model_fields and not where:
         return f"{name} belongs at the top of the file, before the first [table]."
     for key, field in root.model_fields.items():
-        if name != "enabled" and any(_is_section(option) and name in option.model_fields for option in _options(field.annotation)):
+        if name != "enabled" and any(
+            _is_section(option) and name in option.model_fields for option in _options(field.annotation)
+        ):
             return f"Did you mean {dotted((key, name), where)}?"
     return did_you_mean(name, known) or (f"The settings there are {listed(known, 30)}." if known else "")
