@@ -61,7 +61,7 @@ def ran_a_reporter(verdict: Verdict) -> bool:
     return (verdict.has_report and not verdict.only_cases) or "while loading conftest" in verdict.output
 
 
-def _with_reports(command: str, folder: str) -> tuple[str, list[str]]:
+def _with_reports(command: str, folder: str, plain: bool) -> tuple[str, list[str]]:
     """The command, with a file of its own for each report that it writes; and those files."""
     paths = [f"{folder}/shoal-report.xml"]
 
@@ -71,6 +71,8 @@ def _with_reports(command: str, folder: str) -> tuple[str, list[str]]:
 
     if "{junit}" in command:
         return _PLACEHOLDER.sub(lambda _: shlex.quote(paths[0]), command), paths
+    if plain:
+        return command, []
     if _OWN_REPORT.search(command):
         return _OWN_REPORT.sub(lambda found: f"--junitxml={next_path(found)}", command), paths
     return _PYTEST_RUN.sub(lambda found: f"{found[0]} --junitxml={next_path(found)}", command), paths
@@ -91,6 +93,8 @@ class Trials:
         self._needs = config.resources
         self._outputs = outputs
         self._workspaces = workspaces
+        self.plain: bool = False
+        """Whether the check runs just as it was given: only `{junit}` is filled in and read, and nothing is sampled."""
 
     async def check(
         self, change: Change, find_code: bool = False, sample: Sample | None = None, known: Collection[str] = ()
@@ -123,6 +127,7 @@ class Trials:
         keep: bool = False,
     ) -> Trial:
         """The check without the cases. With `keep`, its outputs are those of the tree."""
+        sample = None if self.plain else sample
         trial = await despite_losses(lambda: self._command(change, find_code, sample, known, keep))
         found = trial.results
         if trial.took_sample and found and not (found.passing or found.failing):
@@ -138,12 +143,14 @@ class Trials:
         async with self._copy(change) as copy:
             if failed := _failed_setup(copy):
                 return failed
-            command, paths = _with_reports(given, copy.scratch)
-            # Through the environment, so that it also reaches a pytest behind make, tox or a script.
-            env = {"PYTEST_ADDOPTS": f"--junitxml={shlex.quote(paths[0])} --continue-on-collection-errors"}
+            command, paths = _with_reports(given, copy.scratch, self.plain)
+            env: dict[str, str] = {}
+            if not self.plain:
+                # Through the environment, so that it also reaches a pytest behind make, tox or a script.
+                env["PYTEST_ADDOPTS"] = f"--junitxml={shlex.quote(paths[0])} --continue-on-collection-errors"
             stand_ins = StandIns(copy)
             script = _COMMIT + (_FIND_CODE if find_code else "")
-            if "{junit}" not in given:
+            if "{junit}" not in given and not self.plain:
                 script += await stand_ins.install()
             if sample:
                 env |= {"SHOAL_SAMPLE": str(sample.share), "SHOAL_SAMPLE_SEED": sample.seed}
@@ -153,7 +160,7 @@ class Trials:
             for path in paths:
                 with suppress(ToolError):
                     reports.append(await copy.read(path))
-            parts = await stand_ins.results()
+            parts = [] if self.plain else await stand_ins.results()
             if keep and self._outputs:
                 await self._outputs.keep_checked(copy, change)
         junit = read_reports(reports)
