@@ -1,5 +1,7 @@
 """`finish`: how a task's work leaves its workspace."""
 
+import re
+
 from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
@@ -7,10 +9,13 @@ from shoal.agents.tool import Call, Result, Tool
 from shoal.core.errors import ToolError
 from shoal.core.work import Handoff
 
+_REASON_LINE = re.compile(r"^[ \t*`-]*changed[_ ]tests[ *`]*:[*`]*(.+)", re.IGNORECASE | re.MULTILINE)
+
 
 class FinishArguments(BaseModel):
     summary: str = Field(description="Your report: what you did and checked, and what is left.")
     concerns: str | None = Field(default=None, description="Doubts or risks to review, if any.")
+    changed_tests: str | None = Field(default=None, description="Why existing tests had to change, if you are asked.")
 
 
 async def finish(call: Call, arguments: FinishArguments) -> Result:
@@ -26,6 +31,8 @@ async def _hand_in(call: Call, arguments: FinishArguments) -> Result:
     if not await call.hub.was_offered(call.key) and (delay := await _reason_to_go_on(call)):
         return delay
     try:
+        if reason := _reason_for_changed_tests(arguments):
+            await call.hub.explain_tests(call.key, task.key, reason)
         if task.spec.output == "land":
             return await _land(call, arguments.summary)
         if task.spec.output == "explore":
@@ -36,9 +43,17 @@ async def _hand_in(call: Call, arguments: FinishArguments) -> Result:
             call.desk.require_saved()
             if objection := await call.hub.objection(task.key, call.desk.change):
                 raise ToolError(objection)
+            if question := await call.hub.question_on_tests(task.key, call.desk.change):
+                raise ToolError(question)
     except ToolError as error:
         return Result(f"Not finished. {error}", "refused")
     return Result("Finished.", handoff=Handoff(task.key, task.agent, arguments.summary))
+
+
+def _reason_for_changed_tests(arguments: FinishArguments) -> str:
+    """A model that replies in plain text has only its report to give it in."""
+    in_report = _REASON_LINE.search(arguments.summary)
+    return (arguments.changed_tests or "").strip() or (in_report[1].strip() if in_report else "")
 
 
 async def _reason_to_go_on(call: Call) -> Result | None:

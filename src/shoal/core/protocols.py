@@ -215,6 +215,12 @@ class Hub(Protocol):
     async def objection(self, task: str, change: Change) -> str:
         """Why landing would refuse `change` before any check is run. Empty if it would not."""
 
+    async def explain_tests(self, key: str, task: str, reason: str) -> None:
+        """Note why the task changes tests of the starting commit. Its work can then land although it does."""
+
+    async def question_on_tests(self, task: str, change: Change) -> str:
+        """The tests that `change` alters, and a request for the reason. Empty if there are none, or it was given."""
+
     async def judge(self, change: Change | None = None) -> Verdict | None:
         """The verdict on `change` as it is, or on the trunk's head. None if the run has no check."""
 

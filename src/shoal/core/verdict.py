@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from shoal.core.text import counted, encode, excerpt, one_line
 
+WHOLE_CHECK = "the check"
+CHECKER = "the checker"
 _TESTS_SHOWN = 20
 
 
@@ -55,6 +57,13 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """The names in `failing` that stand for a fault outside any test, and are gone once it is mended."""
     only_cases: bool = False
     """The results by test are all those of cases. The check's command, if there is one, gave none."""
+    changed: dict[str, str] = {}
+    """Tests that passed at the start and whose original form no longer does, with what becomes of that form.
+
+    `WHOLE_CHECK` stands for those that cannot be named, and `CHECKER` for what runs them.
+    """
+    replaced: frozenset[str] = frozenset()
+    """Original tests that pass in their original form, and no longer run under that name."""
 
     @property
     def failed(self) -> set[str]:
@@ -80,6 +89,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
 
     def headline(self) -> str:
         parts = [f"{len(self.passing):,} of {counted(self.tests_total or 0, 'test')} pass"] if self.has_report else []
+        if self.skipped:
+            parts[0] += f", and {len(self.skipped):,} more {'is' if len(self.skipped) == 1 else 'are'} skipped"
         if self.score is not None:
             parts.append(f"the score is {self.score:.10g}")
         if self.problem:

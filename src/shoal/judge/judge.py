@@ -44,6 +44,7 @@ def head_judged(commit: str, verdict: Verdict) -> HeadJudged:
         tests_passed=verdict.tests_passed,
         tests_total=verdict.tests_total,
         score=verdict.score,
+        tests_skipped=len(verdict.skipped),
     )
 
 
@@ -141,6 +142,12 @@ class Judge:
     async def regression(self, before: Tree, after: Tree, again: bool = False) -> str:
         """What the gate has against `after`. Empty if nothing."""
         return rules.regression(*await self._compared(before, after, again), self.flaky)
+
+    async def alters_tests(self, before: Tree, after: Tree) -> bool:
+        return False
+
+    async def question(self, before: Tree, after: Tree) -> str:
+        return ""
 
     async def broken(self, before: Tree, after: Tree, again: bool = False) -> set[str]:
         """The same, as the names of tests, or `WHOLE_CHECK` where no test can be named."""

@@ -35,6 +35,7 @@ from shoal.run.home import RunFolder
 from shoal.run.incoming import Merging
 from shoal.run.plan import Plan
 from shoal.run.queue import MergeQueue
+from shoal.run.reasons import Reasons
 from shoal.run.rules import LandingRules
 from shoal.run.sharing import shared_paths
 from shoal.tasks.board import Board
@@ -127,6 +128,7 @@ class Engine:
             if self.merging
             else LandingRules(self.store, self.protection.files, config.allow_markers)
         )
+        self.reasons = Reasons(journal, self.store, self.judge)
         self.queue = MergeQueue(self.trunk, journal, self.rules, self.judge if config.gate == "before" else None)
         self.board = Board(journal, plan.total_agents, config.limits.depth, plan.budget)
         self.ledger = Ledger(journal, plan.budget, config.limits.tokens, hold_back=plan.agents > 1)

@@ -234,6 +234,12 @@ class RunHub:
     async def objection(self, task: str, change: Change) -> str:
         return self._engine.objection(self._board.tasks[task], change)
 
+    async def explain_tests(self, key: str, task: str, reason: str) -> None:
+        self._engine.reasons.explain(key, task, reason)
+
+    async def question_on_tests(self, task: str, change: Change) -> str:
+        return await self._engine.reasons.question(task, change)
+
     async def judge(self, change: Change | None = None) -> Verdict | None:
         engine = self._engine
         if not engine.judge:

@@ -82,7 +82,8 @@ class OutsideAgent:
         if task.spec.output == "answer":
             return Handoff(task.key, task.agent, summary)
         concerns = " ".join(filter(None, (str(arguments.get("concerns") or ""), exited.problem)))
-        await self._calls.run(key, ToolCall(key, FINISH.name, json.dumps({"summary": summary, "concerns": concerns})))
+        arguments |= {"summary": summary, "concerns": concerns}
+        await self._calls.run(key, ToolCall(key, FINISH.name, json.dumps(arguments)))
         return None
 
     async def _launch(self, results: list[tuple[ToolCall, str]]) -> None:

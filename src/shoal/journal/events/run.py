@@ -5,9 +5,10 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from shoal.core.conversation import Usage
+from shoal.core.proof import ChangedTest, Proof
 from shoal.journal.events.base import Event
 
-Status = Literal["passed", "finished", "failed", "error", "budget", "time", "stopped"]
+Status = Literal["passed", "finished", "review", "incomplete", "failed", "error", "budget", "time", "stopped"]
 
 
 class Incoming(Struct, frozen=True):
@@ -38,6 +39,8 @@ class RunCreated(Event):
     background: str = ""
     """What that run has to tell this one's agents."""
     incoming: Incoming | None = None
+    unreviewed: list[ChangedTest] = field(default_factory=list)
+    """The tests that the earlier run changed, unless the user has taken its branch."""
 
 
 class SessionStarted(Event):
@@ -97,6 +100,9 @@ class SessionEnded(Event):
     """What the verdict does not show."""
     outputs: str = ""
     """The folder that holds the large outputs of `commit`."""
+    proof: Proof | None = None
+    """None if `commit` was not checked."""
+    changed_tests: list[ChangedTest] = field(default_factory=list)
 
 
 class Paused(Event):

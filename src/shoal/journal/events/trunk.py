@@ -37,6 +37,16 @@ class HeadJudged(Event):
     tests_passed: int | None = None
     tests_total: int | None = None
     score: float | None = None
+    tests_skipped: int = 0
+
+
+class ChangeExplained(Event):
+    """The landing `key` altered these files, and `agent` gave a reason for changing tests."""
+
+    reason: str
+    files: list[str]
+    tests: list[str]
+    """Those whose original form stopped passing with it. Empty if it landed unchecked."""
 
 
 class GreenMarked(Event):
@@ -100,6 +110,7 @@ TrunkEvent = (
     | NotLanded
     | Judged
     | HeadJudged
+    | ChangeExplained
     | GreenMarked
     | Regressed
     | Mended

@@ -1,0 +1,37 @@
+"""What a result shows about the tests, and which of them a person has to look at."""
+
+from msgspec import Struct
+
+
+class ChangedTest(Struct, frozen=True, omit_defaults=True):
+    """A test or checker of the starting commit whose original form does not pass on the result."""
+
+    test: str
+    """Its name; that of its module, if the original cannot be loaded; "the check"; or "the checker"."""
+    failure: str
+    """What becomes of its original form."""
+    files: tuple[str, ...] = ()
+    diff: str = ""
+    reason: str = ""
+    """The agent's words. Empty if none gave any."""
+    agent: str = ""
+
+
+class Proof(Struct, frozen=True, omit_defaults=True):
+    """The tests of the result, against those of the starting commit. With only an exit code, the lists are empty."""
+
+    went_green: bool = False
+    """Whether anything, a test or the check as a whole, fails on the starting code and passes now."""
+    fixed: tuple[str, ...] = ()
+    """They failed at the start, and pass now in their original form."""
+    new_failed_before: tuple[str, ...] = ()
+    """New or extended tests that fail on the starting code, and pass now."""
+    new_passed_before: tuple[str, ...] = ()
+    """New tests that pass on the starting code too."""
+    new_not_compared: tuple[str, ...] = ()
+    """New tests that pass, and were not run on the starting code since the result did not pass."""
+    removed: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+    """All that the result skips."""
+    newly_skipped: tuple[str, ...] = ()
+    """Those of `skipped` that the start did not skip."""
