@@ -8,6 +8,8 @@ from shoal.journal.report import report
 _EXIT_CODES = {
     "passed": 0,
     "finished": 0,
+    "review": 4,
+    "incomplete": 1,
     "failed": 1,
     "error": 1,
     "interrupted": 1,

@@ -17,7 +17,7 @@ from shoal.journal.spend import Spend
 
 RunStatus = e.Status | Literal["running", "interrupted"]
 
-RESUMABLE = ("error", "budget", "time", "stopped", "interrupted")
+RESUMABLE = ("incomplete", "failed", "error", "budget", "time", "stopped", "interrupted")
 _MOST_HELD_OUT_POINTS = 500
 _RECENT_LANDINGS = 3
 _TICK_SECONDS, _TICKS_A_MINUTE = 2, 30
