@@ -1,0 +1,1 @@
+"""What source files say about their tests, read without running them."""
