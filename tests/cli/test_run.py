@@ -25,7 +25,8 @@ def launch(status, **streams):
 
 
 @pytest.mark.parametrize(
-    ("status", "code"), [("passed", 0), ("finished", 0), ("failed", 1), ("error", 1), ("budget", 3), ("time", 3)]
+    ("status", "code"),
+    {"passed": 0, "finished": 0, "review": 4, "incomplete": 1, "failed": 1, "error": 1, "budget": 3, "time": 3}.items(),
 )
 def test_exit_codes_and_the_json_object(shoal, monkeypatch, status, code):
     monkeypatch.setattr(Replay, "status", status)
@@ -45,7 +46,8 @@ def test_exit_codes_and_the_json_object(shoal, monkeypatch, status, code):
         "tests": {"passed": 9, "total": 9},
     }
     assert result.code == code and expected.items() <= json.loads(result.out).items()
-    assert "cap $10.00 (the default" in result.err and "Take it: git merge" in result.err
+    assert "cap $10.00 (the default" in result.err
+    assert ("git merge" in result.err + result.out) == (status not in ("failed", "incomplete"))
 
 
 def test_flags_reach_the_session(shoal, repo, monkeypatch):

@@ -74,6 +74,10 @@ class Run:
     score_at_start: float | None
     tests: dict[str, int] | None
     tests_at_start: dict[str, int] | None
+    tests_skipped: int | None
+    tests_skipped_at_start: int | None
+    proof: dict[str, Any] | None
+    changed_tests: list[dict[str, Any]]
     held_out: list[dict[str, Any]]
     flaky: list[str]
     health: dict[str, Any]

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-
+from shoal.cli.evidence import changed_tests_in_full
 from shoal.cli.terminal import show, show_json
 from shoal.cli.wording import indented
 from shoal.core.text import counted, listed, one_line, printable
 from shoal.run.home import find_run, shoal_home
 from shoal.run.review.changes import FileChange
-from shoal.run.review.report import Remark, Review, TaskReview, review_of
+from shoal.run.review.report import Remark, Review, TaskReview, review_json, review_of
 
 T = TypeVar("T")
 
@@ -28,7 +27,7 @@ def review(folder: Path, name: str | None, patch: bool, task: str | None, as_jso
     only = None if task is None or task.lower() == ALL else task
     found = review_of(run, patch or only is not None, only)
     if as_json:
-        show_json(msgspec.to_builtins(found))
+        show_json(review_json(found))
         return
     page = _Page(found, in_full=patch or task is not None)
     show(page.whole() if only is None else page.narrowed())
@@ -43,11 +42,14 @@ class _Page:
         review = self.review
         where = f", on {review.branch} at {review.commit[:12]}" if review.commit else ""
         yield f"Run {review.run}: {review.status}{where}"
+        if review.reason and review.status not in ("passed", "finished"):
+            yield indented(review.reason, "  ")
         if review.goal:
             yield f"Goal: {one_line(review.goal)}"
         yield f"{_totals(review.files)}, by {counted(len(review.tasks), 'task')}" if review.tasks else "No changes."
         yield from review.notes
-        yield from self._sections(self._tasks(), self._tests(), self._concerns(), self._not_landed())
+        changed_tests = changed_tests_in_full(review.changed_tests)
+        yield from self._sections(changed_tests, self._tasks(), self._tests(), self._concerns(), self._not_landed())
         if not self.in_full and (review.tasks or review.concerns or review.not_landed):
             yield f"\n`shoal diff {review.run} --task N` shows one task with its patch, and `--task all` cuts nothing."
 
@@ -104,14 +106,23 @@ class _Page:
         if not tests.files:
             yield "  No test file changed."
         lists = {"! GONE": tests.removed, "! NEWLY SKIPPED": tests.skipped, "! NOW FAILING": tests.broken}
-        for label, names in (lists | {"+ new": tests.added, "+ now passing": tests.fixed}).items():
+        if not self.review.proof:
+            lists |= {"+ new": tests.added, "+ now passing": tests.fixed}
+        for label, names in lists.items():
             if names:
-                shown_names = self._some(names, _MOST_NAMES)
                 yield f"  {label}: {counted(len(names), 'test')}"
-                yield from (f"      {one_line(name, _WIDTH)}" for name in shown_names)
-                yield from _more(names, shown_names, "test", "      ")
+                yield from self._names(names)
+        for fact in self.review.facts:
+            if fact.kind != "removed":  # Those are listed above, as gone.
+                yield f"  {fact.text}"
+                yield from self._names(fact.names)
         if not tests.compared:
             yield "  The judge has no results by test for this, so names were not compared."
+
+    def _names(self, tests: list[str]) -> Iterator[str]:
+        shown = self._some(tests, _MOST_NAMES)
+        yield from (f"      {one_line(name, _WIDTH)}" for name in shown)
+        yield from _more(tests, shown, "test", "      ")
 
     def _concerns(self) -> Iterator[str]:
         concerns = self.review.concerns

@@ -75,6 +75,8 @@ def _happening(event: e.Event) -> str | None:
             return one_line(f"{who} did not land ({landing.outcome}): {landing.detail}", _WIDTH)
         case e.HeadJudged():
             return f"judged {event.commit[:8]}: {standing(event)}"
+        case e.ChangeExplained():
+            return one_line(f"{who} changed {listed(event.tests or event.files, 3)}: {event.reason}", 1000)
         case e.HeldOutScored():
             return f"held out, on {event.commit[:8]}: {held_out_standing(event)}"
         case e.FlakeNoticed():
@@ -115,7 +117,7 @@ def _happening(event: e.Event) -> str | None:
         case e.Found(fix=""):
             return one_line(f"review ({', '.join(event.lenses)}) found in {event.path}: {event.text}", _WIDTH)
         case e.RoundEnded():
-            return "the team ended on a failing check, and the failures go back to it"
+            return "the team ended short of a pass, and what is lacking goes back to it"
         case e.Paused():
             return one_line(f"paused{pause_text(event)}", 1000)
         case e.Unpaused():

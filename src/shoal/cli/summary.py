@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from shoal.cli.crowd import activities, headcount, worth_showing
+from shoal.cli.evidence import changed_tests_in_brief, proof_lines
 from shoal.cli.health import health_lines
 from shoal.cli.wording import (
     columns,
@@ -18,8 +19,9 @@ from shoal.cli.wording import (
     standing,
 )
 from shoal.core.text import counted, listed, one_line
+from shoal.journal.next_steps import next_steps
 from shoal.journal.progress import Progress
-from shoal.journal.report import caveat_texts, last_verdict, reason, report
+from shoal.journal.report import caveat_texts, reason, report
 from shoal.journal.spend import Tally
 
 __all__ = ["report", "summary"]
@@ -37,14 +39,15 @@ def summary(progress: Progress) -> Iterator[str]:
     yield ""
     for label, text in _facts(progress):
         yield f"  {label:<9}{text}"
-    sections = (_busy, health_lines, _closing, _unfinished, _caveats, _kept, _next_steps)
+    evidence = (proof_lines, changed_tests_in_brief)
+    sections = (_busy, *evidence, health_lines, _closing, _unfinished, _caveats, _kept, _next_steps)
     for lines in filter(None, (list(section(progress)) for section in sections)):
         yield ""
         yield from lines
 
 
 def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
-    first, last, spend, total = progress.first_verdict, last_verdict(progress), progress.spend, progress.spend.total
+    first, last, spend, total = progress.first_verdict, progress.last_verdict, progress.spend, progress.spend.total
     yield "Goal", one_line(progress.goal, _WIDTH - 11)
     if merge := progress.incoming:
         yield "Merges", one_line(f"{merge.branch} onto {merge.onto}{', squashed' if merge.squash else ''}", 200)
@@ -150,25 +153,8 @@ def _next_steps(progress: Progress) -> Iterator[str]:
         yield f"Branch:  {progress.ending.branch} ({(progress.ending.commit or '')[:8]})"
     if progress.ending and progress.ending.outputs:
         yield f"Outputs: {progress.ending.outputs}"
-    if progress.ending and progress.ending.branch and (progress.ending.changed_files or progress.ending.kept):
-        yield f"Review:  shoal diff {progress.run}"
-    if progress.ending and progress.ending.take:
-        yield f"Take it: {progress.ending.take}"
-    if progress.resumable:
-        raised = {"budget": " --budget NEW_TOTAL", "time": " --time NEW_TOTAL"}.get(progress.status, "")
-        if progress.status == "budget" and (limit := _spent_limit(progress)):
-            raised = f" --set limits.{limit}=NEW_TOTAL"
-        yield f"Resume:  shoal resume {progress.run}{raised}"
+    yield from (f"{f'{label}:':<9}{command}" for label, command in next_steps(progress))
     yield f"Log:     shoal log {progress.run}"
-
-
-def _spent_limit(progress: Progress) -> str:
-    """The key of the limit with the largest share used, unless that is the cost cap: each ends a run as `budget`."""
-    limits, total = progress.config.get("limits", {}), progress.spend.total
-    shares = {"": total.known_usd / progress.budget} if progress.budget else {}
-    used = {"tokens": total.tokens, "gpu_hours": progress.gpu_hours}
-    shares |= {key: amount / limits[key] for key, amount in used.items() if limits.get(key)}
-    return max(shares, key=shares.__getitem__, default="")
 
 
 def _some(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from shoal.core.moments import duration as duration
 from shoal.core.text import counted, one_line
-from shoal.journal.events import HeadJudged, HeldOutScored, Landed
+from shoal.journal.events import HeldOutScored, Landed
 from shoal.journal.progress import Progress
 from shoal.journal.spend import Tally
+from shoal.journal.standing import standing as standing
 
 
 def dollars(amount: float, whole: float = 0.0) -> str:
@@ -39,15 +40,6 @@ def cost_and_cap(progress: Progress) -> str:
 def size(count: int) -> str:
     unit, name = (10**9, "GB") if count >= 10**9 else (10**6, "MB") if count >= 10**6 else (10**3, "kB")
     return f"{count / unit:,.1f} {name}"
-
-
-def standing(verdict: HeadJudged) -> str:
-    parts = []
-    if verdict.tests_total:
-        parts.append(f"{verdict.tests_passed or 0:,} of {counted(verdict.tests_total, 'test')} pass")
-    if verdict.score is not None:
-        parts.append(f"score {verdict.score:.10g}")
-    return ", ".join(parts) or f"the check {'passes' if verdict.passed else 'fails'}"
 
 
 def subject(landing: Landed) -> str:

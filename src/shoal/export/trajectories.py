@@ -16,6 +16,7 @@ from shoal.export.folder import replacing
 from shoal.export.source import Source
 from shoal.export.steps import Json, Step, Totals, present
 from shoal.journal import events as e
+from shoal.journal.evidence import changed_tests_json, proof_fields
 
 SCHEMA = "ATIF-v1.8"
 TOP = "trajectory.json"
@@ -111,6 +112,8 @@ class _Writer:
                 case e.SessionEnded():
                     self._status = event.status
                     extra = present(status=event.status, branch=event.branch, commit=event.commit, score=event.score)
+                    changed = changed_tests_json(event.changed_tests) or None
+                    extra |= present(proof=event.proof and proof_fields(event.proof), changed_tests=changed)
                     yield Step("system", event.time, event.reason, extra)
 
     def _reference(self, opened: e.TaskOpened) -> Json:

@@ -14,9 +14,12 @@ from shoal.journal.pauses import USERS_PAUSE
 from shoal.journal.reader import JournalReader
 from shoal.journal.series import Mark, extended
 from shoal.journal.spend import Spend
+from shoal.journal.standing import delivered_verdict
 
 RunStatus = e.Status | Literal["running", "interrupted"]
 
+COMPLETE = ("passed", "finished", "review")
+"""The team did its job, so a resume has nothing left to do."""
 RESUMABLE = ("incomplete", "failed", "error", "budget", "time", "stopped", "interrupted")
 _MOST_HELD_OUT_POINTS = 500
 _RECENT_LANDINGS = 3
@@ -115,6 +118,13 @@ class Progress(Activity):
     def resumable(self) -> bool:
         return self.status in RESUMABLE
 
+    @property
+    def last_verdict(self) -> e.HeadJudged | None:
+        """Of an ended run, the verdict on the delivered commit, which need not be the last one judged."""
+        if self.ending is None:
+            return self.verdict
+        return delivered_verdict(self.ending, (self.verdict, self.headway.best, self.first_verdict))
+
     def elapsed_at(self, now: float) -> float:
         """`elapsed`, with the time since the latest event if the session lives and the user has not paused it."""
         if USERS_PAUSE in self.pauses:
@@ -196,8 +206,12 @@ class Progress(Activity):
                 self.held_out.append(HeldOutPoint(self.elapsed, event, self.verdict))
                 self.held_out_marks = extended(self.held_out_marks, self._mark(event))
             case e.TookTheLead():
-                self.verdict = e.HeadJudged(event.key, True, event.tests_passed, event.tests_total, event.score)
-                self.marks = extended(self.marks, self._mark(event))
+                # The event does not count skipped tests, so the trunk's count stands for the leader's.
+                skipped = self.verdict.tests_skipped if self.verdict else 0
+                self.verdict = e.HeadJudged(
+                    event.key, True, event.tests_passed, event.tests_total, event.score, skipped
+                )
+                self.marks = extended(self.marks, self._mark(self.verdict))
                 self.health.apply(event, self.elapsed)
             case e.LimitsChanged() if self.session:
                 limits = {"budget": event.budget, "agents": event.agents}
@@ -219,15 +233,14 @@ class Progress(Activity):
 
     def _mark(self, judged: e.HeadJudged | e.HeldOutScored | e.TookTheLead) -> Mark:
         spent = self.spend.total
-        return Mark(self.elapsed, spent.known_usd, spent.tokens, judged.tests_passed, judged.tests_total, judged.score)
+        skipped = judged.tests_skipped if isinstance(judged, e.HeadJudged) else 0
+        figures = judged.tests_passed, judged.tests_total, judged.score, skipped
+        return Mark(self.elapsed, spent.known_usd, spent.tokens, *figures)
 
     def _pair_held_out_with(self, ended: e.SessionEnded) -> None:
         """The delivered commit need not be the last one judged."""
         if self.held_out and (point := self.held_out[-1]).scored.commit == ended.commit:
-            seen = e.HeadJudged(
-                ended.commit, ended.status == "passed", ended.tests_passed, ended.tests_total, ended.score
-            )
-            self.held_out[-1] = HeldOutPoint(point.seconds, point.scored, seen)
+            self.held_out[-1] = HeldOutPoint(point.seconds, point.scored, self.last_verdict or point.visible)
 
     def _land(self, event: e.Landed) -> None:
         self.landed += 1

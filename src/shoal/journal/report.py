@@ -6,7 +6,9 @@ from typing import Any
 from shoal.core.moments import duration, moment
 from shoal.core.text import counted, listed
 from shoal.journal.events import HeadJudged, Paused
+from shoal.journal.evidence import changed_tests_json, changed_tests_of, proof_json
 from shoal.journal.health import Health
+from shoal.journal.next_steps import take_command
 from shoal.journal.progress import Progress
 from shoal.journal.spend import Tally
 
@@ -15,7 +17,7 @@ _HOT_FILES_REPORTED = 10
 
 def report(progress: Progress) -> dict[str, Any]:
     ending, spend, total = progress.ending, progress.spend, progress.spend.total
-    delivered, first, last = ending or progress.branch, progress.first_verdict, last_verdict(progress)
+    delivered, first, last = ending or progress.branch, progress.first_verdict, progress.last_verdict
     merge = progress.incoming
     return {
         "run": progress.run,
@@ -25,7 +27,7 @@ def report(progress: Progress) -> dict[str, Any]:
         "team": progress.team,
         "branch": delivered.branch if delivered else None,
         "commit": delivered.commit if delivered else None,
-        "take": (ending.take or None) if ending else None,
+        "take": take_command(progress) or None,
         "cost_usd": _usd(total),
         "cost_by_role": {name: _usd(tally) for name, tally in spend.by_role.items()},
         "cost_by_model": {name: _usd(tally) for name, tally in spend.by_model.items()},
@@ -61,6 +63,10 @@ def report(progress: Progress) -> dict[str, Any]:
         "score_at_start": first.score if first else None,
         "tests": _tests(last),
         "tests_at_start": _tests(first),
+        "tests_skipped": _skipped(last),
+        "tests_skipped_at_start": _skipped(first),
+        "proof": proof_json(progress),
+        "changed_tests": changed_tests_json(changed_tests_of(progress)),
         "held_out": [
             {
                 "seconds": round(point.seconds, 3),
@@ -95,15 +101,8 @@ def _tests(verdict: HeadJudged | None) -> dict[str, int] | None:
     return {"passed": verdict.tests_passed or 0, "total": verdict.tests_total}
 
 
-def last_verdict(progress: Progress) -> HeadJudged | None:
-    """Of an ended run, the verdict on the delivered commit, which need not be the last one judged."""
-    ending, verdict = progress.ending, progress.verdict
-    if ending is None:
-        return verdict
-    if ending.tests_total is not None or ending.score is not None or ending.status == "passed":
-        passed = ending.status == "passed"
-        return HeadJudged(ending.commit or "", passed, ending.tests_passed, ending.tests_total, ending.score)
-    return verdict if verdict and ending.commit in (None, verdict.commit) else None
+def _skipped(verdict: HeadJudged | None) -> int | None:
+    return None if verdict is None or verdict.tests_total is None else verdict.tests_skipped
 
 
 def reason(progress: Progress) -> str:

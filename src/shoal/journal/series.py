@@ -14,6 +14,7 @@ class Mark:
     tests_passed: int | None
     tests_total: int | None
     score: float | None
+    tests_skipped: int = 0
 
 
 def extended(marks: list[Mark], mark: Mark) -> list[Mark]:

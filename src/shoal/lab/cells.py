@@ -16,7 +16,7 @@ from shoal.core.errors import UsageError
 from shoal.core.fields import is_team_file
 from shoal.core.validation import validate, within
 from shoal.gitstore.command import git
-from shoal.journal.progress import Progress
+from shoal.journal.progress import COMPLETE, Progress
 from shoal.journal.reader import JournalReader, connect
 from shoal.journal.snapshot import current_progress
 from shoal.lab.ready import require_tiers
@@ -28,6 +28,8 @@ from shoal.teams import find_team
 from shoal.workspace.paths import remove_tree
 
 _NO_BEARING = {"hooks": True, "models": {"__all__": {"base_url", "api_key_env", "concurrency", "requests_per_minute"}}}
+_OWN_ENDS = (*COMPLETE, "incomplete", "failed", "budget", "time")
+"""Most of these could be resumed, but that would give one arm more rounds or money than another."""
 _PERSON = {"NAME": "shoal", "EMAIL": "shoal@shoal.invalid", "DATE": "1700000000 +0000"}
 
 
@@ -75,7 +77,7 @@ class Cell:
     def is_done(self, progress: Progress) -> bool:
         """A run's own limits are part of the experiment. Only a crash, an error or a stop leaves it open."""
         is_stalled = progress.status == "stopped" and progress.headway.stalled
-        has_ended = is_stalled or progress.status in ("passed", "finished", "failed", "budget", "time")
+        has_ended = is_stalled or progress.status in _OWN_ENDS
         return has_ended and not self.cut_short.exists()
 
     @property

@@ -51,7 +51,7 @@ def measure(cell: Cell, floor: float = 0.0) -> Result:
         )
         if status != "error" and not cell.is_done(progress):
             return result
-        delivered = reading.reward_of(ending.commit) if ending and ending.commit else None
+        delivered = reading.reward_of(ending.commit, ending) if ending and ending.commit else None
     reward = floor if delivered is None else delivered
     return replace(
         result, reward=reward, curve=[*result.curve, Point(reward, result.usd, total.tokens, result.seconds)]
@@ -81,14 +81,18 @@ class _Reading:
         self._held_out_total = max((each.tests_total for each in self._held_out), default=0)
         self._scale = Scale(cell.task, cell.config, self._verdict(self._start.oid))
 
-    def reward_of(self, commit: str) -> float | None:
+    def reward_of(self, commit: str, ending: e.SessionEnded | None = None) -> float | None:
+        """`ending` is given for the commit that it delivered."""
         if self._scale.by == "held-out":
             # After an error the delivered commit is not scored, and the last that was stands for it.
             return self._reward_at(self._held_out[-1]) if self._held_out else None
         with suppress(RunError):  # A killed run has its last commits only as events.
             tree = self._archive.tree(commit)
             if verdict := self._verdict(tree.oid):
-                return self._scale.of_verdict(verdict, self._start.diff(tree))
+                changed = self._start.diff(tree)
+                if ending:
+                    return self._scale.of_delivery(verdict, changed, ending)
+                return self._scale.of_verdict(verdict, changed)
         return None
 
     def curve(self) -> list[Point]:

@@ -3,9 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from shoal.core.config import Config
-from shoal.core.verdict import Verdict
-from shoal.journal.events import HeldOutScored
+from shoal.core.verdict import CHECKER, WHOLE_CHECK, Verdict
+from shoal.journal.events import HeldOutScored, SessionEnded
 from shoal.judge.junit import modules_of
 from shoal.lab.task import LabTask
 
@@ -31,13 +33,22 @@ class Scale:
 
     def of_verdict(self, verdict: Verdict, changed: Collection[str]) -> float | None:
         """`changed` is the paths that differ from the start. None stands for no valid score."""
+        is_pass = verdict.green and not verdict.changed
         if self.by == "score":
-            return self.of_score(verdict.score if verdict.green else None)
+            return self.of_score(verdict.score if is_pass else None)
         if self.by == "passed":
-            return float(verdict.green)
+            return float(is_pass)
+        verdict = _in_original_form(verdict)
         if self.task.tests:
             return len(verdict.passing & self.task.tests) / len(self.task.tests)
         return share_of_originals(self.start, verdict, changed) if self.start else None
+
+    def of_delivery(self, verdict: Verdict, changed: Collection[str], ending: SessionEnded) -> float | None:
+        """As `of_verdict`, for a run's last commit. A green check is no pass if the run's status says otherwise."""
+        if self.by == "passed" and ending.status in ("review", "incomplete"):
+            return 0.0
+        named = {each.test: each.failure for each in ending.changed_tests}
+        return self.of_verdict(replace(verdict, changed=verdict.changed | named), changed)
 
     def of_held_out(self, scored: HeldOutScored, total: int) -> float | None:
         """`total` is the most tests that the run ever saw, since early on some may not load."""
@@ -52,6 +63,18 @@ class Scale:
         if worst is not None and best is not None:
             return (score - worst) / (best - worst) + 0.0  # The sum turns -0.0 into 0.0.
         return -score if self.config.check.minimize else score
+
+
+def _in_original_form(verdict: Verdict) -> Verdict:
+    """`verdict`, with each test of the starting commit passing only if its original form does."""
+    if not (verdict.changed or verdict.replaced):
+        return verdict
+    passing = verdict.passing | verdict.replaced
+    if verdict.changed.keys() & {WHOLE_CHECK, CHECKER}:
+        doubted = passing
+    else:
+        doubted = frozenset(test for test in passing if verdict.changed.keys() & {test, *modules_of(test)})
+    return replace(verdict, passing=passing - doubted, failing=verdict.failing | dict.fromkeys(doubted, "changed"))
 
 
 def share_of_originals(start: Verdict, end: Verdict, changed: Collection[str]) -> float:

@@ -10,6 +10,7 @@ from shoal.core.config import DEFAULT_BUDGET
 from shoal.core.errors import UsageError
 from shoal.core.settings import Flags, load_config, resumed_config, without_former_defaults
 from shoal.core.text import listed, one_line
+from shoal.journal.progress import COMPLETE
 from shoal.journal.reader import JournalReader
 from shoal.mcp import requests, views
 from shoal.mcp.allowance import Allowance, Grant, charged
@@ -57,8 +58,10 @@ class Desk:
         progress = read_progress(run)
         if progress.status == "running" or any(g.run == run.name and g.spent is None for g in self.allowance.grants):
             raise UsageError(f"Run {run.name} is already running.", "Follow it with wait_for_news.")
-        if progress.session is None or progress.status in ("passed", "finished"):
-            raise UsageError(f"Run {run.name} has nothing to resume: it is {progress.status}.", "Start a new run.")
+        if progress.session is None or progress.status in COMPLETE:
+            raise UsageError(
+                f"Run {run.name} has nothing to resume: its status is {progress.status}.", "Start a new run."
+            )
         config = resumed_config(
             without_former_defaults(progress.session.config), Flags({"time": request.time}), team_options()
         )

@@ -1,32 +1,37 @@
 """Runs as a caller sees them. All text that an agent or a repository could have chosen is under `untrusted`."""
 
 import json
+from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
-import msgspec
-
-from shoal.core.text import encode, excerpt, one_line, printable
+from shoal.core.proof import ChangedTest
+from shoal.core.text import encode, excerpt, listed, one_line, printable
 from shoal.journal import events as e
 from shoal.journal.activity import task_title
+from shoal.journal.evidence import Fact, changed_tests_of, proof_facts, suite_edits
+from shoal.journal.next_steps import next_steps
 from shoal.journal.progress import Progress
 from shoal.journal.reader import JournalReader
 from shoal.journal.report import report
+from shoal.journal.standing import tests_text
 from shoal.run.home import RunFolder
-from shoal.run.review.report import Review
+from shoal.run.review.report import Review, review_json
 
 Answer = dict[str, Any]
 
 MOST_BYTES = 40_000
 _MOST_NEWS, _NEWS_WIDTH = 25, 300
+_MOST_NAMES = 10
 _FACTS = (
     *("run", "status", "resumable", "team", "branch", "commit", "cost_usd", "budget_usd", "agents"),
     *("unpriced_calls", "uncounted_calls"),
     *("landed", "conflicts", "score", "score_at_start", "tests", "tests_at_start", "stalled", "seconds"),
+    *("tests_skipped", "tests_skipped_at_start"),
 )
 _NEWS = (
     *(e.SessionStarted, e.SessionEnded, e.Noted, e.Paused, e.Unpaused, e.Stalled),
-    *(e.TaskOpened, e.TaskClosed, e.Landed, e.NotLanded, e.HeadJudged, e.TookTheLead),
+    *(e.TaskOpened, e.TaskClosed, e.Landed, e.NotLanded, e.HeadJudged, e.TookTheLead, e.ChangeExplained),
 )
 
 
@@ -40,6 +45,8 @@ def status(progress: Progress) -> Answer:
     words = {
         "goal": progress.goal,
         **{key: everything[key] for key in ("reason", "caveats", "take", "kept")},
+        "next_steps": [step.command for step in next_steps(progress)],
+        **_evidence(proof_facts(progress), changed_tests_of(progress)),
         "closing_words": progress.closing.summary if progress.closing else None,
         "open_tasks": {name: everything["agent_states"][name] for name in progress.busy},
     }
@@ -47,8 +54,16 @@ def status(progress: Progress) -> Answer:
 
 
 def review(found: Review) -> Answer:
-    words = msgspec.to_builtins(found)
+    words = review_json(found) | _evidence(found.facts, found.changed_tests)
     return {key: words.pop(key) for key in ("run", "status", "branch", "start", "commit")} | untrusted(words)
+
+
+def _evidence(proved: list[Fact], changed: list[ChangedTest]) -> Answer:
+    """The proof and the changed tests in short form, since long lists and repeated diffs would crowd out the rest."""
+    return {
+        "proof": [f"{fact.text}: {listed(fact.names, _MOST_NAMES)}" if fact.names else fact.text for fact in proved],
+        "changed_tests": [asdict(edit) for edit in suite_edits(changed)],
+    }
 
 
 def news(run: RunFolder, cursor: int) -> Answer:
@@ -83,9 +98,11 @@ def _told(event: e.Event) -> tuple[str, str]:
         case e.NotLanded(landing=landing):
             return "not_landed", f"{landing.outcome}: {landing.detail}"
         case e.HeadJudged():
-            tests = f", {event.tests_passed} of {event.tests_total} tests" if event.tests_total is not None else ""
+            tests = f", {counts}" if (counts := tests_text(event)) else ""
             score = f", score {event.score:.10g}" if event.score is not None else ""
             return "judged", f"{event.commit[:12]}: {'passes' if event.passed else 'fails'}{tests}{score}"
+        case e.ChangeExplained():
+            return "tests_changed", f"{listed(event.tests or event.files, 3)}: {event.reason}"
         case e.TookTheLead():
             return "new_leader", f"{event.key[:12]}, score {event.score}"
     return "stalled" if isinstance(event, e.Stalled) else "unpaused", ""

@@ -7,6 +7,7 @@ from shoal.journal.events import Landed
 from shoal.run.home import RunFolder
 from shoal.web import transcripts, trunk
 from shoal.web.agents import AGENTS_A_PAGE, Agents
+from shoal.web.evidence import evidence
 from shoal.web.memory import Records
 from shoal.web.overview import overview
 from shoal.web.source import Document, MissingError, Source, pages
@@ -34,6 +35,8 @@ class Documents:
         match path:
             case ["overview"]:
                 return overview(source)
+            case ["evidence"]:
+                return evidence(source)
             case ["agents"]:
                 return self._agents.tree()
             case ["timeline", page]:
@@ -55,7 +58,7 @@ class Documents:
         raise MissingError
 
     def essentials(self) -> Iterator[str]:
-        yield from ("overview", "agents", "trunk", "memory")
+        yield from ("overview", "evidence", "agents", "trunk", "memory")
         yield from (f"timeline/{page}" for page in range(pages(len(self.source.progress.agents), AGENTS_A_PAGE)))
 
     def details(self) -> list[Iterator[str]]:

@@ -8,10 +8,13 @@ from dataclasses import asdict
 from shoal.core.moments import duration
 from shoal.core.text import counted, listed
 from shoal.journal.activity import AgentProgress
+from shoal.journal.events import HeadJudged
+from shoal.journal.next_steps import next_steps, take_command
 from shoal.journal.pauses import USERS_PAUSE
 from shoal.journal.progress import Progress
-from shoal.journal.report import caveat_texts, hindrances, last_verdict, reason
+from shoal.journal.report import caveat_texts, hindrances, reason
 from shoal.journal.spend import Tally
+from shoal.journal.standing import tests_text
 from shoal.web.source import Document, Source
 
 _MOST_STUCK = 8
@@ -24,7 +27,7 @@ _MAY_LAST = ("place", "agents", "machine", "merger", "split", "review")
 
 def overview(source: Source) -> Document:
     progress, now = source.progress, time.time()
-    total, ending, verdict = progress.spend.total, progress.ending, last_verdict(progress)
+    total, ending, verdict = progress.spend.total, progress.ending, progress.last_verdict
     stuck = sorted((each for each in progress.busy.values() if is_stuck(each, progress, now)), key=lambda a: a.since)
     states = Counter(each.state for each in progress.agents.values())
     states.subtract(each.state for each in stuck)
@@ -36,7 +39,8 @@ def overview(source: Source) -> Document:
         "paused": USERS_PAUSE in progress.pauses,
         "reason": "" if progress.status == "running" else reason(progress),
         "resumable": progress.resumable,
-        "take": ending.take if ending else "",
+        "take": take_command(progress),
+        "next_steps": [step._asdict() for step in next_steps(progress)],
         "kept": ending.kept if ending else {},
         "seconds": progress.elapsed_at(now),
         "time_limit": progress.config.get("time"),
@@ -46,8 +50,7 @@ def overview(source: Source) -> Document:
         "total": tally(total) | {"reserved": progress.spend.reserved_usd, "cache": total.cache_hit_rate},
         "by_role": {name: tally(each) for name, each in progress.spend.by_role.items()},
         "by_model": {name: tally(each) for name, each in progress.spend.by_model.items()},
-        "verdict": verdict
-        and {key: getattr(verdict, key) for key in ("passed", "tests_passed", "tests_total", "score")},
+        "verdict": verdict and _verdict(verdict),
         "marks": list(map(asdict, progress.marks)),
         "held_out": list(map(asdict, progress.held_out_marks)),
         "states": {**states, "stuck": len(stuck)},
@@ -58,6 +61,11 @@ def overview(source: Source) -> Document:
         "warnings": list(_warnings(progress, now)),
         "caveats": caveat_texts(progress),
     }
+
+
+def _verdict(verdict: HeadJudged) -> Document:
+    keys = ("passed", "tests_passed", "tests_total", "tests_skipped", "score")
+    return {key: getattr(verdict, key) for key in keys} | {"tests_text": tests_text(verdict)}
 
 
 def tally(spent: Tally) -> Document:

@@ -13,7 +13,10 @@ from shoal.run.home import RunFolder
 from shoal.web.documents import Documents
 
 _STATIC = Path(__file__).parent / "static"
-_SCRIPTS = ("dom", "data", "parts", "charts", "overview", "agents", "agent", "trunk", "memory", "steering", "app")
+_SCRIPTS = (
+    *("dom", "data", "parts", "charts", "evidence"),
+    *("overview", "agents", "agent", "trunk", "memory", "steering", "app"),
+)
 _REPORT_BYTES_A_KIND = 12 * 2**20
 _REPORT_DOCUMENTS_A_KIND = 2000
 _REPORT_SECONDS_A_KIND = 10

@@ -1,11 +1,17 @@
 """A run's review: its changes by task, its tests, its concerns, and the work that is not in it."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import msgspec
 
 from shoal.core.errors import UsageError
+from shoal.core.proof import ChangedTest
 from shoal.core.text import listed, one_line
 from shoal.core.work import Task
-from shoal.journal.events import SessionEnded, SessionStarted
+from shoal.journal.events import HeadJudged, SessionEnded, SessionStarted
+from shoal.journal.evidence import Fact, changed_tests_json, proof_facts, proof_json
+from shoal.journal.progress import Progress
 from shoal.run.home import RunFolder
 from shoal.run.review.archive import Archive
 from shoal.run.review.changes import FileChange, between, file_changes
@@ -14,7 +20,7 @@ from shoal.run.review.groups import Group, TaskTree
 from shoal.run.review.history import edits_by_path
 from shoal.run.review.left_out import LeftOut, left_out, rest_of_trunk
 from shoal.run.review.result import result_of
-from shoal.run.review.tests import ChangedTests, changed_tests
+from shoal.run.review.tests import SuiteChanges, suite_changes
 
 
 @dataclass
@@ -41,6 +47,7 @@ class Remark:
 class Review:
     run: str
     status: str
+    reason: str
     goal: str
     branch: str | None
     start: str
@@ -48,7 +55,11 @@ class Review:
     notes: list[str]
     files: list[FileChange]
     tasks: list[TaskReview]
-    tests: ChangedTests
+    tests: SuiteChanges
+    proof: dict[str, Any] | None
+    facts: list[Fact]
+    """The proof in sentences."""
+    changed_tests: list[ChangedTest]
     concerns: list[Remark]
     not_landed: list[LeftOut]
 
@@ -80,9 +91,11 @@ def review_of(run: RunFolder, patch: bool = False, only: str | None = None) -> R
 
         files = file_changes(archive, between(result.start, result.tree))
         unlanded = list(left_out(archive, tasks, ending, is_wanted, patch))
+        progress = _as_it_ended(archive, ending)
         return Review(
             run=run.name,
             status=ending.status if ending else "running" if is_running else "interrupted",
+            reason=ending.reason if ending else "",
             goal=str(session.config.get("goal", "")) if session else "",
             branch=ending.branch if ending else None,
             start=archive.created.start,
@@ -90,10 +103,29 @@ def review_of(run: RunFolder, patch: bool = False, only: str | None = None) -> R
             notes=result.notes,
             files=files,
             tasks=[_task(archive, number, group, patch) for number, group in chosen.items()],
-            tests=changed_tests(archive, result, files),
+            tests=suite_changes(archive, result, files, ending.proof if ending else None),
+            proof=proof_json(progress),
+            facts=proof_facts(progress),
+            changed_tests=ending.changed_tests if ending else [],
             concerns=[each for each in remarks if only in (None, each.agent) or each.task in chosen],
             not_landed=unlanded + (rest_of_trunk(archive, ending) if ending and only is None else []),
         )
+
+
+def review_json(review: Review) -> dict[str, Any]:
+    """The object that `shoal diff --json` prints."""
+    found: dict[str, Any] = msgspec.to_builtins(review)
+    del found["facts"]
+    return found | {"changed_tests": changed_tests_json(review.changed_tests)}
+
+
+def _as_it_ended(archive: Archive, ending: SessionEnded | None) -> Progress:
+    """The run's verdicts and its ending. The usual way to a `Progress` may write a snapshot, which a review may not."""
+    progress = Progress()
+    if ending:
+        for event in (*archive.events(SessionStarted, HeadJudged), ending):
+            progress.apply(event)
+    return progress
 
 
 def _is_named(name: str, number: int, group: Group) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from pathspec import GitIgnoreSpec
 
+from shoal.core.proof import Proof
 from shoal.core.verdict import Verdict
 from shoal.journal.events import SessionStarted
 from shoal.judge.junit import modules_of
@@ -14,7 +15,9 @@ from shoal.run.review.result import Result
 
 
 @dataclass
-class ChangedTests:
+class SuiteChanges:
+    """The test files and the tests that differ from those of the starting commit."""
+
     files: list[FileChange]
     compared: bool = False
     """Whether the judge named the tests of the result. If not, the lists below are empty."""
@@ -27,7 +30,8 @@ class ChangedTests:
     """They pass now. At the start they failed, or could not be loaded."""
 
 
-def changed_tests(archive: Archive, result: Result, files: list[FileChange]) -> ChangedTests:
+def suite_changes(archive: Archive, result: Result, files: list[FileChange], proof: Proof | None) -> SuiteChanges:
+    """The lists are those of `proof`. For a run that has none, they are worked out from its verdicts."""
     before, after = archive.verdict(result.start), archive.verdict(result.tree)
     session, subfolder = archive.last(SessionStarted), archive.created.subfolder
     cases = session.config.get("cases", {}).get("folder") if session else None
@@ -38,24 +42,32 @@ def changed_tests(archive: Archive, result: Result, files: list[FileChange]) -> 
         local = path.removeprefix(f"{subfolder}/")
         return local in named or patterns.match_file(local)
 
-    tests = ChangedTests([each for each in files if holds_tests(each.path)])
+    tests = SuiteChanges([each for each in files if holds_tests(each.path)])
     if before and after and after.has_report:
-        new = _names(after) - _names(before)
-        # A test in a module that would not load was there all along, unless its file has changed.
-        changed = {each.path.removeprefix(f"{subfolder}/") for each in files}
-        loaded = {
-            test for test in new if before.unloaded.intersection(modules_of(test)) and not changed & _sources(test)
-        }
         tests.compared = True
-        tests.added = sorted(new - loaded)
-        gone = _names(before) - _names(after)
-        unloaded = {test for test in gone if after.unloaded.intersection(modules_of(test))}
-        newly_skipped = after.skipped - before.skipped
-        tests.removed = sorted(gone - unloaded)
-        tests.skipped = sorted(newly_skipped)
-        tests.broken = sorted(before.passing & (after.failed | unloaded))
-        tests.fixed = sorted(after.passing & (before.failed | loaded))
+        tests.broken = sorted(before.passing & (after.failed | _unloaded(before, after)))
+        if not proof:
+            _compare(tests, before, after, {each.path.removeprefix(f"{subfolder}/") for each in files})
+    if proof:
+        tests.added = sorted({*proof.new_failed_before, *proof.new_passed_before, *proof.new_not_compared})
+        tests.removed, tests.skipped, tests.fixed = list(proof.removed), list(proof.newly_skipped), list(proof.fixed)
+        tests.compared |= bool(tests.added or tests.removed or tests.fixed or proof.skipped)
     return tests
+
+
+def _compare(tests: SuiteChanges, before: Verdict, after: Verdict, changed: set[str]) -> None:
+    new = _names(after) - _names(before)
+    # A test in a module that would not load was there all along, unless its file has changed.
+    loaded = {test for test in new if before.unloaded.intersection(modules_of(test)) and not changed & _sources(test)}
+    tests.added = sorted(new - loaded)
+    tests.removed = sorted(_names(before) - _names(after) - _unloaded(before, after))
+    tests.skipped = sorted(after.skipped - before.skipped)
+    tests.fixed = sorted(after.passing & (before.failed | loaded))
+
+
+def _unloaded(before: Verdict, after: Verdict) -> set[str]:
+    """The tests that are missing only because their module no longer loads."""
+    return {test for test in _names(before) - _names(after) if after.unloaded.intersection(modules_of(test))}
 
 
 def _names(verdict: Verdict) -> set[str]:

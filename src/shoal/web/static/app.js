@@ -24,7 +24,7 @@ function freeze() {
 function header(run, view) {
   const onchange = (event) => (freeze(), (location.hash = `${event.target.value}/${view}`));
   const status = run.paused ? "paused" : run.status;
-  const words = { budget: "out of budget", time: "out of time", running: isReport ? "running when this was written" : "running" };
+  const words = { review: "needs review", budget: "out of budget", time: "out of time", running: isReport ? "running when this was written" : "running" };
   return h("header",
     h("div.top", h("a.brand", { href: place("overview") }, "Shoal"),
       site.runs.length > 1 ? h("select", { "aria-label": "Run", onchange }, site.runs.map((name) => h("option", { selected: name === site.run, "data-key": `${name} ${site.run}` }, name))) : h("span.soft.mono", site.run),

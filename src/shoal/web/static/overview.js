@@ -12,6 +12,10 @@ function standingTile(run) {
     const start = first?.score == null ? "" : `${figure(first.score)} at the start · `;
     return tile("Score", figure(now.score), `${start}${run.minimize ? "lower" : "higher"} is better${heldOut}`);
   }
+  if (now.tests_skipped) {
+    return tile("Tests passing", count(now.tests_passed ?? 0), `${now.tests_text} · ${count(first?.tests_passed ?? 0)} passed at the start${heldOut}`,
+      bar(now.tests_passed / (now.tests_total + now.tests_skipped), "good"));
+  }
   if (!now.tests_total) return tile("Check", now.passed ? "Passes" : "Fails", `No results by test${heldOut}`);
   return tile("Tests passing", `${count(now.tests_passed)} of ${count(now.tests_total)}`,
     `${count(first?.tests_passed ?? 0)} at the start${heldOut}`, bar(now.tests_passed / now.tests_total, "good"));
@@ -34,7 +38,7 @@ function tiles(run) {
 
 function progressCharts(run) {
   const byScore = [...run.marks, ...run.held_out].some((mark) => mark.score !== null);
-  const value = (mark) => (byScore ? mark.score : mark.tests_total ? (100 * mark.tests_passed) / mark.tests_total : null);
+  const value = (mark) => (byScore ? mark.score : mark.tests_total ? (100 * mark.tests_passed) / (mark.tests_total + mark.tests_skipped) : null);
   if (![...run.marks, ...run.held_out].some((mark) => value(mark) !== null)) return null;
   const what = byScore ? "Score" : "Tests passing";
   const against = (title, at, end, x) => card(title, chart(title, () => ({
@@ -62,18 +66,19 @@ function spending(title, tallies, run) {
 }
 
 function ending(run) {
-  const command = run.take || (run.resumable && `shoal resume ${run.run}`);
-  const copy = () => navigator.clipboard.writeText(command).then(() => toast("Copied."), () => toast("The browser would not copy it."));
+  const copy = (command) => navigator.clipboard.writeText(command).then(() => toast("Copied."), () => toast("The browser would not copy it."));
   return run.reason && h(`section.card.ending.${run.status}`, h("p.text", run.reason),
-    command && h("div.command", h("code", command), h("button", { onclick: copy }, "Copy")),
-    run.take && run.resumable && h("p.soft", "To go on: ", h("code", `shoal resume ${run.run}`)));
+    run.next_steps.map(({ label, command }) =>
+      h("div.command", h("span.soft", label), h("code", command), h("button", { onclick: () => copy(command), "aria-label": `Copy ${command}` }, "Copy"))));
 }
 
 async function overviewView(run) {
   const notes = [...run.caveats, ...Object.entries(run.kept).slice(0, 20).map(([ref, what]) => `Did not land: ${what}, kept as ${ref}`)];
+  const evidence = run.status !== "running" && await get("evidence");
   return [
     h("div", ending(run), run.warnings.map((text) => h("p.warning", text))),
     tiles(run),
+    evidence && [changedTestsCard(evidence), proofCard(evidence)],
     run.stuck.length > 0 && card("Stuck for over ten minutes",
       table(["Agent", "At", ">For"], run.stuck.map((agent) => [agentLink(agent.name), agent.activity, duration(agent.seconds)]))),
     progressCharts(run),

@@ -53,13 +53,17 @@ function pager(page, pages, linkTo, [back, forth] = ["Older", "Newer"]) {
     step(back, page - 1), h("span.soft", `Page ${count(page + 1)} of ${count(pages)}`), step(forth, page + 1));
 }
 
-function diff({ files, more }) {
+function patch(text) {
   const tone = (line) => ({ "+": "added", "-": "removed", "@": "soft" })[line[0]] ?? "";
+  return h("pre.patch", text.trimEnd().split("\n").map((line) => h(`div.${tone(line)}`, line || " ")));
+}
+
+function diff({ files, more }) {
   return [
     files.map((file) => h("details.file", { open: files.length <= 8, "data-key": file.path },
       h("summary", h("span.mono", file.path), " ", h("span.plus", `+${file.added}`), " ", h("span.minus", `−${file.removed}`), " ",
         h("span.soft", file.note || (file.change === "altered" ? "" : file.change))),
-      file.patch && h("pre.patch", file.patch.trimEnd().split("\n").map((line) => h(`div.${tone(line)}`, line || " "))))),
+      file.patch && patch(file.patch))),
     more > 0 && empty(`${counted(more, "more file")} not shown.`),
   ];
 }

@@ -1,0 +1,15 @@
+// What the result proves, and the tests that it changed.
+
+function proofCard({ facts }) {
+  const names = (fact) => h("ul.mono.tall", fact.names.map((name) => h("li", name)), fact.more > 0 && h("li.soft", `and ${count(fact.more)} more`));
+  return facts.length > 0 && card("What the result proves", facts.map((fact) =>
+    (fact.names.length ? h("details", { open: fact.names.length <= 3, "data-key": fact.text }, h("summary", fact.text), names(fact)) : h("p", fact.text))));
+}
+
+function changedTestsCard({ heading, edits }) {
+  return edits.length > 0 && card(heading, h("ul.items.edits", edits.map((edit) => h("li",
+    h("div.tall", edit.failures.map(([test, failure]) => h("p", h("b.mono", test), " ", h("span.text.soft", failure)))),
+    h("p.text", edit.explanation),
+    edit.diff ? h("details", { open: edits.length <= 8 }, h("summary.mono", edit.files.join(", ") || "Diff"), patch(edit.diff))
+      : edit.files.length > 0 && h("p.mono", edit.files.join(", "))))));
+}
