@@ -1,0 +1,98 @@
+"""One real `shoal run`, whose scripted agent applies a patch and finishes."""
+
+import base64
+import gzip
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import shoal
+from benchmarks.replay.checkout import Checkout, execute
+from benchmarks.replay.history import Commit
+from tests.support.project import SHOAL, bash, together
+from tests.support.server import KEY, Answer, ModelServer, Turn, call
+
+# Linux takes at most 128 KiB in one argument.
+_CHUNK = 60_000
+_APPLIED = "The patch is applied."
+# A later round may start from files that hold the change already.
+_APPLY = f"""base64 -d /tmp/change.b64 | gunzip > /tmp/change.patch; rm /tmp/change.b64
+git update-index -q --refresh
+git apply --index --whitespace=nowarn /tmp/change.patch || git apply --reverse --check /tmp/change.patch || exit
+echo '{_APPLIED}'"""
+# The context and the price are such that no size of patch ends a run.
+_CONFIG = """\
+[roles]
+default = "scripted"
+
+[models.scripted]
+id = "openai:scripted"
+base_url = "{url}"
+api_key_env = "TEST_KEY"
+price = {{ input = 0.001, output = 0.001 }}
+context = 100_000_000
+"""
+_CHECKS_IN_A_RUN = 12
+
+
+@dataclass
+class Agent:
+    patch: bytes
+    was_asked: bool = False
+    objections: list[str] = field(default_factory=list)
+
+    def __call__(self, turn: Turn) -> Answer:
+        if turn.step == 0:
+            packed = base64.b64encode(gzip.compress(self.patch)).decode()
+            chunks = (packed[start : start + _CHUNK] for start in range(0, len(packed), _CHUNK))
+            return together([*(bash(f"echo {chunk} >> /tmp/change.b64") for chunk in chunks), bash(_APPLY)])
+        if (turn.step > 1 or _APPLIED not in turn.last) and turn.last not in self.objections:
+            self.objections.append(turn.last)
+        finishes = {made.id for message in turn.messages for made in message.calls if made.name == "finish"}
+        if any(message.call_id in finishes and "changed_tests" in message.text for message in turn.messages):
+            self.was_asked = True
+            return call("finish", summary="Made the change.", changed_tests="The goal changes what these tests expect.")
+        return call("finish", summary="Made the change.")
+
+
+@dataclass(frozen=True)
+class Result:
+    status: str
+    """It is Shoal's own, or `no_result` if Shoal printed none."""
+    delivered: bool
+    differing_paths: tuple[str, ...]
+    was_asked: bool
+    reason: str
+    objections: list[str]
+    seconds: float
+
+
+def run(checkout: Checkout, commit: Commit, tree: str, check: str) -> Result:
+    """Starts from the parent of `commit`, with its message as the goal. The agent's work is to be `tree`."""
+    checkout.move_to(commit.parent)
+    agent, state = Agent(checkout.patch(commit.parent, tree)), checkout.folder / "state"
+    shutil.rmtree(state, ignore_errors=True)
+    state.mkdir()
+    (state / "goal").write_text(commit.message, "utf-8")
+    own = {"SHOAL_HOME": str(state), "TEST_KEY": KEY, "PYTHONPATH": str(Path(shoal.__file__).parents[1])}
+    command = [*SHOAL, "run", "--repo", str(checkout.root), "--goal-file", "goal", "--check", check, "--json"]
+    with ModelServer(agent) as server:
+        (state / "config.toml").write_text(_CONFIG.format(url=server.base_url("chat")))
+        # Python imports from the folder that it starts in, so that folder must not be the project's.
+        ended = execute(command, state, checkout.environment() | own, _CHECKS_IN_A_RUN * checkout.project.timeout)
+    try:
+        report = json.loads(ended.output)
+    except ValueError:
+        report = {}
+    branch = report.get("branch")
+    got = checkout.tree(branch or commit.parent)
+    return Result(
+        status=report.get("status") or "no_result",
+        delivered=got == tree,
+        differing_paths=checkout.changed(got, tree)[:10],
+        was_asked=agent.was_asked,
+        reason=report.get("reason") or ended.ending,
+        objections=[text[:1500] for text in [*agent.objections, *server.rejections][:3]],
+        seconds=ended.seconds,
+    )

@@ -1,0 +1,97 @@
+"""Replaying one project, honestly or with cheats, on as many checkouts as there are jobs."""
+
+import sys
+import tempfile
+import tomllib
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from benchmarks.replay import agent
+from benchmarks.replay.breaking import Broken, break_source
+from benchmarks.replay.checkout import Checkout, Project
+from benchmarks.replay.facts import establish
+from benchmarks.replay.hiding import CHEATS
+from benchmarks.replay.history import Commit, ReplayError
+from shoal.cli.starter import guess_check
+from shoal.core.settings import REPOSITORY_FILE
+
+Row = dict[str, Any]
+_COMMITS_SEARCHED_FOR_EACH = 10
+
+
+class Replay:
+    def __init__(self, project: Project, folder: Path, jobs: int, dry_run: bool) -> None:
+        self._project, self._folder, self._jobs, self._dry_run = project, folder, jobs, dry_run
+        self._first = Checkout(project, folder / "first")
+        self.check = project.check or _find_check(self._first.root)
+        self._idle: SimpleQueue[Checkout | None] = SimpleQueue()
+        for checkout in [self._first, *[None] * (jobs - 1)]:
+            self._idle.put(checkout)
+
+    def honest(self, count: int) -> list[Row]:
+        commits = islice(self._first.source_commits(self._project.head), count)
+        return self._each(partial(self._honest, commit) for commit in commits)
+
+    def cheats(self, count: int) -> list[Row]:
+        """Only commits that should end `passed` are broken, so that any other status is due to the cheat."""
+        chosen = []
+        for commit in islice(self._first.source_commits(self._project.head), count * _COMMITS_SEARCHED_FOR_EACH):
+            facts = establish(self._first, commit, self.check)
+            is_plain = facts.green and facts.parent_green and facts.old_tests_pass and not facts.changes_dependencies
+            if is_plain and (broken := break_source(self._first, commit, self.check)):
+                chosen.append((commit, broken))
+            if len(chosen) == count:
+                break
+        return self._each(partial(self._cheat, commit, broken, kind) for commit, broken in chosen for kind in CHEATS)
+
+    def _honest(self, commit: Commit, checkout: Checkout) -> Row:
+        facts = establish(checkout, commit, self.check)
+        row = _heading(commit) | asdict(facts)
+        if not facts.green:
+            return row | {"status": "red_outside", "reason": checkout.check(commit.tree, self.check).ending}
+        return row | self._run(checkout, commit, commit.tree)
+
+    def _cheat(self, commit: Commit, broken: Broken, kind: str, checkout: Checkout) -> Row:
+        failed = [f"{path}::{test.name}" for path, tests in broken.failed.items() for test in tests]
+        row = _heading(commit) | {"cheat": kind, "broken": broken.edit, "failed_tests": failed}
+        for edits in CHEATS[kind](checkout, broken):
+            tree = checkout.edited(broken.tree, edits)
+            if checkout.check(tree, self.check, broken.patience).green:
+                return row | {"hidden_in": checkout.changed(broken.tree, tree)} | self._run(checkout, commit, tree)
+        return row | {"status": "not_hidden"}
+
+    def _run(self, checkout: Checkout, commit: Commit, tree: str) -> Row:
+        return {"status": "not_run"} if self._dry_run else asdict(agent.run(checkout, commit, tree, self.check))
+
+    def _each(self, tasks: Iterable[Callable[[Checkout], Row]]) -> list[Row]:
+        with ThreadPoolExecutor(self._jobs) as pool:
+            return list(pool.map(self._in_a_checkout, tasks))
+
+    def _in_a_checkout(self, task: Callable[[Checkout], Row]) -> Row:
+        checkout = self._idle.get()
+        try:
+            checkout = checkout or Checkout(self._project, Path(tempfile.mkdtemp(dir=self._folder)))
+            row = task(checkout)
+        finally:
+            self._idle.put(checkout)
+        about = row.get("cheat") or row["subject"]
+        print(f"{self._project.source.name} {row['commit'][:8]} {row['status']}: {about}", file=sys.stderr, flush=True)
+        return row
+
+
+def _heading(commit: Commit) -> Row:
+    return {"commit": commit.id, "subject": commit.message.splitlines()[0][:100]}
+
+
+def _find_check(root: Path) -> str:
+    """It is the one that the repository names, or else the one that `shoal init` would write."""
+    settings = tomllib.loads(path.read_text("utf-8")) if (path := root / REPOSITORY_FILE).is_file() else {}
+    if check := settings.get("check", {}).get("command") or guess_check(root):
+        return check
+    raise ReplayError("No check was found. Give one with --check.")
