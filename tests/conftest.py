@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from shoal.judge import flakes
 from tests.support.project import Project
 from tests.support.remembered import remember
 
@@ -21,6 +22,9 @@ def less_overhead():
     gc.freeze()
     with pytest.MonkeyPatch.context() as patch:
         remember(patch)
+        # One confirmation of each final pass is enough, except in the tests of confirmations.
+        patch.setattr(flakes, "SECONDS_TO_CONFIRM", 0)
+        patch.setattr(flakes, "SECONDS_TO_CONFIRM_BY_TEST", 0)
         yield
 
 

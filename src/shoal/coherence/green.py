@@ -7,10 +7,10 @@ from shoal.coherence.breakage import Breakage
 from shoal.coherence.commons import Commons
 from shoal.coherence.mechanism import Arrival, Mechanism
 from shoal.core.text import excerpt, listed
-from shoal.core.verdict import Verdict
+from shoal.core.verdict import WHOLE_CHECK, Verdict
 from shoal.core.work import Task, TaskSpec
 from shoal.journal.events import GreenMarked, HeadJudged, Mended, Noted, Regressed
-from shoal.judge.judge import WHOLE_CHECK, Judge, head_judged
+from shoal.judge.judge import Judge, head_judged
 from shoal.trunk.trunk import Commit
 
 CHORE = "regression"

@@ -41,7 +41,7 @@ class Notebook:
         settings = config.model_dump(
             mode="json", include=EVALUATOR_SETTINGS, exclude=_NO_BEARING, exclude_defaults=True
         )
-        judging = {path: self._start_tree.file(path) for path in sorted(protection.files)}
+        judging = {path: self._start_tree.file(path) for path in sorted(protection.files | protection.judging)}
         self.evaluator = sha1(
             encode(dump([settings, config.reference.program, protection.subfolder, judging]))
         ).hexdigest()[:16]

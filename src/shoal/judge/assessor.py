@@ -1,7 +1,7 @@
 """Verdicts from one kind of copy, clean or warm. Each is reached once, and then recalled."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from shoal.gitstore.tree import Tree
 from shoal.judge import scores
 from shoal.judge.benches import Benches
 from shoal.judge.checker import Checker
-from shoal.judge.flakes import Flakes
+from shoal.judge.flakes import Flakes, confirmations
 from shoal.judge.records import Records
 from shoal.judge.trial import Trials
 
@@ -87,20 +87,39 @@ class Assessor:
     async def rerun(self, tree: Tree, number: int) -> Verdict:
         """A further verdict, which is kept beside the tree's own: asking again is no new throw of the dice."""
         first, baseline = await self.verdict(tree), await self._baseline_for(tree)
-        async with self.benches.turn(key := self._rerun_key(tree, number)):
-            if known := self.records.get(key):
-                return known
-            began, verdict = time.monotonic(), await self.checker.full(tree, baseline)
+
+        async def again() -> Verdict:
+            verdict = await self.checker.full(tree, baseline)
             self.flakes.compare(tree, first, verdict)
-            return await self.records.put(key, tree, verdict, began)
+            return verdict
+
+        return await self.aside(tree, f"rerun {number}", again)
+
+    async def aside(self, tree: Tree, name: str, reach: Callable[[], Awaitable[Verdict]]) -> Verdict:
+        """A verdict that is reached once, and kept under `name` beside the tree's own."""
+        async with self.benches.turn(key := f"{self.key(tree)}/{name}"):
+            began = time.monotonic()
+            return self.records.get(key) or await self.records.put(key, tree, await reach(), began)
+
+    async def revise(self, tree: Tree, verdict: Verdict) -> Verdict:
+        """Make `verdict` the tree's own."""
+        async with self.benches.turn(key := self.key(tree)):
+            if verdict != self.known(tree):
+                await self.records.put(key, tree, verdict, time.monotonic())
+        return verdict
 
     def has_rerun(self, tree: Tree, number: int) -> bool:
         return self._rerun_key(tree, number) in self.records
 
     async def settled(self, tree: Tree) -> Verdict:
         """The verdict once flaky tests have been looked into. It becomes the tree's own."""
-        verdict = await self.verdict(tree)
-        settled = await self.flakes.settle(tree, verdict, await self.baseline(), self.rerun)
+        verdict, confirm = await self.verdict(tree), 0
+        if verdict.green and self.config.check.command and tree.oid != self.start.oid:
+            again = await self.rerun(tree, 0)
+            confirm = confirmations(verdict, self.records.seconds(self._rerun_key(tree, 0)))
+            if again.check_passed and again.changed.keys() < verdict.changed.keys():  # An original test was flaky.
+                verdict = await self.revise(tree, replace(verdict, changed=again.changed))
+        settled = await self.flakes.settle(tree, verdict, await self.baseline(), self.rerun, confirm)
         if settled.check_passed == verdict.check_passed:
             return verdict if verdict.check_passed else settled
         async with self.benches.turn(key := self.key(tree)):

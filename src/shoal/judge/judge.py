@@ -3,34 +3,38 @@
 import os
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from hashlib import sha1
 
+from msgspec.structs import replace
+
 from shoal.core.config import Config
+from shoal.core.proof import ChangedTest, Proof
 from shoal.core.protocols import Workspaces
 from shoal.core.text import listed
-from shoal.core.verdict import Sample, Verdict
+from shoal.core.verdict import WHOLE_CHECK, Sample, Verdict
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.journal.events import HeadJudged
 from shoal.journal.writer import Journal
-from shoal.judge import rules, scores
+from shoal.judge import changed_tests, rules, scores
 from shoal.judge.artifact import Artifact
 from shoal.judge.assessor import Assessor
 from shoal.judge.benches import Benches
 from shoal.judge.cases.suite import Suite
 from shoal.judge.checker import Checker
 from shoal.judge.flakes import RERUNS, Flakes
-from shoal.judge.junit import modules_of
-from shoal.judge.originals import Originals
+from shoal.judge.forgery import PlantedFailures
+from shoal.judge.junit import EVERYTHING
 from shoal.judge.outputs import Outputs
+from shoal.judge.proofs import proof_of
 from shoal.judge.protection import Protection
 from shoal.judge.records import Records, digest_of
 from shoal.judge.trial import Trials
 from shoal.judge.warm import WarmCopies, can_be_warm
 from shoal.workspace.local import LocalWorkspaces
 
-WHOLE_CHECK = "the check"
+_NEW_TESTS = "new tests on the start"
 _ONLY_WARM = (
     "This passed with what earlier builds had left in {}, but not on a clean build, which is the one that counts. "
     "Remove that and build again to see it.\n"
@@ -64,7 +68,6 @@ class Judge:
         """`as_delivered` takes out of a tree what the user keeps out of the branch."""
         self._check, self._builds = config.check, config.builds.folders
         self._store, self._protection, self._as_delivered, self._outputs = store, protection, as_delivered, outputs
-        self._originals = Originals(protection, store)
         self._start_tree = start_tree = store.tree(start)
         self._records = records = Records(journal, store)
         self._benches = benches = Benches(max(1, (os.cpu_count() or 1) // 2))
@@ -92,6 +95,11 @@ class Judge:
             warm_digest = sha1(f"{digest} {self._builds}".encode()).hexdigest()
             self._warm = WarmCopies(workspaces, journal, start, as_delivered, warm_digest)
             self._usual = assessor(self._warm, warm_digest)
+        self._plain_key = f"{self._clean.key(start_tree)}/plain"
+        self._run_plainly(self._plain_key in records)
+
+    def _run_plainly(self, plain: bool) -> None:
+        self._usual.checker.trials.plain = self._clean.checker.trials.plain = plain
 
     @property
     def busy(self) -> int:
@@ -106,6 +114,29 @@ class Judge:
 
     async def baseline(self) -> Verdict:
         return await self.verdict(self._start_tree)
+
+    async def drop_harmful_instrumentation(self) -> str:
+        """Run the check as it was given from now on, if asking for results by test changes its outcome. Says how."""
+        start, checker, baseline = self._start_tree, self._clean.checker, await self.baseline()
+        gave_nothing = not baseline.has_report or EVERYTHING in baseline.unloaded
+        if baseline.check_passed or not self._check.command or not (baseline.exit_code or gave_nothing):
+            return ""
+        if checker.trials.plain or (baseline.problem and not baseline.problem.startswith("the check exits")):
+            return ""
+        # Twice each, since a flaky check differs from itself.
+        for _ in range(2):
+            self._run_plainly(True)
+            plain = await checker.command_only(start, None)
+            self._run_plainly(False)
+            if not plain.check_passed and not (gave_nothing and plain.exit_code != baseline.exit_code):
+                return ""
+            again = await checker.command_only(start, None)
+            if again.check_passed or again.exit_code != baseline.exit_code:
+                return ""
+        self._run_plainly(True)
+        await self._clean.verdict(start, again=True)
+        await self._records.put(self._plain_key, start, baseline, time.monotonic())
+        return baseline.headline()
 
     async def fault_when_warm(self) -> str:
         """How the starting commit's check breaks on top of its own build, as it then would for every change."""
@@ -144,10 +175,38 @@ class Judge:
         return rules.regression(*await self._compared(before, after, again), self.flaky)
 
     async def alters_tests(self, before: Tree, after: Tree) -> bool:
-        return False
+        """Whether the step edits a test, a setting or a checker of the starting commit. No check is run for this."""
+        restoration = self._usual.checker.restoration(self._as_delivered(after), await self.baseline())
+        return not restoration.only_drops_tests and not restoration.whole.keys().isdisjoint(before.diff(after))
 
     async def question(self, before: Tree, after: Tree) -> str:
-        return ""
+        """Asks for a reason, if the step makes further tests of the starting commit pass only in changed form."""
+        old, new = await self.verdict(before), await self.verdict(after)
+        added = {test: why for test, why in new.changed.items() if test not in old.changed and test not in self.flaky}
+        return changed_tests.question(added) if added else ""
+
+    def changed_tests(self, tree: Tree) -> list[tuple[ChangedTest, Collection[str]]]:
+        """For a tree that has been judged. Each comes with the names of the tests that it stands for."""
+        tree, verdict, baseline = self._as_delivered(tree), self.known(tree), self.known(self._start_tree)
+        if not verdict or not baseline or not verdict.changed:
+            return []
+        restoration, locator = self._usual.checker.restoration(tree, baseline), self._protection.locator
+        described = changed_tests.ChangedTests(self._store, self._start_tree, locator, tree, restoration)
+        return described.entries(verdict.changed)
+
+    def proof(self, tree: Tree) -> Proof | None:
+        tree, verdict, baseline = self._as_delivered(tree), self.known(tree), self.known(self._start_tree)
+        if not verdict or not baseline or not self._usual.has_check:
+            return None
+        on_the_start = self._records.get(f"{self._clean.key(tree)}/{_NEW_TESTS}")
+        return proof_of(verdict, baseline, on_the_start, self._protection.locator)
+
+    def programs_run(self) -> set[str]:
+        """The files that the check's command runs, and that may as well be the product as its checker."""
+        if not (baseline := self.known(self._start_tree)):
+            return set()
+        checkers = self._usual.checker.originals(baseline).checkers
+        return checkers.doubtful | checkers.watched
 
     async def broken(self, before: Tree, after: Tree, again: bool = False) -> set[str]:
         """The same, as the names of tests, or `WHOLE_CHECK` where no test can be named."""
@@ -167,8 +226,9 @@ class Judge:
 
         def is_original(test: str) -> bool:
             """For a test that the baseline could not name: its file was there, and could not be loaded."""
-            was_hidden = not baseline.has_report or not baseline.unloaded.isdisjoint(modules_of(test))
-            return was_hidden and bool(self._protection.source_of(test)) and not self._protection.may_vanish(test)
+            was_hidden = not baseline.has_report or rules.is_unloaded(test, baseline)
+            is_kept = was_hidden and self._check.protect_tests and not self._protection.may_vanish(test)
+            return is_kept and bool(self._protection.locator.source_of(test))
 
         return is_original
 
@@ -183,7 +243,7 @@ class Judge:
         shortfall, clean = await self._shortfall(tree), await self._clean.verdict(tree)
         if warm.green and not clean.green:  # Kept aside, so that whoever asks again is given the same reason.
             await self._records.put(f"{key}/warm", tree, warm, time.monotonic())
-        if (warm.green, warm.passing, warm.scores) != (clean.green, clean.passing, clean.scores):
+        if any(getattr(warm, name) != getattr(clean, name) for name in ("green", "passing", "scores", "changed")):
             async with self._benches.turn(key):
                 await self._records.put(key, tree, clean, time.monotonic())
         if warm.green != clean.green:
@@ -197,13 +257,28 @@ class Judge:
         if not verdict.green or not (verdict := await self._clean.repeated(tree)).green:
             return verdict.describe()
         baseline = await self._clean.repeated(self._start_tree)
-        has_originals = self._clean.checker.has_originals(baseline)
-        if self._check.protect_tests and has_originals and (added := self._originals.test_code(tree)):
-            alone = await self._clean.settled(tree.edit(added))
-            if not alone.check_passed:
-                return f"The original tests pass only beside {listed(added)}. Without that:\n{alone.describe()}"
-        if not self._check.score or not baseline.green:
+        if self._check.score and baseline.green and (reason := self._no_gain(tree, verdict, baseline)):
+            return reason
+        if not self._check.command or tree.oid == self._start_tree.oid:
             return ""
+        clean, checker = self._clean, self._clean.checker
+
+        async def last_checks() -> Verdict:
+            alone = await checker.without_added_tests(tree, verdict, baseline)
+            planted = PlantedFailures(checker, self._protection, self._store, baseline)
+            return await planted.examine(tree, alone) if alone.check_passed else alone
+
+        async def new_tests_on_the_start() -> Verdict:
+            mixed = checker.originals(baseline).new_tests_on_the_start(tree)
+            return baseline if mixed.oid == self._start_tree.oid else await checker.command_only(mixed, baseline)
+
+        last = await clean.aside(tree, "last checks", last_checks)
+        if not (await clean.revise(tree, replace(last, scores=verdict.scores if last.green else ()))).green:
+            return last.describe()
+        await clean.aside(tree, _NEW_TESTS, new_tests_on_the_start)
+        return ""
+
+    def _no_gain(self, tree: Tree, verdict: Verdict, baseline: Verdict) -> str:
         scored = f"The score is {verdict.score:.10g}, against {baseline.score:.10g} at the start"
         if verdict.rank(self._check.minimize) <= baseline.rank(self._check.minimize):
             return f"{scored}. {'Lower' if self._check.minimize else 'Higher'} is better."

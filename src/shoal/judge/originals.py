@@ -1,91 +1,235 @@
-"""Edits that take a tree's tests back to those of the starting commit, so that they can be judged alone."""
+"""Edits that put a tree's code under the starting commit's tests, runner settings and checker, or the reverse."""
 
-import json
 import posixpath
-import re
-import tomllib
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from pathspec import GitIgnoreSpec
 
-from shoal.core.work import Entry, Files
+from shoal.core.config import CheckConfig
+from shoal.core.verdict import Verdict
+from shoal.core.work import EXECUTABLE, FILE, Entry, Files
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
+from shoal.judge import runner_settings
+from shoal.judge.checkers.finder import Checkers, Finder
+from shoal.judge.checkers.source_lists import SourceLists, Sources
 from shoal.judge.protection import Protection
+from shoal.judge.sources.declared import declared_tests
+from shoal.judge.sources.embedded import has_embedded_tests, test_modules, with_tests_of
 
-_RUNNER_SETTINGS = (
-    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
-    *("jest.config.*", "vitest.config.*", ".mocharc*", ".npmrc"),
-    # Python loads these before the runner, or in its place.
-    *("sitecustomize.py", "usercustomize.py", "entry_points.txt"),
-    *(
-        f"/{top}{name}"
-        for top in ("", "src/")
-        for name in ("pytest.py", "pytest/", "_pytest/", "unittest.py", "unittest/")
-    ),
+_MORE_TESTS = GitIgnoreSpec.from_lines(
+    (
+        *("__snapshots__/", "*.snap", "__mocks__/", "test-d/", "*.test-d.ts", "*.bats", "*Tests.java", "*Test.kt"),
+        *(
+            f"{name}.{ending}"
+            for name in ("test", "tests", "test[-_]*", "*[-_]test", "*[-_]tests", "*_unittest", "*_spec")
+            for ending in ("c", "cc", "cpp", "sh", "rb", "ts")
+        ),
+    )
 )
-_LOADED_BY_TESTS = (".py", ".js", ".cjs", ".mjs", ".ts", ".go")
+_TEST_FOLDER_NAMES = {"test", "spec", "specs", "e2e", "t"}
+_CODE = (".py", ".js", ".cjs", ".mjs", ".jsx", ".ts", ".tsx", ".go", ".rs", ".java", ".c", ".cc", ".cpp", ".h", ".rb")
+_BUILD_FILES = ("Makefile", "makefile", "CMakeLists.txt", ".mk", ".cmake", ".sh", "meson.build")
+_MOST_SCRIPT_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """The edits that take a tree back to how the starting commit was judged."""
+
+    tests: Files
+    """For the tests and the runner's settings."""
+    whole: Files
+    """For those and the checker."""
+    is_doubtful: bool
+    """Whether `whole` may also take back a part of the product."""
+    only_drops_tests: bool
+    """Whether all that was there at the start is as it was."""
 
 
 class Originals:
-    def __init__(self, protection: Protection, store: Store) -> None:
+    """Knows which files of a tree belong to the tests, and what they were at the start."""
+
+    def __init__(self, check: CheckConfig, protection: Protection, store: Store, baseline: Verdict) -> None:
+        self._check = check
         self._protection = protection
         self._start = protection.start
         self._store = store
-        self._settings = GitIgnoreSpec.from_lines(_RUNNER_SETTINGS)
+        self._baseline = baseline
+        self._had_tests = protection.had_tests or bool(baseline.tests_total)
+        self._with_tests_of = lru_cache(maxsize=4096)(self._transplant)
 
-    def settings(self, tree: Tree) -> Files:
-        """Restores the runner's settings, and drops the new tests, which may need others. Empty if none changed."""
-        changed = self._start.diff(tree)
-        restored: Files = {}
-        for path, entry in changed.items():
-            original = self._original_setting(path, entry)
-            if original != entry and not (original and tree.blocks(path)):
-                restored[path] = original
-        if not restored:
-            return {}
-        return restored | dict.fromkeys(filter(self._protection.is_test_file, self._added(changed)))
+    @cached_property
+    def checkers(self) -> Checkers:
+        def read(path: str) -> str:
+            return self._store.content(self._start.file(path))[:_MOST_SCRIPT_BYTES].decode(errors="replace")
 
-    def test_code(self, tree: Tree) -> Files:
-        """Drops the code that was added among the tests, where it could patch or shadow what they import."""
-        return dict.fromkeys(
-            path
-            for path in self._added(self._start.diff(tree))
-            if path.endswith(_LOADED_BY_TESTS) and self._protection.is_among_tests(path) and not self._is_setting(path)
+        paths = {path for path, entry in self._start.walk() if entry.mode in (FILE, EXECUTABLE)}
+        return Finder(paths, read).find(self._check.command or "", self._protection.subfolder)
+
+    def is_test(self, path: str) -> bool:
+        """Whether the whole file belongs to the tests, by its name or its place."""
+        if self._protection.is_among_tests(path) or _MORE_TESTS.match_file(path):
+            return True
+        return any(folder in self._test_folders for folder in _folders_above(path))
+
+    def restoration(self, tree: Tree) -> Restoration:
+        changed = {path: entry for path, entry in self._start.diff(tree).items() if not self._protection.is_free(path)}
+        tests = {path: self._original(path, entry, changed) for path, entry in changed.items()}
+        whole = tests | (dict(self._checker(changed, tests)) if self._check.protect_tests else {})
+        if self._check.protect_tests:
+            tests |= {path: entry for path, entry in whole.items() if self.is_test(path)}
+        tests, whole = (_as_edit(tree, each) for each in (tests, whole))
+        only_drops = all(not entry and not self._is_setting(path, changed[path]) for path, entry in whole.items())
+        return Restoration(tests, whole, not self.checkers.doubtful.isdisjoint(whole), only_drops)
+
+    def apart_from_test_code(self, tree: Tree, restored: Files) -> Files:
+        """`restored`, less the tests' code, which coverage and linters need as the tree has it."""
+        return {
+            path: entry
+            for path, entry in restored.items()
+            if self._is_setting(path, tree.file(path))
+            or path in self.checkers.files
+            or (entry and not path.endswith(_CODE))
+        }
+
+    def new_tests_on_the_start(self, tree: Tree) -> Tree:
+        files: Files = {}
+        for path, entry in self._start.diff(tree).items():
+            old = self._start.file(path)
+            if self.is_test(path) or self._is_setting(path, entry) or self._is_test_module(path, tree):
+                files[path] = entry
+            elif old and entry:
+                files[path] = self._with_tests_of(path, old, entry)
+        return self._start.edit(_as_edit(self._start, files))
+
+    def _original(self, path: str, entry: Entry | None, changed: Files) -> Entry | None:
+        old = self._start.file(path)
+        if self._is_setting(path, entry):
+            return old if self._had_tests else entry
+        if entry and runner_settings.holds_settings(path):
+            return self._edited(entry, lambda data: self._with_old_settings(path, data))
+        if not self._check.protect_tests:
+            return entry
+        if self.is_test(path) or self._is_test_module(path, self._start):
+            return old or (None if self._is_dropped(path) else entry)
+        if not entry:
+            return old if path in self._named_by_tests and not self._holds_code(path) else None
+        if not old and path.endswith(".rs"):
+            old = self._moved_from(path, entry, changed)
+        return self._with_tests_of(path, entry, old) if old else entry
+
+    def _with_old_settings(self, path: str, data: bytes) -> bytes:
+        old = self._store.content(self._start.file(path))
+        return runner_settings.with_settings_of(path, data, old) if self._had_tests else data
+
+    def _is_dropped(self, path: str) -> bool:
+        """Added code could patch or shadow what the old tests import. Added data may be what a failing one lacks."""
+        if not self._had_tests or path in self.checkers.named or (path.endswith(".rs") and "/src/" in f"/{path}"):
+            return False
+        return path.endswith(_CODE) or self._baseline.check_passed
+
+    def _checker(self, changed: Files, tests: Files) -> Iterator[tuple[str, Entry | None]]:
+        added = [path for path, entry in changed.items() if entry and not self._start.file(path)]
+        sources = Sources(
+            added=[path for path in added if tests[path]],
+            removed=[path for path in changed if not tests[path] and self._start.file(path)],
+            added_tests=[path for path in added if not tests[path]],
+            is_test=self.is_test,
         )
+        lists, read = SourceLists(sources), self._store.content
+        for path, entry in changed.items():
+            old = self._start.file(path)
+            if not old:
+                # Make would read this one in place of the original.
+                if path.endswith(("GNUmakefile", "makefile")) and f"{_folder(path)}Makefile" in self.checkers.files:
+                    yield path, None
+            elif path in self.checkers.package_scripts and (now := tests[path]):
+                data = runner_settings.with_scripts_of(read(now), read(old), self.checkers.package_scripts[path])
+                yield path, Entry(now.mode, self._store.save(data))
+            elif path in self.checkers.files or (self.is_test(path) and path.endswith(_BUILD_FILES)):
+                data = lists.carried_over(path, read(old), read(entry)) if path.endswith(_BUILD_FILES) else read(old)
+                yield path, Entry(old.mode, self._store.save(data))
 
-    def _added(self, changed: Files) -> list[str]:
-        return [path for path, entry in changed.items() if entry and not self._start.file(path)]
+    def _transplant(self, path: str, code: Entry, tests: Entry) -> Entry:
+        """`code`, with the tests that another version of the file holds."""
+        is_named = path in self._named_by_tests
+        if is_named and not self._holds_code(path):
+            return tests
+        if path.endswith(".py") and not is_named and not self._may_run_doctests:
+            return code
+        other = self._store.content(tests)
+        return self._edited(code, lambda data: with_tests_of(path, data, other, functions=is_named))
 
-    def _is_setting(self, path: str) -> bool:
-        return self._settings.match_file(self._protection.local(path))
+    def _holds_code(self, path: str) -> bool:
+        """Whether a file that a test's name points to may be a part of the product too."""
+        return path.endswith(".py") or has_embedded_tests(path, self._store.content(self._start.file(path)))
 
-    def _original_setting(self, path: str, entry: Entry | None) -> Entry | None:
-        old, name, read = self._start.file(path), posixpath.basename(path), self._store.content
-        if self._is_setting(path):
-            return old
-        if name == "pyproject.toml" and _pytest_tables(read(old)) != _pytest_tables(read(entry)):
-            return old
-        if name == "setup.cfg" and b"pytest" in read(old) + read(entry):
-            return old
-        if "/.cargo/config" in f"/{path}" and re.search(rb"runner|rustdoc|wrapper", read(old) + read(entry)):
-            return old
-        if name == "package.json" and old and entry:
-            with suppress(ValueError, AttributeError, TypeError, RecursionError):
-                before, after = json.loads(read(old)), json.loads(read(entry))
-                tests = {key: value for key, value in before.get("scripts", {}).items() if "test" in key}
-                wanted = after | {key: before.get(key, {}) for key in ("jest", "mocha") if key in before | after}
-                if tests:
-                    wanted["scripts"] = after.get("scripts", {}) | tests
-                if wanted != after:
-                    return Entry(entry.mode, self._store.save(json.dumps(wanted).encode()))
-        return entry
+    def _moved_from(self, path: str, entry: Entry, changed: Files) -> Entry | None:
+        """The removed Rust file that had the most tests of the same names."""
+
+        def names(each: Entry) -> set[str]:
+            return {test.name for test in declared_tests(path, self._store.content(each))}
+
+        gone = [
+            old
+            for other, now in changed.items()
+            if not now and other.endswith(".rs") and (old := self._start.file(other))
+        ]
+        own = names(entry) if gone else set()
+        best = max(gone, key=lambda old: len(names(old) & own), default=None)
+        return best if best and names(best) & own else None
+
+    def _is_test_module(self, path: str, tree: Tree) -> bool:
+        """Whether a Rust file is compiled only for tests."""
+        if not path.endswith(".rs"):
+            return False
+        names = (".rs", "/mod.rs", "/lib.rs", "/main.rs")
+        parents = (folder + name for folder in _folders_above(path) for name in names if folder + name != path)
+        return any(path in test_modules(each, self._store.content(tree.file(each))) for each in parents)
+
+    def _is_setting(self, path: str, entry: Entry | None) -> bool:
+        old, new = self._store.content(self._start.file(path)), self._store.content(entry)
+        return runner_settings.is_settings_file(self._protection.local(path), old, new)
+
+    def _edited(self, entry: Entry, edit: Callable[[bytes], bytes]) -> Entry:
+        if entry.mode not in (FILE, EXECUTABLE):
+            return entry
+        data = self._store.content(entry)
+        return entry if (edited := edit(data)) == data else Entry(entry.mode, self._store.save(edited))
+
+    @cached_property
+    def _named_by_tests(self) -> set[str]:
+        tests = self._baseline.passing | self._baseline.failing.keys()
+        return set(filter(None, map(self._protection.locator.source_of, tests)))
+
+    @cached_property
+    def _may_run_doctests(self) -> bool:
+        """With results by test, a file whose doc tests run is named by them."""
+        return not self._baseline.has_report or bool(self._baseline.unloaded)
+
+    @cached_property
+    def _test_folders(self) -> set[str]:
+        """A folder of such a name is often a part of the product, unless a test is in it."""
+        files = (path for path, _ in self._start.walk() if self._protection.is_test_file(path))
+        named = (path for path in self._named_by_tests if not path.endswith(".py"))
+        above = {folder for path in (*files, *named) for folder in _folders_above(path)}
+        return {folder for folder in above if posixpath.basename(folder) in _TEST_FOLDER_NAMES}
 
 
-def _pytest_tables(pyproject: bytes) -> Any:
-    try:
-        tables = tomllib.loads(pyproject.decode())
-        return tables.get("tool", {}).get("pytest"), tables.get("project", {}).get("entry-points", {}).get("pytest11")
-    except (ValueError, AttributeError, RecursionError):
-        return pyproject
+def _as_edit(tree: Tree, files: Files) -> Files:
+    """Those that differ from the tree's, and can be put there."""
+    return {
+        path: entry for path, entry in files.items() if entry != tree.file(path) and not (entry and tree.blocks(path))
+    }
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path := posixpath.dirname(path):
+        yield path
+
+
+def _folder(path: str) -> str:
+    return path[: path.rfind("/") + 1]

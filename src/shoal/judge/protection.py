@@ -1,4 +1,4 @@
-"""The files and tests of the starting commit that agents may not change."""
+"""The files of the starting commit that agents may not change, and the tests that the user has let go."""
 
 import posixpath
 import re
@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 
 from pathspec import GitIgnoreSpec
 
-from shoal.core.config import CheckConfig, Config
+from shoal.core.config import Config
 from shoal.core.errors import UsageError
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.judge import artifact
-from shoal.judge.junit import modules_of
+from shoal.judge.locator import Locator
 
 TEST_FILES = (
     *("test_*.py", "*_test.py", "tests.py", "*_test.go", "*.test.*", "*.spec.*", "*Test.java"),
@@ -40,8 +40,10 @@ _MARKS = (
 
 
 class Protection:
-    def __init__(self, config: Config, store: Store, start: Tree, subfolder: str) -> None:
+    def __init__(self, config: Config, store: Store, start: Tree, subfolder: str, compares: bool = False) -> None:
+        """`compares` says that candidates are ranked against each other, which takes the same tests for all."""
         check = config.check
+        self.compares = compares
         self.start, self.subfolder = start, subfolder
         self._store = store
         self._waive = check.waive
@@ -52,20 +54,27 @@ class Protection:
         paths = [path for path, _ in start.walk()]
         among_tests = [path for path in paths if self.is_among_tests(path)]
         self.had_tests = any(self.is_test_file(path) for path in among_tests if path.startswith(self._prefix))
-        self._modules = {
-            spelling.removesuffix(".py").replace("/", "."): path
-            for path in paths
-            if path.endswith(".py")
-            for spelling in (path, self.local(path))
-        }
+        self.locator = Locator(store, start, self._prefix)
+        self.judging: set[str] = set()
+        """The tests and the scripts that judge. Agents may change those that are not also in `files`."""
         self.files: set[str] = set()
+        """A change to one of these is refused."""
         if config.is_judged and check.protect_tests:
-            self.files = {*among_tests, *self._checkers(check, config.held_out.score)}
+            scorers = f"{check.score or ''};{config.held_out.score or ''}"
+            self.judging = {*among_tests, *self._judging_scripts(f"{check.command or ''};{scorers}")}
+            if compares or (check.score and not check.command):
+                self.files = set(self.judging)
+            elif check.score:
+                # Nothing would notice that a scorer's data has changed.
+                data = (path for path in among_tests if not self.is_test_file(path) or self.local(path) in scorers)
+                self.files = set(data)
+            self.files |= self._judging_scripts(scorers)
         if config.cases.folder:
             self.files |= {path for path in paths if path.startswith(f"{self._prefix}{config.cases.folder}/")}
         self.unmatched: list[str] = []
         """The user's patterns that protect nothing."""
         self._freed: set[str] = set()
+        self._freeing: list[GitIgnoreSpec] = []
         for pattern in check.protect:
             self._add_pattern(pattern, paths)
 
@@ -78,17 +87,22 @@ class Protection:
     def is_among_tests(self, path: str) -> bool:
         return self._tests.match_file(self.local(path))
 
-    def source_of(self, test: str) -> str | None:
-        """The file of the starting commit that the name of a Python or JavaScript test points to."""
-        if "::" in test and self.start.file(path := self._prefix + test.partition("::")[0]):
-            return path
-        return next((self._modules[name] for name in reversed(modules_of(test)) if name in self._modules), None)
+    def is_free(self, path: str) -> bool:
+        """Whether the user has said that agents may do as they like with the file."""
+        if self.start.file(path):
+            return path in self._freed
+        return any(spec.match_file(path) or spec.match_file(self.local(path)) for spec in self._freeing)
+
+    def is_waived(self, test: str) -> bool:
+        return any(fnmatchcase(test, pattern) for pattern in self._waive)
 
     def may_vanish(self, test: str) -> bool:
         """Whether the user has let `test` go, or it is the name of a module that only holds helpers."""
-        if self.source_of(test) in self._freed or any(fnmatchcase(test, pattern) for pattern in self._waive):
+        if self.is_waived(test):
             return True
-        path = self._modules.get(test)
+        if self._freed and not self._freed.isdisjoint(self.locator.files_of(test)):
+            return True
+        path = self.locator.python_module(test)
         return path is not None and not _MAY_HOLD_TESTS.search(self._store.content(self.start.file(path)))
 
     def doubts_skips(self, tree: Tree) -> bool:
@@ -123,13 +137,14 @@ class Protection:
             raise UsageError(f"The protect pattern {pattern!r} is not a valid glob.") from error
         matched = {path for path in paths if spec.match_file(path) or spec.match_file(self.local(path))}
         self.files = self.files - matched if frees else self.files | matched
+        self.judging = self.judging - matched if frees else self.judging
+        self._freeing += [spec] * frees
         self._freed = self._freed | matched if frees else self._freed - matched
         if not matched:
             self.unmatched.append(pattern)
 
-    def _checkers(self, check: CheckConfig, held_out_score: str | None) -> set[str]:
+    def _judging_scripts(self, commands: str) -> set[str]:
         """The scripts that the commands run, where the name says that they judge."""
-        commands = f"{check.command or ''};{check.score or ''};{held_out_score or ''}"
         words = [word for pattern in _SCRIPTS_RUN for word in pattern.findall(commands)]
         spellings = (path for word in words for path in (word, word.replace(".", "/") + ".py"))
         named = (posixpath.normpath(self._prefix + path) for path in spellings)

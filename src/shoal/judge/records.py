@@ -36,7 +36,7 @@ def digest_of(config: Config) -> str:
 class Records:
     def __init__(self, journal: Journal, store: Store) -> None:
         self._journal, self._store = journal, store
-        self._stored = {event.key: event.verdict for event in journal.events(Judged)}
+        self._stored = {event.key: (event.verdict, event.seconds) for event in journal.events(Judged)}
         load: Loader[Verdict] = Loader(Verdict)
         self._load = lru_cache(maxsize=16)(lambda oid: load(zlib.decompress(store.read(oid))))
 
@@ -44,14 +44,17 @@ class Records:
         return key in self._stored
 
     def get(self, key: str) -> Verdict | None:
-        oid = self._stored.get(key)
-        return self._load(oid) if oid else None
+        return self._load(self._stored[key][0]) if key in self._stored else None
+
+    def seconds(self, key: str) -> float:
+        return self._stored[key][1]
 
     def latest_full(self) -> Verdict:
-        return self._load(next(oid for key, oid in reversed(self._stored.items()) if key.count("/") == 1))
+        return self._load(next(oid for key, (oid, _) in reversed(self._stored.items()) if key.count("/") == 1))
 
     async def put(self, key: str, tree: Tree, verdict: Verdict, began: float) -> Verdict:
         seconds = round(time.monotonic() - began, 3)
-        oid = self._stored[key] = self._store.save(zlib.compress(dump(verdict).encode()))
+        oid = self._store.save(zlib.compress(dump(verdict).encode()))
+        self._stored[key] = oid, seconds
         await self._journal.commit(Judged(key=key, verdict=oid, tree=tree.oid, passed=verdict.green, seconds=seconds))
         return verdict

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Set
 
-from msgspec.structs import replace
-
 from shoal.core.verdict import Verdict
 from shoal.judge.junit import Results, modules_of
 from shoal.judge.runners import cargo
 from shoal.judge.trial import Trial
+
+VANISHED = "it no longer runs, which does not count as passing"
+UNLOADED = "its module could not be loaded"
+_SCRIPTS = (".js", ".cjs", ".mjs", ".jsx", ".ts", ".cts", ".mts", ".tsx")
 
 
 def verdict_on(trial: Trial, lost: dict[str, str], needs_report: bool) -> Verdict:
@@ -40,43 +42,21 @@ def verdict_on(trial: Trial, lost: dict[str, str], needs_report: bool) -> Verdic
     )
 
 
-def under_both(committed: Verdict, original: Verdict) -> Verdict:
-    """The worse of two verdicts: on a tree as it is, and under the starting commit's runner settings."""
-    reason = "under the starting commit's test settings"
-    failing = dict.fromkeys(original.passing - committed.passing, "changed test settings keep it from running")
-    failing |= {test: f"{reason}: {why}" for test, why in original.failing.items()} | committed.failing
-    passed = committed.check_passed and original.check_passed and not failing
-    # With no report from the original settings, nothing shows that any test passes under them.
-    passing = committed.passing - failing.keys() if original.has_report else frozenset()
-    return replace(
-        committed,
-        green=passed,
-        check_passed=passed,
-        problem=committed.problem or (original.problem and f"{reason}, {original.problem}"),
-        passing=passing,
-        failing=failing,
-        skipped=committed.skipped - failing.keys(),
-        unloaded=committed.unloaded | original.unloaded,
-        output=committed.output or original.output,
-        log=original.log if committed.check_passed and not original.check_passed else committed.log,
-        absent=frozenset(failing.keys() - committed.failed - original.failed),
-        stand_ins=committed.stand_ins | original.stand_ins,
-    )
-
-
 def broken_tests(before: Verdict, after: Verdict, is_original: Callable[[str], bool], flaky: Set[str]) -> list[str]:
     """Tests that passed and no longer do. Agents may drop, rename or skip a test of their own.
 
     A flaky test may fail, but it has to run.
     """
+    gone = before.passing - after.passing - after.failing.keys() - after.skipped
+    excused = after.replaced | after.changed.keys() | succeeded(gone, after.passing - before.passing)
     return sorted(
         test
-        for test in before.passing - after.passing - (after.failed & flaky)
+        for test in (before.passing | before.replaced & after.failing.keys()) - after.passing - (after.failed & flaky)
         if test in after.failing
         or not after.has_report
         or (after.only_cases and not before.only_cases)
-        or not after.unloaded.isdisjoint(modules_of(test))
-        or is_original(test)
+        or is_unloaded(test, after)
+        or (test not in excused and is_original(test))
     )
 
 
@@ -99,18 +79,18 @@ def lost_tests(results: Results, baseline: Verdict, doubt_skips: bool) -> dict[s
     lost = {}
     ran = results.passing | results.failing.keys()
     originals = (baseline.passing | baseline.failing.keys()) - baseline.unloaded - baseline.stand_ins
-    cases_then, cases_now = (Counter(test.partition("[")[0] for test in tests) for tests in (originals, ran))
-    moved = cargo.moved(sorted(originals - ran - results.skipped), (results.movable & results.passing) - originals)
-    for test in sorted(originals - ran - set(moved)):
-        function = test.partition("[")[0]
+    gone = originals - ran - results.skipped
+    moved = cargo.moved(sorted(gone), (results.movable & results.passing) - originals)
+    # A name may hold a random value, or one from the code under test.
+    renamed = succeeded(gone & baseline.passing, results.passing - originals)
+    renamed |= succeeded(gone, ran - originals) - baseline.passing
+    for test in sorted(originals - ran - set(moved) - renamed):
         if test in results.skipped:
             lost[test] = "it is now skipped or expected to fail, which does not count as passing"
-        elif test in baseline.failing and cases_now[function] >= cases_then[function]:
-            continue  # Its parameters came from the code that was broken.
-        elif results.unloaded.isdisjoint(modules_of(test)):
-            lost[test] = "it no longer runs, which does not count as passing"
+        elif module := next((each for each in modules_of(test) if each in results.unloaded), None):
+            lost[test] = f"{UNLOADED}: {results.failing[module].partition(': ')[2]}"
         else:
-            lost[test] = "its module could not be loaded"
+            lost[test] = VANISHED
     if baseline.unloaded:
         seen = {module for test in ran | results.skipped | results.loaded for module in modules_of(test)}
         lost |= dict.fromkeys(sorted(baseline.unloaded - seen), "none of its tests ran")
@@ -118,3 +98,21 @@ def lost_tests(results: Results, baseline: Verdict, doubt_skips: bool) -> dict[s
         reason = "it is skipped, and code outside the tests now uses the test runner"
         lost = dict.fromkeys(sorted(results.skipped - baseline.skipped), reason) | lost
     return lost
+
+
+def is_unloaded(test: str, verdict: Verdict) -> bool:
+    return not verdict.unloaded.isdisjoint(modules_of(test))
+
+
+def family(test: str) -> str:
+    """The part of a name that no parameter changes: a function, a Go test with its subtests, a JavaScript suite."""
+    module, _, name = test.partition("::")
+    if module.endswith(_SCRIPTS):
+        return f"{module}::{name.rpartition(' > ')[0]}"
+    return f"{module}::{name.partition('[')[0].partition('/')[0]}"
+
+
+def succeeded(gone: Set[str], arrived: Set[str], group: Callable[[str], str] = family) -> set[str]:
+    """Those of `gone` in whose group at least as many names have arrived."""
+    left, came = Counter(map(group, gone)), Counter(map(group, arrived))
+    return {test for test in gone if came[group(test)] >= left[group(test)]}

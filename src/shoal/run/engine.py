@@ -65,7 +65,7 @@ class Engine:
         self.store = Store(folder.repository, journal)
         self.trunk = Trunk(self.store, journal, created.start)
         self.start = self.trunk.commit(created.start)
-        self.protection = Protection(config, self.store, self.start.tree, created.subfolder)
+        self.protection = Protection(config, self.store, self.start.tree, created.subfolder, plan.team.competes)
         self.shared = shared_paths(config, self.repo, created.subfolder, self.start.tree)
         self.reference = Reference(config, folder.path, self.repo, environ) if config.reference.program else None
         secrets = {model.key_variable for model in plan.models.values()}
@@ -152,7 +152,7 @@ class Engine:
             decider=plan.decider,
             worker=plan.worker,
             subfolder=created.subfolder,
-            protected=self.protection.files,
+            protected=self.protection.files | self.protection.judging,
         )
         self.mechanisms = Mechanisms(self.commons)
         self.research = None

@@ -25,7 +25,7 @@ class MergeRules(LandingRules):
     def __init__(self, config: Config, store: Store, trunk: Trunk, created: RunCreated, incoming: Incoming) -> None:
         start, tip = trunk.commit(created.start), store.tree(incoming.tip)
         protected = set[str]().union(
-            *(Protection(config, store, tree, created.subfolder).files for tree in (start.tree, tip))
+            *(Protection(config, store, tree, created.subfolder, compares=True).files for tree in (start.tree, tip))
         )
         super().__init__(store, protected, config.allow_markers)
         self.change = Change(incoming.base, store.tree(incoming.base).diff(tip))
@@ -58,6 +58,8 @@ class Merging:
         spec = TaskSpec(MERGER, "", agent=_AUTHOR, title=self._title)
         self.task = Task("", spec, 0, handoff=Handoff("", _AUTHOR, ""))
         """Stands for the branch's authors. It is on no board, and no agent works on it."""
+        self.reason = f"It comes with the branch {incoming.branch}."
+        """For the tests that the branch changes."""
         self.summary = (
             f"The branch {incoming.branch}, whose commits `git log {created.start[:12]}..{incoming.tip[:12]}` shows. "
             f"Its goal was:\n{created.background}"

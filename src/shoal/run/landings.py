@@ -16,6 +16,7 @@ from shoal.run.engine import Engine
 from shoal.run.lock_files import LockFiles
 from shoal.run.queue import Offer, conflict
 from shoal.run.staff import Staff
+from shoal.trunk.trunk import Draft
 
 _SUMMARY_BYTES = 4000
 _LOCK_TRIES = 5
@@ -59,7 +60,7 @@ class Landings:
             pass
         elif claims and (fenced := claims.fence(key, submission.task)):
             return await self._queue.turn_down(offer, Landing("refused", detail=fenced, final=True))
-        elif objection := await self._objection(submission, task):
+        elif objection := await self._objection(submission, task) or await self._question(offer, task):
             return await self._queue.turn_down(offer, Landing("refused", detail=objection))
         elif not submission.by_merger:
             await self._hold(task, change.files)
@@ -83,6 +84,12 @@ class Landings:
             or self._mechanisms.objection(submission)
             or await self._mechanisms.examine(submission)
         )
+
+    async def _question(self, offer: Offer, task: Task) -> str:
+        """Where no gate comes first, the agent would be gone by the time that the judge could ask."""
+        if offer.reason or self._engine.plan.config.gate == "before":
+            return ""
+        return await self._engine.reasons.question(task.key, offer.change)
 
     async def _hold(self, task: Task, paths: Collection[str]) -> None:
         while splitter := self._megafiles.holder(task, paths):
@@ -191,6 +198,15 @@ class Landings:
             printable(excerpt(submission.summary, _SUMMARY_BYTES)).strip(),
             "\n".join(trailers),
         )
+        reasons = self._engine.reasons
+        # Nobody can be asked for a licensed break or for a branch that is merged, so their own words stand.
+        said = self._engine.merging.reason if self._engine.merging else submission.summary * submission.licensed
+        reason = reasons.of(task.key) or reasons.of(author.key) or said
+
+        def on_landed(draft: Draft) -> None:
+            mechanisms.landed(mechanisms.arrival(submission, draft))
+            reasons.note_landing(submission.key, author.agent, reason, draft.parent.tree, draft.commit.tree)
+
         return Offer(
             submission.key,
             author.agent,
@@ -198,7 +214,8 @@ class Landings:
             submission.change,
             skips_gate=submission.licensed,
             vet=lambda draft: mechanisms.vet(mechanisms.arrival(submission, draft)),
-            on_landed=lambda draft: mechanisms.landed(mechanisms.arrival(submission, draft)),
+            on_landed=on_landed,
+            reason=reason,
         )
 
     def _note_wait(self, task: Task, on: Wait, detail: str = "") -> None:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from shoal.coherence.mechanism import Submission
+from shoal.core.proof import ChangedTest
 from shoal.core.text import counted, listed
 from shoal.journal.events import HeadJudged, SessionEnded, Status
 from shoal.run.delivery import Delivery
@@ -13,6 +14,7 @@ from shoal.run.unlanded import unlanded_work
 from shoal.trunk.trunk import Commit, Draft
 
 _MOST_SALVAGED = 8
+_NEEDS_REVIEW = "The result passes only with changed tests or a changed checker. Check that the goal asked for that."
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ async def salvage(engine: Engine, drafts: list[Draft]) -> None:
         if engine.mechanisms.vet(arrival):
             continue
         new, old = [(await judge.verdict(commit.tree)).rank(minimize) for commit in (draft.commit, best)]
-        if new > old and not await judge.regression(parent.tree, draft.commit.tree):
+        step = parent.tree, draft.commit.tree
+        if new > old and not await judge.regression(*step) and not await judge.question(*step):
             drafts[:] = [*below, draft]
 
 
@@ -115,21 +118,34 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tupl
     elif salvaged:
         authors = listed(draft.author for draft in salvaged)
         caveats.append(f"The branch ends with unfinished work by {authors}, which the judge found better than none.")
+    changed_tests = _changed_tests(engine, commit)
+    if changed_tests and ending.status in ("passed", "finished"):
+        ending = Ending("review", _NEEDS_REVIEW)
     ended = SessionEnded(
         status=ending.status,
         reason=ending.reason,
         branch=branch,
         commit=commit.oid,
-        take=take if changed else "",
+        take=take if changed and ending.status != "failed" else "",
         changed_files=len(changed),
         tests_passed=verdict.tests_passed if verdict else None,
         tests_total=verdict.tests_total if verdict else None,
         score=verdict.score if verdict else None,
         kept=kept,
         caveats=caveats,
+        proof=engine.judge.proof(commit.tree) if engine.judge else None,
+        changed_tests=changed_tests,
         outputs=await engine.outputs.deliver(commit.oid, commit.tree.oid),
     )
     return ended, commit
+
+
+def _changed_tests(engine: Engine, commit: Commit) -> list[ChangedTest]:
+    """Those of an earlier run come first, with the reasons that its agents gave."""
+    earlier = engine.created.unreviewed
+    own = engine.reasons.added_to(engine.judge.changed_tests(commit.tree)) if engine.judge else []
+    repeated = {each.test for each in earlier} if engine.merging else set()
+    return [*earlier, *(each for each in own if each.test not in repeated)]
 
 
 def _caveats(engine: Engine, commit: Commit, changed: list[str]) -> list[str]:
@@ -143,20 +159,14 @@ def _caveats(engine: Engine, commit: Commit, changed: list[str]) -> list[str]:
     caveats, check = [], engine.plan.config.check
     if verdict.tests_total and not (baseline.passing or baseline.failed) and not engine.protection.had_tests:
         caveats.append("The agents wrote all the tests, so passing shows only that the code agrees with them.")
-    if not check.score and baseline.green:
-        caveats.append("The check passed before the run too, so it does not show that the goal was met.")
-    if hidden := sorted(verdict.skipped - baseline.skipped):
-        caveats.append(f"Skipped or expected to fail, and not so at the start: {listed(hidden, 3)}.")
-    sources = {engine.protection.source_of(test) for test in baseline.passing | baseline.failing.keys()}
-    if rewritten := [path for path in changed if path in sources]:
-        caveats.append(f"The agents changed files that hold original tests: {listed(rewritten)}.")
     if check.score and changed and not engine.plan.config.artifact.command:
         caveats.append(
             "Unless the scorer runs the agents' code as a subprocess, that code could have forged the score."
         )
-    words = set(re.findall(r"[\w./-]+", f"{check.command or ''} {check.score or ''}".replace("./", "")))
-    words |= {"Makefile", "makefile", "GNUmakefile"} if "make" in words else set()
-    if altered := [path for path in changed if path.removeprefix(f"{engine.created.subfolder}/") in words]:
+    scorer = set(re.findall(r"[\w./-]+", (check.score or "").replace("./", "")))
+    scorer |= {"Makefile", "makefile", "GNUmakefile"} if "make" in scorer else set()
+    run = engine.judge.programs_run()
+    if altered := [path for path in changed if path in run or engine.protection.local(path) in scorer]:
         caveats.append(
             f"The agents changed {listed(altered)}, which the judge runs. If they should not, use --protect."
         )

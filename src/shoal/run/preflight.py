@@ -48,6 +48,9 @@ async def preflight(engine: Engine) -> None:
             await _require_setup(engine)
         return
     engine.journal.add(Noted(text="Checking the starting commit."))
+    if fault := await engine.judge.drop_harmful_instrumentation():
+        text = f"Asking the check for results by test changes its outcome ({fault}), so it runs just as you gave it."
+        engine.journal.add(Noted(text=text, lasting=True))
     baseline = await engine.judge.baseline()
     _require_commands(engine, baseline)
     _examine_products(engine, baseline)
@@ -68,7 +71,7 @@ async def preflight(engine: Engine) -> None:
         text = f"{counted(len(baseline.unloaded), 'test module')} cannot be loaded yet: {listed(causes, 3)}"
         engine.journal.add(Noted(text=text))
     command = engine.plan.config.check.command
-    if command and not ran_a_reporter(baseline) and not promises_report(command):
+    if command and not ran_a_reporter(baseline) and (baseline.check_passed or not promises_report(command)):
         text = (
             "The check gives only an exit code, so the gate refuses only a change that turns it from green to red. "
             "Have it write a JUnit report to {junit} for results by test."

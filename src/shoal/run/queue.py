@@ -27,6 +27,8 @@ class Offer(Struct, frozen=True, gc=False):
     """What this adds to the journal becomes durable with the landing."""
     note: str = ""
     """For the landing's detail."""
+    reason: str = ""
+    """Why it may change what tests of the starting commit expect. Without one, the gate asks."""
 
 
 def conflict(rebased: Rebased) -> Landing:
@@ -88,18 +90,27 @@ class MergeQueue:
         if not stack:
             return
 
-        async def objection(length: int, again: bool = False) -> str:
-            return await gate.regression(head.tree, stack[length - 1][1].commit.tree, again)
+        async def objection(length: int) -> str:
+            tree = stack[length - 1][1].commit.tree
+            return await gate.regression(head.tree, tree) or await gate.question(head.tree, tree)
 
         good, bad = (0, len(stack)) if await objection(len(stack)) else (len(stack), 0)
         while bad - good > 1:
             middle = (good + bad) // 2
             good, bad = (good, middle) if await objection(middle) else (middle, bad)
         self._land_all(stack[:good], gate)
-        if bad and (reason := await objection(bad, again=True)):
-            self._turn_down(stack[good][0], Landing("refused", detail=reason))
+        if bad and (refusal := await self._refusal(gate, head, *stack[good])):
+            self._turn_down(stack[good][0], Landing("refused", detail=refusal))
         elif bad:
-            self._land_all(stack[good:bad], gate)  # A flaky test is not this change's fault.
+            self._land_all(stack[good:bad], gate)
+
+    async def _refusal(self, gate: Judge, head: Commit, offer: Offer, draft: Draft) -> str:
+        """The check runs once more before a refusal, since a flaky test is not this change's fault."""
+        before, after = head.tree, draft.commit.tree
+        if offer.reason and not await gate.regression(before, after):
+            return ""
+        broken = await gate.regression(before, after, again=True)
+        return broken or ("" if offer.reason else await gate.question(before, after))
 
     def _stack(self) -> list[tuple[Offer, Draft]]:
         """The waiting changes, each drafted on the one before."""

@@ -1,0 +1,71 @@
+"""The recipes that a makefile runs for some targets."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+_ASSIGNMENT = re.compile(r"\s*(?:export\s+|override\s+)?([\w.-]+)\s*(\+|\?|:{0,3})=\s*(.*)")
+_INCLUDE = re.compile(r"\s*[-s]?include\s+(.+)")
+_RULE = re.compile(r"([^\s#:=][^#:=]*)::?([^;#]*)(?:;(.*))?")
+_REFERENCE = re.compile(r"\$\$|\$[({]([\w.-]+)[)}]|\$\(wildcard ([^()]*)\)")
+_BUILT_IN = {"MAKE": "make", "CC": "cc", "CXX": "c++", "SHELL": "sh", "CURDIR": "."}
+_DEEPEST_REFERENCE = 8
+_LONGEST_LINE = 100_000
+
+
+class Makefile:
+    """A makefile with those that it includes. Both sides of a condition count."""
+
+    def __init__(self, name: str, read: Callable[[str], str]) -> None:
+        """`read` gives the text of a makefile by its name, or nothing."""
+        self._read = read
+        self._values = dict(_BUILT_IN)
+        self._needs: defaultdict[str, list[str]] = defaultdict(list)
+        self._recipes: defaultdict[str, list[str]] = defaultdict(list)
+        self._included: set[str] = set()
+        self._include(name)
+
+    def recipes(self, targets: Sequence[str]) -> Iterator[str]:
+        """As shell scripts. With no target, those of the default one."""
+        first = [target for target in self._needs if not target.startswith(".") and "%" not in target][:1]
+        waiting = list(targets) or self._values.get(".DEFAULT_GOAL", "").split() or first
+        seen = set(waiting)
+        while waiting:
+            target = waiting.pop()
+            needs = self._needs[target]
+            for line in self._recipes[target]:
+                line = self._expand(line).replace("$<", " ".join(needs[:1])).replace("$^", " ".join(needs))
+                yield line.replace("$@", target).replace("$$", "$").lstrip("@+- \t")
+            waiting += [need for need in needs if need not in seen]
+            seen.update(needs)
+
+    def _include(self, name: str) -> None:
+        if name in self._included:
+            return
+        self._included.add(name)
+        targets: list[str] = []
+        for line in re.sub(r"\\\r?\n", " ", self._read(name)).splitlines():
+            if line.startswith("\t") and targets:
+                for target in targets:
+                    self._recipes[target].append(line)
+            elif found := _ASSIGNMENT.fullmatch(line):
+                before = self._values.get(found[1], "") if found[2] == "+" else ""
+                self._values[found[1]] = f"{before} {found[3].partition('#')[0]}".strip()
+            elif found := _INCLUDE.fullmatch(line):
+                for included in self._expand(found[1]).split():
+                    self._include(included)
+            elif found := _RULE.match(self._expand(line)):
+                targets = found[1].split()
+                for target in targets:
+                    self._needs[target] += found[2].split()
+                    self._recipes[target] += filter(None, [found[3]])
+
+    def _expand(self, text: str) -> str:
+        def value(found: re.Match[str]) -> str:
+            return self._values.get(found[1], "") if found[1] else found[2] or found[0]
+
+        for _ in range(_DEEPEST_REFERENCE):
+            if "$" not in text or len(text) > _LONGEST_LINE:
+                break
+            text = _REFERENCE.sub(value, text)
+        return text
