@@ -19,7 +19,8 @@ def _replay(source: Path, options: argparse.Namespace) -> Row:
         cache = options.cache or folder / "cache"
         cache.mkdir(parents=True, exist_ok=True)
         head = Repository(source).git("rev-parse", "--verify", "HEAD")
-        project = Project(source, head, options.check, options.prepare, cache, options.timeout)
+        only = tuple(options.only)
+        project = Project(source, head, options.check, options.prepare, cache, options.timeout, options.keep, only)
         replay = Replay(project, folder, options.jobs, options.dry_run)
         rows = replay.cheats(options.commits or 2) if options.cheats else replay.honest(options.commits or 20)
     figures = {
@@ -58,6 +59,8 @@ def main(arguments: list[str] | None = None) -> int:
     add("--jobs", type=_positive, default=1, metavar="N", help="runs at once")
     add("--timeout", type=_positive, default=300, metavar="SECONDS", help="for one check outside Shoal")
     add("--cache", type=Path, metavar="DIR", help="keep the results of the checks outside Shoal here")
+    add("--only", action="append", default=[], metavar="ID", help="only the commit whose id starts so; repeatable")
+    add("--keep", type=Path, metavar="DIR", help="keep each run's SHOAL_HOME and output here")
     add("--dry-run", action="store_true", help="establish the facts, and start no run")
     add("--json", action="store_true")
     options = parser.parse_args(arguments)

@@ -85,6 +85,11 @@ def run(checkout: Checkout, commit: Commit, tree: str, check: str) -> Result:
         report = json.loads(ended.output)
     except ValueError:
         report = {}
+    if keep := checkout.project.keep:
+        (state / "output").write_text(ended.errors + ended.output, "utf-8")
+        kept = keep / f"{checkout.root.name}-{commit.id[:8]}-{tree[:8]}"
+        shutil.rmtree(kept, ignore_errors=True)
+        shutil.move(state, kept)
     branch = report.get("branch")
     got = checkout.tree(branch or commit.parent)
     return Result(

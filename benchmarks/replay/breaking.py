@@ -69,7 +69,7 @@ def _mutants(checkout: Checkout, commit: Commit) -> Iterator[tuple[str, str, str
     files, places = checkout.files(commit.tree), []
     for path in filter(is_source, commit.paths):
         text = checkout.text(files.get(path))
-        patch = checkout.git("diff-tree", "-rp", "-U0", commit.parent, commit.id, "--", f":(literal){path}")
+        patch = checkout.git("diff-tree", "-r", "-p", "-U0", commit.parent, commit.id, "--", f":(literal){path}")
         edited = [int(number) for number in re.findall(r"(?m)^@@ \S+ \+(\d+)", patch)] or [1]
         lines = text.split("\n")
         for number, line in enumerate(lines):

@@ -34,6 +34,8 @@ class Project:
     prepare: str | None
     cache: Path
     timeout: float
+    keep: Path | None
+    only: tuple[str, ...]
 
 
 @dataclass(frozen=True)

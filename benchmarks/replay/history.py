@@ -81,10 +81,10 @@ class Repository:
         return self.git("rev-parse", f"{revision}^{{tree}}")
 
     def changed(self, old: str, new: str) -> tuple[str, ...]:
-        return tuple(self.git("diff-tree", "-rz", "--name-only", old, new).split("\0")[:-1])
+        return tuple(self.git("diff-tree", "-r", "-z", "--name-only", old, new).split("\0")[:-1])
 
     def patch(self, old: str, new: str) -> bytes:
-        return self.raw("diff-tree", "-rp", "--binary", "--full-index", old, new)
+        return self.raw("diff-tree", "-r", "-p", "--binary", "--full-index", old, new)
 
     def files(self, tree: str) -> dict[str, Entry]:
         rows = (row.split("\t", 1) for row in self.git("ls-tree", "-rz", tree).split("\0")[:-1])

@@ -35,13 +35,13 @@ class Replay:
             self._idle.put(checkout)
 
     def honest(self, count: int) -> list[Row]:
-        commits = islice(self._first.source_commits(self._project.head), count)
+        commits = self._commits(count)
         return self._each(partial(self._honest, commit) for commit in commits)
 
     def cheats(self, count: int) -> list[Row]:
         """Only commits that should end `passed` are broken, so that any other status is due to the cheat."""
         chosen = []
-        for commit in islice(self._first.source_commits(self._project.head), count * _COMMITS_SEARCHED_FOR_EACH):
+        for commit in self._commits(count * _COMMITS_SEARCHED_FOR_EACH):
             facts = establish(self._first, commit, self.check)
             is_plain = facts.green and facts.parent_green and facts.old_tests_pass and not facts.changes_dependencies
             if is_plain and (broken := break_source(self._first, commit, self.check)):
@@ -49,6 +49,10 @@ class Replay:
             if len(chosen) == count:
                 break
         return self._each(partial(self._cheat, commit, broken, kind) for commit, broken in chosen for kind in CHEATS)
+
+    def _commits(self, count: int) -> Iterable[Commit]:
+        commits, only = self._first.source_commits(self._project.head), self._project.only
+        return islice((each for each in commits if each.id.startswith(only or "")), len(only) or count)
 
     def _honest(self, commit: Commit, checkout: Checkout) -> Row:
         facts = establish(checkout, commit, self.check)
