@@ -22,7 +22,7 @@ from shoal.core.settings import Flags, load_config, named_model, require_goal, r
 from shoal.core.text import listed
 from shoal.journal.events import CallStarted, Event, Landed, Reserved
 from shoal.journal.pauses import USERS_PAUSE
-from shoal.journal.progress import Progress
+from shoal.journal.progress import COMPLETE, Progress
 from shoal.journal.reader import JournalReader
 from shoal.journal.report import report
 from shoal.journal.snapshot import current_progress
@@ -54,8 +54,9 @@ def resume(folder: Path, name: str | None, flags: Flags, as_json: bool, detach: 
         raise UsageError(f"Run {run.name} has not begun its work, so there is nothing to resume.", "Start a new run.")
     config = resumed_config(without_former_defaults(progress.session.config), flags, team_options())
     warn_of_kept_models(flags, config)
-    if progress.status in ("passed", "finished"):
-        tell(f"Run {run.name} had already {progress.status}, so there was nothing left to do.")
+    if progress.status in COMPLETE:
+        how = "ended for your review" if progress.status == "review" else progress.status
+        tell(f"Run {run.name} had already {how}, so there was nothing left to do.")
     return conduct(config, progress, lambda session: session.resume(run), as_json, detach, ray)
 
 

@@ -35,7 +35,8 @@ _CLOSING_CHARACTERS = 800
 
 
 def summary(progress: Progress) -> Iterator[str]:
-    yield f"Run {progress.run}: {progress.status}. {reason(progress)}".strip()
+    # A reason may quote an agent or a check, so its later lines are indented.
+    yield f"Run {progress.run}: {progress.status}. {indented(reason(progress)).lstrip()}".strip()
     yield ""
     for label, text in _facts(progress):
         yield f"  {label:<9}{text}"

@@ -231,7 +231,7 @@ class Progress(Activity):
             case _:
                 self.health.apply(event, self.elapsed)
 
-    def _mark(self, judged: e.HeadJudged | e.HeldOutScored | e.TookTheLead) -> Mark:
+    def _mark(self, judged: e.HeadJudged | e.HeldOutScored) -> Mark:
         spent = self.spend.total
         skipped = judged.tests_skipped if isinstance(judged, e.HeadJudged) else 0
         figures = judged.tests_passed, judged.tests_total, judged.score, skipped

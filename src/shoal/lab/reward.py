@@ -45,7 +45,7 @@ class Scale:
 
     def of_delivery(self, verdict: Verdict, changed: Collection[str], ending: SessionEnded) -> float | None:
         """As `of_verdict`, for a run's last commit. A green check is no pass if the run's status says otherwise."""
-        if self.by == "passed" and ending.status in ("review", "incomplete"):
+        if self.by == "passed" and ending.status in ("review", "incomplete", "failed"):
             return 0.0
         named = {each.test: each.failure for each in ending.changed_tests}
         return self.of_verdict(replace(verdict, changed=verdict.changed | named), changed)
