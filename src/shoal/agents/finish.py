@@ -1,28 +1,44 @@
 """`finish`: how a task's work leaves its workspace."""
 
 import re
+from typing import Annotated
 
 from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
 from shoal.agents.tool import Call, Result, Tool
 from shoal.core.errors import ToolError
-from shoal.core.work import Handoff
+from shoal.core.fields import Word
+from shoal.core.text import one_line
+from shoal.core.work import Completion, Handoff
 
 _REASON_LINE = re.compile(r"^[ \t*`-]*changed[_ ]tests[ *`]*:[*`]*(.+)", re.IGNORECASE | re.MULTILINE)
+_ADMISSIONS = {"partial": "it reported that the task is only partly done", "blocked": "it reported that it is blocked"}
 
 
 class FinishArguments(BaseModel):
     summary: str = Field(description="Your report: what you did and checked, and what is left.")
+    outcome: Annotated[Completion | None, Word] = Field(
+        default=None,
+        description="Of your own task. done by default; partial if some of it is left; blocked if you cannot do it.",
+    )
     concerns: str | None = Field(default=None, description="Doubts or risks to review, if any.")
     changed_tests: str | None = Field(default=None, description="Why existing tests had to change, if you are asked.")
 
 
 async def finish(call: Call, arguments: FinishArguments) -> Result:
     result = await _hand_in(call, arguments)
-    if result.handoff and (concerns := (arguments.concerns or "").strip()):
-        return Result(result.text, result.outcome, replace(result.handoff, concerns=concerns))
-    return result
+    handoff, completion = result.handoff, arguments.outcome or "done"
+    if completion == "blocked" and result.outcome == "refused":
+        # It has said that it cannot go on, so asking it to mend its work would only cost more steps.
+        handoff = Handoff(call.task.key, call.task.agent, arguments.summary, note=one_line(result.text, 600))
+    if not handoff:
+        return result
+    if completion != "done":
+        admission = f"{_ADMISSIONS[completion]}: {one_line(arguments.summary, 400)}"
+        problem = f"{handoff.problem} Besides, {admission}" if handoff.problem else admission
+        handoff = replace(handoff, problem=problem, completion=completion)
+    return Result(result.text, result.outcome, replace(handoff, concerns=(arguments.concerns or "").strip()))
 
 
 async def _hand_in(call: Call, arguments: FinishArguments) -> Result:

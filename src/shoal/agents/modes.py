@@ -12,7 +12,7 @@ from shoal.core.conversation import Message, Prompt, Reply, Request, ToolCall, T
 Calls = list[tuple[str, dict[str, Any]]]
 """Tool names, each with its arguments."""
 
-_DONE = re.compile(r"^[\s*_#>`]*DONE\b[\s*_`:.!-]*", re.MULTILINE)
+_ENDING = re.compile(r"^[\s*_#>`]*(DONE|PARTIAL|BLOCKED)\b[\s*_`:.!-]*", re.MULTILINE)
 
 
 class Mode(Protocol):
@@ -59,8 +59,9 @@ class FencedCommands:
         # With commands in the reply, DONE is a guess: the model has not seen their output yet.
         if commands := shell_commands(reply.text):
             return [("bash", {"command": command}) for command in commands]
-        if done := _DONE.search(reply.text):
-            return [("finish", {"summary": reply.text[done.end() :].strip() or reply.text[: done.start()].strip()})]
+        if ending := _ENDING.search(reply.text):
+            summary = reply.text[ending.end() :].strip() or reply.text[: ending.start()].strip()
+            return [("finish", {"summary": summary} | ({} if ending[1] == "DONE" else {"outcome": ending[1].lower()}))]
         return []
 
 

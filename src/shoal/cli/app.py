@@ -129,7 +129,7 @@ def resume(
     detach: Detach = False,
     as_json: Json = False,
 ) -> None:
-    """Go on with a run that ended early, or that you paused. Limits are new totals."""
+    """Go on with a run that ended early, fell short, or that you paused. Limits are new totals."""
     from shoal.cli import running
     from shoal.core.settings import Flags
 
@@ -141,6 +141,14 @@ def resume(
 def continue_(
     goal: Goal = None,
     run: Annotated[str | None, Option("--run", metavar="RUN", help="Default: the newest run.")] = None,
+    unlanded: Annotated[
+        bool | None,
+        Option(
+            "--unlanded/--no-unlanded",
+            help="Give the team the run's work that did not land. Default: if the run did not get its job done.",
+            show_default=False,
+        ),
+    ] = None,
     goal_file: GoalFile = None,
     repo: Repo = HERE,
     team: TeamName = None,
@@ -167,7 +175,7 @@ def continue_(
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
     judging = {"check.command": check, "check.score": score, "check.minimize": minimize or None}
     flags = Flags(values | judging, model or (), protect or (), read or (), assignments or (), config)
-    raise typer.Exit(sequels.work_on(repo, run, flags, as_json, detach, ray))
+    raise typer.Exit(sequels.work_on(repo, run, unlanded, flags, as_json, detach, ray))
 
 
 @app.command()

@@ -12,17 +12,20 @@ from shoal.core.settings import Flags, derived_config, without_former_defaults
 from shoal.core.work import MERGER
 from shoal.gitstore.command import resolve
 from shoal.journal.progress import Progress
+from shoal.run.earlier_work import left_by
 from shoal.run.home import find_run, shoal_home
 from shoal.run.sequel import Earlier, Sequel, continuation, merger_of, target_of
 from shoal.teams import MERGE, team_options
 
 _OF_A_TEAM = {*MECHANISMS, "gate"}
 """Stored settings hold the team's defaults for these, which must not pass to another team."""
-_MERGERS_PROMPTS = ("merger", "conflict", "feedback", "mend-merge", "common", "task")
+_MERGERS_PROMPTS = ("merger", "conflict", "feedback", "undone", "mend-merge", "common", "task")
 _IN_A_MERGE = ("check", "score", MERGER)
 
 
-def work_on(folder: Path, name: str | None, flags: Flags, as_json: bool, detach: bool, ray: str | None) -> int:
+def work_on(
+    folder: Path, name: str | None, unlanded: bool | None, flags: Flags, as_json: bool, detach: bool, ray: str | None
+) -> int:
     if not str(flags.values["goal"] or "").strip():
         raise UsageError("There is no goal.", 'Say what is next, as in shoal continue "add a --verbose flag".')
     earlier = Earlier.read(find_run(shoal_home(os.environ), folder, name))
@@ -39,7 +42,8 @@ def work_on(folder: Path, name: str | None, flags: Flags, as_json: bool, detach:
     warn_of_kept_models(flags, config)
     # Where the branch is checked out, uncommitted work on it counts as it does for any run.
     start = None if resolve(earlier.repo, "HEAD") == earlier.tip else earlier.tip
-    return _follow(earlier, continuation(earlier), start, config, as_json, detach, ray)
+    sequel = continuation(earlier, left_by(earlier, unlanded))
+    return _follow(earlier, sequel, start, config, as_json, detach, ray)
 
 
 def merge(

@@ -110,6 +110,11 @@ class Backlog:
         taken = (thing for things in module for thing in things if not exact or thing in wanted)
         return Item(name, (next(taken),)) if module else None
 
+    def never_finished(self) -> list[str]:
+        """The tasks that agents listed or gave up, and that nobody has seen to the end since."""
+        finished = {thing for thing, last in self._setbacks.items() if last.how == "done"}
+        return [each.name for thing, each in self.listed.items() if each.agent and thing not in finished]
+
     def awaits_verdict(self, thing: str) -> bool:
         """Whether work on it has landed since it was last seen to fail."""
         return self._worked_at.get(thing, 0) > (self._bisected_at if thing.startswith(PART) else self.standing.position)

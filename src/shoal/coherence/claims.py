@@ -186,6 +186,9 @@ class Claims(Mechanism):
         names = [each.name for thing, each in self._backlog.listed.items() if thing not in self._backlog.done]
         return [f"Agents listed tasks that were not done: {listed(map(one_line, names), 5)}."] if names else []
 
+    def never_finished(self) -> list[str]:
+        return self._backlog.never_finished()
+
     @property
     def _must_look(self) -> bool:
         return bool(self._commons.oracle or (self._commons.judge and self._commons.config.gate == "off"))

@@ -158,6 +158,9 @@ class Hub(Protocol):
     async def tell_user(self, key: str, text: str) -> None:
         """A line for the closing summary."""
 
+    async def report_undone(self, key: str, text: str) -> None:
+        """Keep the round from counting as complete. The user is told now, and the team in its next round."""
+
     async def left(self) -> Allowance: ...
 
     async def run(self, script: str, over: Sequence[Change], timeout: float | None, limit: int | None) -> CommandResult:

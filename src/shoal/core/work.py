@@ -98,9 +98,15 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     """It sees only the records of tasks that give the same name, and what is broadcast. By default, all."""
     apart: bool = False
     """It sees no broadcast either, and nothing of earlier runs."""
+    supervised: bool = False
+    """The team acts on its handoff, as a lead does on a subtask's. If it fails, later work that lands makes up."""
 
     def but(self, **changes: Any) -> Self:
         return replace(self, **changes)
+
+
+Completion = Literal["done", "partial", "blocked"]
+"""How much of its task an agent says that it did."""
 
 
 class Handoff(Struct, frozen=True, omit_defaults=True):
@@ -119,11 +125,22 @@ class Handoff(Struct, frozen=True, omit_defaults=True):
     """What the harness adds: what landed, what the judge said, where unlanded work is kept."""
     concerns: str = ""
     """What its agent wants a person to look at."""
+    completion: Completion = "done"
+    """The `outcome` that its agent gave to `finish`. Any but `done` comes with a `problem`."""
 
     def report(self) -> str:
         state = f"did not finish: {self.problem}" if self.problem else "finished."
         concerns = self.concerns and f"Concerns: {self.concerns}"
         return "\n".join(part for part in (f"{self.agent} {state}", self.note, self.summary, concerns) if part)
+
+
+class Leftover(Struct, frozen=True):
+    """Work that did not land, for later agents to go on from: the difference between two commits."""
+
+    base: str
+    commit: str
+    what: str
+    why: str
 
 
 class Ceiling(Struct, frozen=True):

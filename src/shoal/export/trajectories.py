@@ -108,7 +108,8 @@ class _Writer:
                 case e.TaskOpened():
                     yield start_of(event, self._reference(event))
                 case e.RoundEnded():
-                    yield Step("system", event.time, event.feedback, {"commit": event.commit})
+                    lacking = "\n".join(filter(None, (event.feedback, *event.undone)))
+                    yield Step("system", event.time, lacking, {"commit": event.commit})
                 case e.SessionEnded():
                     self._status = event.status
                     extra = present(status=event.status, branch=event.branch, commit=event.commit, score=event.score)

@@ -13,7 +13,7 @@ _IN_FULL = 2
 _LINE = 400
 
 
-def background(journal: JournalReader, later_commits: Sequence[str]) -> str:
+def background(journal: JournalReader, later_commits: Sequence[str], tells_of_unlanded: bool) -> str:
     created, session, ended = journal.last(RunCreated), journal.last(SessionStarted), journal.last(SessionEnded)
     assert created and session and ended
     parts = [
@@ -21,7 +21,7 @@ def background(journal: JournalReader, later_commits: Sequence[str]) -> str:
         f"How it ended: {ended.status}. {excerpt(ended.reason, _PART_BYTES)}",
         *_reports(journal),
     ]
-    if ended.kept:
+    if ended.kept and tells_of_unlanded:
         parts.append(f"Not in your files, because it did not land: {one_line(listed(ended.kept.values(), 10), 1000)}")
     if later_commits:
         parts.append(f"The user has committed since: {listed((one_line(each, 80) for each in later_commits), 10)}")

@@ -7,6 +7,9 @@ from shoal.gitstore.store import Store
 from shoal.run.sequel import EARLIER_REF
 from shoal.trunk.trunk import Trunk
 
+CARRIED = "carried"
+"""The key of that landing."""
+
 
 def carry_omitted(store: Store, trunk: Trunk, omissions: Omissions) -> None:
     """They become the first landing, and so stay out of this run's branch too."""
@@ -17,4 +20,4 @@ def carry_omitted(store: Store, trunk: Trunk, omissions: Omissions) -> None:
     files: Files = {path: entry for path, entry in missing.items() if entry and not trunk.head.tree.blocks(path)}
     if files:
         draft = trunk.draft(trunk.head, files, "shoal", "Take over the earlier run's decisions and notes")
-        trunk.advance(draft, "carried")
+        trunk.advance(draft, CARRIED)

@@ -20,6 +20,7 @@ from shoal.journal.events import Decided, Noted
 from shoal.run.engine import Engine
 from shoal.run.inspection import Inspection, matching
 from shoal.run.landings import Landings
+from shoal.run.leftovers import Inheritance
 from shoal.run.staff import Staff
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class RunHub:
         for task, value in (pair for key, pair in self._decided.items() if key.startswith(_KEPT)):
             self._kept[task].append(value)
         self._inspection = Inspection(engine)
+        self._inheritance = Inheritance(engine)
         self._mechanisms = engine.mechanisms
         self._letters_to: Counter[str] = Counter()
         self.staff = Staff(self, engine, on_failure)
@@ -87,7 +89,8 @@ class RunHub:
         said = (
             f"Message from {USER}:\n{excerpt(text, _REPORT_BYTES // _MESSAGES_KEPT)}" for text in told[-_MESSAGES_KEPT:]
         )
-        return "\n\n".join(filter(None, (*said, self._background(owner), groundwork, self._mechanisms.briefing(owner))))
+        earlier = self._background(owner), self._inheritance.briefing(owner.spec)
+        return "\n\n".join(filter(None, (*said, *earlier, groundwork, self._mechanisms.briefing(owner))))
 
     def _background(self, task: Task) -> str:
         text, spec = self._engine.created.background, task.spec
@@ -109,6 +112,7 @@ class RunHub:
     async def open_task(self, key: str, spec: TaskSpec) -> Task:
         if key not in self._board.tasks:
             self._require_sound(spec)
+            spec = self._inheritance.handed_to(spec)
         if spec.builds_on and key not in self._board.tasks:
             spec = spec.but(start=await self.research.starting_files(spec))
         task = self._board.open_task(key, spec)
@@ -167,6 +171,12 @@ class RunHub:
         if key not in self._decided:
             self._engine.journal.add(Noted(text=excerpt(encode(text).decode(), _NOTE_BYTES), lasting=True))
             await self.decide(key, True)
+
+    async def report_undone(self, key: str, text: str) -> None:
+        if key not in self._decided:
+            text = excerpt(encode(text).decode(), _NOTE_BYTES)
+            self._engine.journal.add(Noted(text=text))
+            await self.decide(key, text)
 
     async def left(self) -> Allowance:
         ledger, budget, config = self._engine.ledger, self._engine.plan.budget, self._engine.plan.config
@@ -251,7 +261,7 @@ class RunHub:
         engine = self._engine
         prefix = f"{engine.created.subfolder}/".lstrip("/")
         inside = (path for path, _ in engine.trunk.head.tree.walk() if path.startswith(prefix))
-        return {path.removeprefix(prefix): path in engine.protection.files for path in inside}
+        return {path.removeprefix(prefix): path in engine.commons.protected for path in inside}
 
     async def rooted(self, path: str) -> str:
         return self._engine.commons.rooted(path)

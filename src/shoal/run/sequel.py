@@ -8,12 +8,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from shoal.core.errors import UsageError
-from shoal.core.text import counted, excerpt, one_line
+from shoal.core.proof import ChangedTest
+from shoal.core.text import counted, excerpt, listed, one_line
+from shoal.core.work import Leftover
 from shoal.gitstore.command import GitError, git, resolve
 from shoal.gitstore.objects import make_commit
 from shoal.gitstore.store import TRUNK_REF
 from shoal.gitstore.tree import EMPTY_TREE
 from shoal.journal.events import BranchChosen, Incoming, RunCreated, SessionEnded, SessionStarted
+from shoal.journal.progress import COMPLETE
 from shoal.journal.reader import JournalReader
 from shoal.run.background import background
 from shoal.run.home import RunFolder
@@ -95,6 +98,21 @@ class Earlier:
             )
         return before
 
+    def was_taken(self) -> bool:
+        """Whether the user has brought the result into a branch of their own. Checking out Shoal's is not that."""
+        if not resolve(self.repo, self.delivered):
+            return False
+        refs = git(self.repo, "for-each-ref", "--format=%(refname)", "--contains", self.delivered, "refs/heads/")
+        return any(not ref.startswith(("refs/heads/shoal/", "refs/heads/shoal-")) for ref in refs.splitlines())
+
+    def unreviewed(self) -> list[ChangedTest]:
+        """What a person has to look at in this result, including what it took over from earlier runs."""
+        changed = self.ended.changed_tests
+        found = [*(each for each in self.created.unreviewed if each not in changed), *changed]
+        if not found and self.ended.status == "review":
+            return [ChangedTest(f"run {self.folder.name}", self.ended.reason)]
+        return found
+
     def later_commits(self) -> list[str]:
         """The subjects of what the user has added to the branch, newest first."""
         if not resolve(self.repo, self.delivered):
@@ -111,28 +129,37 @@ class Sequel:
     wanted: str
     incoming: Incoming | None = None
     notes: list[str] = field(default_factory=list)
+    unreviewed: list[ChangedTest] = field(default_factory=list)
+    leftovers: list[Leftover] = field(default_factory=list)
+    """Their commits are in the user's repository."""
 
     def adopt(self, created: RunCreated, run: RunFolder) -> RunCreated:
         """Give the new run all that it needs, so that it no longer depends on the earlier one."""
         store, incoming = run.repository, self.incoming
-        git(
-            store, "fetch", "--quiet", "--no-tags", "--update-shallow", str(self.source), f"{self.wanted}:{EARLIER_REF}"
-        )
+        fetch = ("fetch", "--quiet", "--no-tags", "--update-shallow")
+        git(store, *fetch, str(self.source), f"{self.wanted}:{EARLIER_REF}")
+        if refs := [f"{each.commit}:refs/leftovers/{number}" for number, each in enumerate(self.leftovers)]:
+            git(store, *fetch, created.repo, *refs)
         if incoming and not incoming.base:
             nothing = make_commit(EMPTY_TREE, "", "shoal", 0, "Nothing")
             git(store, "hash-object", "-w", "-t", "commit", "--stdin", stdin=nothing.data)
             incoming = replace(incoming, base=nothing.oid)
-        return replace(created, continues=self.continues, background=self.background, incoming=incoming)
+        created = replace(created, continues=self.continues, background=self.background, incoming=incoming)
+        return replace(created, unreviewed=self.unreviewed, leftovers=self.leftovers)
 
 
-def continuation(earlier: Earlier) -> Sequel:
+def continuation(earlier: Earlier, leftovers: list[Leftover]) -> Sequel:
     origin, added = earlier.origin, earlier.later_commits()
     with JournalReader(origin.folder.journal) as reader:
-        told = background(reader, added)
+        told = background(reader, added, tells_of_unlanded=not leftovers)
     notes = [f"The run starts with your {counted(len(added), 'commit')} on {earlier.branch}."] if added else []
     if resolve(earlier.repo, "HEAD") != earlier.tip and _has(earlier.repo, "HEAD", earlier.tip):
         notes.append(f"Your checkout has moved past {earlier.branch}, and the run starts without its later commits.")
-    return Sequel(earlier.folder.name, told, origin.folder.repository, TRUNK_REF, notes=notes)
+    if leftovers:
+        what = listed((each.what for each in leftovers), 3)
+        notes.append(f"The team is given the work that did not land in run {earlier.folder.name}: {what}.")
+    unreviewed = [] if earlier.was_taken() else earlier.unreviewed()
+    return Sequel(earlier.folder.name, told, origin.folder.repository, TRUNK_REF, None, notes, unreviewed, leftovers)
 
 
 def target_of(earlier: Earlier, onto: str) -> str:
@@ -160,9 +187,12 @@ def merger_of(earlier: Earlier, onto: str, target: str, squash: bool) -> Sequel:
     if base == earlier.tip:
         raise UsageError(f"{onto} already has all of {earlier.branch}, so there is nothing to merge.")
     goal = excerpt(str(origin.session.config["goal"]), _GOAL_BYTES)
-    fell_short = origin.ended.status not in ("passed", "finished")
-    incoming = Incoming(earlier.branch, earlier.tip, base, onto, squash, fell_short)
-    return Sequel(earlier.folder.name, goal, repo, earlier.tip, incoming, list(_caveats(origin, target)))
+    incoming = Incoming(earlier.branch, earlier.tip, base, onto, squash, origin.ended.status not in COMPLETE)
+    notes = list(_caveats(origin, target))
+    if origin.ended.status == "incomplete":
+        notes.append(f"Run {origin.folder.name} ended incomplete. {one_line(origin.ended.reason, 600)}")
+    unreviewed = [] if _has(repo, target, earlier.delivered) else earlier.unreviewed()
+    return Sequel(earlier.folder.name, goal, repo, earlier.tip, incoming, notes, unreviewed)
 
 
 def _caveats(run: Earlier, target: str) -> Iterator[str]:

@@ -24,6 +24,7 @@ from shoal.core.fields import Count, Section, Share, Strings, Word
 from shoal.core.protocols import Allowance, CommandResult, Hub
 from shoal.core.record import Analysis, Listing, Slot, Survey
 from shoal.core.similarity import likeness
+from shoal.core.text import one_line
 from shoal.core.verdict import Verdict, named_after
 from shoal.core.work import Change, Handoff, Landing, Outlook, Task, TaskSpec
 from shoal.discovery.notebook import is_gain
@@ -63,6 +64,9 @@ __all__ = [
 OptionsT = TypeVar("OptionsT", bound=Section)
 T = TypeVar("T")
 
+UNDONE = "undone/"
+"""Starts the key of a decided value that is a team's report of work left undone."""
+
 
 @dataclass(frozen=True)
 class Crew:
@@ -73,7 +77,7 @@ class Crew:
     """The most that work at once."""
     minimize: bool
     feedback: str
-    """What the judge had against the round before, as a prompt. Empty in the first round."""
+    """What the round before lacked, as a prompt: the judge's findings and the work left undone. Empty at first."""
     opening: Verdict | None
     """How the trunk stood when this round began. None if the run has no check."""
     _round: int
@@ -87,6 +91,8 @@ class Crew:
         try:
             task = await self._hub.open_task(f"{self._round}/{key}", spec)
         except ToolError as error:
+            if spec.output == "land" and not spec.supervised:
+                await self.undone(key, f'Nobody could start on "{one_line(spec.title or spec.brief, 72)}". {error}')
             return Handoff("", spec.agent or spec.role, "", problem=str(error))
         return await self._hub.wait_for_task(task.key)
 
@@ -125,6 +131,10 @@ class Crew:
     def first_round(self) -> Self:
         """The crew of round 1, whose finished keys return what they did then."""
         return replace(self, _round=1)
+
+    def earlier_rounds(self) -> list[Self]:
+        """The crew of each round before this one. Play them again to rebuild, at no cost, what the team knew."""
+        return [replace(self, _round=n, feedback=self.feedback if n > 1 else "") for n in range(1, self._round)]
 
     def withholding(self) -> Self:
         """A crew whose proposals, finished or not, are declined from the start. `accept` still lands them."""
@@ -183,6 +193,13 @@ class Crew:
     async def note(self, key: str, text: str) -> None:
         """Tell the user now, and again in the closing summary."""
         await self._hub.tell_user(f"{self._round}/{key}/note", text)
+
+    async def undone(self, key: str, text: str) -> None:
+        """Report work that this round leaves undone. `text` says what and why, to the user and in the next feedback.
+
+        After the last round, the run ends `incomplete`. Report it again in each round that still leaves it undone.
+        """
+        await self._hub.report_undone(f"{UNDONE}{self._round}/{key}", text)
 
     async def kept(self, handoff: Handoff) -> list[Any]:
         """What the task's tools gave to `call.keep`, in order."""
@@ -245,7 +262,7 @@ class Team(Generic[OptionsT]):
     roles: Callable[[OptionsT], Sequence[Role]]
     """The first is given the goal and makes decisions. The last with no model of its own does follow-up work."""
     play: Callable[[Crew, OptionsT], Awaitable[None]]
-    """One round. If the judge does not pass the result, it is called again with the feedback."""
+    """One round. If the judge does not pass the result, or work is left undone, it is called again with feedback."""
     places: Callable[[OptionsT], int] = lambda options: 4
     """How many agents work at once, unless the user says."""
     settle: Callable[[OptionsT, int | None], OptionsT] = lambda options, agents: options

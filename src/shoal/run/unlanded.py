@@ -8,7 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shoal.agents.desk import saved_files
-from shoal.core.work import MERGER, Change, Task
+from shoal.core.text import listed, one_line
+from shoal.core.work import MERGER, Change, Leftover, Task
 from shoal.journal.events import Decided, Landed, Published
 from shoal.journal.reader import JournalReader
 from shoal.run.staff import desk_name
@@ -25,6 +26,13 @@ class Unlanded(NamedTuple):
     def is_meant_to_land(self) -> bool:
         return self.task.spec.output in ("land", "propose") and self.task.spec.role != MERGER
 
+    def as_leftover(self, commit: str) -> Leftover:
+        """`commit` holds the work, on top of its base."""
+        task, handoff = self.task, self.task.handoff
+        why = (handoff.problem or "it was not accepted") if handoff else "the run ended first"
+        what = f'{task.agent}\'s edits to {listed(self.change.files, 4)}, for "{task.spec.title}"'
+        return Leftover(self.change.base, commit, what, one_line(why, 600))
+
 
 class _Declined(Unlanded):
     @property
@@ -34,7 +42,7 @@ class _Declined(Unlanded):
 
 def unlanded_work(journal: JournalReader, tasks: Mapping[str, Task]) -> list[Unlanded]:
     saved = saved_files(journal)
-    landed, declined = _landed_proposals(journal, tasks), _declined(journal, tasks)
+    landed, declined = _landed_later(journal, tasks), _declined(journal, tasks)
     published = {event.task: event.change for event in journal.events(Published) if event.change}
     turns: Counter[str] = Counter()
     found: dict[str, Unlanded] = {}
@@ -58,14 +66,33 @@ def unlanded_work(journal: JournalReader, tasks: Mapping[str, Task]) -> list[Unl
     return list(found.values())
 
 
-def _landed_proposals(journal: JournalReader, tasks: Mapping[str, Task]) -> set[str]:
-    """The tasks whose proposal was accepted, or was the start of later work that landed."""
+def still_wanted(journal: JournalReader, tasks: Mapping[str, Task]) -> list[Unlanded]:
+    """The unlanded work that another agent could go on from: none that a later task took over, or a rival beat."""
+    work = [each for each in unlanded_work(journal, tasks) if each.is_meant_to_land]
+    numbers = {key: number for number, key in enumerate(tasks)}
+    heirs = (task for task in tasks.values() if task.spec.output == "land" and not task.is_engines)
+    taken = {_identity(task.spec.start): numbers[task.key] for task in heirs if task.spec.start}
+    has_winner = any(tasks[key].spec.output == "propose" for key in _landed_later(journal, tasks))
+    return [
+        each
+        for each in work
+        if taken.get(_identity(each.change), -1) <= numbers[each.task.key]
+        and not (has_winner and each.task.spec.output == "propose" and _has_finished(each.task))
+    ]
+
+
+def _has_finished(task: Task) -> bool:
+    return bool(task.handoff and not task.handoff.problem)
+
+
+def _landed_later(journal: JournalReader, tasks: Mapping[str, Task]) -> set[str]:
+    """The tasks whose proposal was accepted, or whose edits were the start of later work that landed."""
     # After a conflict, it lands under a key below the one that it was offered with.
     keys = {key for event in journal.events(Landed) for key in accumulate(event.key.split("/"), "{}/{}".format)}
     landed, starts = set[str](), set[Hashable]()
     for task in reversed(list(tasks.values())):
-        proposal = task.handoff.change if task.handoff and task.spec.output == "propose" else None
-        if accept_key(task.key) in keys or (proposal and _identity(proposal) in starts):
+        edits = task.handoff.change if task.handoff and task.spec.output in ("propose", "land") else None
+        if accept_key(task.key) in keys or (edits and _identity(edits) in starts):
             landed.add(task.key)
         if task.spec.start and (task.key in landed or (task.handoff and task.handoff.commit)):
             starts.add(_identity(task.spec.start))

@@ -82,6 +82,8 @@ class OutsideAgent:
         if task.spec.output == "answer":
             return Handoff(task.key, task.agent, summary)
         concerns = " ".join(filter(None, (str(arguments.get("concerns") or ""), exited.problem)))
+        if exited.problem and not state.finish:  # It was cut short, so nothing says that its files are the whole task.
+            arguments["outcome"], summary = "partial", f"{exited.problem}\n{summary}"
         arguments |= {"summary": summary, "concerns": concerns}
         await self._calls.run(key, ToolCall(key, FINISH.name, json.dumps(arguments)))
         return None

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from shoal.core.conversation import Usage
 from shoal.core.proof import ChangedTest, Proof
+from shoal.core.work import Leftover
 from shoal.journal.events.base import Event
 
 Status = Literal["passed", "finished", "review", "incomplete", "failed", "error", "budget", "time", "stopped"]
@@ -41,6 +42,8 @@ class RunCreated(Event):
     incoming: Incoming | None = None
     unreviewed: list[ChangedTest] = field(default_factory=list)
     """The tests that the earlier run changed, unless the user has taken its branch."""
+    leftovers: list[Leftover] = field(default_factory=list)
+    """The earlier run's unlanded work, which is handed to the team and is no part of `start`."""
 
 
 class SessionStarted(Event):
@@ -63,10 +66,13 @@ class Noted(Event):
 
 
 class RoundEnded(Event):
-    """The team ended on a red check, and `feedback` goes back to it."""
+    """The team ended on a red check or with work left undone, and is given another round."""
 
     commit: str
     feedback: str
+    """What the judge has against `commit`."""
+    undone: list[str] = field(default_factory=list)
+    leftovers: list[Leftover] = field(default_factory=list)
 
 
 class Decided(Event):

@@ -12,19 +12,26 @@ async def plan_as_list(crew: Crew, role: str, workers: int) -> list[str]:
     failures = "\n".join(crew.opening.describe().splitlines()[:12]) if crew.opening and not crew.opening.green else ""
     question = crew.prompt(role, "plan", goal=crew.goal, paths=files, failures=failures, workers=workers)
     answer = await crew.work("plan", TaskSpec(role, question, role, title="Plan the work", output="answer"))
-    items = still_to_do(crew, plain_list(answer.summary) or [crew.goal])
+    items = await still_to_do(crew, plain_list(answer.summary) or [crew.goal])
     # Items past the team's size go to the same workers.
     return ["\n".join(items[first::workers]) for first in range(min(len(items), workers))]
 
 
-def still_to_do(crew: Crew, tasks: list[str]) -> list[str]:
-    """After a red round: the tasks whose files have failing tests or, if none can be told apart, all of them."""
-    if not crew.feedback or not (verdict := crew.opening):
+async def still_to_do(crew: Crew, tasks: list[str]) -> list[str]:
+    """In a later round: the tasks that were not finished or have failing tests. If none stands out, all of them."""
+    if not crew.feedback:
         return tasks
-    red = [task for task in tasks if verdict.failures_about(re.findall(r"[\w./-]+\.\w+", task))] or tasks
-    return [f"{task}\n\n{crew.feedback}" for task in red] if crew.uses_tools("worker") else red
+    unfinished: list[str] = await crew.earlier("unfinished") or []
+
+    def is_left(task: str) -> bool:
+        is_red = crew.opening and crew.opening.failures_about(re.findall(r"[\w./-]+\.\w+", task))
+        return bool(is_red) or any(f"\n{task}\n" in f"\n{brief}\n" for brief in unfinished)
+
+    left = [task for task in tasks if is_left(task)] or tasks
+    return [f"{task}\n\n{crew.feedback}" for task in left] if crew.uses_tools("worker") else left
 
 
 async def hand_out(crew: Crew, briefs: list[str], workspace: str = "") -> None:
     specs = [TaskSpec("worker", brief, workspace=workspace) for brief in await crew.decide("tasks", briefs)]
-    await crew.together(crew.work(f"task-{number}", spec) for number, spec in enumerate(specs, 1))
+    handoffs = await crew.together(crew.work(f"task-{number}", spec) for number, spec in enumerate(specs, 1))
+    await crew.decide("unfinished", [spec.brief for spec, end in zip(specs, handoffs, strict=True) if end.problem])

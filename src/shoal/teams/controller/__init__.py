@@ -38,11 +38,11 @@ async def play(crew: Crew, options: Options) -> None:
     judged = crew.feedback or (crew.opening.describe() if crew.opening else "There is no check.")
     results.add("start", f"{judged}\nFiles: {', '.join(files)}")
     cycles = await crew.decide("cycles", options.cycles)
-    ending = f"reached its limit on cycles ({cycles})"
+    ending, has_stopped = f"reached its limit on cycles ({cycles})", False
     try:
         for cycle in range(1, cycles + 1):
             if await _cycle(crew, cycle, cycles, results):
-                ending = f"stopped in cycle {cycle}"
+                ending, has_stopped = f"stopped in cycle {cycle}", True
                 break
     except UnusableError as error:
         ending = f"could not go on: {error}"
@@ -51,7 +51,8 @@ async def play(crew: Crew, options: Options) -> None:
     for state, holds in states.items():
         if names := results.claims(holds):
             told.append(f"{state}: {', '.join(f'{name} ({results.by_name[name].agent})' for name in names)}.")
-    await crew.note("end", " ".join(told))
+    report = crew.note if has_stopped and not results.ends_refuted else crew.undone
+    await report("end", " ".join(told))
 
 
 async def _cycle(crew: Crew, cycle: int, cycles: int, results: Results) -> bool:
@@ -77,7 +78,7 @@ async def _cycle(crew: Crew, cycle: int, cycles: int, results: Results) -> bool:
 
 def _spec(crew: Crew, action: Action, results: Results) -> TaskSpec:
     brief = crew.prompt("worker", "controller-action", action=action, goal=crew.goal, **results.shown(action.given))
-    spec = TaskSpec("worker", brief, action.agent or "", title_of(action.task), action.kind)
+    spec = TaskSpec("worker", brief, action.agent or "", title_of(action.task), action.kind, supervised=True)
     return spec if action.kind == "build" else spec.but(output="report")
 
 

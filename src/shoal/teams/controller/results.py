@@ -57,6 +57,12 @@ class Results:
         return "" if self.workers else "no worker has looked at the goal yet"
 
     @property
+    def ends_refuted(self) -> bool:
+        """Whether a claim was refuted, and no later one was confirmed in its place."""
+        rulings = [each.holds for each in self.by_name.values() if each.is_claim and each.holds is not None]
+        return bool(rulings) and not rulings[-1]
+
+    @property
     def workers(self) -> set[str]:
         return {each.agent for each in self.by_name.values() if each.agent}
 

@@ -61,31 +61,34 @@ async def peer(crew: Crew, options: Options, name: str, duty: str = "") -> None:
             duty=duty, instructions_for_duty=settings.prompt if settings else "",
         )  # fmt: skip
         title = f"Standing duty: {duty}" if duty else crew.goal
-        handoff = await crew.work(key, TaskSpec(role, brief, name, title=title, label=duty, fresh=True))
+        spec = TaskSpec(role, brief, name, title=title, label=duty, fresh=True, supervised=True)
+        handoff = await crew.work(key, spec)
         if not handoff.task and duty:  # The others would wait for its turn for ever.
             raise UsageError(f"The duty {duty} has no peer. {handoff.problem}", "Raise limits.total_agents.")
         if not handoff.task:
             return  # The run has reached its limit on agents.
 
 
-def next_claim(options: Options, outlook: Outlook) -> str | None:
+def next_claim(options: Options, is_sent_back: bool, outlook: Outlook) -> str | None:
     """For a model that cannot call tools. Empty is the whole goal."""
     if outlook.open and outlook.fruitless < options.patience:
         return outlook.first
     if outlook.working:
         return None
-    is_wanted = "" not in outlook.landings_since or (not outlook.passes and not outlook.has_failing_tests)
+    is_red_as_a_whole = not outlook.passes and not outlook.has_failing_tests
+    is_wanted = "" not in outlook.landings_since or is_red_as_a_whole or (is_sent_back and outlook.passes)
     return "" if is_wanted and outlook.fruitless < options.patience else STOP
 
 
 async def plain_peer(crew: Crew, options: Options, name: str) -> None:
     """The team claims for it, and names the files that its tests are named after."""
     for turn in count(1):
-        if (claim := await crew.when(f"{name}/{turn}", partial(next_claim, options))) == STOP:
+        is_sent_back = bool(crew.feedback) and (name, turn) == (f"{PEER}-1", 1)
+        if (claim := await crew.when(f"{name}/{turn}", partial(next_claim, options, is_sent_back))) == STOP:
             return
         paths = [path for path in await crew.editable_files() if claim and named_after(claim.partition("::")[0], path)]
         brief = f"{crew.goal} Do it for {', '.join(paths)}." if paths else crew.goal
-        spec = TaskSpec(PEER, brief, name, title=claim or crew.goal, fresh=True, claim=claim)
+        spec = TaskSpec(PEER, brief, name, title=claim or crew.goal, fresh=True, claim=claim, supervised=True)
         if not (await crew.work(f"{name}/{turn}", spec)).task:
             return
 

@@ -22,7 +22,7 @@ async def play(crew: Crew, options: Options) -> None:
         brief = crew.feedback or crew.goal
         await crew.work("lead", TaskSpec("lead", brief, "lead", title=crew.goal, workspace=options.shared_workspace))
         return
-    briefs = still_to_do(crew, options.tasks) if options.tasks else await plan_as_list(crew, "lead", options.workers)
+    briefs = await (still_to_do(crew, options.tasks) if options.tasks else plan_as_list(crew, "lead", options.workers))
     await hand_out(crew, briefs, options.shared_workspace)
 
 

@@ -19,34 +19,51 @@ class Options(Section):
 
 async def play(crew: Crew, options: Options) -> None:
     require_tools(crew, "mission", "planner", "validator")
-    # In a later round this reads the first round's mission back from the journal, at no cost, to have its suite.
-    suite = await _carry_out(crew.first_round(), options)
-    if crew.feedback and suite and suite.cases:
-        await crew.work("mend", _job(f"{crew.feedback}\n\nThe goal:\n{crew.goal}"))
-        failures = await _validate(crew, "mend", suite, options)
-        await crew.note("end", f"After more work for the judge: {_standing(suite, failures)}")
+    mission = _Mission(options)
+    # The earlier rounds are read back from the journal, at no cost, to have their plan and their suite.
+    for each in (*crew.earlier_rounds(), crew):
+        await mission.go_on(each)
 
 
-async def _carry_out(crew: Crew, options: Options) -> Suite | None:
-    try:
-        contract = await write_contract(crew)
-        milestones = await plan_milestones(crew, contract)
-    except UnusableError as error:
-        await crew.note("end", f"The mission has no plan, so no code was written: {error}.")
-        return None
-    suite, done, ending = Suite(contract, options.case_time), 0, ""
-    for number, features in enumerate(milestones, 1):
-        try:
-            failures = await _reach(crew, f"milestone-{number}", features, suite, options)
-        except UnusableError as error:
-            ending = f"Milestone {number} has no cases, so it was not begun: {error}. {ending}"
-            break
-        ending = _standing(suite, failures)
-        if failures:
-            break
-        done = number
-    await crew.note("end", f"Milestones done: {done} of {len(milestones)}. {ending}".strip())
-    return suite
+class _Mission:
+    """How far the mission has come. Each round takes it up where the one before stopped."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._suite = Suite({}, options.case_time)
+        self._milestones: list[list[Feature]] = []
+        self._built = 0
+        self._lacks_cases = False
+
+    async def go_on(self, crew: Crew) -> None:
+        if not self._milestones:
+            try:
+                self._suite.contract = await write_contract(crew)
+                self._milestones = await plan_milestones(crew, self._suite.contract)
+            except UnusableError as error:
+                await crew.undone("end", f"The mission has no plan, so no code was written: {error}.")
+                return
+        suite, failures, obstacle = self._suite, dict[str, str](), ""
+        # A report that cases are lacking may name some, so it is not for a worker to read.
+        if self._built and not self._lacks_cases:
+            await crew.work("mend", _job(f"{crew.feedback}\n\nThe goal:\n{crew.goal}", "Do what the last round left"))
+            failures = await _validate(crew, "mend", suite, self._options)
+        while not failures and not obstacle and self._built < len(self._milestones):
+            features, number = self._milestones[self._built], self._built + 1
+            try:
+                failures = await _reach(crew, f"milestone-{number}", features, suite, self._options)
+                self._built = number
+            except UnusableError as error:
+                obstacle = f"Milestone {number} has no cases, so it was not begun: {error}."
+        self._lacks_cases = bool(obstacle)
+        done = f"Milestones done: {self._built - bool(failures)} of {len(self._milestones)}."
+        told = " ".join(filter(None, (done, obstacle, _standing(suite, failures) if self._built else "")))
+        if failures or obstacle:
+            await crew.undone("end", told)
+        if self._built:
+            # Workers read what is undone, and must not learn where the cases are.
+            where = f"The cases are in {FOLDER}/ under the ref of {suite.latest.agent}."
+            await crew.note("end", where if failures or obstacle else f"{told} {where}")
 
 
 async def _reach(crew: Crew, key: str, features: list[Feature], suite: Suite, options: Options) -> dict[str, str]:
@@ -75,7 +92,7 @@ async def _validate(crew: Crew, key: str, suite: Suite, options: Options) -> dic
 
 def _job(brief: str, title: str = "") -> TaskSpec:
     """Apart, since what a run is told of the one that it continues includes the validators' reports."""
-    return TaskSpec("worker", brief, title=title, apart=True)
+    return TaskSpec("worker", brief, title=title, apart=True, supervised=True)
 
 
 def _standing(suite: Suite, failures: dict[str, str]) -> str:
@@ -86,7 +103,6 @@ def _standing(suite: Suite, failures: dict[str, str]) -> str:
         f"Cases passing: {len(suite.cases) - len(failures)} of {len(suite.cases)}.",
         broken and f"Still failing: {broken}.",
         untested and f"Never tested: {untested}.",
-        f"The cases are in {FOLDER}/ under the ref of {suite.latest.agent}.",
     )
     return " ".join(filter(None, parts))
 

@@ -14,11 +14,8 @@ _MOST_NAMED = 5
 
 
 async def play(crew: Crew, options: Options) -> None:
-    pilot = await crew.earlier("pilot")
-    if pilot == "failed":
-        return
     items: list[Item] = await crew.once("queue", lambda: make_queue(crew, options))
-    first = await crew.decide("pilot-size", 0 if pilot else options.pilot)
+    first = await crew.decide("pilot-size", await _pilot_size(crew, options))
     # Otherwise every implementer would be paid before the first review, and a cap would leave nothing landed.
     under_way = asyncio.Semaphore(crew.agents)
 
@@ -31,17 +28,33 @@ async def play(crew: Crew, options: Options) -> None:
     if 0 < first < len(items):
         went_well = _LANDED in fates and set(fates) <= {_LANDED, _UNCHANGED}
         if await crew.decide("pilot", "passed" if went_well else "failed") == "failed":
-            why = _account([(item, fate) for item, fate in zip(items, fates, strict=False) if fate != _LANDED])
-            stopped = f"The pilot went badly, so {len(items) - first:,} of {len(items):,} items were not started."
-            remedy = "Mend the goal, the queue or the models and run again, or set teams.relay.pilot=0."
-            await crew.note("pilot", f"{stopped} {why} {remedy}")
+            await _stop_after_pilot(crew, items, fates)
             return
     fates += await crew.together(map(in_turn, numbers[first:]))
-    undone = [(item, fate) for item, fate in zip(items, fates, strict=True) if fate not in (_LANDED, _UNCHANGED)]
+    undone = _failures(items, fates)
     await crew.decide("undone", [item for item, _ in undone])
     if undone:
-        which = "a later round" if crew.feedback else "the first round"
-        await crew.note("undone", f"In {which}, {len(undone):,} of {len(items):,} items failed. {_account(undone)}")
+        await crew.undone("items", f"{len(undone):,} of {len(items):,} items failed. {_account(undone)}")
+
+
+async def _pilot_size(crew: Crew, options: Options) -> int:
+    """A pilot that went badly is run again with the items that spoilt it, and the rest go on waiting."""
+    if await crew.earlier("pilot") == "passed":
+        return 0
+    return min(options.pilot, await crew.earlier("pilot-left") or options.pilot)
+
+
+async def _stop_after_pilot(crew: Crew, items: list[Item], fates: list[str]) -> None:
+    bad, waiting = _failures(items, fates) or list(zip(items, fates, strict=False)), items[len(fates) :]
+    await crew.decide("pilot-left", len(bad))
+    await crew.decide("undone", [item for item, _ in bad] + waiting)
+    stopped = f"The pilot went badly, so {len(waiting):,} of {len(items):,} items were not started."
+    remedy = "Mend the goal, the queue or the models, or set teams.relay.pilot=0."
+    await crew.undone("items", f"{stopped} {_account(bad)} {remedy}")
+
+
+def _failures(items: list[Item], fates: list[str]) -> list[tuple[Item, str]]:
+    return [(item, fate) for item, fate in zip(items, fates, strict=False) if fate not in (_LANDED, _UNCHANGED)]
 
 
 async def _relay(crew: Crew, key: str, item: Item) -> str:
@@ -63,12 +76,12 @@ async def _relay(crew: Crew, key: str, item: Item) -> str:
         findings = [f"The reviewers approved, but the change was refused. {landing.detail}"]
     is_stub = "stub" in map(_verdict, reviews)
     brief = crew.prompt("fixer", "relay-fix", brief=brief, findings=findings, stub=is_stub)
-    fixer = TaskSpec("fixer", brief, title=name, start=draft.change)
+    fixer = TaskSpec("fixer", brief, title=name, start=draft.change, supervised=True)
     if is_stub:
         return await _replace_stub(crew, key, draft, fixer)
     fixed = await crew.work(f"{key}/fix", fixer)
     if fixed.commit:
-        return _LANDED
+        return f"its fixer did not finish: {fixed.problem}" if fixed.problem else _LANDED
     await crew.decline(draft, "it was refused, and its fixer landed nothing")
     return f"its fixer landed nothing: {fixed.problem or fixed.summary}"
 

@@ -33,8 +33,8 @@ class Options(Section):
 async def make_queue(crew: Crew, options: Options) -> list[Item]:
     if options.command.strip():
         items, lack = await _printed(crew, options.command), "its command printed nothing"
-    elif options.files and crew.feedback:
-        items, lack = await crew.earlier("undone") or [], ""
+    elif options.files and (undone := await crew.earlier("undone")) is not None:
+        items, lack = undone, ""
     elif options.files:
         items = [[path, ""] for path in await crew.files("files", options.files, editable=True)]
         lack = f"no file that may be changed matches {', '.join(options.files)}"
