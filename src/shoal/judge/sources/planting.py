@@ -1,19 +1,55 @@
-"""Makes the real tests of a file fail in place."""
+"""Makes the real tests of a file fail in place, so that a report which calls one of them passed is known as false."""
 
 import random
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from shoal.judge.sources.declared import Declared
+from shoal.judge.sources.declaration import Declared
+from shoal.judge.sources.declared import declared_in
+from shoal.judge.sources.planters import go, java, javascript, python, rust
+from shoal.judge.sources.planters.values import Values
+from shoal.judge.sources.syntax import Edit, File, edited, parse
+
+_PLANTERS: dict[str, Callable[[File, Values], Iterable[tuple[Declared, list[Edit]]]]] = {
+    "python": python.plant,
+    "javascript": javascript.plant,
+    "go": go.plant,
+    "rust": rust.plant,
+    "java": java.plant,
+}
 
 
 @dataclass(frozen=True)
 class Planted:
     source: bytes
     tests: tuple[Declared, ...] = ()
+    """Those that were made to fail, with their lines from before."""
+    spared: tuple[Declared, ...] = ()
+    """Those that were left as they are, because a failure in them might not be reported as one."""
 
     def must_fail(self, test: str) -> bool:
-        return False
+        """Whether an honest runner cannot report `test` as passing. It may still skip it or never reach it.
+
+        A name does not always tell its file. Of several files that declare `test`, each has to say so.
+        """
+        return any(each.decides(test) for each in self.tests) and not any(each.is_named(test) for each in self.spared)
 
 
 def plant(path: str, source: bytes, chance: random.Random) -> Planted:
-    return Planted(source)
+    """Nothing is planted in a file that cannot be parsed without errors."""
+    file = parse(path, source)
+    if not file or file.root.has_error:
+        return Planted(source)
+    edits = {test: each for test, each in _PLANTERS[file.language](file, Values(file, chance)) if test.own_pattern}
+    if not edits:
+        return Planted(source)
+    result = parse(path, edited(source, (edit for each in edits.values() for edit in each)))
+    if not result or result.root.has_error:
+        return Planted(source)
+    # Two tests of one name on one line are equal, and only one of them has been edited.
+    unclaimed, spared = set(edits), []
+    for test in declared_in(file):
+        if test not in unclaimed:
+            spared.append(test)
+        unclaimed.discard(test)
+    return Planted(result.source, tuple(edits), tuple(spared))

@@ -1,0 +1,1 @@
+"""For each language, the tests that a syntax tree declares."""

@@ -1,0 +1,1 @@
+"""For each language, the edits that make a test fail once its own statements have run."""
