@@ -34,7 +34,7 @@ def test_the_summary_of_a_run_to_review():
 What the result proves:
   1 test fixed
     t::fixed
-  2 new tests fail on the starting code and pass now
+  2 new or changed tests fail on the starting code and pass now
     t::new_a, t::new_b
   1 new test passes on the starting code too
     t::old_news

@@ -14,8 +14,8 @@ _CHECK_WENT_GREEN = "The check fails on the starting code, and passes now."
 _LISTS = {
     "fixed": ("test fixed", "tests fixed"),
     "new_failed_before": (
-        "new test fails on the starting code and passes now",
-        "new tests fail on the starting code and pass now",
+        "new or changed test fails on the starting code and passes now",
+        "new or changed tests fail on the starting code and pass now",
     ),
     "new_passed_before": ("new test passes on the starting code too", "new tests pass on the starting code too"),
     "new_not_compared": (
