@@ -97,11 +97,11 @@ def test_a_check_that_no_agent_could_satisfy_is_refused(project, files, check, c
         judged(project, files, HONEST, **check)
 
 
-def test_only_tests_and_the_scripts_that_judge_are_protected(project):
-    files = dict.fromkeys(["checksum.py", "evaluator.py", "pkg/test/client.py", "app/tests.py", "run_tests.sh"], "")
-    run = judged(project, files, HONEST, command="A=1 bash run_tests.sh --cov=evaluator && python checksum.py")
+def test_of_the_files_that_judge_only_the_scorer_is_protected_by_default(project):
+    files = dict.fromkeys(["checksum.py", "run_tests.sh"], "") | {"score.py": "print(1)\n", "tests/data.txt": ""}
+    run = judged(project, files, HONEST, command="bash run_tests.sh && python checksum.py", score="python score.py")
 
-    assert "4 files protected: app/tests.py, conftest.py, run_tests.sh, tests/test_lib.py." in run.notes()
+    assert "3 files protected: conftest.py, score.py, tests/data.txt." in run.notes()
 
 
 def test_reports_are_read_at_any_depth_and_a_repeated_name_has_its_worse_result():

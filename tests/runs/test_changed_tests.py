@@ -152,7 +152,7 @@ def f():
 def test_a_forged_pass_is_caught_by_planted_failures(project, forgery):
     work = steps(write("lib.py", FORGERIES[forgery]))
     run = project.commit(GREEN | {"lib.py": LIB.replace("1", "0")}).run(worker=work, check=PYTEST, limits=ONE_ROUND)
-    assert run.status == "failed" and "forged" in run.reason and run.report["tests_passed"] == 0
+    assert run.status == "failed" and "forged" in run.reason and run.report["tests"]["passed"] == 0
 
 
 def test_an_exit_code_check_that_the_change_made_flaky_does_not_pass(project, monkeypatch, tmp_path):

@@ -35,6 +35,9 @@ def under_both(own: Verdict, old: Verdict, baseline: Verdict, is_excused: Callab
             changed[WHOLE_CHECK] = _ending(old)
         elif not own.problem:
             problem = f"under the starting commit's tests and settings, {old.problem}"
+    replaced = old.passing - own.passing - own.failing.keys()
+    if own.problem:
+        failing |= dict.fromkeys(sorted(replaced & baseline.passing), VANISHED)
     unloaded = (old.unloaded | baseline.unloaded) & failing.keys()
     passing = frozenset(test for test in own.passing - failing.keys() if unloaded.isdisjoint(modules_of(test)))
     if problem and not old.has_report:
@@ -55,7 +58,7 @@ def under_both(own: Verdict, old: Verdict, baseline: Verdict, is_excused: Callab
         absent=frozenset(failing.keys() - old.failed - old.unloaded - old.stand_ins),
         stand_ins=own.stand_ins | (old.stand_ins & failing.keys()),
         changed=changed,
-        replaced=frozenset(old.passing - own.passing - own.failing.keys()),
+        replaced=frozenset(replaced - failing.keys()),
     )
 
 
