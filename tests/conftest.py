@@ -10,6 +10,8 @@ from shoal.judge import flakes
 from tests.support.project import Project
 from tests.support.remembered import remember
 
+pytest_plugins = ["tests.support.skips"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )

@@ -35,6 +35,11 @@ class Results:
         self.stand_ins.add(name)
         self.failing[name] = reason
 
+    def passed_with_skips(self, test: str, subtests: int) -> None:
+        """The skipped subtests get names of their own, so that they are counted and a new one is noticed."""
+        self.passing.add(test)
+        self.skipped.update(f"{test}[skipped subtest {number + 1}]" for number in range(subtests))
+
 
 def combined(parts: Sequence[Results]) -> Results | None:
     """A name that is reported twice has its worse result."""
@@ -69,6 +74,8 @@ def read_reports(reports: Sequence[bytes]) -> Results | None:
             results.failing[name] = one_line(faults[0].message or _last_line(faults[0].text), 300)
         elif not name:  # What pytest writes for the test during which it was made to exit.
             results.failing["(unnamed)"] = "the run was cut short"
+        elif case.result and all(outcome.type == "subtest" for outcome in case.result):  # See `scripts/python-pytest`.
+            results.passed_with_skips(name, len(case.result))
         elif case.result:
             results.skipped.add(name)
         else:

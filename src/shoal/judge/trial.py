@@ -15,7 +15,7 @@ from shoal.core.verdict import Sample, Verdict
 from shoal.core.work import Change
 from shoal.judge.artifact import Artifact
 from shoal.judge.cases.suite import Suite
-from shoal.judge.junit import Results, combined, read_reports
+from shoal.judge.junit import Results, combined
 from shoal.judge.outputs import Outputs
 from shoal.judge.runners.stand_ins import StandIns
 from shoal.judge.scores import read_score
@@ -23,11 +23,8 @@ from shoal.workspace.command import NOT_STARTED
 
 _OUTPUT = 16_000
 _LOG = 2_000_000
-_OWN_REPORT = re.compile(r"""--junit-?xml[= ]("[^"]*"|'[^']*'|[^\s;&|)]+)""")
 _COMMIT = "{ git add -A && git commit -qm candidate; } >/dev/null 2>&1\n"
 _FIND_CODE = 'export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$PWD:$PWD/src"\n'
-_PYTEST_RUN = re.compile(r"(?:^|[;&|(])\s*(?:\w+=\S*\s+)*(?:(?:uv|poetry) run )?(?:python[\d.]* -m )?pytest(?![\w./-])")
-_PLACEHOLDER = re.compile(r"""(["']?)\{junit\}\1""")
 
 
 @dataclass(frozen=True)
@@ -59,23 +56,6 @@ def promises_report(command: str) -> bool:
 def ran_a_reporter(verdict: Verdict) -> bool:
     """Pytest writes no report when a conftest cannot be loaded, but it will once that is mended."""
     return (verdict.has_report and not verdict.only_cases) or "while loading conftest" in verdict.output
-
-
-def _with_reports(command: str, folder: str, plain: bool) -> tuple[str, list[str]]:
-    """The command, with a file of its own for each report that it writes; and those files."""
-    paths = [f"{folder}/shoal-report.xml"]
-
-    def next_path(_: re.Match[str]) -> str:
-        paths.append(f"{folder}/shoal-report-{len(paths)}.xml")
-        return shlex.quote(paths[-1])
-
-    if "{junit}" in command:
-        return _PLACEHOLDER.sub(lambda _: shlex.quote(paths[0]), command), paths
-    if plain:
-        return command, []
-    if _OWN_REPORT.search(command):
-        return _OWN_REPORT.sub(lambda found: f"--junitxml={next_path(found)}", command), paths
-    return _PYTEST_RUN.sub(lambda found: f"{found[0]} --junitxml={next_path(found)}", command), paths
 
 
 class Trials:
@@ -143,37 +123,27 @@ class Trials:
         async with self._copy(change) as copy:
             if failed := _failed_setup(copy):
                 return failed
-            command, paths = _with_reports(given, copy.scratch, self.plain)
-            env: dict[str, str] = {}
+            stand_ins = StandIns(copy, given)
             if not self.plain:
-                # Through the environment, so that it also reaches a pytest behind make, tox or a script.
-                env["PYTEST_ADDOPTS"] = f"--junitxml={shlex.quote(paths[0])} --continue-on-collection-errors"
-            stand_ins = StandIns(copy)
-            script = _COMMIT + (_FIND_CODE if find_code else "")
-            if "{junit}" not in given and not self.plain:
-                script += await stand_ins.install()
+                await stand_ins.instrument()
+            env: dict[str, str] = {}
             if sample:
-                env |= {"SHOAL_SAMPLE": str(sample.share), "SHOAL_SAMPLE_SEED": sample.seed}
-                command = await stand_ins.narrow(command, sample, known)
-            ended = await copy.run(script + command, self._check.timeout, _LOG, env, self._needs.get("check"))
-            reports = []
-            for path in paths:
-                with suppress(ToolError):
-                    reports.append(await copy.read(path))
-            parts = [] if self.plain else await stand_ins.results()
+                env = {"SHOAL_SAMPLE": str(sample.share), "SHOAL_SAMPLE_SEED": sample.seed}
+                await stand_ins.narrow(sample, known)
+            script = _COMMIT + (_FIND_CODE if find_code else "") + stand_ins.script
+            ended = await copy.run(script, self._check.timeout, _LOG, env, self._needs.get("check"))
+            recorded = await stand_ins.recorded()
             if keep and self._outputs:
                 await self._outputs.keep_checked(copy, change)
-        junit = read_reports(reports)
-        results = None if reports and not junit else combined([*parts, junit] if junit else parts)
         return Trial(
             ended.code,
             excerpt(ended.output, _OUTPUT),
             _killed("check", ended),
-            results,
-            reported=results,
+            recorded.results,
+            reported=recorded.results,
             log=ended.output,
-            took_sample=stand_ins.took_sample or bool(sample and "SHOAL_SAMPLE" in given),
-            met_toolchain=bool(parts),
+            took_sample=recorded.took_sample or bool(sample and "SHOAL_SAMPLE" in given),
+            met_toolchain=recorded.met_toolchain,
         )
 
     async def score(self, change: Change, repeat: int) -> Trial:

@@ -1,1 +1,1 @@
-"""Results by test from cargo, go and node, and samples of their tests and of pytest's."""
+"""Results by test from the runners that a check starts, and samples of their tests."""

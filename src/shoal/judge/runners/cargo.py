@@ -45,9 +45,13 @@ def read(record: str) -> Results:
         elif scope or not following:  # Otherwise the attempts that follow say which targets are at fault.
             unbuilt = [scope[0], *_owed(scope[0], targets)] if lacks_library else [".".join(scope) or EVERYTHING]
             for module in unbuilt:
-                results.not_loaded(module, _error(listing) or listing.strip().rpartition("\n")[2])
-    results.movable = set(filter(_IN_SOURCE.fullmatch, results.passing))
+                results.not_loaded(module, first_error(listing) or listing.strip().rpartition("\n")[2])
+    mark_movable(results)
     return results
+
+
+def mark_movable(results: Results) -> None:
+    results.movable = set(filter(_IN_SOURCE.fullmatch, results.passing))
 
 
 def moved(gone: Iterable[str], arrived: Iterable[str]) -> Iterator[str]:
@@ -121,7 +125,7 @@ def _read_target(results: Results, module: str, listing: str, output: str) -> No
     is_doc = module.partition(".")[2] == "doc"
     if not _HAS_HARNESS.search(listing) and not is_doc:
         if not output or "\nerror: test failed" in output:
-            results.failing[f"{module}::{WHOLE_FILE}"] = _reason(output)
+            results.failing[f"{module}::{WHOLE_FILE}"] = reason(output)
         else:
             results.passing.add(f"{module}::{WHOLE_FILE}")
         return
@@ -142,7 +146,7 @@ def _read_target(results: Results, module: str, listing: str, output: str) -> No
     for name, stable in names.items():
         test = f"{module}::{stable}"
         if fault or name in failed:
-            results.failing[test] = fault or _reason(captured.get(name, "").partition("\nfailures:\n")[0])
+            results.failing[test] = fault or reason(captured.get(name, "").partition("\nfailures:\n")[0])
         else:
             (results.skipped if name in ignored else results.passing).add(test)
 
@@ -165,11 +169,11 @@ def _crash(output: str, has_summary: bool) -> str:
     return one_line(f"its test program ended early: {detail}", 300)
 
 
-def _reason(output: str) -> str:
+def reason(output: str) -> str:
     if panic := _PANIC.search(output):
         return one_line(f"{panic[2]} (at {panic[1]})", 300)
-    return one_line(_error(output) or output.strip().rpartition("\n")[2] or "failed", 300)
+    return one_line(first_error(output) or output.strip().rpartition("\n")[2] or "failed", 300)
 
 
-def _error(output: str) -> str:
+def first_error(output: str) -> str:
     return found[0] if (found := _ERROR.search(output)) else ""

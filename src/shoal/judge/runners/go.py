@@ -10,6 +10,7 @@ from shoal.core.text import one_line
 from shoal.judge.junit import EVERYTHING, WHOLE_FILE, Results
 
 _CUT_SHORT = "@shoal cut short"
+_RAN_NO_TEST = "@shoal ran no test\n"
 _FRAMING = re.compile(r"\s*(=== |--- |# |@shoal |(PASS|FAIL|ok)\b|exit status |$)")
 
 
@@ -61,7 +62,8 @@ def _read_run(results: Results, run: str) -> None:
             else:
                 (results.skipped if "skip" in actions else results.passing).add(name)
         if not whole.isdisjoint(("pass", "skip")) and package not in cut_short:
-            results.loaded.add(package)
+            if _RAN_NO_TEST not in printed[package, ""]:  # Otherwise code that exits at once would mend a package.
+                results.loaded.add(package)
         elif len(results.failing) == known_faults:
             errors = build_errors[failed_builds.get(package, package)]
             reason = _reason(errors) or _reason(printed[package, ""]) or "its test program ended early"

@@ -1,6 +1,11 @@
 // Node's runner passes a file that exits with 0 in the middle of its tests. This makes it fail.
-if (process.env.NODE_TEST_CONTEXT && require("node:worker_threads").isMainThread && !process.env.SHOAL_IN_TEST_FILE) {
-  process.env.SHOAL_IN_TEST_FILE = "1";
+if (process.env.NODE_TEST_CONTEXT && require("node:worker_threads").isMainThread) {
+  // A program that a test forks would inherit the option.
+  const { execArgv } = process;
+  for (let at; (at = execArgv.findIndex((option) => option.endsWith(__filename))) >= 0; ) {
+    if (execArgv[at] === __filename) execArgv.splice(at - 1, 2);
+    else execArgv.splice(at, 1);
+  }
   const fs = require("node:fs");
   const file = process.argv[1];
   const names = [file, require("node:url").pathToFileURL(file)];

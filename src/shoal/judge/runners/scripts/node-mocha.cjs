@@ -2,8 +2,8 @@
 const { realpathSync, writeFileSync } = require("node:fs");
 const { createRequire } = require("node:module");
 
-const path = process.env.SHOAL_MOCHA_REPORT;
-delete process.env.SHOAL_MOCHA_REPORT; // A worker or a test may load this file again.
+const path = process.env.SHOAL_NODE_REPORT;
+delete process.env.SHOAL_NODE_REPORT; // A worker or a test may load this file again.
 if (path) {
   const exported = createRequire(realpathSync(process.argv[1]))("mocha");
   const { prototype } = exported.Mocha ?? exported;

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Install the test runners that the judge is tested against: install-toolchains.sh FOLDER
+set -euo pipefail
+mkdir -p "$1"
+folder=$(cd "$1" && pwd)
+
+# Runs the command unless it is the one that last filled the subfolder: once SUBFOLDER COMMAND...
+once() {
+    local stamp="$folder/$1/installed"
+    shift
+    [[ -f $stamp && $(<"$stamp") == "$*" ]] && return
+    "$@"
+    echo "$*" >"$stamp"
+}
+
+# Each gets a prefix of its own, so that a test can put one on PATH without the others.
+from_conda() {
+    if ! command -v micromamba >/dev/null; then
+        echo "Installing $1 needs micromamba. Or put $1 on PATH, and run: .venv/bin/pytest -m toolchain" >&2
+        exit 1
+    fi
+    once "$1" micromamba create --yes --quiet --prefix "$folder/$1" --channel conda-forge "$2"
+}
+
+from_conda go go=1.26
+from_conda node nodejs=24
+from_conda cargo-nextest cargo-nextest=0.9
+from_conda gradle gradle=9
+command -v cargo >/dev/null || from_conda cargo rust
+
+for package in jest@30.5.2 vitest@5.1.2 mocha@12.0.3; do
+    name=${package%@*}
+    mkdir -p "$folder/$name"
+    PATH="$folder/node/bin:$PATH" once "$name" \
+        npm install --prefix "$folder/$name" --no-package-lock --no-audit --no-fund --loglevel error "$package"
+done
+
+# With Debian's jars, Maven and Gradle need no registry.
+if ! { command -v cmake && command -v mvn && command -v javac && command -v gcc &&
+    ls /usr/share/maven-repo/{junit/junit,org/apache/maven/plugins/maven-{surefire,compiler,resources}-plugin}; } &>/dev/null; then
+    bash "$(dirname "$0")/system-package.sh" cmake gcc libc6-dev maven default-jdk-headless junit4 \
+        libsurefire-java libmaven-compiler-plugin-java libmaven-resources-plugin-java
+fi
