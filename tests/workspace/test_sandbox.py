@@ -303,6 +303,7 @@ def test_nothing_outlives_a_killed_shoal_and_nothing_else_dies(bench):
     sleep = unique_sleep()
     code = "import pathlib, sys; from tests.support.sandboxes import Bench; "
     code += "Bench(pathlib.Path(sys.argv[1]), sys.argv[2]).run(sys.argv[3])"
+    bench.open()  # This skips the test if the sandbox is missing, which the other process cannot do.
     argv = [sys.executable, "-c", code, bench.top / "other", bench.kind, f"{detach(sleep)}; sleep 60"]
     with subprocess.Popen(sleep.split()) as namesake, subprocess.Popen(argv, cwd=Path(__file__).parents[2]) as shoal:
         try:
