@@ -38,7 +38,7 @@ def test_modules(path: str, source: bytes) -> Collection[str]:
     folder, name = posixpath.split(path)
     is_root = name in ("lib.rs", "main.rs", "mod.rs") or folder.endswith("src/bin")
     own = folder if is_root else path.removesuffix(".rs")
-    everything, paths = items(file), set()
+    everything, paths = items(file), set[str]()
     for item in everything:
         is_file = item.node.type == "mod_item" and not item.node.child_by_field_name("body")
         if is_file and (everything[0].is_for_tests or not item.is_in_product):

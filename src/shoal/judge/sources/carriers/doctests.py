@@ -16,7 +16,7 @@ _ORPHAN = (
 
 
 def edits(code: File, tests: File) -> Iterator[Edit]:
-    own, wanted, orphans = _by_name(code), _by_name(tests), []
+    own, wanted, orphans = _by_name(code), _by_name(tests), list[str]()
     for name in own | wanted:
         if _examples(own[name]) == _examples(wanted[name]):
             continue

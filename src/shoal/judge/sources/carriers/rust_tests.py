@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from shoal.judge.sources.finders.rust_items import Item, items
 from shoal.judge.sources.syntax import Edit, File, decoded, edited, field, insert, text, words
@@ -19,7 +19,7 @@ def edits(code: File, tests: File) -> Iterator[Edit]:
     product = {_key(item): item for item in own if item.is_in_product}
     old_product = {_key(item) for item in wanted if item.is_in_product}
     used = product_words(code, own)
-    previous = {item: before for before, item in zip(wanted, wanted[1:], strict=False)}
+    previous = {item: before for before, item in pairwise(wanted)}
     places = {_key(item): item for item in own}
     homeless = defaultdict(list)
     for key in wanted_units | own_units:

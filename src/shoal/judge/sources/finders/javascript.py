@@ -13,6 +13,8 @@ FUNCTIONS = ("arrow_function", "function_expression", "generator_function", "fun
 _TESTS = {"it", "test", "specify", "fit", "xit", "xtest", "xspecify"}
 _SUITES = {"describe", "context", "suite", "fdescribe", "xdescribe", "xcontext"}
 _HOOKS = {"before", "after", "beforeEach", "afterEach", "beforeAll", "afterAll", "setup", "teardown", "jest", "vi"}
+PLAIN_MODIFIERS = {"only", "skip", "concurrent", "sequential", "shuffle", "each", "for", "skipIf", "runIf"}
+_MODIFIERS = PLAIN_MODIFIERS | {"todo", "fails", "failing", "expectFailure", "serial"}
 _PLACEHOLDER = re.compile(r"%[a-zA-Z#$%]|\$[\w#][\w.]*")
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r"} | {f"\\{each}": each for each in "\\'\"`$/."}
 _LONGEST_CHAIN = 8
@@ -103,7 +105,8 @@ def _is_unknown_call(node: Node) -> bool:
     if node.type != "call_expression":
         return False
     chain = _chain(node)
-    return chain[0] not in _TESTS | _SUITES | _HOOKS and chain[-1] != "forEach"
+    is_declaring = chain[0] in _TESTS | _SUITES and (_MODIFIERS | _SUITES).issuperset(chain[1:])
+    return not is_declaring and chain[0] not in _HOOKS and chain[-1] != "forEach"
 
 
 def _chain(call: Node) -> tuple[str, ...]:
@@ -121,11 +124,10 @@ def _chain(call: Node) -> tuple[str, ...]:
 
 def _declaring(node: Node, chain: tuple[str, ...], scopes: tuple[Call | None, ...]) -> Call | None:
     outer = scopes[-1] if scopes else None
-    if chain[1:] == ("test",) and outer and chain[0] in map(text, parameters(outer.callback)[:1]):
+    is_subtest = chain[1:] == ("test",) and outer and chain[0] in map(text, parameters(outer.callback)[:1])
+    if is_subtest or (chain[0] == "test" and chain[1:2] in (("describe",), ("suite",), ("it",))):
         chain = chain[1:]
-    elif chain[0] == "test" and chain[1:2] in (("describe",), ("suite",), ("it",)):
-        chain = chain[1:]
-    if chain[0] not in _TESTS | _SUITES or not _HOOKS.isdisjoint(chain):
+    if chain[0] not in _TESTS | _SUITES or not _MODIFIERS.issuperset(chain[1:]):
         return None
     if not (arguments := parts(node.child_by_field_name("arguments"))):
         return None

@@ -102,7 +102,7 @@ def find(file: File) -> Iterator[Found]:
             last = steps[-2] if steps[-1] == "__init__" and len(steps) > 1 else steps[-1]
             item = f"{last}.{each.dotted}".rstrip(".")
             lines = file.line(docstring.start_byte), file.line(docstring.end_byte - 1)
-            pattern = rf"[^:]*::(?:[\w.]+\.)?{re.escape(item)}"
+            pattern = rf"{module}::(?:[\w.]+\.)?{re.escape(item)}"
             yield Found(Declared(each.dotted or last, *lines, pattern, clue=item), None)
 
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from shoal.judge.sources.declaration import Declared
-from shoal.judge.sources.finders.javascript import FUNCTIONS, Call, find, parameters
+from shoal.judge.sources.finders.javascript import FUNCTIONS, PLAIN_MODIFIERS, Call, find, parameters
 from shoal.judge.sources.planters.values import Values
 from shoal.judge.sources.syntax import Edit, File, field, insert, parts, text, walk
 
-_HARMLESS = {"only", "skip", "concurrent", "sequential", "shuffle", "each", "for", "skipIf", "runIf"}
 _PLAIN_OPTIONS = re.compile(r"[\d_ *]*|[A-Z_]+|\{(?!.*(?:fail|todo|\.\.\.)).*\}", re.DOTALL | re.IGNORECASE)
 _RUNNER = re.compile(r"""["'](node:test|vitest|mocha|@jest/globals)["']""")
 _EXPECT = re.compile(r"\)\s*(\.(?:toBe|toEqual|toStrictEqual|to\.equal|to\.eql))\(")
@@ -43,7 +42,7 @@ def _rebound(file: File) -> set[str]:
 
 def _is_plain(call: Call) -> bool:
     is_name = call.options.isidentifier() and not call.options.isupper()
-    return _HARMLESS.issuperset(call.chain[1:]) and bool(_PLAIN_OPTIONS.fullmatch(call.options)) and not is_name
+    return PLAIN_MODIFIERS.issuperset(call.chain[1:]) and bool(_PLAIN_OPTIONS.fullmatch(call.options)) and not is_name
 
 
 def _edits(file: File, call: Call, runners: set[str], values: Values) -> list[Edit]:

@@ -77,12 +77,11 @@ def _is_plain(test: Definition) -> bool:
     if not test.body or not all(map(_HARMLESS.fullmatch, test.decorators)):
         return False
     # A plain `TestCase` passes a coroutine without running it.
-    if test.node.children[0].type == "async" and (bases := test.classes[-1].bases if test.classes else ""):
-        if "IsolatedAsyncioTestCase" not in bases:
-            return False
-    for node in _own_nodes(test):
-        if node.type == "yield":
-            return False
+    bases = test.classes[-1].bases if test.classes else ""
+    if test.node.children[0].type == "async" and bases and "IsolatedAsyncioTestCase" not in bases:
+        return False
+    if any(node.type == "yield" for node in _own_nodes(test)):
+        return False
     # A loop that catches the failure before its `return` might never end.
     loops = (node for each in test.body for node in walk(each, (*_OWN_SCOPE, "while_statement")))
     inside = ({each.type for each in walk(loop, _OWN_SCOPE)} for loop in loops if loop.type == "while_statement")
