@@ -29,7 +29,7 @@ class Proof(Struct, frozen=True, omit_defaults=True):
     new_passed_before: tuple[str, ...] = ()
     """New tests that pass on the starting code too."""
     new_not_compared: tuple[str, ...] = ()
-    """New tests that pass, and were not run on the starting code since the result did not pass."""
+    """New tests that pass, and were not run on the starting code: the result did not pass, or they lie in new code."""
     removed: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
     """All that the result skips."""

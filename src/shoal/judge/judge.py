@@ -91,6 +91,8 @@ class Judge:
         self._usual = self._clean = assessor(workspaces, digest)
         """The first is warm if builds are. The second has the last word."""
         self._warm = None
+        if isinstance(workspaces, LocalWorkspaces):
+            workspaces.go_cache.trusted = start
         if isinstance(workspaces, LocalWorkspaces) and can_be_warm(config, workspaces, journal):
             warm_digest = sha1(f"{digest} {self._builds}".encode()).hexdigest()
             self._warm = WarmCopies(workspaces, journal, start, as_delivered, warm_digest)

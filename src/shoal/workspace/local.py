@@ -19,6 +19,7 @@ from shoal.gitstore.store import Store
 from shoal.workspace import paths
 from shoal.workspace.checkout import Checkout, Layout
 from shoal.workspace.edits import Edits
+from shoal.workspace.go_cache import GoCache
 from shoal.workspace.ignore import ALWAYS_IGNORED
 from shoal.workspace.manifests import Manifests
 from shoal.workspace.output import as_tool_error, take_output
@@ -59,6 +60,7 @@ class LocalWorkspaces:
         self.layout = Layout(store, subfolder, frozenset(shared), ignored, size_limit, objects, builds)
         self.manifests = Manifests(config)
         self.stock = Stock(folder / "work", self.layout)
+        self.go_cache = GoCache(folder / "work" / "go-cache")
 
     async def open(
         self, owner: str, change: Change, shared: bool = False, setup: bool = True, warm: bool = False
@@ -93,6 +95,7 @@ class LocalWorkspace:
         self._idle = asyncio.Event()
         self._is_warm = warm or bool(owner)
         self._leaves_seed = warm and not owner
+        self._is_start = not owner and change == Change(site.go_cache.trusted, {})
         self._edits = Edits(self._store, site.stock, change)
         self._setup = Setup(site.manifests, self._edits, self._execute_setup, for_agent=bool(owner))
         self._settled_at = 0.0
@@ -236,7 +239,8 @@ class LocalWorkspace:
                 paths.write_file(root, inner, data)
                 return
             async with self._using:
-                checkout, self._leaves_seed = await self._made(), False
+                checkout = await self._made()
+                self._leaves_seed = self._is_start = False
                 written, self._edits.written = self._edits.written, None
                 if checkout.write(inner, data) and written is not None:
                     self._edits.written = written | {inner}
@@ -261,7 +265,7 @@ class LocalWorkspace:
                 with as_tool_error("update", "the workspace"):
                     await self._stock.work_on(len(files), lambda: checkout.apply(files, not self._commands))
                 self._settled_at = time.monotonic() + CLOCK_TICK
-            self._edits.change = change
+            self._edits.change, self._is_start = change, False
 
     async def remove(self) -> None:
         checkout, self._checkout = self._checkout, None
@@ -269,6 +273,8 @@ class LocalWorkspace:
             # A build that was cut off may have left half a file that looks up to date.
             if self._leaves_seed and not self._was_cut_off and self._stock.seeds:
                 await self._stock.seeds.keep(checkout, self._store.tree_with(self._edits.change))
+            if self._is_start and not self._was_cut_off:
+                self._site.go_cache.keep(self._scratch)
             await self._stock.take_back(checkout, reuse=bool(self._owner))
         with suppress(OSError):
             self._folder.rmdir()
@@ -288,6 +294,8 @@ class LocalWorkspace:
                     self._checkout = await self._stock.plain(
                         self._files, self._edits.change, bool(self._owner), self._is_warm
                     )
+            if not self._owner and self._site.go_cache.is_filled:
+                await self._stock.in_thread(lambda: self._site.go_cache.copy_to(self._scratch))
             self._settled_at = time.monotonic() + CLOCK_TICK
         return self._checkout
 
