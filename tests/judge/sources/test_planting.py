@@ -187,6 +187,14 @@ func Test_spared(_ *testing.T) {}
 """
 
 
+def test_a_go_subtest_may_pass_under_a_planted_test():
+    planted = plant("a_test.go", GO.encode(), random.Random(1))
+    assert [test.name for test in planted.tests] == ["TestEmpty", "TestEarly", "TestParent"]
+    assert planted.must_fail("a::TestParent")
+    assert not planted.must_fail("a::TestParent/spared")
+
+
+@pytest.mark.thorough  # Go compiles its standard library first.
 def test_go(tmp_path, monkeypatch):
     require(monkeypatch, "go")
     monkeypatch.setenv("CGO_ENABLED", "0")
