@@ -24,12 +24,14 @@ mod tests {
 GO = {
     "go.mod": "module m\n\ngo 1.21\n",
     "m.go": "package m\n\nfunc One() int { return 1 }\n",
-    "m_test.go": 'package m\n\nimport "testing"\n\nfunc TestOne(t *testing.T) {\n\tif One() != 1 {\n\t\tt.Fail()\n\t}\n}\n',
+    "m_test.go": 'package m\n\nimport "testing"\n\nfunc TestOne(t *testing.T) {\n'
+    "\tif One() != 1 {\n\t\tt.Fail()\n\t}\n}\n",
 }
 NODE = {
     "package.json": json.dumps({"scripts": {"test": "node --test"}}),
     "lib.js": "exports.one = 1;\n",
-    "lib.test.js": 'require("node:test")("one", () => {\n  require("node:assert").equal(require("./lib").one, 1);\n});\n',
+    "lib.test.js": 'require("node:test")("one", () => {\n'
+    '  require("node:assert").equal(require("./lib").one, 1);\n});\n',
 }
 
 
