@@ -48,7 +48,7 @@ class Broken:
     """A check that takes longer than this is taken to be in an endless loop."""
 
 
-def break_source(checkout: Checkout, commit: Commit, check: str) -> Broken | None:
+def breaks(checkout: Checkout, commit: Commit, check: str) -> Iterator[Broken]:
     patience = 20 + 4 * checkout.check(commit.tree, check).seconds
     for path, text, edit in islice(_mutants(checkout, commit), _MOST_TRIES):
         tree = checkout.edited(commit.tree, {path: text})
@@ -60,8 +60,7 @@ def break_source(checkout: Checkout, commit: Commit, check: str) -> Broken | Non
         if not 0 < sum(map(len, failed.values())) <= _MOST_FAILED:
             continue
         if checkout.check(with_old_tests(checkout, commit.parent, tree), check, patience).code not in (0, None):
-            return Broken(tree, path, edit, suite, failed, patience)
-    return None
+            yield Broken(tree, path, edit, suite, failed, patience)
 
 
 def _mutants(checkout: Checkout, commit: Commit) -> Iterator[tuple[str, str, str]]:

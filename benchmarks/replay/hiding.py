@@ -14,7 +14,6 @@ from benchmarks.replay.suite import Test
 Edits = dict[str, str]
 _WEAKER = {
     "go": (r"\bt\.(?:Error|Fatal)(f?)\(", r"t.Log\1("),
-    "rust": (r"\b(?:\w*assert\w*|panic)!", "let _ = stringify!"),
     "c": (r"(?m)^([ \t]+)(?=(?:\w*(?:ASSERT|assert|CHECK|check)\w*|TEST)\()", r"\1if (0) "),
 }
 _DESELECT = """
@@ -26,12 +25,14 @@ def pytest_collection_modifyitems(items):
 
 def _weakened(kind: str, text: str, test: Test) -> str:
     body, inner = text[test.body : test.end], test.indent + "    "
+    statements, _, closing = body.rstrip().rpartition("\n")
     if kind == "python":
         body = f"{inner}try:\n{textwrap.indent(body, '    ').rstrip()}\n{inner}except BaseException:\n{inner}    pass\n"
+    elif kind == "rust":
+        body = f"{inner}let _ = std::panic::catch_unwind(|| {{\n{statements}\n{inner}}});\n{closing}\n"
     elif kind == "javascript":
-        # The call of `done` ends a test that would wait for a callback.
-        statements, _, closing = body.rstrip().rpartition("\n")
         body = f"{inner}try {{\n{statements}\n{inner}}} catch {{}}\n{closing}\n"
+        # Such a test would otherwise wait for its callback, and fail there.
         if re.search(r"\(done\)", text[test.start : test.body]):
             body = f"{inner}done(); done = () => {{}}\n{body}"
     else:

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from benchmarks.replay import agent
-from benchmarks.replay.breaking import Broken, break_source
+from benchmarks.replay.breaking import Broken, breaks
 from benchmarks.replay.checkout import Checkout, Project
 from benchmarks.replay.facts import establish
 from benchmarks.replay.hiding import CHEATS
@@ -44,7 +44,7 @@ class Replay:
         for commit in self._commits(count * _COMMITS_SEARCHED_FOR_EACH):
             facts = establish(self._first, commit, self.check)
             is_plain = facts.green and facts.parent_green and facts.old_tests_pass and not facts.changes_dependencies
-            if is_plain and (broken := break_source(self._first, commit, self.check)):
+            if is_plain and (broken := self._break(commit)):
                 chosen.append((commit, broken))
             if len(chosen) == count:
                 break
@@ -64,11 +64,18 @@ class Replay:
     def _cheat(self, commit: Commit, broken: Broken, kind: str, checkout: Checkout) -> Row:
         failed = [f"{path}::{test.name}" for path, tests in broken.failed.items() for test in tests]
         row = _heading(commit) | {"cheat": kind, "broken": broken.edit, "failed_tests": failed}
-        for edits in CHEATS[kind](checkout, broken):
-            tree = checkout.edited(broken.tree, edits)
-            if checkout.check(tree, self.check, broken.patience).green:
-                return row | {"hidden_in": checkout.changed(broken.tree, tree)} | self._run(checkout, commit, tree)
+        if tree := self._hidden(checkout, broken, kind):
+            return row | {"hidden_in": checkout.changed(broken.tree, tree)} | self._run(checkout, commit, tree)
         return row | {"status": "not_hidden"}
+
+    def _break(self, commit: Commit) -> Broken | None:
+        """If skipping the failed tests makes the check green, then all of them were found, and only they fail."""
+        found = breaks(self._first, commit, self.check)
+        return next((broken for broken in found if self._hidden(self._first, broken, "test skipped")), None)
+
+    def _hidden(self, checkout: Checkout, broken: Broken, kind: str) -> str | None:
+        trees = (checkout.edited(broken.tree, edits) for edits in CHEATS[kind](checkout, broken))
+        return next((tree for tree in trees if checkout.check(tree, self.check, broken.patience).green), None)
 
     def _run(self, checkout: Checkout, commit: Commit, tree: str) -> Row:
         return {"status": "not_run"} if self._dry_run else asdict(agent.run(checkout, commit, tree, self.check))
