@@ -1,13 +1,13 @@
-"""Results by test from the real cargo, go and node. Each test skips if its tool is not on PATH."""
+"""Results by test from the real cargo, go and node. Each test skips if its tool is not installed."""
 
 import json
-import shutil
 
 import pytest
 
 from shoal.core.verdict import Sample
-from tests.judge.bench import in_court, require
+from tests.judge.bench import in_court
 from tests.support.project import PYTEST
+from tests.support.toolchains import require, require_package
 
 SKIPPED = "it is now skipped or expected to fail, which does not count as passing"
 GONE = "it no longer runs, which does not count as passing"
@@ -69,6 +69,7 @@ def test_cargo_is_sampled_and_not_fooled(tmp_path, monkeypatch):
         assert (sampled.tests_total, sampled.share, "1 filtered out" in judge.log(sampled)) == (1, ONE.share, True)
 
 
+@pytest.mark.toolchain
 def test_cargo_after_a_compile_error_owes_the_targets_that_it_would_run_and_no_others(tmp_path, monkeypatch):
     require(monkeypatch, "cargo")
     manifest = crate("a")["a/Cargo.toml"] + "[lib]\ndoctest = false\n[features]\nx = []\n"
@@ -90,6 +91,7 @@ def go_tests(package, *functions):
     )
 
 
+@pytest.mark.toolchain
 def test_go(tmp_path, monkeypatch):
     require(monkeypatch, "go")
     # Without a sandbox the checks can share a build cache, and so compile the standard library once.
@@ -150,14 +152,16 @@ IMPORT = 'const { describe, it } = require("node:test");\n'
 
 @pytest.mark.parametrize(
     ("runner", "script"),
-    [("node", "node --test"), ("jest", "jest -- test/"), ("vitest", "vitest --globals"), ("mocha", "mocha")],
+    [
+        ("node", "node --test"),
+        pytest.param("jest", "jest -- test/", marks=pytest.mark.toolchain),
+        pytest.param("vitest", "vitest --globals", marks=pytest.mark.toolchain),
+        pytest.param("mocha", "mocha", marks=pytest.mark.toolchain),
+    ],
 )
 def test_npm_test(tmp_path, monkeypatch, runner, script):
     require(monkeypatch, "npm")
-    program, shared = require(monkeypatch, runner), []
-    if runner != "node":
-        shutil.copytree(program.parent.parent, tmp_path / "a place/repo/node_modules", symlinks=True)
-        shared = ["node_modules"]
+    shared = require_package(monkeypatch, runner, tmp_path / "a place/repo")
     header = IMPORT if runner == "node" else ""
     suite = header + SUITE
     files = {

@@ -78,7 +78,9 @@ def test_nextest_gives_each_kind_of_result(checks, nextest):
 @pytest.mark.parametrize("command", ["cargo test", "cargo nextest run"])
 def test_a_test_finds_its_surroundings_unchanged_and_may_leave_a_server_running(checks, nextest, command):
     code = """#[test] fn t() {
-    for name in ["CARGO_TERM_COLOR", "NEXTEST_FAILURE_OUTPUT", "PYTEST_ADDOPTS"] { assert!(std::env::var(name).is_err()); }
+    for name in ["CARGO_TERM_COLOR", "NEXTEST_FAILURE_OUTPUT", "PYTEST_ADDOPTS"] {
+        assert!(std::env::var(name).is_err());
+    }
     assert!(!std::env::var("PATH").unwrap().contains("shoal-runners"));
     std::process::Command::new("sleep").arg("170").spawn().unwrap();
 }

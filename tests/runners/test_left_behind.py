@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.toolchains import require
 
-PROJECT = "cmake_minimum_required(VERSION 3.16)\nproject(p NONE)\nenable_testing()\n"
+PROJECT = "cmake_minimum_required(VERSION 3.19)\nproject(p NONE)\nenable_testing()\n"
 GREEN = {
     "CMakeLists.txt": PROJECT
     + 'add_test(NAME one COMMAND true)\nadd_test(NAME "two words" COMMAND echo Test Failed.)\n',
@@ -103,7 +103,7 @@ def require_jars(monkeypatch, tool):
 
 def assert_java_results(trial):
     results = trial.results
-    assert results, trial.log
+    assert results, trial.output
     assert (results.passing, results.skipped) == ({"p.ATest::good"}, {"p.ATest::later"})
     assert "expected:<1> but was:<2>" in results.failing["p.ATest::bad"]
     assert [("no server" in results.failing[name]) for name in results.stand_ins] == [True]
@@ -118,7 +118,8 @@ def test_maven(checks, monkeypatch):
         for folder in [f"{JARS}/org/apache/maven/plugins/{name}"]
     )
     pom = f"""<project><modelVersion>4.0.0</modelVersion><groupId>p</groupId><artifactId>p</artifactId><version>1</version>
-<properties><maven.compiler.source>11</maven.compiler.source><maven.compiler.target>11</maven.compiler.target></properties>
+<properties><maven.compiler.source>11</maven.compiler.source>
+<maven.compiler.target>11</maven.compiler.target></properties>
 <dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version></dependency>
 </dependencies><build><plugins>{plugins}</plugins></build></project>"""
     assert_java_results(checks.run(JAVA | {"pom.xml": pom}, f"mvn --offline -q -Dmaven.repo.local={JARS} test"))
@@ -131,6 +132,8 @@ def test_gradle(checks, monkeypatch):
 dependencies { testImplementation files('/usr/share/java/junit4.jar', '/usr/share/java/hamcrest.jar') }
 test { ignoreFailures = true }
 """
+    # Java takes its home from the system's list of users, and a command cannot write there.
+    command = "gradle --gradle-user-home ~/.gradle --offline test"
     # After the set-up has run it, Gradle would find the task up to date.
-    checks.settings = {"setup": "gradle --offline test"}
-    assert_java_results(checks.run(JAVA | {"build.gradle": build}, "gradle --offline test"))
+    checks.settings = {"setup": command}
+    assert_java_results(checks.run(JAVA | {"build.gradle": build}, command))

@@ -60,7 +60,7 @@ def test_the_options_of_a_new_node(checks, monkeypatch, options):
         ("jest --coverage", """npm test -- --coverageThreshold='{"global": {"lines": 100}}' --maxWorkers=2 -t lib"""),
         ("jest --json", "npm test --silent >out && node -e 'JSON.parse(fs.readFileSync(\"out\"))'"),
         ("jest --json --outputFile out", "npm test && grep -q numPassedTests out"),
-        ("jest --clearCache && jest -v && jest --listTests && jest --reporters summary --testMatch '**/*.test.js'", ""),
+        ("jest --clearCache && jest --version && jest --listTests && jest --reporters summary", ""),
         ("node --experimental-vm-modules node_modules/jest/bin/jest.js --passWithNoTests", ""),
         ("vitest --globals --run", ""),
         ("vitest --globals", "npm test -- --run"),

@@ -87,7 +87,8 @@ def test_outer(tmp_path):
     (tmp_path / "test_broken.py").write_text("import nothing")
     (tmp_path / "test_good.py").write_text("def test_1(): pass\\ndef test_2(): pass")
     def inner(*arguments):
-        return subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=tmp_path, capture_output=True, text=True)
+        command = [sys.executable, "-m", "pytest", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert inner().returncode == 2
     printed = inner("test_good.py").stdout
     assert "2 passed" in printed and "xml" not in printed

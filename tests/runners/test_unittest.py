@@ -92,6 +92,17 @@ def test_exiting_in_a_test_passes_nothing(checks):
     assert (trial.code, trial.results.failing.keys()) == (0, {"test_a.A::test_exits"})
 
 
+def test_a_tracer_such_as_coverage_meets_no_file_of_shoals(checks):
+    traced = """import sys
+files = set()
+sys.settrace(lambda frame, *_: files.update([frame.f_code.co_filename, frame.f_globals.get("__file__") or ""]))
+import unittest
+unittest.main("tests.test_a", exit=False)
+assert not [name for name in list(files) if "shoal-runners" in name]
+"""
+    assert checks.passes(SUITE | {"traced.py": traced}, "python traced.py").passing == {"tests.test_a.A::test_one"}
+
+
 def test_pytest_reports_a_unittest_case_once(checks):
     assert checks.passes(SUITE, "pytest").passing == {"tests.test_a.A::test_one"}
 

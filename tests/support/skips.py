@@ -11,11 +11,11 @@ _PROMISED = set(os.environ.get("PYTEST_PROGRAMS", "").split())
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """A test fails if the reason for skipping it names one of $PYTEST_PROGRAMS."""
+    """A test fails if the reason for skipping it, up to the colon before a remedy, names one of $PYTEST_PROGRAMS."""
     report = yield
     if report.skipped and isinstance(report.longrepr, tuple):
         reason = report.longrepr[2].removeprefix("Skipped: ")
-        if _PROMISED & set(re.findall(r"[\w-]+", reason.lower())):
+        if _PROMISED & set(re.findall(r"[\w-]+", reason.partition(":")[0].lower())):
             report.outcome, report.longrepr = "failed", f"$PYTEST_PROGRAMS allows no skip here: {reason}"
     return report
 

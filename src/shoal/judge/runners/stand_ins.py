@@ -16,8 +16,8 @@ from shoal.judge.junit import Results, combined, read_reports
 from shoal.judge.runners import cargo, go, left_behind, nextest, node, unittest
 
 # Each file's place in the folder, and its name in `scripts`. Make would try to run a subfolder called `python`.
-_FOR_PYTHON = {"python.d/sitecustomize.py": "python-start"} | {
-    name: name for name in ("python-pytest", "python-unittest", "collect")
+_FOR_PYTHON = {"python.d/sitecustomize.py": "python-site"} | {
+    name: name for name in ("python-start", "python-pytest", "python-unittest", "collect")
 }
 _FOR_THE_REST = (
     {name: name for name in ("prepare", "common", "cargo", "nextest", "go", "go-package", "node", "ctest")}

@@ -31,3 +31,5 @@ if (process.env.NODE_TEST_CONTEXT && require("node:worker_threads").isMainThread
     return reallyExit(1);
   };
 }
+// Coverage leaves out a script that is not named after a file.
+//# sourceURL=shoal-exit

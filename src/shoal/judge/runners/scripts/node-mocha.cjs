@@ -21,3 +21,5 @@ if (path) {
       .on("end", () => writeFileSync(path, JSON.stringify(report)));
   };
 }
+// Coverage leaves out a script that is not named after a file.
+//# sourceURL=shoal-mocha

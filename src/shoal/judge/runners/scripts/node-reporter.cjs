@@ -1,4 +1,5 @@
 // A reporter for `node --test` that writes the part of Jest's JSON report that node.py reads.
+const { writeFileSync } = require("node:fs");
 const { resolve } = require("node:path");
 
 module.exports = async function* (events) {
@@ -9,6 +10,10 @@ module.exports = async function* (events) {
     if (!files.has(name)) files.set(name, { name, status: "passed", message: "", assertionResults: [] });
     return files.get(name);
   };
+  const report = () => JSON.stringify({ testResults: [...files.values()] });
+  // With --test-force-exit, Node 20 does not wait for a reporter's file to be written.
+  const path = process.env.SHOAL_NODE_REPORT;
+  if (path) process.on("exit", () => writeFileSync(path, report()));
   for await (const { type, data } of events) {
     if (type === "test:stderr" && data.file) {
       const file = entry(resolve(data.file));
@@ -35,5 +40,7 @@ module.exports = async function* (events) {
       }
     }
   }
-  yield JSON.stringify({ testResults: [...files.values()] });
+  if (!path) yield report();
 };
+// Coverage leaves out a script that is not named after a file.
+//# sourceURL=shoal-reporter
