@@ -5,7 +5,7 @@ TEAM ?= lead
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install install-local lint samples test test-all test-programs test-cluster demo constraints clean
+.PHONY: install install-local lint samples test test-all test-toolchains test-programs test-cluster demo constraints clean
 .NOTPARALLEL:
 
 install: .venv/installed
@@ -48,11 +48,18 @@ samples: .venv/samples/cachetools-5.5.2.tar.gz
 test-all: .venv/samples/thorough
 
 # Two processes for each core, since many tests wait for a sandbox or a timeout.
-test: SELECTION := -m 'not thorough'
+test: SELECTION := -m 'not thorough and not toolchain'
+test-all: SELECTION := -m 'not toolchain'
 test test-all: lint samples
 	$(BIN)/pytest --numprocesses $$((2 * $$(nproc))) --maxprocesses 8 --dist worksteal $(SELECTION)
 
-# A test fails, and is not skipped, if a program that is named here is missing.
+# In this target and the next, a test fails, and is not skipped, if a program that is named here is missing.
+test-toolchains: export PYTEST_PROGRAMS := go cargo cargo-nextest node npm jest vitest mocha cmake mvn gradle
+test-toolchains: install
+	bash scripts/install-toolchains.sh .venv/toolchains
+	PATH="$$PATH:$$(printf '%s:' "$$PWD"/.venv/toolchains/*/bin)/bin" \
+		$(BIN)/pytest --numprocesses $$(nproc) --maxprocesses 4 --dist worksteal -m toolchain
+
 test-programs: export PYTEST_PROGRAMS := claude codex gemini-cli opencode
 test-programs: install
 	bash scripts/install-programs.sh .venv $$PYTEST_PROGRAMS
