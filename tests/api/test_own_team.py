@@ -82,7 +82,7 @@ def test_an_error_in_play_gives_its_line_and_the_corrected_file_resumes(tmp_path
     assert run.reason.startswith(f"The team leader failed at {file}, line 10: ZeroDivisionError")
     file.write_text(TEAM)
     run = rehearsal.resume(run, model=finish)
-    assert (run.status, [turn.system for turn in rehearsal.turns]) == ("finished", ["Be brief."])
+    assert (run.status, {turn.system for turn in rehearsal.turns}) == ("incomplete", {"Be brief."})
     assert any(f"{file} changed" in caveat for caveat in run.caveats)
 
 

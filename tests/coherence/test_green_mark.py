@@ -76,7 +76,7 @@ def test_agents_that_notice_a_regression_are_told_that_it_is_in_hand(project):
     planner = steps(delegate("kills") + FINISH, after(traced, at_once("n1", "n2", "n3")))
     run = tree(project.commit(START | {"goal": ""}), planner=planner, worker=worker, check=CASES)
 
-    assert (run.status, len(repairs(run))) == ("passed", 1)
+    assert (run.status, len(repairs(run))) == ("incomplete", 1), "the repair only undid the one landing"
     for name in ("n1", "n2", "n3"):
         assert sum("cases::x. worker-2 is repairing them" in e.text for e in run.events(events.Prompted, name)) == 1
 
@@ -192,7 +192,7 @@ def test_a_test_is_repaired_however_often_new_work_breaks_it(project):
         check={"command": "test -e x"},
         listener=lambda event: isinstance(event, events.Mended) and mended.release(),
     )
-    assert (run.status, len(repairs(run))) == ("passed", 4)
+    assert (run.status, len(repairs(run))) == ("incomplete", 4), "the repairs only undid the landings"
 
 
 def test_repairs_that_break_each_other_s_tests_come_to_an_end(project):

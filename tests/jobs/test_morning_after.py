@@ -223,7 +223,8 @@ def test_a_run_that_a_hook_starts_does_not_call_that_hook_again(project, shoal, 
 def test_continue_says_that_it_leaves_out_what_came_after_the_branch_was_taken(project, shoal):
     take(project, shoal.first_run())
     commit(project, {"later": ""})
-    assert "without its later commits" in "\n".join(shoal("continue", "More", worker=steps())["caveats"])
+    more = shoal("continue", "More", worker=steps(write("more", "")))
+    assert "without its later commits" in "\n".join(more["caveats"])
 
 
 def test_a_plain_model_says_which_roles_keep_theirs(project, shoal):

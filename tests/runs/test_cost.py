@@ -58,7 +58,7 @@ def test_the_servers_own_tally_stays_under_the_cap(project, api, usage):
 def test_depth_and_the_number_of_agents_are_bounded(project, limits, agents, told):
     run = project.commit({}).run(lead=breed, worker=breed, team="lead", team_object=BREEDING, limits=limits)
 
-    assert (run.status, run.report["agents"]) == ("finished", agents)
+    assert (run.status, run.report["agents"]) == ("incomplete", agents)
     assert any(told in event.text for event in run.events(events.CallReturned))
 
 
@@ -99,7 +99,7 @@ def test_the_time_limit_ends_a_command_and_counts_across_sessions(project):
     assert project.commit({}).run(worker=steps(bash("sleep 999")), time=2).status == "time"
     again = project.resume(worker=steps(), time=2)
     assert (again.status, again.server.turns) == ("time", [])
-    assert project.resume(worker=steps(), time=600).status == "finished"
+    assert project.resume(worker=lambda turn: write("a", "") + FINISH, time=600).status == "finished"
 
 
 def test_at_a_limit_unfinished_work_is_delivered_if_the_judge_finds_it_better(project):

@@ -18,7 +18,7 @@ SMALL = {"window": 8000, "model": {"context": 8000, "max_output": 1000}}
 
 def told_to_lead(project, worker, **more):
     run = project.commit({}).run(team="lead", lead=steps(delegate("work") + WAIT), worker=worker, **more)
-    assert run.status == "finished"
+    assert run.status == "incomplete" and "worker-1 did not finish" in run.reason
     return run.results("lead")[1]
 
 

@@ -79,18 +79,19 @@ def test_only_the_evaluation_depends_on_the_budget(project):
 
 def test_a_stop_is_refused_while_a_claim_is_unchecked_or_checked_by_its_own_worker(project):
     controller = directing([BUILD], [], [VERIFY | {"agent": "worker-1"}], [], [VERIFY])
-    run = control(project, controller=controller, worker=working(holds=False))
+    run = control(project, controller=controller, worker=working(holds=False), limits={"rounds": 1})
     last = briefs(run, "assess")[-1]
     assert last.count("asked to stop and was refused: no other worker has checked R1.") == 2
     assert "Its verdict on R1 does not count: the claim is its own." in last
     assert "(a claim, refuted)" in last
-    assert "stopped in cycle 6. Refuted: R1 (worker-1)." in run.notes()
+    assert run.status == "incomplete" and "stopped in cycle 6. Refuted: R1 (worker-1)." in run.reason
 
 
 def test_the_cycles_are_bounded_and_the_user_hears_what_was_not_checked(project):
-    run = control(project, controller=directing([BUILD]), teams={"controller": {"cycles": 3}})
+    run = control(project, controller=directing([BUILD]), teams={"controller": {"cycles": 3}}, limits={"rounds": 1})
     assert len(briefs(run, "assess")) == 3
-    assert "limit on cycles (3). Never checked by another worker: R1 (worker-1)." in run.notes()
+    assert run.status == "incomplete"
+    assert "limit on cycles (3). Never checked by another worker: R1 (worker-1)." in run.reason
 
 
 def test_each_malformed_reply_gets_its_correction(project):

@@ -85,9 +85,10 @@ def test_a_command_whose_node_is_lost_runs_again_on_another(project, tmp_path):
         seen.append((await crew.run("look", "cat a.txt")).output)
 
     with project.commit({"a.txt": "old"}).serving() as server:
-        config, environ = Config.model_validate(project.settings(server)), os.environ | {"TEST_KEY": KEY}
+        config = Config.model_validate(project.settings(server, limits={"rounds": 1}))
+        environ = os.environ | {"TEST_KEY": KEY}
         project.conduct(Session(config, replace(SOLO, play=play), environ, lambda _: None, cluster=cluster))
-    assert (project.outcome().status, seen, len(cluster.alive)) == ("finished", ["old"], 1)
+    assert (project.outcome().status, seen, len(cluster.alive)) == ("incomplete", ["old"], 1)
 
 
 def rehearse(folder, play):

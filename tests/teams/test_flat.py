@@ -195,7 +195,7 @@ def test_board_and_messages_can_be_switched_off(project):
         project.commit({}), peer=steps(), agents=1, board={"enabled": False}, teams={"flat": {"messages": False}}
     )
 
-    (turn,) = run.server.turns
+    turn = run.server.turns[0]
     assert set(turn.tools) == {
         "bash",
         "edit",

@@ -60,7 +60,7 @@ def test_blocking_calls_in_one_reply_run_side_by_side_and_return_the_reports(pro
 
 def test_a_waiting_lead_holds_no_place_and_agents_limits_who_works(project):
     lead = steps(together(delegate(name) for name in "abc"), WAIT)
-    run = lead_run(project.commit({}), {"max_workers": 3}, lead=lead, worker=steps(bash("true")), agents=1)
+    run = lead_run(project.commit({}), {"max_workers": 3}, lead=lead, worker=steps(bash("touch a")), agents=1)
 
     assert (run.status, run.report["agents"], run.server.peak_concurrency) == ("finished", 4, 1)
 

@@ -26,7 +26,7 @@ WORKER = {"Greet": steps(GREET), "Part": steps(PART)}
 
 def planning(features=lambda brief: FIRST + SECOND):
     def script(turn):
-        if turn.last.startswith("Write the validation contract"):
+        if "Write the validation contract" in turn.last:
             return CONTRACT
         return features(turn.last) if "Plan the features" in turn.last else FINISH
 
@@ -89,7 +89,7 @@ def test_validators_neither_fix_nor_weaken_and_earlier_cases_go_on_running(proje
         "Group the failures": steps(GREET + call("report_cause", cause="It is silent.")),
     }
     worker = {"Part": steps(PART + write("greet.sh", "true\n")), "Repair": steps()}
-    run = mission(project, scripts(validator, worker), teams={"mission": {"repairs": 1}})
+    run = mission(project, scripts(validator, worker), teams={"mission": {"repairs": 1}}, limits={"rounds": 1})
     refusals = [text for text in run.results("validator-2") if text.startswith("Not finished")]
     assert "may only grow" in refusals[0]
     assert "and not part.sh" in refusals[1]
@@ -117,10 +117,29 @@ def test_work_for_the_judge_in_a_later_round_is_held_to_the_same_cases(project):
 def test_a_plan_that_leaves_an_assertion_unclaimed_is_corrected_and_then_ends_with_no_code(project):
     invented = call("add_feature", milestone=1, task="X", claims=["A9"])
     planner = planning(lambda brief: invented if "claims A2" in brief else FIRST)
-    run = mission(project, scripts() | {"planner": planner})
+    run = mission(project, scripts() | {"planner": planner}, limits={"rounds": 1})
     assert (run.status, roles(run)) == ("failed", ["planner"] * 4)
     assert "the contract has no assertion A9" in run.events(events.TaskOpened)[-1].spec.brief
     assert "no code was written: the planner gave nothing usable in 3 tries: no feature claims A2." in run.notes()
+
+
+def test_a_mission_with_no_plan_is_incomplete_and_a_resume_plans_again(project):
+    green = {"check": {"command": "true"}, "limits": {"rounds": 1}}
+    run = mission(project, scripts() | {"planner": steps()}, **green)
+    assert run.status == "incomplete" and "The mission has no plan" in run.reason
+
+    run = project.resume(team="mission", **scripts(), **green)
+    assert (run.status, run.file("part.sh")) == ("passed", 'echo "bye $1"\n')
+
+
+def test_hidden_cases_that_fail_leave_it_incomplete_and_a_resume_goes_on_to_the_next_milestone(project):
+    green = {"check": {"command": "true"}, "limits": {"rounds": 1}, "teams": {"mission": {"repairs": 0}}}
+    run = mission(project, scripts(worker={"Greet": steps(write("greet.sh", "echo hello\n"))}), **green)
+    assert run.status == "incomplete" and "Still failing: A1" in run.reason
+
+    run = project.resume(team="mission", **scripts(worker={"The job is not done": steps(GREET)}), **green)
+    assert (run.status, roles(run).count("planner")) == ("passed", 2)
+    assert not any("mission-cases" in str(turn.body) for turn in run.server.turns if turn.model == "worker")
 
 
 def test_a_milestone_without_cases_is_not_begun(project):
@@ -155,6 +174,6 @@ def test_the_workers_of_a_continued_mission_are_not_told_what_validators_reporte
     with project.commit(FILES).serving(**given) as server:
         project.command("run", "--config", project.config_file(server, **settings))
         server.turns.clear()
-        assert project.command("continue", "Again.").returncode == 0
+        assert "Nothing landed." in project.command("continue", "Again.", "--set", "limits.rounds=1").stdout
     told = {turn.model for turn in server.turns if SECRET in turn.first}
     assert ("worker" in {turn.model for turn in server.turns}, told) == (True, {"planner", "validator"})

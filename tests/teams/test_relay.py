@@ -72,9 +72,20 @@ def test_a_stub_never_lands_and_a_bad_pilot_stops_the_run(project):
     outcome = relay(project, {"files": "*.txt"}, implementer=implementer, fixer=fixer, check=NO_OLD)
     assert outcome.status == "failed"
     assert [outcome.file(f"{name}.txt") for name in "abcde"] == ["new\n", "old\n", "real\n", "old\n", "old\n"]
-    assert sorted(map(item, turns(outcome, "implementer"))) == ["a.txt", "b.txt", "c.txt"]
-    assert "2 of 5 items were not started. b.txt: a reviewer refused it as a stub" in str(outcome.report)
-    assert sorted(outcome.file("b.txt", ref) for ref in outcome.report["kept"]) == ["TODO\n", "TODO later\n"]
+    assert sorted(map(item, turns(outcome, "implementer"))) == ["a.txt", "b.txt", "b.txt", "b.txt", "c.txt"]
+    assert "2 of 5 items were not started. b.txt: a reviewer refused it as a stub" in outcome.notes()
+    assert {outcome.file("b.txt", ref) for ref in outcome.report["kept"]} == {"TODO\n", "TODO later\n"}
+
+
+def test_a_bad_pilot_under_a_green_check_is_incomplete_and_a_resume_does_the_rest(project):
+    project.commit(files("abc"))
+    options, check = {"files": "*.txt", "pilot": 1}, {"command": "true"}
+    stubs = writing(lambda name: "TODO\n")
+    outcome = relay(project, options, implementer=stubs, fixer=stubs, check=check)
+    assert outcome.status == "incomplete" and "The pilot went badly, so 2 of 3 items" in outcome.reason
+
+    outcome = relay(project, options, project.resume, check=check)
+    assert (outcome.status, {outcome.file(f"{name}.txt") for name in "abc"}) == ("passed", {"new\n"})
 
 
 def test_a_limit_does_not_deliver_a_stub_and_a_resume_goes_on(project):

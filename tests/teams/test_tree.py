@@ -41,7 +41,7 @@ def test_each_handoff_wakes_a_planner_that_had_finished_and_is_bounded(project):
     report = call("finish", summary="start " + "x" * 50_000 + " end")
     worker = each(quick=steps(bash("echo SECRET-OF-THE-TRANSCRIPT"), report), slow=steps(after(woken, FINISH)))
     planner = steps(at_once("quick", "slow") + FINISH, setting(woken, FINISH))
-    run = tree(project.commit({}), planner=planner, worker=worker)
+    run = tree(project.commit({}), planner=planner, worker=worker, limits={"rounds": 1})
 
     first, second = (turn.last for turn in run.server.turns if turn.model == "planner" and turn.step)
     assert ("woke you" in first, "quick finished" in first, "slow finished" in first) == (True, True, False)
@@ -89,7 +89,7 @@ def test_a_planner_cannot_take_another_s_worker_or_nest_without_end(project):
     def planner(turn):
         return FINISH if turn.step else delegate("w", agent="w") + delegate("deeper", role="planner")
 
-    run = tree(project.commit({}), planner=planner, worker=steps(), limits={"depth": 4})
+    run = tree(project.commit({}), planner=planner, worker=steps(), limits={"depth": 4, "rounds": 1})
 
     assert Counter(event.spec.role for event in run.events(events.TaskOpened)) == {"planner": 3, "worker": 1}
     assert "w works for someone else" in heard(run, "planner")
@@ -127,7 +127,7 @@ def test_a_ceiling_holds_across_a_resume_and_sets_nothing_aside(project):
     assert project.commit({}).run(**job, budget=0.2).status == "budget"
     run = project.resume(**job, budget=5)
 
-    assert run.status == "finished"
+    assert run.status == "incomplete" and "ceiling" in run.reason
     assert 0.25 < run.report["cost_by_agent"]["worker-1"] <= 0.3
 
 
@@ -191,7 +191,7 @@ def test_the_team_s_defaults_give_way_to_the_user_s_and_last_through_a_resume(pr
     with project.commit({}).serving(planner=steps()) as server:
         config = project.config_file(server, team="tree")
         project.command("run", "--config", config, "--set", "decisions=false", "--set", "Gate=before")
-        assert json.loads(project.command("resume", "--json").stdout)["status"] == "finished"
+        assert json.loads(project.command("resume", "--json").stdout)["status"] == "incomplete"
 
     for session in project.outcome().events(events.SessionStarted):
         on = {name for name, table in session.config.items() if isinstance(table, dict) and table.get("enabled")}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shoal.cli.closing import close_with
 from shoal.cli.detaching import Background, split
-from shoal.cli.steering import unpause
+from shoal.cli.steering import run_to_resume, unpause
 from shoal.cli.story import opening
 from shoal.cli.terminal import show, show_json, tell
 from shoal.cli.watching import Watcher
@@ -27,7 +27,7 @@ from shoal.journal.reader import JournalReader
 from shoal.journal.report import report
 from shoal.journal.snapshot import current_progress
 from shoal.run.checkout import locate
-from shoal.run.home import find_run, run_named, shoal_home
+from shoal.run.home import run_named, shoal_home
 from shoal.run.reading import read_progress
 from shoal.run.session import Session
 from shoal.teams import find_team, team_options
@@ -44,7 +44,7 @@ def start(folder: Path, from_ref: str | None, flags: Flags, as_json: bool, detac
 
 
 def resume(folder: Path, name: str | None, flags: Flags, as_json: bool, detach: bool, ray: str | None) -> int:
-    run = find_run(shoal_home(os.environ), folder, name)
+    run = run_to_resume(folder, name)
     if run.is_running() and USERS_PAUSE in read_progress(run).pauses:
         unpause(run, flags, as_json)
         return 0

@@ -1,6 +1,7 @@
 """Letting the team play until the judge passes its result and no work is left undone, or it has had its rounds."""
 
 import asyncio
+import signal
 from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,7 @@ from shoal.run.team import Crew
 from shoal.run.undone import FELL_SHORT, Undone
 
 _FEEDBACK_BYTES = 8000
+_KILLED = 128 + signal.SIGKILL
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,9 @@ async def _standing(engine: Engine, number: int, is_last: bool) -> _Standing:
     best = best_commit(engine)
     # The green mark passes whenever the start did. While the trunk is broken, it is only a last resort.
     regression = await judge.regression(green.mark.tree, head.tree) if green else ""
-    for commit in (head,) if regression and not (is_last or undone.is_users_wish) else (best, head):
+    # A check that had to be killed has said nothing against the work, which is only left undelivered.
+    may_fall_back = (is_last or undone.is_users_wish) and (best.oid != engine.start.oid or verdict.exit_code == _KILLED)
+    for commit in (head,) if regression and not may_fall_back else (best, head):
         if not (shortfall := await judge.shortfall(commit.tree)):
             causes = undone.causes(commit)
             if regression and commit.oid != head.oid:

@@ -30,6 +30,8 @@ from shoal.programs.signs import Failed
 from shoal.workspace.environment import HOME_IN_SCRATCH
 from shoal.workspace.loans import Loans
 
+_REPORTED = "reported an error"
+
 
 class OutsideAgent:
     def __init__(
@@ -82,7 +84,8 @@ class OutsideAgent:
         if task.spec.output == "answer":
             return Handoff(task.key, task.agent, summary)
         concerns = " ".join(filter(None, (str(arguments.get("concerns") or ""), exited.problem)))
-        if exited.problem and not state.finish:  # It was cut short, so nothing says that its files are the whole task.
+        # Unlike an exit code, an error that the program reports is its own word that it did not get to the end.
+        if exited.problem.startswith(f"{self._program.name} {_REPORTED}") and not state.finish:
             arguments["outcome"], summary = "partial", f"{exited.problem}\n{summary}"
         arguments |= {"summary": summary, "concerns": concerns}
         await self._calls.run(key, ToolCall(key, FINISH.name, json.dumps(arguments)))
@@ -219,7 +222,7 @@ def _problem(name: str, ended: CommandResult, failure: Failed | None, did_nothin
     if ended.killed:
         return f"{name} was stopped: it {ended.killed}"
     if failure:
-        return f"{name} reported an error: {one_line(str(failure.text), 400)}"
+        return f"{name} {_REPORTED}: {one_line(str(failure.text), 400)}"
     if ended.code:
         return f"{name} exited with {ended.code}{printed}"
     return f"{name} ended without calling a model, saying or changing anything{printed}" if did_nothing else ""

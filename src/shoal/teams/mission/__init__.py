@@ -33,7 +33,7 @@ class _Mission:
         self._suite = Suite({}, options.case_time)
         self._milestones: list[list[Feature]] = []
         self._built = 0
-        self._lacks_cases = False
+        self._lacks_cases = self._is_done = False
 
     async def go_on(self, crew: Crew) -> None:
         if not self._milestones:
@@ -55,15 +55,17 @@ class _Mission:
                 self._built = number
             except UnusableError as error:
                 obstacle = f"Milestone {number} has no cases, so it was not begun: {error}."
-        self._lacks_cases = bool(obstacle)
         done = f"Milestones done: {self._built - bool(failures)} of {len(self._milestones)}."
+        if self._is_done:
+            done = "After more work for the judge:"
+        self._lacks_cases, self._is_done = bool(obstacle), not (failures or obstacle)
         told = " ".join(filter(None, (done, obstacle, _standing(suite, failures) if self._built else "")))
-        if failures or obstacle:
+        if not self._is_done:
             await crew.undone("end", told)
         if self._built:
             # Workers read what is undone, and must not learn where the cases are.
             where = f"The cases are in {FOLDER}/ under the ref of {suite.latest.agent}."
-            await crew.note("end", where if failures or obstacle else f"{told} {where}")
+            await crew.note("end", f"{told} {where}" if self._is_done else where)
 
 
 async def _reach(crew: Crew, key: str, features: list[Feature], suite: Suite, options: Options) -> dict[str, str]:

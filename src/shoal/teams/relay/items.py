@@ -1,18 +1,15 @@
 """The relay's options, and the queue that follows from them. No model has a say in it."""
 
-import re
 from collections.abc import Iterable
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from shoal import Crew, Section, Strings, UsageError
+from shoal.teams.relay.printed import printed_lines
 
 MOST_ITEMS = 2000
-_MOST_OUTPUT = 1_000_000
 _MOST_DETAIL = 6000
-_NOT_RUN = (126, 127)
-_STARTS_WITH_PATH = re.compile(r"([^\s:(]+\.\w+)[:(]")
 
 Item = list[str]
 """Its name, and the lines that say what is wrong with it."""
@@ -57,15 +54,13 @@ async def make_queue(crew: Crew, options: Options) -> list[Item]:
 
 
 async def _printed(crew: Crew, command: str) -> list[Item]:
-    """A compiler exits with an error when there is work to do, so most exit codes say nothing."""
-    ended = await crew.run(f"command/{command}", command, limit=_MOST_OUTPUT)
-    if ended.killed or ended.code in _NOT_RUN or re.match(r"\S*sh: .*(not found|syntax error)", ended.output):
-        cause = ended.killed or ended.output.strip()[-500:]
-        raise UsageError(f"teams.relay.command did not run to its end: {cause}", "It runs in the agents' sandbox.")
-    if len(ended.output.encode()) > _MOST_OUTPUT:
-        raise UsageError(f"teams.relay.command printed over {_MOST_OUTPUT:,} bytes.", "Filter it, as with grep.")
-    lines = dict.fromkeys(filter(None, map(str.strip, ended.output.splitlines())))
-    return _grouped((found[1] if (found := _STARTS_WITH_PATH.match(line)) else line[:200], line) for line in lines)
+    try:
+        return _grouped(await printed_lines(crew, command))
+    except UsageError as problem:
+        if not crew.feedback:
+            raise
+        await crew.note("command", f"{problem} This round works from the feedback instead.")
+        return []
 
 
 def _failing_tests(crew: Crew) -> list[Item]:
