@@ -78,10 +78,10 @@ def test_ignored_files_that_the_check_needs_are_named_and_can_be_shared(project)
     with pytest.raises(UsageError, match=r'ignores.*share=\["data"\]'):
         project.run(check=PYTEST)
 
-    run = project.run(worker=steps(bash("echo y > data/x"), FIX), check=PYTEST, share=["data"], strict=False)
-    assert "Read-only" in run.results("worker-1")[0]
+    spoil = steps(bash("echo y > data/x"), write("add.py", ADD) + write("neg.py", NEG))
+    run = project.run(worker=spoil, check=PYTEST, share=["data"])
+    assert (run.status, run.results("worker-1")[0]) == ("passed", "[no output]")
     assert (project.root / "data/x").read_text() == "x"
-    assert project.run(worker=FIX, check=PYTEST, share=["data"]).status == "passed"
 
 
 @pytest.mark.parametrize(

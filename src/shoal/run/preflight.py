@@ -15,6 +15,7 @@ from shoal.judge.trial import Trial, Trials, promises_report, ran_a_reporter
 from shoal.judge.warm import require_untracked_builds
 from shoal.run.checkout import ignored_paths
 from shoal.run.engine import Engine
+from shoal.run.service_trial import require_services
 from shoal.run.space import require_space
 from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
 from shoal.workspace.local import build_folders
@@ -31,6 +32,7 @@ async def preflight(engine: Engine) -> None:
     require_untracked_builds(
         build_folders(engine.plan.config, engine.created.subfolder, engine.shared), engine.start.tree
     )
+    await require_services(engine)
     if engine.journal.last(HeadJudged) or engine.board.tasks:
         return
     if not engine.abroad:
@@ -99,7 +101,7 @@ def _describe_setup(engine: Engine) -> None:
     if protection.unmatched:
         notes.append(f"No file of the starting commit matches {listed(protection.unmatched)}, so it protects nothing.")
     if engine.shared:
-        notes.append(f"Shared read-only from your checkout: {listed(engine.shared)}.")
+        notes.append(f"Shared from your checkout, with writes kept private: {listed(engine.shared)}.")
     submodules = [path for path, entry in engine.start.tree.walk() if entry.mode == SUBMODULE]
     if empty := [path for path in submodules if path not in engine.shared]:
         notes.append(f"Submodules that are not checked out stay empty: {listed(empty)}. See `git submodule update`.")

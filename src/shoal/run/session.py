@@ -13,18 +13,20 @@ from shoal.cluster.cluster import Cluster
 from shoal.core.collector import collecting_seldom
 from shoal.core.config import Config
 from shoal.core.errors import ShoalError, UsageError
+from shoal.core.settings import with_defaults
 from shoal.journal.events import Event, Noted, Reserved, RunCreated, SessionEnded, SessionStarted
 from shoal.journal.progress import RESUMABLE
 from shoal.journal.tracker import Tracker
 from shoal.journal.writer import Journal
 from shoal.models.lender import Lender
+from shoal.project.completion import Completed, complete_config
 from shoal.run.checkout import locate
 from shoal.run.engine import Engine
 from shoal.run.helm import Helm
 from shoal.run.home import RunFolder, new_run
 from shoal.run.hooks import Hooks
 from shoal.run.hub import RunHub
-from shoal.run.intake import ensure_repository, take_start
+from shoal.run.intake import ensure_repository, take_start, undo_repository
 from shoal.run.outcome import Ending, deliver, salvage
 from shoal.run.plan import Plan
 from shoal.run.preflight import preflight
@@ -50,7 +52,7 @@ class Session:
         lender: Lender | None = None,
         cluster: Cluster | None = None,
     ) -> None:
-        self._plan = Plan(config, team, environ)
+        self._config, self._team = config, team
         self._environ = environ
         self._listener = listener
         self._lender = lender
@@ -64,12 +66,18 @@ class Session:
 
     async def start(self, home: Path, folder: Path, from_ref: str | None, sequel: Sequel | None = None) -> RunFolder:
         root, subfolder = locate(folder)
+        config = with_defaults(self._config, self._team.settings)
+        completed = Completed(config) if sequel else complete_config(config, root, subfolder, self._environ)
+        self._plan = Plan(completed.config, self._team, self._environ)
         self._plan.kits("", ())  # Refuses a bad prompt or goal before anything is written.
         initialised = ensure_repository(root)
         run = new_run(home, root)
         with run.owned():
             try:
-                intake = await asyncio.to_thread(take_start, root, home, run.repository, self._plan.config, from_ref)
+                is_job = not (sequel and sequel.incoming)
+                intake = await asyncio.to_thread(
+                    take_start, root, home, run.repository, self._plan.config, from_ref, subfolder, is_job
+                )
                 created = RunCreated(
                     run=run.name, repo=str(root), subfolder=subfolder, start=intake.start, head=intake.head
                 )
@@ -78,17 +86,20 @@ class Session:
                 notes = (
                     [f"{root} was not a git repository, so Shoal ran `git init` there."] * initialised
                     + intake.notes
-                    + (sequel.notes if sequel else [])
+                    + (sequel.notes if sequel else list(completed.notes))
                 )
                 hooks = await self._conduct(run, created, [Noted(text=note, lasting=True) for note in notes])
             except ShoalError as error:
                 if isinstance(error, UsageError) or not run.journal.exists():
                     remove_tree(run.path)
+                    if initialised:
+                        undo_repository(root)
                 raise
         await self._tell_of_end(run, hooks)
         return run
 
     async def resume(self, run: RunFolder) -> RunFolder:
+        self._plan = Plan(self._config, self._team, self._environ)
         with run.owned():
             hooks = await self._conduct(run, None, [])
         await self._tell_of_end(run, hooks)

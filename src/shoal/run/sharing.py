@@ -1,4 +1,4 @@
-"""Which parts of the user's checkout, outside git, every workspace sees read-only."""
+"""Which parts of the user's checkout, outside git, every workspace borrows."""
 
 import posixpath
 from pathlib import Path
@@ -9,7 +9,7 @@ from shoal.core.work import SUBMODULE
 from shoal.gitstore.tree import Tree
 from shoal.run.checkout import ignored_paths
 
-_DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
+_DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules", ".tox")
 
 
 def shared_paths(config: Config, root: Path, subfolder: str, start: Tree) -> list[str]:

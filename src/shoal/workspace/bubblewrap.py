@@ -3,8 +3,8 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePath
 
@@ -12,10 +12,12 @@ from shoal.core.config import Limits
 from shoal.core.errors import UsageError
 from shoal.workspace.command import NOT_STARTED, Command, Exit, Mount
 from shoal.workspace.environment import HOME_IN_SCRATCH, Environment
-from shoal.workspace.mountpoints import drop_link, is_free, make_link, make_mount_point, unlock
+from shoal.workspace.mountpoints import is_free, make_link, make_mount_point, unlock
 from shoal.workspace.ports import Ports, ports_of
 from shoal.workspace.probe import ISOLATION, check_bubblewrap, failure_of
 from shoal.workspace.process import Process, bash_arguments, host_failures, memory_file, script_file
+from shoal.workspace.share_copies import Copies, drop_links, private_folder
+from shoal.workspace.share_layers import Layers
 from shoal.workspace.turns import Turn, Turns
 from shoal.workspace.view import Share, View
 
@@ -27,6 +29,9 @@ _ELSEWHERE = Path("/run/shoal")
 # sandbox stands; that write fails if Shoal died too early for --die-with-parent, and then the command never starts.
 _INIT = ("/bin/sh", "-c", 'printf "\\0" && "$@"; exit', "sh")
 _BECOME_INIT = ("/bin/sh", "-c", 'printf "\\0" && exec "$@"', "sh")
+
+_Shares = Mapping[Share, Sequence[str | Path]]
+"""The options that mount each share, up to its mount point."""
 
 
 class Bubblewrap:
@@ -41,6 +46,8 @@ class Bubblewrap:
         self._network = network
         self._turns = turns
         self._left_out: Counter[tuple[Path, Share]] = Counter()
+        self._overlaid = {share for share in view.shares if share.takes_writes and share.source.is_dir()}
+        self._written, self._copies = Layers(), Copies()
         # What has to exist in the scratch folder, because it is shown at a path below /tmp.
         paths = {view.checkout, *(layer.path for layer in view.layers)}
         in_scratch = {path for path in paths if path.is_relative_to(_TMP) and paths.isdisjoint(path.parents)}
@@ -64,12 +71,15 @@ class Bubblewrap:
 
     async def run(self, command: Command) -> Exit:
         async with self._turns.turn_for(command) as turn:
-            with host_failures(), self._shares_for(command) as shares:
-                async with ports_of(command, own_network=not self._network) as ports:
-                    command = replace(command, env={**command.env, **ports.variables})
-                    return await self._run(command, shares, turn, ports)
+            with host_failures():
+                copied = (share for share in self._view.shares if share not in self._overlaid)
+                copies = {share: await self._copies.of(command, share) for share in copied}
+                with self._shares_for(command, copies) as shares:
+                    async with ports_of(command, own_network=not self._network) as ports:
+                        command = replace(command, env={**command.env, **ports.variables})
+                        return await self._run(command, shares, turn, ports)
 
-    async def _run(self, command: Command, shares: Sequence[Share], turn: Turn, ports: Ports) -> Exit:
+    async def _run(self, command: Command, shares: _Shares, turn: Turn, ports: Ports) -> Exit:
         with self._invocation(command, shares, turn, ports.options) as (argv, keep):
             process = Process(argv, {}, [*keep, *ports.descriptors, *command.descriptors], command.output, turn)
         if command.on_start:
@@ -82,17 +92,12 @@ class Bubblewrap:
             ended = await process.finish(timeout, self._limits, turn.set_busy, private_dev=True)
         return ended if is_ready else Exit(125, NOT_STARTED)
 
-    def probe(self) -> None:
-        """Run an empty command with the mounts that real ones will have."""
-        with tempfile.TemporaryDirectory(prefix="shoal-probe-") as folder:
-            command = Command(":", Path(folder, "workspace"), "", Path(folder, "scratch"), Path(os.devnull), 1)
-            command.workspace.mkdir()
-            command.scratch.mkdir()
-            with (
-                self._shares_for(command) as shares,
-                self._invocation(command, shares, Turn(lambda _: None)) as (argv, keep),
-            ):
-                complaint = failure_of(argv, keep)
+    def probe(self, folder: Path | None) -> None:
+        """Run an empty command with the mounts that real ones will have. Workspaces will lie in `folder`."""
+        complaint = self._complaint(folder)
+        if complaint and self._overlaid:  # This bubblewrap, kernel or file system has no overlays, so copies serve.
+            self._overlaid = set()
+            complaint = self._complaint(folder)
         if complaint:
             check_bubblewrap(self._bwrap, self._bash)
             raise UsageError(
@@ -100,8 +105,19 @@ class Bubblewrap:
                 "Make that path readable for this user, or take it out of `read`, `share` or PATH.",
             )
 
+    def _complaint(self, folder: Path | None) -> str:
+        with tempfile.TemporaryDirectory(prefix="shoal-probe-", dir=folder if self._overlaid else None) as top:
+            command = Command(":", Path(top, "workspace"), "", Path(top, "scratch"), Path(os.devnull), 1)
+            command.workspace.mkdir()
+            command.scratch.mkdir()
+            with (
+                self._shares_for(command, {}) as shares,
+                self._invocation(command, shares, Turn(lambda _: None)) as (argv, keep),
+            ):
+                return failure_of(argv, keep)
+
     @contextmanager
-    def _shares_for(self, command: Command) -> Iterator[list[Share]]:
+    def _shares_for(self, command: Command, copies: Mapping[Share, Path | None]) -> Iterator[_Shares]:
         """The shares whose mount points are sound, and stay so until bwrap has used them.
 
         A command that runs without a share is free to change that path, so while it runs the others go without too.
@@ -114,13 +130,20 @@ class Bubblewrap:
         left_out = Counter((workspace, share) for share in self._view.shares if share not in usable)
         self._left_out += left_out
         try:
-            yield usable
+            with ExitStack() as stack:
+                yield {share: self._mount_of(command, share, copies.get(share), stack) for share in usable}
         finally:
             self._left_out -= left_out
 
+    def _mount_of(self, command: Command, share: Share, copy: Path | None, stack: ExitStack) -> list[str | Path]:
+        if share in self._overlaid and not command.is_reference:
+            folder = private_folder(command) / str(self._view.shares.index(share))
+            return stack.enter_context(self._written.overlay(share.source, folder))
+        return ["--bind", copy] if copy else ["--ro-bind-try", share.source]
+
     @contextmanager
     def _invocation(
-        self, command: Command, shares: Sequence[Share], turn: Turn, more: Sequence[str] = ()
+        self, command: Command, shares: _Shares, turn: Turn, more: Sequence[str] = ()
     ) -> Iterator[tuple[list[str], list[int]]]:
         """A command line, and the descriptors that it needs."""
         root = self._view.checkout
@@ -135,7 +158,7 @@ class Bubblewrap:
                 init = _BECOME_INIT if command.sealed else _INIT
                 yield [str(self._bwrap), "--args", str(file), *init, *shell], [script, file]
 
-    def _mounts(self, command: Command, shares: Sequence[Share], turn: Turn) -> list[str | Path]:
+    def _mounts(self, command: Command, shares: _Shares, turn: Turn) -> list[str | Path]:
         root = self._view.checkout
         options: list[str | Path] = [*_proc(command.sealed), "--dev", "/dev"]
         for device in turn.devices:
@@ -160,8 +183,8 @@ class Bubblewrap:
             options += ("--overlay-src", command.lower, "--overlay", command.workspace, work, root)
         else:
             options += _writable(command.workspace, root, [share.path for share in shares])
-        for share in shares:
-            options += ("--ro-bind-try", share.source, root / share.path)
+        for share, shown in shares.items():
+            options += (*shown, root / share.path)
             for inner in share.masks:
                 options += _mask(share.source / inner, root / share.path / inner, masks)
         for mount in command.mounts:
@@ -195,7 +218,7 @@ def _prepare(command: Command, share: Share) -> bool:
     # A mount point made in the upper folder must not cover a file or symlink of the lower one.
     if command.lower and not is_free(command.lower, share.path, folder=share.source.is_dir()):
         return False
-    drop_link(workspace, share.path, str(share.source))  # left by a run that began with sandbox = "none"
+    drop_links(command, share)
     return os.path.exists(share.source) and make_mount_point(workspace, share.path, folder=share.source.is_dir())
 
 

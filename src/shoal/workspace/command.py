@@ -47,6 +47,8 @@ class Command:
     the script starts until it ends. Names for one socket share a port. A path may have any length: see
     `sockets.listen_at`. With the host's network or no sandbox, the port is a free one open to all local programs.
     """
+    gets_services: bool = False
+    """The config's `[services]` run beside it."""
     is_agent: bool = False
     """It is an agent program, which may itself be waiting for other commands."""
 
@@ -59,6 +61,10 @@ class Command:
     """A command that has a turn waits for this one, which therefore must not wait for another."""
     sealed: Path | None = None
     """A program that must not read its own memory. All that /proc has is `self/exe` and the script's `self/fd`."""
+
+    @property
+    def is_reference(self) -> bool:
+        return self.is_nested or bool(self.sealed)
 
 
 NOT_STARTED = "could not be started in its sandbox"

@@ -19,10 +19,11 @@ from shoal.workspace.environment import HOME_IN_SCRATCH, Environment, for_image
 from shoal.workspace.image_layout import VENV, copy_venv, survey
 from shoal.workspace.launch import word
 from shoal.workspace.leftovers import claim
-from shoal.workspace.mountpoints import drop_link, make_mount_point, unlock
+from shoal.workspace.mountpoints import make_mount_point, unlock
 from shoal.workspace.ports import Ports, ports_of
 from shoal.workspace.process import Process, bash_arguments, host_failures, script_bytes
 from shoal.workspace.relays import relayed
+from shoal.workspace.share_copies import Copies, drop_links
 from shoal.workspace.turns import Turn, Turns
 from shoal.workspace.view import Share, View
 from shoal.workspace.watchdog import Watchdog
@@ -62,6 +63,7 @@ class Container:
         self._masks |= {path: is_folder for path, is_folder in layout.hidden.items() if not path.is_relative_to(root)}
         # A venv of the host's needs the host's Python.
         on_path = [share.path for share in view.shares if share.path.name == "node_modules"]
+        self._copies = Copies()
         self._shares, venv = view.shares, root / VENV
         if layout.has_venv and folder and venv not in layout.hidden:
             masks = tuple(path.relative_to(venv) for path in layout.hidden if path.is_relative_to(venv))
@@ -97,7 +99,8 @@ class Container:
         shell = shlex.join(bash_arguments(Path("bash"), 9, self._root, command.subfolder)[1:])
         start = f'{_NO_PROXIES}{exports}{opening}exec "$BASH" {shell} 9<{_CONTROL}/script\0'
         name = f"shoal-{secrets.token_hex(8)}"
-        options = [*self._options, f"--name={name}", *self._mounts(command, control)]
+        copies = {share: await self._copies.of(command, share) for share in self._shares}
+        options = [*self._options, f"--name={name}", *self._mounts(command, control, copies)]
         options += (f"--device={device}" for device in turn.devices)
         argv = [str(self._engine.program), "run", *options, self._image.id, "-c", _INIT]
         process = _Client(self._engine, name, argv, command.output, control / "complaints", turn)
@@ -113,7 +116,7 @@ class Container:
             output.write((control / "complaints").read_bytes())
         return Exit(125, NOT_STARTED)
 
-    def _mounts(self, command: Command, control: Path) -> Iterator[str]:
+    def _mounts(self, command: Command, control: Path, copies: Mapping[Share, Path | None]) -> Iterator[str]:
         """No source is a path that an agent can replace, and the engine resolves targets inside the container."""
         shown = [layer.path for layer in self._view.layers if layer.kind == "show"]
         masks = dict(self._masks)
@@ -126,10 +129,10 @@ class Container:
         yield from (bind(command.scratch, path, writable=True) for path in (_TMP, "/var/tmp"))
         yield bind(command.workspace, self._root, writable=True)
         yield from (bind(path, path) for path in shown)
-        for share in self._shares:
-            drop_link(command.workspace, share.path, str(share.source))
+        for share, copy in copies.items():
+            drop_links(command, share)
             if share.source.exists() and make_mount_point(command.workspace, share.path, folder=share.source.is_dir()):
-                yield bind(share.source, self._root / share.path)
+                yield bind(copy or share.source, self._root / share.path, writable=bool(copy))
                 present = (inner for inner in share.masks if (share.source / inner).exists())
                 masks |= {self._root / share.path / inner: (share.source / inner).is_dir() for inner in present}
         yield from (bind(control / ("empty" if is_folder else "nothing"), path) for path, is_folder in masks.items())

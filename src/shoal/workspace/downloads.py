@@ -66,7 +66,7 @@ class Online(_Cached):
     proxy: Proxy | None
 
     async def run(self, command: Command) -> Exit:
-        if _is_reference(command):
+        if command.is_reference:
             return await self.inner.run(command)
         command = self._with_cache(command, self.caches / ("agents" if command.owner else "judge"))
         if self.proxy:
@@ -82,7 +82,7 @@ class Offline(_Cached):
 
     async def run(self, command: Command) -> Exit:
         judges, copy = self.caches / "judge", command.workspace.with_name("cache")
-        if _is_reference(command) or not judges.exists():
+        if command.is_reference or not judges.exists():
             return await self.inner.run(command)
         if not copy.exists():
             with host_failures():
@@ -97,10 +97,6 @@ class Offline(_Cached):
         cargo, go = _has_any(judges / "registry") or _has_any(judges / "git"), _has_any(judges / "go")
         command = replace(command, env={**dict(_OFFLINE), **command.env})
         return await self.inner.run(self._with_cache(command, copy, cargo=cargo, go=go))
-
-
-def _is_reference(command: Command) -> bool:
-    return command.is_nested or bool(command.sealed)
 
 
 def _has_any(folder: Path) -> bool:

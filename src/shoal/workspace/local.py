@@ -130,7 +130,7 @@ class LocalWorkspace:
             if not self._is_overlay:
                 await using.aclose()
             ended = await self._execute(
-                script, timeout, max(limit - len(encode(notice)), limit // 2), env, needs, ports
+                script, timeout, max(limit - len(encode(notice)), limit // 2), env, needs, ports, gets_services=True
             )
         return CommandResult(ended.code, notice + ended.output + await self._hold_build_cap(), ended.killed)
 
@@ -181,6 +181,7 @@ class LocalWorkspace:
         env: Mapping[str, str] | None = None,
         needs: Needs | None = None,
         ports: Mapping[str, Path] | None = None,
+        gets_services: bool = False,
     ) -> CommandResult:
         site, (log, seen) = self._site, self._new_output_file()
         go_cache = next((each for each in site.layout.builds if posixpath.basename(each) == _GO_CACHE), None)
@@ -198,6 +199,7 @@ class LocalWorkspace:
             owner=self._owner,
             needs=needs,
             ports=ports or {},
+            gets_services=gets_services,
             is_agent=bool(ports),
         )
         self._commands += 1
@@ -315,6 +317,6 @@ class LocalWorkspace:
             if whole.is_relative_to(seen):
                 inner = whole.relative_to(seen)
                 if folder is self._files and any(inner.is_relative_to(shared) for shared in self._site.layout.shared):
-                    raise ToolError(f"{path} is shared and read-only. Read it with bash.")
+                    raise ToolError(f"{path} is shared from the checkout, and no part of your change. Use bash for it.")
                 return folder, str(inner)
         raise ToolError(f"{path} is outside the repository and {self.scratch}.")

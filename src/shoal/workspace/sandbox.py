@@ -18,6 +18,7 @@ from shoal.workspace.probe import check_bubblewrap, check_overlays, find_program
 from shoal.workspace.turns import Turns
 from shoal.workspace.unconfined import Unconfined
 from shoal.workspace.view import plan_view
+from shoal.workspace.with_services import with_services
 
 __all__ = ["Command", "Exit", "Mount", "Sandbox", "open_sandbox", "require_overlays", "sandbox_problem"]
 
@@ -64,14 +65,15 @@ def open_sandbox(
     )
     turns = turns or Turns.of_run(config, environ)
     if config.sandbox in ENGINES:
-        return Container(find_engine(config.sandbox, environ), config, view, variables, turns, folder)
+        container = Container(find_engine(config.sandbox, environ), config, view, variables, turns, folder)
+        return with_services(container, config)
     environment = Environment(variables, view.checkout, tuple(share.path for share in view.shares))
     bash = find_program("bash", environ)
     if config.sandbox == "none":
-        return Unconfined(bash, view, environment, config.limits, turns)
+        return with_services(Unconfined(bash, view, environment, config.limits, turns), config)
     sandbox = Bubblewrap(find_program("bwrap", environ), bash, view, environment, config.limits, turns, config.network)
-    sandbox.probe()
-    return sandbox
+    sandbox.probe(folder)
+    return with_services(sandbox, config)
 
 
 def require_overlays(config: Config, folder: Path, environ: Mapping[str, str]) -> None:

@@ -10,6 +10,7 @@ from shoal.workspace.environment import HOME_IN_SCRATCH, Environment
 from shoal.workspace.mountpoints import make_link, make_mount_point, unlock
 from shoal.workspace.ports import ports_of
 from shoal.workspace.process import Process, bash_arguments, host_failures, script_file
+from shoal.workspace.share_copies import Copies
 from shoal.workspace.turns import Turn, Turns
 from shoal.workspace.view import View
 
@@ -18,6 +19,7 @@ class Unconfined:
     def __init__(self, bash: Path, view: View, environment: Environment, limits: Limits, turns: Turns) -> None:
         self._bash = bash
         self._shares = view.shares
+        self._copies = Copies(moved_from=view.checkout)
         self._environment = environment
         self._limits = limits
         self._turns = turns
@@ -40,7 +42,7 @@ class Unconfined:
             unlock(root)
             make_mount_point(command.scratch, PurePath(HOME_IN_SCRATCH), folder=True, force=True)
             for share in self._shares:
-                make_link(root, share.path, str(share.source))
+                make_link(root, share.path, str(await self._copies.of(command, share) or share.source))
             variables = self._environment.of(command, root, command.scratch.resolve())
             # An editable install points at the user's checkout; the workspace has to be found first.
             ahead = [str(top / inner) for top in (root / command.subfolder, root) for inner in ("", "src")]

@@ -50,6 +50,8 @@ class Share:
     path: PurePath
     source: Path
     masks: tuple[PurePath, ...]
+    takes_writes: bool = True
+    """Writes stay private to the workspace. What `read` names takes none."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def plan_view(
     secret = [_real(path) for path in hidden]
     asked = [_readable(entry, root, homes, secret) for entry in read]
     borrowed = [*shared, *(str(_real(path).relative_to(root)) for path in asked if _real(path).is_relative_to(root))]
-    shares = _shares(borrowed, root, homes, secret)
+    shares = _shares(borrowed, shared, root, homes, secret)
 
     state = [_real(home / ".local/state") for home in homes]
     too_wide = [*homes, *_REPLACED, *(_real(home / name) for home in homes for name in _PERSONAL)]
@@ -95,7 +97,7 @@ def plan_view(
     shown = {_real(path) for path in wanted}
     if libraries:
         secret += map(_real, library_copies(libraries, [*shown, *(share.source for share in shares)]))
-        shares = _shares(borrowed, root, homes, secret)
+        shares = _shares(borrowed, shared, root, homes, secret)
 
     masked = {*homes, *state, *_system_secrets()}
     for folder in {*homes, *map(_real, tools), *map(_real, asked), *map(Path, _SYSTEM_SETTINGS)}:
@@ -118,7 +120,9 @@ def _needed(layers: Iterable[Layer]) -> tuple[Layer, ...]:
     return tuple(layer for layer in kept.values() if not _within(layer.path, [Path("/proc"), Path("/dev")]))
 
 
-def _shares(paths: Sequence[str], root: Path, homes: Sequence[Path], secret: Sequence[Path]) -> tuple[Share, ...]:
+def _shares(
+    paths: Sequence[str], writable: Sequence[str], root: Path, homes: Sequence[Path], secret: Sequence[Path]
+) -> tuple[Share, ...]:
     shares: list[Share] = []
     for path in sorted(set(map(PurePath, paths))):
         if path.is_absolute() or not path.parts or ".." in path.parts or ".git" in path.parts:
@@ -130,7 +134,7 @@ def _shares(paths: Sequence[str], root: Path, homes: Sequence[Path], secret: Seq
         private = _holds(source, [root, *homes]) or _within(source, secret)
         if os.path.exists(source) and not private and not _within(path, [share.path for share in shares]):
             masks = tuple(inner.relative_to(source) for inner in secret if inner.is_relative_to(source))
-            shares.append(Share(path, source, masks))
+            shares.append(Share(path, source, masks, path in map(PurePath, writable)))
     return tuple(shares)
 
 

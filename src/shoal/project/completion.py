@@ -1,0 +1,20 @@
+"""Completing a new run's config with what the checkout shows. The result is stored with the run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from shoal.core.config import Config
+
+
+@dataclass(frozen=True)
+class Completed:
+    config: Config
+    notes: tuple[str, ...] = ()
+    """What was chosen for the user, to be said at the start."""
+
+
+def complete_config(config: Config, root: Path, subfolder: str, environ: Mapping[str, str]) -> Completed:
+    """What the user gave is kept. A run that is resumed, or follows from another, has that run's config instead."""
+    notes: list[str] = []
+    return Completed(config, tuple(notes))
