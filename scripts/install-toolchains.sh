@@ -22,11 +22,14 @@ from_conda() {
     once "$1" micromamba create --yes --quiet --prefix "$folder/$1" --channel conda-forge "$2"
 }
 
+from_conda git git=2.56
 from_conda go go=1.26
 from_conda node nodejs=24
 from_conda cargo-nextest cargo-nextest=0.9
 from_conda gradle gradle=9
 command -v cargo >/dev/null || from_conda cargo rust
+command -v redis-server >/dev/null || from_conda redis-server redis-server
+command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb &>/dev/null || from_conda createdb postgresql
 
 for package in jest@30.5.2 vitest@5.1.2 mocha@12.0.3; do
     name=${package%@*}

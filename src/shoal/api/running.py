@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from shoal.teams.roster import Roster
 
 TeamChoice = Place | Team[Any] | None
 Settings = Mapping[str, Any] | None
+Paths = Place | Iterable[Place]
 Listener = Callable[[Event], object] | None
 
 _SECONDS_BETWEEN_READS = 0.1
@@ -39,11 +40,21 @@ def start(
     settings: Settings = None,
     config: Place | None = None,
     from_ref: str | None = None,
+    include: Paths = (),
     on_event: Listener = None,
 ) -> Run:
     """What `shoal run` does. It returns when the run has ended, with whatever status."""
     return wait_for(
-        start_async(goal, repo=repo, team=team, settings=settings, config=config, from_ref=from_ref, on_event=on_event)
+        start_async(
+            goal,
+            repo=repo,
+            team=team,
+            settings=settings,
+            config=config,
+            from_ref=from_ref,
+            include=include,
+            on_event=on_event,
+        )
     )
 
 
@@ -55,10 +66,13 @@ async def start_async(
     settings: Settings = None,
     config: Place | None = None,
     from_ref: str | None = None,
+    include: Paths = (),
     on_event: Listener = None,
 ) -> Run:
     """If it is cancelled, the run stops cleanly and can be resumed."""
     launch = Launch(dict(os.environ), on_event)
+    if paths := [include] if isinstance(include, str | os.PathLike) else list(include):
+        settings = _plain(settings) | _plain({"include": paths})
     return await launch.start(launch.new_config(goal, Path(repo), team, settings, config), Path(repo), from_ref)
 
 

@@ -10,6 +10,7 @@ from shoal.cli import commit0, controls, dashboard, lab, memory, programbench
 from shoal.cli.flags import (
     HERE,
     Agents,
+    AllowInstalls,
     Assignments,
     Budget,
     Check,
@@ -18,6 +19,7 @@ from shoal.cli.flags import (
     Everywhere,
     Goal,
     GoalFile,
+    Include,
     Json,
     Minimize,
     Models,
@@ -98,7 +100,9 @@ def run(
     budget: Budget = None,
     time: Time = None,
     from_ref: Annotated[str | None, Option("--from", metavar="REF", help="Start from this commit or branch.")] = None,
+    include: Include = None,
     read: Read = None,
+    allow_installs: AllowInstalls = False,
     config: ConfigFile = None,
     assignments: Assignments = None,
     ray: Ray = None,
@@ -112,7 +116,8 @@ def run(
     _require_values({"--check": check, "--score": score, "--from": from_ref})
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
     judging = {"check.command": check, "check.score": score, "check.minimize": minimize or None}
-    flags = Flags(values | judging, model or (), protect or (), read or (), assignments or (), config)
+    given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
+    flags = Flags(given, model or (), protect or (), read or (), assignments or (), config)
     raise typer.Exit(running.start(repo, from_ref, flags, as_json, detach, ray))
 
 
@@ -124,6 +129,7 @@ def resume(
     time: Time = None,
     agents: Agents = None,
     model: Models = None,
+    allow_installs: AllowInstalls = False,
     assignments: Assignments = None,
     ray: Ray = None,
     detach: Detach = False,
@@ -133,7 +139,8 @@ def resume(
     from shoal.cli import running
     from shoal.core.settings import Flags
 
-    flags = Flags({"budget": budget, "time": time, "agents": agents}, model or (), assignments=assignments or ())
+    values = {"budget": budget, "time": time, "agents": agents, "allow_installs": allow_installs or None}
+    flags = Flags(values, model or (), assignments=assignments or ())
     raise typer.Exit(running.resume(repo, run, flags, as_json, detach, ray))
 
 
@@ -160,7 +167,9 @@ def continue_(
     protect: Protect = None,
     budget: Budget = None,
     time: Time = None,
+    include: Include = None,
     read: Read = None,
+    allow_installs: AllowInstalls = False,
     config: ConfigFile = None,
     assignments: Assignments = None,
     ray: Ray = None,
@@ -174,7 +183,8 @@ def continue_(
     _require_values({"--check": check, "--score": score, "--run": run})
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
     judging = {"check.command": check, "check.score": score, "check.minimize": minimize or None}
-    flags = Flags(values | judging, model or (), protect or (), read or (), assignments or (), config)
+    given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
+    flags = Flags(given, model or (), protect or (), read or (), assignments or (), config)
     raise typer.Exit(sequels.work_on(repo, run, unlanded, flags, as_json, detach, ray))
 
 
@@ -188,6 +198,7 @@ def merge(
     check: Check = None,
     budget: Budget = None,
     time: Time = None,
+    allow_installs: AllowInstalls = False,
     config: ConfigFile = None,
     assignments: Assignments = None,
     ray: Ray = None,
@@ -199,7 +210,7 @@ def merge(
     from shoal.core.settings import Flags
 
     _require_values({"--check": check, "--onto": onto})
-    values = {"budget": budget, "time": time, "check.command": check}
+    values = {"budget": budget, "time": time, "check.command": check, "allow_installs": allow_installs or None}
     flags = Flags(values, model or (), assignments=assignments or (), config_file=config)
     raise typer.Exit(sequels.merge(repo, run, onto, squash, flags, as_json, detach, ray))
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Run = Annotated[str | None, Argument(metavar="RUN", help="A run's id or its start. Default: the newest run.")]
+GoingRun = Annotated[str | None, Argument(metavar="RUN", help="A run's id or its start. Default: the one going.")]
 Repo = Annotated[Path, Option("--repo", metavar="DIR", help="The repository, or a folder in it.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 Budget = Annotated[str | None, Option("--budget", metavar="USD", help="The most that the whole run may spend.")]
@@ -35,5 +36,12 @@ Minimize = Annotated[bool, Option("--minimize", help="A lower score is better.")
 Protect = Annotated[
     list[str] | None, Option("--protect", metavar="GLOB", help="Files that must not change. Repeatable.")
 ]
+Include = Annotated[
+    list[str] | None,
+    Option("--include", metavar="PATH", help="Bring in this uncommitted file or folder. Repeatable."),
+]
 Read = Annotated[list[str] | None, Option("--read", metavar="PATH", help="Let agents read this path. Repeatable.")]
+AllowInstalls = Annotated[
+    bool, Option("--allow-installs", help="Let the project's own tool install from your package registries.")
+]
 HERE = Path()

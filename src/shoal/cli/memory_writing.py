@@ -176,7 +176,8 @@ async def checkout(site: Site, prefix: str, out: Path | None) -> Answer:
         branch, commit, base = export.make_branch(site.records, site.root, lineage)
         run = "git" if Path.cwd().is_relative_to(site.root) else f"git -C {quote(os.fspath(site.root))}"
         origin = f"on your commit {base[:SHORT]}" if base else "apart from your history, which lacks its starting files"
-        lines = [f"The branch {branch} has its lineage, {origin}. To work on it:", f"    {run} switch {branch}"]
+        switch = f"    {run} switch {branch} --no-overwrite-ignore"
+        lines = [f"The branch {branch} has its lineage, {origin}. To work on it:", switch]
     if listing.record.kind == RESULT:
         lines += ["To run it again in the sandbox:", f"    shoal memory verify {listing.id[:SHORT]}"]
     lines += ["It was judged by these commands. By hand they have no sandbox, so read them and the code first:"]

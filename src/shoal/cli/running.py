@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from shoal.cli.asking import settle_uncommitted
 from shoal.cli.closing import close_with
 from shoal.cli.detaching import Background, split
 from shoal.cli.steering import run_to_resume, unpause
@@ -39,6 +40,7 @@ Begin = Callable[[Session], Awaitable[object]]
 
 def start(folder: Path, from_ref: str | None, flags: Flags, as_json: bool, detach: bool, ray: str | None) -> int:
     config = require_goal(load_config(*locate(folder), flags, os.environ, team_options()))
+    config = config if from_ref else settle_uncommitted(config, folder)
     home = shoal_home(os.environ)
     return conduct(config, Progress(), lambda session: session.start(home, folder, from_ref), as_json, detach, ray)
 
@@ -54,7 +56,8 @@ def resume(folder: Path, name: str | None, flags: Flags, as_json: bool, detach: 
         raise UsageError(f"Run {run.name} has not begun its work, so there is nothing to resume.", "Start a new run.")
     config = resumed_config(without_former_defaults(progress.session.config), flags, team_options())
     warn_of_kept_models(flags, config)
-    if progress.status in COMPLETE:
+    may_now_install = config.allow_installs and not progress.session.config.get("allow_installs")
+    if progress.status in COMPLETE and not may_now_install:
         how = "ended for your review" if progress.status == "review" else progress.status
         tell(f"Run {run.name} had already {how}, so there was nothing left to do.")
     return conduct(config, progress, lambda session: session.resume(run), as_json, detach, ray)

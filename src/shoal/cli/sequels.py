@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from shoal.cli.asking import settle_uncommitted
 from shoal.cli.running import conduct, warn_of_kept_models
 from shoal.core.config import DEFAULT_BUDGET, Config
 from shoal.core.errors import UsageError
@@ -42,6 +43,7 @@ def work_on(
     warn_of_kept_models(flags, config)
     # Where the branch is checked out, uncommitted work on it counts as it does for any run.
     start = None if resolve(earlier.repo, "HEAD") == earlier.tip else earlier.tip
+    config = config if start else settle_uncommitted(config, earlier.repo / earlier.created.subfolder)
     sequel = continuation(earlier, left_by(earlier, unlanded))
     return _follow(earlier, sequel, start, config, as_json, detach, ray)
 
@@ -68,7 +70,10 @@ def merge(
 
 
 def _inherited(earlier: Earlier) -> dict[str, Any]:
-    stored = without_former_defaults(earlier.origin.session.config)
+    # Leave to take uncommitted files was given for the files of that time.
+    stored = _without(without_former_defaults(earlier.origin.session.config), {"include"})
+    if stored.get("uncommitted") == "include":
+        del stored["uncommitted"]
     if os.environ.get("SHOAL_EVENT") == "ended" and "hooks" in stored:
         # An `on_end` hook has started this run, and would start another at its end, for ever.
         return stored | {"hooks": _without(stored["hooks"], {"on_end"})}

@@ -10,11 +10,14 @@ from shoal.cluster.line import Line
 from shoal.cluster.messages import BYTES_A_CALL, Report
 from shoal.core.errors import RunError
 from shoal.core.work import SUBMODULE, Change
-from shoal.gitstore.command import git
+from shoal.gitstore.command import git, pipe
+from shoal.gitstore.conventions import CONVENTIONS
+from shoal.gitstore.history import HISTORY_FILES, LIST_OBJECTS
 from shoal.gitstore.objects import COMMIT, GitObject, make_object
 from shoal.gitstore.store import Store
 
 _COMMITS_A_CALL = 100
+_SENT = ("refs/heads", "refs/tags")
 
 
 class Supply:
@@ -33,14 +36,16 @@ class Supply:
         store = self._store
         await store.publish()
         self._head = self._first = head = store.published
-        tips = await asyncio.to_thread(git, store.path, "for-each-ref", "--format=%(objectname)", "refs/heads")
+        tips = await asyncio.to_thread(git, store.path, "for-each-ref", "--format=%(objectname)", *_SENT)
         with tempfile.TemporaryDirectory(dir=store.path, prefix="outgoing-") as folder:
-            packing = "pack-objects", "--quiet", "--revs", "--delta-base-offset", f"{folder}/pack"
-            await asyncio.to_thread(git, store.path, *packing, stdin="\n".join([head, *tips.split(), ""]).encode())
+            packing = "pack-objects", "--quiet", "--delta-base-offset", f"{folder}/pack"
+            wanted = "\n".join([head, *tips.split(), ""]).encode()
+            await asyncio.to_thread(pipe, (store.path, LIST_OBJECTS), (store.path, packing), stdin=wanted)
             for file in Path(folder).iterdir():
                 await self._send_file(file, f"objects/pack/{file.name}")
-        if (store.path / "shallow").exists():
-            await self._send_file(store.path / "shallow", "shallow")
+        for name in (*HISTORY_FILES, CONVENTIONS):
+            if (store.path / name).exists():
+                await self._send_file(store.path / name, name)
         await self.line.call("begin", head)
         self._commits.add(head)
 

@@ -22,6 +22,7 @@ from shoal.core.oracle_config import OracleConfig
 from shoal.core.outputs_config import OutputsConfig
 from shoal.core.programs_config import McpConfig, ProgramConfig
 from shoal.core.resources_config import Needs
+from shoal.core.services_config import Services
 from shoal.core.unattended_config import HooksConfig, StallConfig
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
@@ -93,7 +94,8 @@ class Config(Section):
     budget: Dollars | None = None
     time: Seconds | None = None
     gate: Annotated[Literal["before", "after", "off"], Word] = "before"
-    uncommitted: Annotated[Literal["include", "leave"], Word] = "include"
+    uncommitted: Annotated[Literal["ask", "include", "leave"], Word] = "ask"
+    include: Strings = []
     setup: str | None = None
     manifests: Strings | None = None
     lock_files: dict[str, str] = {}
@@ -106,6 +108,7 @@ class Config(Section):
     container_options: Strings = []
     network: bool = False
     allow_hosts: Strings = []
+    allow_installs: bool = False
     share: Strings | None = None
     read: Strings = []
     hide: Strings = []
@@ -119,6 +122,7 @@ class Config(Section):
     oracle: OracleConfig = OracleConfig()
     builds: BuildsConfig = BuildsConfig()
     outputs: OutputsConfig = OutputsConfig()
+    services: Services = {}
     resources: dict[str, Needs] = {}
     """By role, or for `check` or `score`."""
     hooks: HooksConfig = HooksConfig()
@@ -142,6 +146,11 @@ class Config(Section):
     @property
     def is_judged(self) -> bool:
         return bool(self.check.command or self.check.score or self.cases.folder)
+
+    @property
+    def downloads(self) -> bool:
+        """Whether commands can fetch packages."""
+        return bool(self.network or self.allow_hosts or self.allow_installs)
 
     def model_for(self, role: str) -> ModelConfig:
         name = self.roles.get(role) or self.roles.get("default") or DEFAULT_MODEL

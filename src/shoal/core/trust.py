@@ -1,21 +1,19 @@
 """What a repository's own shoal.toml may set. Whoever wrote the repository need not be the user.
 
 Only the keys listed here pass, so a new setting is refused until someone decides that it is safe.
+`spending` bounds the values of those that can make a run cost more.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from shoal.core.config import Config
-from shoal.core.fields import Dollars
 from shoal.core.programs_config import program_named
 from shoal.core.validation import KeyPath, Table, dotted
 
 _TOP = frozenset(
     {"goal", "team", "agents", "budget", "time", "gate", "uncommitted", "setup", "ignore", "allow_markers"}
-    | {"workspaces", "roles", "teams", "prompts", "manifests", "lock_files", "stall"}
+    | {"workspaces", "roles", "teams", "prompts", "manifests", "lock_files", "stall", "services"}
     | {"decisions", "guide", "megafiles", "breakage", "review", "claims", "board", "cases", "artifact", "oracle"}
 )
 _CHECK = frozenset(
@@ -30,20 +28,18 @@ _MODEL = frozenset(
 )
 
 
-def overreach(layer: Table, user: Table, trusted: Sequence[Table]) -> str | None:
+def overreach(layer: Table, *trusted: Table) -> str | None:
     """The first thing that `layer` does and may not, as the end of a sentence that starts "it may not"."""
     if key := next(_unlisted_keys(layer), None):
         return f"set {dotted(key)}"
+    if str(layer.get("uncommitted")).strip().lower() == "include":
+        return "include your uncommitted files"
     for name, model in layer.get("models", {}).items():
         if any(name in other.get("models", {}) for other in trusted):
             return f"change {dotted(('models', name))}, which your own config defines"
         # Otherwise `--model provider:small` could be made to mean any other model.
         if (":" in name or "/" in name) and model.get("id") != name:
             return f"make {dotted(('models', name))} stand for another model"
-    if "budget" in layer and "budget" in user:
-        dollars = TypeAdapter[float](Dollars).validate_python
-        if dollars(layer["budget"]) > dollars(user["budget"]):
-            return f"raise budget above the ${dollars(user['budget']):,.2f} of your own config"
     return None
 
 

@@ -22,7 +22,7 @@ _SECRET_ARGUMENT = re.compile(
 _URL = re.compile(r"""https?://[^\s"']++""")
 
 # Each shape begins with a literal, which lets the search skip ahead, and gives up within a bounded distance.
-_SHAPES = re.compile(
+KEY_SHAPES = re.compile(
     "|".join(
         (
             # Not the end of `task-`. An escape or a colour code before it is no word.
@@ -65,7 +65,7 @@ class Redactor:
     def text(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, REDACTED)
-        return _SHAPES.sub(_blank, text)
+        return KEY_SHAPES.sub(_blank, text)
 
     def value(self, value: Any) -> Any:
         """A copy of a JSON value, with every string in it redacted, the keys of objects too."""

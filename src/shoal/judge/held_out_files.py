@@ -101,7 +101,7 @@ def require_unseen(files: Mapping[str, bytes], repository: Path, start: str) -> 
     found = git(repository, "cat-file", "--batch-check", stdin="".join(f"{oid}\n" for oid in names).encode())
     if " blob " not in found:  # The usual case, which spares a walk through all of history.
         return
-    for line in git(repository, "rev-list", "--objects", start).split("\n"):
+    for line in git(repository, "rev-list", "--objects", "--missing=allow-any", start).split("\n"):
         oid, _, path = line.partition(" ")
         if oid in names:
             raise UsageError(

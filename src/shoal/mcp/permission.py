@@ -1,7 +1,7 @@
 """Which models a caller may spend on. It can write the repository's shoal.toml, so that file names none for it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ from shoal.core.config import Config
 from shoal.core.errors import UsageError
 from shoal.core.fields import is_team_file
 from shoal.core.settings import Flags, load_config, with_defaults
-from shoal.core.text import one_line
+from shoal.core.text import listed, one_line
 from shoal.core.validation import validate
 from shoal.models.catalog import LOCAL
 from shoal.run.plan import Plan
 from shoal.run.team import Team
+from shoal.run.uncommitted import private_files
 from shoal.teams import find_team, team_options
 
 
@@ -28,6 +29,15 @@ def refuse_team_file(team: str) -> None:
         raise UsageError(
             f"{one_line(team, 200)} is a team's file, which is code that runs outside the sandbox.",
             "Ask the user to name it as `team` in the --config of `shoal mcp`, or to run this from a terminal.",
+        )
+
+
+def refuse_private_files(root: Path, subfolder: str, include: Sequence[str]) -> None:
+    """Only the user can send such a file to a model."""
+    if private := private_files(root, subfolder, include):
+        raise UsageError(
+            f"include names files that look like secrets, or that git ignores: {listed(private)}.",
+            "Ask the user to run this from a terminal, with --include for each.",
         )
 
 

@@ -16,19 +16,26 @@ class Nothing(Section):
 
 
 class Start(Section):
-    goal: _Text = Field(description="What the team is to do. It sees this and the repository, not your conversation.")
+    goal: _Text = Field(
+        description="What the team is to do. It sees this and what is committed, not your conversation."
+    )
     team: _Name | None = Field(None, description="solo, best-of, lead, tree, flat, research or discover.")
     agents: Count | None = Field(None, description="The most agents at work at once.")
     check: _Text | None = Field(None, description="A shell command that exits 0 when the goal is met.")
     score: _Text | None = Field(None, description="A shell command that prints a number on its last line.")
     minimize: bool = Field(False, description="A lower score is better.")
     protect: Strings = Field([], max_length=100, description="Globs of files that agents may not change.")
+    include: Strings = Field([], max_length=100, description="Uncommitted files or folders that the team is to have.")
     time: Seconds | str | None = Field(None, description=_TIME)
     budget: Dollars | None = Field(None, description="The cap, in US dollars. Default: up to all that is left.")
 
 
 class AboutRun(Section):
     run: _Name = Field("", description="A run's id, or its start. Default: the newest run.")
+
+
+class Steer(AboutRun):
+    run: _Name = Field("", description="A run's id, or its start. Default: the run that is going.")
 
 
 class Resume(AboutRun):
@@ -45,7 +52,7 @@ class Review(AboutRun):
     task: _Name | None = Field(None, description="Only this task, by its number or agent, with its patch.")
 
 
-class Message(AboutRun):
+class Message(Steer):
     text: _Text
     to: _Name = Field("", description="An agent's name. Default: the team's top agents.")
 

@@ -1,9 +1,22 @@
 """Finding and reading the user's checkout. Nothing here writes to it."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from shoal.core.errors import UsageError
-from shoal.gitstore.command import GitError, git
+from shoal.gitstore.command import GitError, git, resolve, top_level
+
+_OPERATIONS = {
+    "rebase-merge": "a rebase",
+    "rebase-apply/applying": "git am",
+    "rebase-apply": "a rebase",
+    "MERGE_HEAD": "a merge",
+    "CHERRY_PICK_HEAD": "a cherry-pick",
+    "REVERT_HEAD": "a revert",
+    "sequencer": "a cherry-pick or revert",
+    "BISECT_LOG": "a bisection",
+}
 
 
 def locate(folder: Path) -> tuple[Path, str]:
@@ -12,11 +25,18 @@ def locate(folder: Path) -> tuple[Path, str]:
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder.")
     try:
-        root = Path(git(folder, "rev-parse", "--show-toplevel"))
+        root = top_level(folder)
     except GitError as error:
         if "not a git repository (or any" in error.message:
             return folder, ""
-        raise UsageError(error.message, "Shoal needs a checkout that git can read.") from error
+        hint = "Shoal needs a checkout that git can read. For a bare repository, `git worktree add FOLDER` makes one."
+        raise UsageError(error.message, hint) from error
+    if not folder.is_relative_to(root) or not (root / ".git").exists():
+        raise UsageError(
+            f"The repository at {folder} keeps its files in {root} (core.worktree), and Shoal works only in a "
+            "checkout that has its own .git.",
+            "Make one with `git worktree add FOLDER`, and run Shoal there.",
+        )
     return root, "/".join(folder.relative_to(root).parts)
 
 
@@ -35,6 +55,35 @@ def ignored_paths(root: Path) -> list[str]:
         if path and not (outermost and outermost[-1].endswith("/") and path.startswith(outermost[-1])):
             outermost.append(path)
     return [path.removesuffix("/") for path in outermost]
+
+
+def conflicted_paths(root: Path) -> list[str]:
+    return [row.partition("\t")[2] for row in git(root, "ls-files", "-z", "--unmerged").split("\0") if row]
+
+
+def submodule_paths(root: Path) -> list[str]:
+    """Those that are checked out, at any depth."""
+    rows = git(root, "ls-files", "-z", "--stage").split("\0")
+    paths = dict.fromkeys(row.partition("\t")[2] for row in rows if row.startswith("160000 "))
+    modules = [path for path in paths if (root / path / ".git").exists() and not (root / path).is_symlink()]
+    return [*modules, *(f"{path}/{inner}" for path in modules for inner in submodule_paths(root / path))]
+
+
+def operation_in_progress(root: Path) -> str:
+    """Words such as "a rebase", or none."""
+    folder = git(root, "rev-parse", "--absolute-git-dir")
+    for name, words in _OPERATIONS.items():
+        # With reftable, some of these are refs and no files.
+        if os.path.exists(f"{folder}/{name}") or (name.endswith("_HEAD") and resolve(root, name)):
+            return words
+    return ""
+
+
+def current_branch(root: Path) -> str:
+    """Empty if HEAD is detached."""
+    with suppress(GitError):
+        return git(root, "symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
+    return ""
 
 
 def checked_out_branches(root: Path) -> set[str]:

@@ -1,19 +1,18 @@
 """Writing a run's result into the user's repository: objects and refs, never the checkout, the index or HEAD."""
 
 import asyncio
-import shlex
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
 
 from shoal.core.text import listed
-from shoal.gitstore.command import GitError, git, resolve
+from shoal.gitstore.command import git, resolve
+from shoal.gitstore.history import copy_objects, known_commits
 from shoal.gitstore.pack import make_pack
-from shoal.gitstore.store import TRUNK_REF, Store
+from shoal.gitstore.store import Store
 from shoal.journal.events import BranchChosen, Noted, RunCreated, SessionEnded
 from shoal.journal.writer import Journal
-from shoal.run.checkout import checked_out_branches, uncommitted_paths
+from shoal.run.checkout import checked_out_branches
 from shoal.run.unlanded import Unlanded
 from shoal.trunk.trunk import Commit, Draft, Trunk
 
@@ -28,8 +27,12 @@ class Delivery:
 
     async def copy_trunk(self) -> None:
         await self._store.publish()
-        quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-        await self._git("fetch", *quiet, str(self._store.path), TRUNK_REF)
+        await asyncio.to_thread(self._store.conversion.restore_lfs_objects)
+        tip, head = self._store.published, self._created.head
+        # The user may have rewritten their history, and git may have pruned the commit that the run began at.
+        known = [f"^{commit}" for commit in known_commits(self._repo, [head] if head else [])]
+        if known != [f"^{tip}"]:
+            await asyncio.to_thread(copy_objects, self._store.path, self._repo, [tip, *known])
 
     async def copy_drafts(self, drafts: Iterable[Draft]) -> Commit | None:
         """Returns the last one's commit."""
@@ -75,33 +78,6 @@ class Delivery:
         await self._journal.commit(BranchChosen(branch=branch, commit=commit))
         await self._git("update-ref", "-m", "shoal", f"refs/heads/{branch}", commit, current or "")
         return branch
-
-    @property
-    def program(self) -> str:
-        """Git, as the user would call it on this repository from where they are."""
-        return "git" if Path.cwd().is_relative_to(self._repo) else f"git -C {shlex.quote(str(self._repo))}"
-
-    def take_command(self, branch: str) -> str:
-        run, start, head = self.program, self._created.start[:12], self._created.head[:12]
-        if start != head and (resolve(self._repo, "HEAD") or "") == self._created.head:
-            # Git would refuse to overwrite the user's uncommitted files, though the first commit holds just those.
-            # Stepping onto that commit touches no file, and fails if the user has moved on since.
-            return f"{run} update-ref HEAD {start} {shlex.quote(head)} && {run} reset -q && {run} merge {branch}"
-        return f"{run} merge {branch}"
-
-    async def note_files_in_the_way(self, commit: str) -> None:
-        """An earlier run may have committed the user's uncommitted files. `take_command` steps only onto its own."""
-        if not self._created.continues or self._created.start != self._created.head:
-            return
-        with suppress(GitError):
-            tracked, untracked = await asyncio.to_thread(uncommitted_paths, self._repo)
-            changed = await self._git("diff", "--name-only", "--no-renames", "-z", f"HEAD...{commit}", "--")
-            if paths := sorted({*tracked, *untracked}.intersection(changed.split("\0"))):
-                text = (
-                    f"The branch changes files that you have not committed, so git will refuse it: {listed(paths)}. "
-                    "Set them aside first with git stash -u."
-                )
-                self._journal.add(Noted(text=text, lasting=True))
 
     async def _git(self, *arguments: str, stdin: bytes = b"") -> str:
         return await asyncio.to_thread(git, self._repo, *arguments, stdin=stdin)

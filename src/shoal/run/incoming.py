@@ -1,12 +1,11 @@
 """A run that merges: it starts where the target is now, and an earlier run's branch comes in as one change."""
 
-import shlex
 from pathlib import Path
 
 from shoal.core.config import Config
 from shoal.core.text import listed, one_line
 from shoal.core.work import INCOMING, MERGER, Change, Handoff, Landing, Task, TaskSpec
-from shoal.gitstore.command import GitError, git, resolve
+from shoal.gitstore.command import git, resolve
 from shoal.gitstore.store import Store
 from shoal.journal.events import Incoming, RunCreated
 from shoal.judge.judge import Judge
@@ -94,26 +93,9 @@ class Merging:
         flags = [word for parent in parents for word in ("-p", parent)]
         return git(self._repo, "commit-tree", "--no-gpg-sign", *flags, tree, stdin=message.encode(), env=env)
 
-    @property
-    def goes_into_the_checkout(self) -> bool:
-        ref = f"refs/heads/{self._incoming.onto}"
-        return not resolve(self._repo, ref) or self._current_branch() == ref
-
-    def take_command(self, program: str, branch: str) -> str:
-        """Either way, git refuses unless it is a fast-forward."""
-        if self.goes_into_the_checkout:
-            return f"{program} merge --ff-only {branch}"
-        return f"{program} fetch . {shlex.quote(f'{branch}:{self._incoming.onto}')}"
-
     def caveats(self) -> list[str]:
         onto = self._incoming.onto
         now = resolve(self._repo, f"refs/heads/{onto}") or resolve(self._repo, onto)
         if now == self._created.start:
             return []
         return [f"{onto} has moved since this merge began. If it no longer fast-forwards, run shoal merge again."]
-
-    def _current_branch(self) -> str:
-        try:
-            return git(self._repo, "symbolic-ref", "--quiet", "HEAD")
-        except GitError:
-            return ""

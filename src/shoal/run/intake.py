@@ -9,16 +9,17 @@ from pathlib import Path
 
 from shoal.core.config import Config
 from shoal.core.errors import UsageError
-from shoal.core.text import counted, listed
-from shoal.gitstore.command import GitError, git, resolve
+from shoal.core.text import listed
+from shoal.gitstore.command import GitError, git, pipe, resolve
+from shoal.gitstore.history import LIST_OBJECTS, copy_tagged_history, require_files
 from shoal.gitstore.objects import make_commit
 from shoal.gitstore.store import TRUNK_REF, create_repository
-from shoal.run.checkout import uncommitted_paths
-from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
+from shoal.run.checkout import operation_in_progress
+from shoal.run.mentions import refuse_named, refuse_uncommitted_prompts
+from shoal.run.uncommitted import Choice, choose, refuse_conflicts, submodule_notes
+from shoal.workspace.paths import remove_tree
 
 _MOST_FILES_IN_PLAIN_FOLDER = 2000
-_MOST_UNCOMMITTED = 20_000
-_LIKELY_SECRETS = (".env", ".env.*", "!.env.example", "!.env.sample", "*.pem", "id_rsa", "id_ed25519", ".netrc")
 
 
 @dataclass
@@ -26,12 +27,20 @@ class Intake:
     start: str
     head: str
     notes: list[str] = field(default_factory=list)
+    left: list[str] = field(default_factory=list)
+    """The uncommitted files that stay out."""
 
 
 def ensure_repository(root: Path) -> bool:
     """Make a plain folder a repository, because a branch needs one. Whether that was necessary."""
     if (root / ".git").exists():
+        _require_sha1(root)
         return False
+    if os.environ.get("GIT_DIR"):
+        raise UsageError(
+            f"{root} has no .git, and Shoal does not follow GIT_DIR.",
+            "Make a checkout with `git worktree add FOLDER` and run Shoal there, or unset GIT_DIR for a new project.",
+        )
     if root == Path.home() or next(islice(_project_files(root), _MOST_FILES_IN_PLAIN_FOLDER, None), None):
         raise UsageError(
             f"{root} is not a git repository, and holds too much to be taken for a new project.",
@@ -41,48 +50,72 @@ def ensure_repository(root: Path) -> bool:
     return True
 
 
-def take_start(root: Path, home: Path, store: Path, config: Config, from_ref: str | None) -> Intake:
-    if git(root, "rev-parse", "--show-object-format") != "sha1":
-        raise UsageError(f"{root} uses SHA-256 object ids, and Shoal reads only SHA-1 repositories.")
+def undo_repository(root: Path) -> None:
+    """Remove what `ensure_repository` made, unless the user has put something in it since."""
+    if not any(path.is_file() for path in (root / ".git/objects").rglob("*")):
+        remove_tree(root / ".git")
+
+
+def take_start(
+    root: Path, home: Path, store: Path, config: Config, from_ref: str | None, subfolder: str = "", is_job: bool = False
+) -> Intake:
+    """With `is_job`, it refuses a goal or a check that names a file which stays out."""
+    _require_sha1(root)
     head = resolve(root, from_ref or "HEAD") or ""
     if from_ref and not head:
         raise UsageError(f"--from {from_ref} is not a commit of {root}.")
-    create_repository(store)
+    # With no commit, the files are all that there is to start from.
+    takes_all = not from_ref and (config.uncommitted == "include" or (not head and config.uncommitted == "ask"))
+    choice = choose(root, subfolder, home, config, takes_all)
+    refuse_conflicts(root, choice)
+    notes = submodule_notes(root, subfolder, config)
     if head:
-        try:
-            git(store, "fetch", "--quiet", "--no-tags", "--update-shallow", str(root), f"{head}:{TRUNK_REF}")
-        except GitError as error:
-            raise UsageError(error.message, "In a partial clone, fetch the missing objects first.") from error
-    intake = Intake(head, head)
-    included = _choose_uncommitted(root, home, config, intake, leave=bool(from_ref) or config.uncommitted == "leave")
-    if included or not head:
-        intake.start = _commit_files(root, store, head, included)
-    if included and intake.start != head:
-        intake.notes.append(f"Your uncommitted changes are the branch's first commit: {listed(included)}.")
+        require_files(root, head)
+    committed = set(git(root, "ls-tree", "-rz", "--name-only", head).split("\0")) - {""} if head else set()
+    if is_job:
+        # Whoever names another commit means its versions of the files.
+        lacking = [path for path in choice.left if not (from_ref and path in committed)]
+        present = committed.union(choice.included)
+        refuse_uncommitted_prompts(root, subfolder, config, choice.left, present)
+        if config.uncommitted != "leave":
+            refuse_named(root, subfolder, config, lacking, present, takes_all)
+    create_repository(store)
+    intake = Intake(head, head, left=choice.left)
+    try:
+        if head:
+            copy_tagged_history(root, store, TRUNK_REF, head)
+        if choice.included or not head:
+            intake.start = _commit_files(root, store, head, choice.included)
+    except GitError as error:
+        raise UsageError(error.message, "Shoal needs files and history that git can read. See `git fsck`.") from error
+    intake.notes = [*_notes(root, intake, choice, from_ref, committed), *notes]
     return intake
 
 
-def _choose_uncommitted(root: Path, home: Path, config: Config, intake: Intake, leave: bool) -> list[str]:
-    tracked, untracked = uncommitted_paths(root)
-    own = [f"/{home.relative_to(root)}/"] if home.is_relative_to(root) else []
-    shared = [f"/{path.removeprefix('./')}" for path in config.share or ()]
-    environments = [f"/{path.removesuffix('pyvenv.cfg')}" for path in untracked if path.endswith("/pyvenv.cfg")]
-    clutter = Ignores().within("", [*ALWAYS_IGNORED, *config.ignore, *own, *shared, *environments])
-    secrets = Ignores().within("", _LIKELY_SECRETS)
-    included: list[str] = []
-    left: list[str] = []
-    for path in dict.fromkeys([*tracked, *(path for path in untracked if not clutter.cover(path))]):
-        is_large = (root / path).is_file() and (root / path).lstat().st_size > config.limits.file_size
-        is_secret = secrets.cover(path) and path not in tracked
-        (left if leave or is_large or is_secret or path.endswith("/") else included).append(path)
-    if left:
-        intake.notes.append(f"These uncommitted files are not part of the run: {listed(left)}.")
-    if len(included) > _MOST_UNCOMMITTED:
+def _require_sha1(root: Path) -> None:
+    if git(root, "rev-parse", "--show-object-format") != "sha1":
         raise UsageError(
-            f"{root} has {counted(len(included), 'uncommitted file')}, such as {listed(included, 3)}.",
-            "Commit them, ignore them, or use --set uncommitted=leave.",
+            f"{root} uses SHA-256 object ids, and Shoal reads only SHA-1 repositories.",
+            "Work in a SHA-1 copy: `git init -q --object-format=sha1 ../copy && git fast-export --signed-tags=strip "
+            "--all | git -C ../copy fast-import --quiet`, then check out your branch there.",
         )
-    return included
+
+
+def _notes(root: Path, intake: Intake, choice: Choice, from_ref: str | None, committed: set[str]) -> Iterator[str]:
+    if not from_ref and (operation := operation_in_progress(root)):
+        yield f"Your checkout is in the middle of {operation}. The run starts from HEAD as it is, {intake.head[:12]}."
+    secrets = set(choice.secrets)
+    if left := [path for path in choice.left if path not in secrets]:
+        yield f"These uncommitted files are not part of the run: {listed(left)}. --include PATH brings one in."
+    if held := [path for path in choice.left if path in secrets]:
+        yield f"These look like secrets, and are not part of the run: {listed(held)}. Each needs its own --include."
+    if intake.start == intake.head or not choice.included:
+        return
+    yield f"Your uncommitted changes are the branch's first commit: {listed(choice.included)}."
+    if named := [path for path in choice.included if path in secrets]:
+        yield f"These look like secrets. The model can read them, and a merge commits them: {listed(named)}."
+    if from_ref and (replaced := [path for path in choice.included if path in committed]):
+        yield f"Your files replace the versions in {intake.head[:12]}: {listed(replaced)}."
 
 
 def _commit_files(root: Path, store: Path, head: str, paths: list[str]) -> str:
@@ -103,7 +136,9 @@ def _commit_files(root: Path, store: Path, head: str, paths: list[str]) -> str:
     commit = make_commit(tree, head, "shoal", int(time.time()), message)
     git(store, "hash-object", "-w", "-t", "commit", "--stdin", stdin=commit.data)
     git(store, "update-ref", TRUNK_REF, commit.oid)
-    git(store, "repack", "-d", "-n", "--quiet", "--no-write-bitmap-index")
+    new = f"{commit.oid}\n^{head}\n" if head else f"{commit.oid}\n"
+    pipe((store, LIST_OBJECTS), (store, ("pack-objects", "--quiet", "objects/pack/pack")), stdin=new.encode())
+    git(store, "prune-packed", "--quiet")
     return commit.oid
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from shoal.coherence.mechanism import Submission
 from shoal.core.proof import ChangedTest
@@ -10,6 +11,7 @@ from shoal.core.text import counted, listed
 from shoal.journal.events import HeadJudged, SessionEnded, Status
 from shoal.run.delivery import Delivery
 from shoal.run.engine import Engine
+from shoal.run.taking import Taking
 from shoal.run.unlanded import unlanded_work
 from shoal.trunk.trunk import Commit, Draft
 
@@ -98,9 +100,8 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tupl
         oid = await asyncio.to_thread(engine.merging.rewritten, commit, engine.folder.home, reports)
         commit = Commit(oid, commit.tree)
     branch = await delivery.set_branch(commit.oid)
-    take = engine.merging.take_command(delivery.program, branch) if engine.merging else delivery.take_command(branch)
-    if not engine.merging or engine.merging.goes_into_the_checkout:
-        await delivery.note_files_in_the_way(commit.oid)
+    taking = Taking(engine.created, branch)
+    take = await asyncio.to_thread(taking.command)
     verdict = engine.judge.known(commit.tree) if engine.judge else None
     changed = list(engine.start.tree.diff(commit.tree))
     caveats = _caveats(engine, commit, changed)
@@ -118,9 +119,15 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tupl
     elif salvaged:
         authors = listed(draft.author for draft in salvaged)
         caveats.append(f"The branch ends with unfinished work by {authors}, which the judge found better than none.")
+    if changed and ending.status != "failed":
+        caveats += taking.caveats
     changed_tests = _changed_tests(engine, commit)
-    if changed_tests and ending.status in ("passed", "finished"):
-        ending = Ending("review", _NEEDS_REVIEW)
+    untested = engine.untested.of(commit.tree)
+    causes = [_NEEDS_REVIEW] * bool(changed_tests) + [engine.untested.reason(untested)] * bool(untested)
+    if ending.status not in ("passed", "finished"):
+        ending = Ending(ending.status, "\n".join([ending.reason, *_hints(engine, commit)]))
+    elif causes:
+        ending = Ending("review", "\n".join(causes))
     ended = SessionEnded(
         status=ending.status,
         reason=ending.reason,
@@ -135,9 +142,17 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tupl
         caveats=caveats,
         proof=engine.judge.proof(commit.tree) if engine.judge else None,
         changed_tests=changed_tests,
+        untested=untested,
         outputs=await engine.outputs.deliver(commit.oid, commit.tree.oid),
     )
     return ended, commit
+
+
+def _hints(engine: Engine, commit: Commit) -> list[str]:
+    """On dependencies that were not installed: for the result, or else for work that did not land."""
+    left = (each.change for each in unlanded_work(engine.journal, engine.board.tasks))
+    trees = chain([commit.tree], map(engine.store.tree_with, left))
+    return list(islice(filter(None, map(engine.untested.hint, trees)), 1)) if engine.judge else []
 
 
 def _changed_tests(engine: Engine, commit: Commit) -> list[ChangedTest]:

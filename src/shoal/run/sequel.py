@@ -8,10 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from shoal.core.errors import UsageError
-from shoal.core.proof import ChangedTest
+from shoal.core.proof import ChangedTest, Untested
 from shoal.core.text import counted, excerpt, listed, one_line
 from shoal.core.work import Leftover
 from shoal.gitstore.command import GitError, git, resolve
+from shoal.gitstore.history import copy_files, copy_history
 from shoal.gitstore.objects import make_commit
 from shoal.gitstore.store import TRUNK_REF
 from shoal.gitstore.tree import EMPTY_TREE
@@ -109,7 +110,7 @@ class Earlier:
         """What a person has to look at in this result, including what it took over from earlier runs."""
         changed = self.ended.changed_tests
         found = [*(each for each in self.created.unreviewed if each not in changed), *changed]
-        if not found and self.ended.status == "review":
+        if not found and self.ended.status == "review" and not self.ended.untested:
             return [ChangedTest(f"run {self.folder.name}", self.ended.reason)]
         return found
 
@@ -132,20 +133,22 @@ class Sequel:
     unreviewed: list[ChangedTest] = field(default_factory=list)
     leftovers: list[Leftover] = field(default_factory=list)
     """Their commits are in the user's repository."""
+    untested: list[Untested] = field(default_factory=list)
 
     def adopt(self, created: RunCreated, run: RunFolder) -> RunCreated:
         """Give the new run all that it needs, so that it no longer depends on the earlier one."""
         store, incoming = run.repository, self.incoming
-        fetch = ("fetch", "--quiet", "--no-tags", "--update-shallow")
-        git(store, *fetch, str(self.source), f"{self.wanted}:{EARLIER_REF}")
-        if refs := [f"{each.commit}:refs/leftovers/{number}" for number, each in enumerate(self.leftovers)]:
-            git(store, *fetch, created.repo, *refs)
+        copy_history(self.source, store, {EARLIER_REF: git(self.source, "rev-parse", self.wanted)})
+        if refs := {f"refs/leftovers/{number}": each.commit for number, each in enumerate(self.leftovers)}:
+            copy_history(Path(created.repo), store, refs)
+        for commit in filter(None, (incoming.tip, incoming.base) if incoming else ()):
+            copy_files(self.source, store, commit)
         if incoming and not incoming.base:
             nothing = make_commit(EMPTY_TREE, "", "shoal", 0, "Nothing")
             git(store, "hash-object", "-w", "-t", "commit", "--stdin", stdin=nothing.data)
             incoming = replace(incoming, base=nothing.oid)
         created = replace(created, continues=self.continues, background=self.background, incoming=incoming)
-        return replace(created, unreviewed=self.unreviewed, leftovers=self.leftovers)
+        return replace(created, unreviewed=self.unreviewed, leftovers=self.leftovers, untested=self.untested)
 
 
 def continuation(earlier: Earlier, leftovers: list[Leftover]) -> Sequel:
@@ -159,7 +162,8 @@ def continuation(earlier: Earlier, leftovers: list[Leftover]) -> Sequel:
         what = listed((each.what for each in leftovers), 3)
         notes.append(f"The team is given the work that did not land in run {earlier.folder.name}: {what}.")
     unreviewed = [] if earlier.was_taken() else earlier.unreviewed()
-    return Sequel(earlier.folder.name, told, origin.folder.repository, TRUNK_REF, None, notes, unreviewed, leftovers)
+    source, untested = origin.folder.repository, earlier.ended.untested
+    return Sequel(earlier.folder.name, told, source, TRUNK_REF, None, notes, unreviewed, leftovers, untested)
 
 
 def target_of(earlier: Earlier, onto: str) -> str:
@@ -168,7 +172,9 @@ def target_of(earlier: Earlier, onto: str) -> str:
     if not (target := resolve(repo, f"refs/heads/{onto}") or resolve(repo, onto)):
         raise UsageError(
             f"--onto {one_line(onto)} is not a branch or commit of {repo}.",
-            "" if resolve(repo, "HEAD") else f"It has no commits yet, so git merge {earlier.branch} is enough.",
+            ""
+            if resolve(repo, "HEAD")
+            else "It has no commits yet, so the command that `shoal status` prints is enough.",
         )
     return target
 
@@ -192,7 +198,7 @@ def merger_of(earlier: Earlier, onto: str, target: str, squash: bool) -> Sequel:
     if origin.ended.status == "incomplete":
         notes.append(f"Run {origin.folder.name} ended incomplete. {one_line(origin.ended.reason, 600)}")
     unreviewed = [] if _has(repo, target, earlier.delivered) else earlier.unreviewed()
-    return Sequel(earlier.folder.name, goal, repo, earlier.tip, incoming, notes, unreviewed)
+    return Sequel(earlier.folder.name, goal, repo, earlier.tip, incoming, notes, unreviewed, [], earlier.ended.untested)
 
 
 def _caveats(run: Earlier, target: str) -> Iterator[str]:

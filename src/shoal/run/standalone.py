@@ -19,6 +19,7 @@ from shoal.core.validation import validate
 from shoal.core.work import Change
 from shoal.discovery.notebook import EVALUATOR_SETTINGS, Notebook
 from shoal.gitstore.command import git, resolve
+from shoal.gitstore.conventions import fix_conventions
 from shoal.gitstore.objects import make_commit
 from shoal.gitstore.store import TRUNK_REF, Store, create_repository
 from shoal.journal.writer import Journal
@@ -67,7 +68,7 @@ def settings_of(setup: Listing) -> Config:
         if others := sorted(tables.keys() - EVALUATOR_SETTINGS):
             raise UsageError(f"a record may not set {one_line(listed(others))}.")
         config = validate(Config, tables, "")
-        if excess := overreach(config.model_dump(exclude_unset=True), {}, ()):
+        if excess := overreach(config.model_dump(exclude_unset=True)):
             raise UsageError(f"a record may not {excess}.")
     except (ValueError, RecursionError, UsageError) as error:
         raise UsageError(f"{where} cannot be used: {error}") from error
@@ -91,7 +92,7 @@ async def judge_result(
         taking = config.model_copy(update={"uncommitted": "include"})
         if not lineage and not resolve(site.root, "HEAD"):
             raise UsageError(f"{site.root} has no commit to start from.", "Commit the starting files first.")
-        intake = take_start(site.root, site.home, folder / "trunk.git", taking, from_ref)
+        intake = take_start(site.root, site.home, folder / "trunk.git", taking, from_ref, site.subfolder)
         setup = lineage[0] if lineage else None
         async with _open(site, config, folder, setup) as bench:
             tree, start = bench.store.tree(intake.start), bench.store.tree(bench.start)
@@ -114,7 +115,7 @@ async def judge_result(
             record = await bench.notebook.result(change, draft.text, draft.author, parents, draft)
             detail = "\n\n".join(filter(None, (draft.detail, record.detail)))
             oid = await bench.notebook.publish(replace(record, detail=detail), change)
-    return oid, [note.replace("part of the run", "published", 1) for note in intake.notes if "not part of" in note]
+    return oid, [f"These uncommitted files are not published: {listed(intake.left)}."] * bool(intake.left)
 
 
 async def verify(site: Site, config: Config, lineage: list[Listing], author: str) -> str:
@@ -174,7 +175,8 @@ async def _open(site: Site, config: Config, folder: Path, setup: Listing | None)
     async with AsyncExitStack() as closing:
         journal = Journal(folder / "journal.db")
         closing.push_async_callback(journal.close)
-        store = Store(path, journal)
+        fix_conventions(site.root, path, start)
+        store = Store(path, journal, site.root)
         closing.push_async_callback(store.close)
         reference = Reference(config, folder, site.root, site.environ) if config.reference.program else None
         if reference:

@@ -4,8 +4,10 @@ import os
 import struct
 from collections.abc import Mapping
 from hashlib import sha1
+from pathlib import Path
 
 from shoal.core.work import Entry
+from shoal.gitstore.history import HISTORY_FILES
 from shoal.workspace.scan import Known
 
 CONFIG = """\
@@ -19,6 +21,12 @@ auto = 0
 """
 _LONGEST_NAME = 0xFFF
 _LOW = 0xFFFFFFFF
+
+
+def history_files(repository: Path) -> dict[str, str]:
+    """What a checkout's .git takes from the run's repository, by name."""
+    files = (repository / name for name in HISTORY_FILES)
+    return {file.name: os.fsdecode(file.read_bytes()) for file in files if file.exists()}
 
 
 def make_index(entries: Mapping[str, Entry], on_disk: Mapping[str, Known]) -> bytes:

@@ -12,6 +12,7 @@ import pygit2
 
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
+from shoal.gitstore.command import GitError, git_path
 
 _SYSTEM_FOLDERS = ("/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/bin", "/sbin")
 _NEEDED = ("bash", "sh", "/bin/sh", "env", "git", "bwrap", "cat", "chmod", "cp", "mkdir", "rm", "timeout")
@@ -68,6 +69,7 @@ def _is_same(real: Path, other: str) -> bool:
 
 def _is_in_history(real: Path, checkout: Path) -> bool:
     try:
-        return pygit2.hashfile(str(real)) in pygit2.Repository(str(checkout))
-    except pygit2.GitError:
+        # Only the objects are opened, since libgit2 refuses a repository with reftable or a newer extension.
+        return pygit2.hashfile(str(real)) in pygit2.Odb(str(git_path(checkout, "objects")))
+    except (GitError, pygit2.GitError):
         return False

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pygit2
 
 from shoal.core.work import Entry
-from shoal.gitstore.command import git
+from shoal.gitstore.command import git, git_path
 
 _TRAILER = re.compile(r"^Shoal-([\w-]+): (.+)$", re.MULTILINE)
 
@@ -34,7 +34,7 @@ class Step:
 
 
 def objects_folder(repo: Path) -> Path:
-    return Path(git(repo, "rev-parse", "--path-format=absolute", "--git-path", "objects"))
+    return git_path(repo, "objects")
 
 
 def read_steps(repo: Path, after: str, tip: str) -> list[Step]:
