@@ -86,10 +86,11 @@ def test_a_run_outlives_its_editor_and_is_steered_stopped_resumed_and_reviewed(p
             assert (stopped["status"], stopped["resumable"]) == ("stopped", True)
             assert "has no agent" in await refusal(client, "send_message", text="Hello.", to="nobody")
             assert (await ask(client, "send_message", text="--to the point"))["read"] == "on resume"
-            assert "$1 is left" in await refusal(client, "resume_run", budget=1.5)
+            left = 1 - stopped["cost_usd"]
+            assert f"${left:g} is left" in await refusal(client, "resume_run", budget=1.5)
             free.set()
             resumed = await ask(client, "resume_run", run=stopped["run"])
-            assert resumed["budget_usd"] == pytest.approx(1 + stopped["cost_usd"])
+            assert resumed["budget_usd"] == pytest.approx(1)
             ended, items = await news_to_the_end(client, cursor)
             assert (ended["status"], ended["landed"]) == ("passed", 1)
             kinds = [item["kind"] for item in items]
@@ -100,7 +101,7 @@ def test_a_run_outlives_its_editor_and_is_steered_stopped_resumed_and_reviewed(p
             assert "Ignore" not in json.dumps(review)
             listing = await ask(client, "list_runs")
             assert listing["untrusted"]["goals"] == {ended["run"]: "--help"}
-            assert listing["server_budget_left_usd"] == pytest.approx(1 - ended["cost_usd"] + stopped["cost_usd"])
+            assert listing["server_budget_left_usd"] == pytest.approx(1 - ended["cost_usd"])
 
     with project.commit({"x": ""}).serving(worker=worker) as server:
         config = project.config_file(server)
@@ -163,7 +164,7 @@ def test_bad_requests_get_a_remedy_and_cost_nothing(project):
 def test_under_a_login_the_callers_budget_is_kept_and_cannot_raise_the_users(project, monkeypatch, asked, cap):
     given = []
 
-    def refuse(verb, flags, values, env):
+    def refuse(verb, flags, values, env, stdout):
         given.extend(flags)
         raise UsageError("Seen.")
 

@@ -18,7 +18,7 @@ from shoal.core.resources_config import Needs
 from shoal.core.text import encode, excerpt
 from shoal.models.catalog import ModelSpec
 
-_MOST_INSTRUCTION_BYTES = 40_000
+MOST_INSTRUCTION_BYTES = 40_000
 _WAIT_FOR_COMMANDS = ("delegate_agent", "evaluate", "publish", "decide", "land_breaking_change")
 """Tools that wait for the judge's commands, or for other agents'."""
 
@@ -33,13 +33,13 @@ class Kit:
         instructions: str,
         needs: Needs | None = None,
     ) -> None:
-        """`instructions` is the repository's AGENTS.md."""
+        """`instructions` are the repository's, each part under the name of its file."""
         self.role = role
         self.model = model
         self.limits = limits
         self.needs = needs
         self.room = model.context - model.max_output
-        shown = excerpt(instructions, min(_MOST_INSTRUCTION_BYTES, self.room * BYTES_A_TOKEN // 8), "AGENTS.md")
+        shown = excerpt(instructions, min(MOST_INSTRUCTION_BYTES, self.room * BYTES_A_TOKEN // 8), "those files")
         common: list[Tool[Any]] = [FINISH] if model.program else [bash_with(needs), EDIT, WRITE, FINISH]
         tools = {tool.name: tool for tool in (*common, *role.tools)}
         if model.program and needs:

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from shoal.cli.flags import HERE, Agents, Budget, Repo, Run
+from shoal.cli.flags import HERE, Agents, Budget, GoingRun, Repo
 from shoal.core.errors import UsageError
 
 
 def stop(
-    run: Run = None,
+    run: GoingRun = None,
     repo: Repo = HERE,
     agent: Annotated[str | None, Option(metavar="NAME", help="Stop only this agent. Its edits are kept.")] = None,
     wait: Annotated[int, Option(metavar="SECONDS", min=0, help="How long to wait for the run to end.")] = 60,
@@ -50,14 +50,14 @@ def add(
     steering.add(repo, words[0] if len(words) == 2 else None, words[-1])
 
 
-def pause(run: Run = None, repo: Repo = HERE) -> None:
+def pause(run: GoingRun = None, repo: Repo = HERE) -> None:
     """Let a run start no model call until shoal resume."""
     from shoal.cli import steering
 
     steering.ask(repo, run, "pause")
 
 
-def limit(run: Run = None, repo: Repo = HERE, budget: Budget = None, agents: Agents = None) -> None:
+def limit(run: GoingRun = None, repo: Repo = HERE, budget: Budget = None, agents: Agents = None) -> None:
     """Change the cap of a live run, or how many agents work at once."""
     from shoal.cli import steering
 

@@ -9,19 +9,32 @@ from shoal.cli.summary import summary
 from shoal.cli.terminal import show, show_json, tell
 from shoal.core.errors import RunError, UsageError
 from shoal.core.settings import Flags
+from shoal.core.text import listed
+from shoal.journal.pauses import USERS_PAUSE
 from shoal.journal.reader import JournalReader
 from shoal.journal.report import report
-from shoal.run.home import RunFolder, find_run, shoal_home
+from shoal.run.home import RunFolder, find_run, list_runs, shoal_home
 from shoal.run.reading import read_progress
-from shoal.run.steering import checked_text, steer
+from shoal.run.steering import checked_text, steer, the_one_going
 
 _POLL_SECONDS = 0.1
+_NAME_ONE = "Give its id after the command's name. `shoal runs` shows the goal of each."
+
+
+def run_to_resume(folder: Path, name: str | None) -> RunFolder:
+    """With no name, the run that the user has paused comes before the newest."""
+    home = shoal_home(os.environ)
+    runs = [] if name else list_runs(home, folder)
+    paused = (run for run in runs if run.is_running() and USERS_PAUSE in read_progress(run).pauses)
+    return the_one_going(paused, _NAME_ONE) or find_run(home, folder, name)
 
 
 def stop(folder: Path, name: str | None, wait: float) -> None:
-    run = find_run(shoal_home(os.environ), folder, name)
+    run = _to_steer(folder, name)
     if not run.is_running():
         show([f"Run {run.name} is not running. Its status is {read_progress(run).status}."])
+        if others := [each.name for each in map(RunFolder, sorted(run.path.parent.iterdir())) if each.is_running()]:
+            show([f"Still going: {listed(others)}."])
         return
     with JournalReader(run.journal) as reader:
         reader.steer("stop")
@@ -40,7 +53,7 @@ def stop(folder: Path, name: str | None, wait: float) -> None:
 
 
 def say(folder: Path, name: str | None, text: str, agent: str, everyone: bool) -> None:
-    text, run = checked_text("say", text), find_run(shoal_home(os.environ), folder, name)
+    text, run = checked_text("say", text), _to_steer(folder, name)
     _require_more_than_id(run, name, text, "message", "say")
     was_running = run.is_running()
     answer = steer(run, "say-all" if everyone else "say", agent, text)
@@ -56,17 +69,17 @@ def say(folder: Path, name: str | None, text: str, agent: str, everyone: bool) -
 
 
 def add(folder: Path, name: str | None, text: str) -> None:
-    run = find_run(shoal_home(os.environ), folder, name)
+    run = _to_steer(folder, name)
     _require_more_than_id(run, name, text, "task", "add")
     show([steer(run, "add", text=text)])
 
 
 def ask(folder: Path, name: str | None, action: str, agent: str = "") -> None:
-    show([steer(find_run(shoal_home(os.environ), folder, name), action, agent)])
+    show([steer(_to_steer(folder, name), action, agent)])
 
 
 def limit(folder: Path, name: str | None, given: Mapping[str, object]) -> None:
-    change_limits(find_run(shoal_home(os.environ), folder, name), given, show)
+    change_limits(_to_steer(folder, name), given, show)
 
 
 def change_limits(run: RunFolder, given: Mapping[str, object], output: Callable[[list[str]], None]) -> None:
@@ -91,6 +104,12 @@ def unpause(run: RunFolder, flags: Flags, as_json: bool) -> None:
         show_json(report(read_progress(run)))
 
 
+def _to_steer(folder: Path, name: str | None) -> RunFolder:
+    home = shoal_home(os.environ)
+    going = None if name else the_one_going(list_runs(home, folder), _NAME_ONE)
+    return going or find_run(home, folder, name)
+
+
 def _require_more_than_id(run: RunFolder, name: str | None, text: str, what: str, command: str) -> None:
-    if name is None and text == run.name:
+    if name is None and text in (each.name for each in run.path.parent.iterdir()):
         raise UsageError(f"That is the run's id, and the {what} is missing.", f'Write shoal {command} {text} "TEXT".')

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from shoal.cli.terminal import show, tell
 from shoal.cli.wording import size
-from shoal.core.errors import ShoalError
+from shoal.core.errors import ShoalError, UsageError
 from shoal.core.text import counted
+from shoal.mcp.allowance import Allowance
 from shoal.run.cleaning import clean_run, delivered_outputs
 from shoal.run.home import RunFolder, find_run, list_runs, shoal_home
 from shoal.run.reading import read_progress
@@ -45,6 +47,9 @@ def _reason_to_leave(run: RunFolder, delete: bool) -> str:
 
 def _clean(run: RunFolder, delete: bool) -> int:
     outputs = delivered_outputs(run)
+    if delete:
+        with suppress(UsageError):  # A damaged account must not keep the disk full.
+            Allowance(run.path.parent).read()  # Only the journal says what a run of `shoal mcp` left unspent.
     freed = asyncio.run(clean_run(run, delete))
     show([f"{'Deleted' if delete else 'Cleaned'} {run.name}: {size(freed)}."])
     if outputs:

@@ -14,7 +14,7 @@ from shoal.workspace.environment import allowed_variables
 
 _FOR_WORKSPACES = (
     *("setup", "manifests", "lock_files", "workspaces", "ignore", "builds", "outputs", "resources", "limits"),
-    *("sandbox", "image", "container_options", "network", "allow_hosts", "read", "hide", "env"),
+    *("sandbox", "image", "container_options", "network", "allow_hosts", "read", "hide", "env", "services"),
 )
 _FIRST_WORD = re.compile(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(\w[\w.+-]*)(?=$|[\s;&|)])")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")

@@ -34,7 +34,7 @@ def locate_program(written: str, environ: Mapping[str, str]) -> str | None:
     return found and os.path.abspath(found)
 
 
-def _variable_names(names: Collection[str]) -> Collection[str]:
+def variable_names(names: Collection[str]) -> Collection[str]:
     if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in names):
         raise ValueError("a variable's name has only letters, digits and underscores")
     return names
@@ -52,10 +52,10 @@ class ProgramConfig(Section):
     command: Words = []
     arguments: Words | None = None
     resume_arguments: Words | None = None
-    env: Annotated[dict[str, str], AfterValidator(_variable_names)] = {}
+    env: Annotated[dict[str, str], AfterValidator(variable_names)] = {}
     login: bool = False
     login_files: Annotated[Strings, AfterValidator(_below_home)] | None = None
-    login_env: Annotated[Strings, AfterValidator(_variable_names)] | None = None
+    login_env: Annotated[Strings, AfterValidator(variable_names)] | None = None
 
 
 class McpConfig(Section):

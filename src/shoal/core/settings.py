@@ -16,10 +16,11 @@ from typing import Any
 
 import platformdirs
 
-from shoal.core.config import Config
+from shoal.core.config import DEFAULT_BUDGET, Config
 from shoal.core.errors import UsageError
 from shoal.core.fields import is_team_file
 from shoal.core.layers import TeamOptions, assigned, checked_layer, expanded, trusted_layer, with_paths
+from shoal.core.spending import require_no_raise
 from shoal.core.tables import merged, nested, undotted
 from shoal.core.text import one_line
 from shoal.core.trust import is_repository_file, overreach, program_choice
@@ -62,7 +63,15 @@ def repository_file(root: Path, subfolder: str) -> Path | None:
     return next(filter(os.path.lexists, (root / subfolder / REPOSITORY_FILE, root / REPOSITORY_FILE)), None)
 
 
-def load_config(root: Path, subfolder: str, flags: Flags, environ: Mapping[str, str], teams: TeamOptions) -> Config:
+def load_config(
+    root: Path,
+    subfolder: str,
+    flags: Flags,
+    environ: Mapping[str, str],
+    teams: TeamOptions,
+    default_budget: float = DEFAULT_BUDGET,
+) -> Config:
+    """`default_budget` is the most that the repository may ask for if the user's config has no budget."""
     found, named = repository_file(root, subfolder), flags.config_file
     # From the top down, so that a team's file is known before the lower layers that hold its options.
     above = list(flag_layers(flags, teams))
@@ -71,6 +80,8 @@ def load_config(root: Path, subfolder: str, flags: Flags, environ: Mapping[str, 
     repository: Table = {}
     if found and not (named and found.exists() and found.samefile(named)):
         repository = _untrusted_file(found, root, user, chosen, teams)
+        with within(found):
+            require_no_raise(repository, user, merged(chosen, *above), default_budget, _how_to_trust(found))
     config = _with_flags(merged(user, repository, chosen, *above), flags)
     if found and (excess := program_choice(repository, config)):
         with within(found):
@@ -146,7 +157,7 @@ def _untrusted_file(path: Path, root: Path, user: Table, chosen: Table, teams: T
         if isinstance(team, str) and is_team_file(team):  # Before the check of its options, which would run it.
             raise _refusal(path, "name a team's file, which is code that runs outside the sandbox")
         layer = checked_layer(table, teams, path.parent)
-        if excess := overreach(layer, user, (user, chosen)):
+        if excess := overreach(layer, user, chosen):
             raise _refusal(path, excess)
         for name, place in layer.get("prompts", {}).items():
             if not is_repository_file(path.parent / expanded(place), root):

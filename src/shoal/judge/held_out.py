@@ -70,6 +70,8 @@ class HeldOut:
         self._turn = asyncio.Lock()
 
         settings = config.model_dump(mode="json", include=_SETTINGS_THAT_MATTER)
+        if config.services:
+            settings |= config.model_dump(mode="json", include={"services"})
         if score:
             settings["score"] = [score, config.check.repeats, config.artifact.model_dump()]
         if asked := {name: str(config.resources[name]) for name in JUDGES if config.resources.get(name)}:

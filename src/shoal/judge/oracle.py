@@ -56,7 +56,8 @@ class Oracle:
         """From the repository's root. Commands and culprits name them from the working folder."""
         self._scripts = Scripts(config.oracle, self._names)
         settings = config.model_dump(
-            mode="json", include=_SETTINGS_THAT_MATTER | ({"allow_hosts"} if config.allow_hosts else set())
+            mode="json",
+            include=_SETTINGS_THAT_MATTER | {name for name in ("allow_hosts", "services") if getattr(config, name)},
         )
         self._needs = config.resources.get("check")
         if self._needs:

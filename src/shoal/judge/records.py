@@ -25,6 +25,8 @@ def digest_of(config: Config) -> str:
         "reference": config.reference.program,
         "artifact": config.artifact.command,
         "allow_hosts": config.allow_hosts,
+        "allow_installs": config.allow_installs,
+        "services": config.services,
     }
     matter = _SETTINGS_THAT_MATTER | {name for name, used in optional.items() if used}
     settings = config.model_dump(mode="json", include=matter)

@@ -16,7 +16,7 @@ _STANDARD_ERRORS = 3
 
 def read_score(line: str) -> float | None:
     """The finite number on a line, alone or as "score" in a JSON object."""
-    line = line.strip()
+    line = line.removeprefix("\ufeff").strip()
     try:
         value = json.loads(line)["score"] if line.startswith("{") else line
         number = math.nan if isinstance(value, bool) else float(value)

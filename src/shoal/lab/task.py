@@ -23,7 +23,7 @@ from shoal.core.validation import Table, respell, validate, within
 TASK_FILE = "task.toml"
 _JOB = frozenset(
     {"goal", "check", "setup", "manifests", "lock_files", "ignore", "allow_markers", "builds", "outputs", "image"}
-    | {"cases", "artifact", "oracle", "held_out", "reference", "read", "hide"}
+    | {"cases", "artifact", "oracle", "held_out", "reference", "read", "hide", "services"}
 )
 """A task says what is to be done. Who does it, with what money and what access, is the study's to say."""
 _PATH_KEYS = (("read",), ("hide",), ("held_out", "path"), ("reference", "program"), ("reward", "tests"))

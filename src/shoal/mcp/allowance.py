@@ -1,62 +1,148 @@
-"""The dollars that all runs of one server share. A run holds its whole cap until it ends."""
+"""The dollars that all runs started through MCP in one repository share. A run holds its whole cap until it ends.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+The account is on disk, so it is the same for every server, and a crash loses none of it.
+"""
+
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
 
 from shoal.core.errors import UsageError
 from shoal.journal.progress import Progress
-from shoal.mcp.command import Command
 from shoal.run.home import RunFolder
 from shoal.run.reading import read_progress
+
+_FOLDER, _FILE = "mcp-allowance", "account.json"
 
 
 def charged(progress: Progress) -> float:
     return progress.spend.total.known_usd + progress.spend.reserved_usd
 
 
-@dataclass
-class Grant:
-    """For one session of a run."""
+class Grant(msgspec.Struct):
+    """For one session of a run, until what it spent is known."""
 
-    command: Command
+    answer: str
+    """The name of the file that is its command's stdout. It is locked until the run has begun or been refused."""
     dollars: float
     before: float = 0.0
     """What the run had spent already."""
     run: str = ""
-    spent: float | None = None
-    """Known once the session has ended."""
 
 
-class Allowance:
-    def __init__(self, total: float, folder_of: Callable[[str], RunFolder]) -> None:
-        self.total = total
-        self.grants: list[Grant] = []
-        self._folder_of = folder_of
+class Account(msgspec.Struct):
+    spent: float = 0.0
+    grants: list[Grant] = []
 
-    def left(self) -> float:
-        return max(0.0, round(self.total - sum(map(self._held_by, self.grants)), 8))
+    @property
+    def held(self) -> float:
+        return sum(grant.dollars for grant in self.grants)
 
-    def take(self, asked: float | None, usual: float | None) -> float:
-        """What a session may spend. Its grant must be added with no `await` in between."""
-        left = self.left()
+    def left(self, total: float) -> float:
+        return max(0.0, round(total - self.spent - self.held, 8))
+
+    def offer(self, total: float, asked: float | None, usual: float | None) -> float:
+        """What a session may spend."""
+        left = self.left(total)
         if not left or (asked or 0.0) > left:
             raise UsageError(
-                f"${left:g} is left of the ${self.total:g} that the user allows this server's runs together"
-                + (f", and this would take ${asked:g}." if asked else "."),
+                f"${left:g} is left of the ${total:g} that the user allows this repository's runs through MCP"
+                + (f", and this would take ${asked:g}." if asked else ".")
+                + f" They have spent ${round(self.spent, 8):g} and hold ${round(self.held, 8):g}.",
                 "A run holds its whole budget until it ends. Give a smaller budget, wait for a run or stop one, "
-                "or ask the user to start `shoal mcp` with a larger --budget.",
+                "or ask the user to start `shoal mcp` with a larger --budget, which is the new total.",
             )
         return asked if asked is not None else left if usual is None else min(left, usual)
 
-    def _held_by(self, grant: Grant) -> float:
-        command = grant.command
-        if grant.spent is None and command.has_ended():
-            if command.answer:
-                grant.run = command.answer["run"]
-                run = self._folder_of(grant.run)
-                # What a deleted run spent is no longer known, so it keeps its grant.
-                if run.journal.exists() and not run.is_running():
-                    grant.spent = min(grant.dollars, max(0.0, charged(read_progress(run)) - grant.before))
-            elif not command.was_killed:
-                grant.spent = 0.0
-        return grant.dollars if grant.spent is None else grant.spent
+
+class Allowance:
+    def __init__(self, runs: Path) -> None:
+        """`runs` is the folder of the repository's runs."""
+        self._runs, self._folder = runs, runs.with_name(_FOLDER)
+
+    def read(self) -> Account:
+        """Also settles what has ended, which has to happen before a run is deleted."""
+        if not self._folder.exists():
+            return Account()
+        with self.locked() as account:
+            return account
+
+    @contextmanager
+    def locked(self) -> Iterator[Account]:
+        """The account, with ended sessions settled. Other servers wait, so there must be no `await` inside."""
+        self._runs.parents[2].mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self._folder / "lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            account = self._load()
+            ended = [(grant, spent) for grant in account.grants if (spent := self._spent_by(grant)) is not None]
+            for grant, spent in ended:
+                account.grants.remove(grant)
+                account.spent += spent
+            if ended:
+                self._save(account)
+            for grant, _ in ended:
+                (self._folder / grant.answer).unlink(missing_ok=True)
+            yield account
+
+    def grant(self, account: Account, dollars: float, before: float = 0.0, run: str = "") -> BinaryIO:
+        """Store a grant before its command starts. Returns that command's stdout, whose lock it inherits."""
+        grant = Grant(f"{secrets.token_hex(8)}.out", dollars, before, run)
+        answer = (self._folder / grant.answer).open("xb")
+        fcntl.flock(answer, fcntl.LOCK_EX)
+        account.grants.append(grant)
+        self._save(account)
+        return answer
+
+    def _spent_by(self, grant: Grant) -> float | None:
+        """None while it may spend more."""
+        try:
+            with (self._folder / grant.answer).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                answer = file.read()
+            # A run names itself before its first model call, so one that never did has spent nothing.
+            if not grant.run and not answer:
+                return 0.0
+            run = RunFolder(self._runs / (grant.run or json.loads(answer)["run"]))
+            grant.run = run.name
+            if run.is_running():
+                return None
+            if run.journal.exists():
+                return min(grant.dollars, max(0.0, charged(read_progress(run)) - grant.before))
+        except BlockingIOError:
+            return None
+        except (FileNotFoundError, ValueError, KeyError, UsageError):
+            pass
+        return grant.dollars  # What it spent can no longer be known.
+
+    def _load(self) -> Account:
+        path = self._folder / _FILE
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Account)
+        except FileNotFoundError:
+            return Account()
+        except msgspec.DecodeError as error:
+            raise UsageError(
+                f"{path}, the account of what was spent through MCP, cannot be read: {error}.",
+                "Ask the user to remove it, which starts the count again from $0.",
+            ) from None
+
+    def _save(self, account: Account) -> None:
+        draft = self._folder / f"{_FILE}.new"
+        with draft.open("wb") as file:
+            file.write(msgspec.json.encode(account))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._folder / _FILE)
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

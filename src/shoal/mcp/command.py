@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, BinaryIO
 
 from shoal.core.errors import UsageError
 from shoal.core.text import printable
@@ -18,24 +18,34 @@ _ERROR_CHARACTERS = 2000
 
 class Command:
     def __init__(
-        self, verb: Sequence[str], flags: Sequence[str], values: Sequence[str], env: Mapping[str, str]
+        self,
+        verb: Sequence[str],
+        flags: Sequence[str],
+        values: Sequence[str],
+        env: Mapping[str, str],
+        stdout: BinaryIO | None = None,
     ) -> None:
-        """Each flag is one word, `--name=value`, and `values` follow `--`, so no value is read as a flag."""
+        """Each flag is one word, `--name=value`, and `values` follow `--`, so no value is read as a flag.
+
+        `stdout` is a named file. It is opened again for reading, so a lock on it stays the command's alone.
+        """
         # -P keeps the working folder, which the caller can write, from supplying modules.
         words = [sys.executable, "-P", "-m", "shoal", *verb, "--json", *flags, "--", *values]
         if any("\0" in word for word in words):
             raise UsageError("A value holds a zero byte.", "Take it out.")
         # Files and not pipes, which would break when the editor closes.
-        self._out, self._err = TemporaryFile(), TemporaryFile()  # noqa: SIM115
+        self._out = open(stdout.name, "rb") if stdout else TemporaryFile()  # noqa: SIM115
+        self._err = TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            words, stdin=subprocess.DEVNULL, stdout=self._out, stderr=self._err, env=env, start_new_session=True
+            words,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout or self._out,
+            stderr=self._err,
+            env=env,
+            start_new_session=True,
         )
         self.answer: dict[str, Any] | None = None
         self.error = ""
-
-    @property
-    def was_killed(self) -> bool:
-        return (self._process.returncode or 0) < 0
 
     def has_ended(self) -> bool:
         if self._process.poll() is not None and not self._out.closed:

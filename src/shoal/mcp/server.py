@@ -48,7 +48,7 @@ class _Offer(NamedTuple):
 def _offers(desk: Desk) -> dict[str, _Offer]:
     start = (
         "Start a team on a goal, in the background, with the models that the user has configured. Give a check or a "
-        f"score, or the result is unchecked. All runs of this server share ${desk.allowance.total:g}."
+        f"score, or the result is unchecked. All runs started here, now or earlier, share ${desk.total:g}."
     )
     wait = (
         "What has happened in a run since `cursor`, waiting until something has or the timeout is up. Pass the "
@@ -64,7 +64,7 @@ def _offers(desk: Desk) -> dict[str, _Offer]:
         "wait_for_news": _Offer(requests.Wait, desk.wait, _READS, wait),
         "review_run": _Offer(requests.Review, desk.review, _READS, review),
         "send_message": _Offer(requests.Message, desk.send, _STEERS, "Send a message to the agents of a run."),
-        "stop_run": _Offer(requests.AboutRun, desk.stop, _STEERS, stop),
+        "stop_run": _Offer(requests.Steer, desk.stop, _STEERS, stop),
         "resume_run": _Offer(requests.Resume, desk.resume, _SPENDS, "Go on with a run, in the background."),
         "memory_search": _Offer(requests.Search, desk.search, _READS, "Find what earlier runs recorded, by words."),
         "memory_show": _Offer(requests.Show, desk.show, _READS, "One record of the memory, and what builds on it."),

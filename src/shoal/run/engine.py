@@ -1,6 +1,5 @@
 """The parts of one run, wired together from its folder and its plan."""
 
-import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,9 +12,10 @@ from shoal.coherence.mechanisms import Mechanisms
 from shoal.coherence.omissions import Omissions
 from shoal.core.errors import UsageError
 from shoal.core.protocols import Workspaces
-from shoal.core.work import SUBMODULE, SYMLINK, Change, Task
+from shoal.core.work import Change, Task
 from shoal.discovery.notebook import Notebook
 from shoal.discovery.research import Research
+from shoal.gitstore.conventions import fix_conventions
 from shoal.gitstore.store import Store
 from shoal.journal.events import RunCreated
 from shoal.journal.pauses import Pauses
@@ -33,11 +33,14 @@ from shoal.run.carried import carry_omitted
 from shoal.run.grounds import Grounds
 from shoal.run.home import RunFolder
 from shoal.run.incoming import Merging
+from shoal.run.instructions import instructions_of
 from shoal.run.plan import Plan
+from shoal.run.preparation import Preparation
 from shoal.run.queue import MergeQueue
 from shoal.run.reasons import Reasons
 from shoal.run.rules import LandingRules
 from shoal.run.sharing import shared_paths
+from shoal.run.untested import UntestedChanges
 from shoal.tasks.board import Board
 from shoal.trunk.trunk import Trunk
 from shoal.workspace.reference import Reference
@@ -62,11 +65,18 @@ class Engine:
                 f"The run's repository is no longer at {self.repo}.",
                 f"Move it back to resume. What has landed is on the branch `trunk` of {folder.repository}.",
             )
-        self.store = Store(folder.repository, journal)
+        fix_conventions(self.repo, folder.repository, created.start)
+        self.store = Store(folder.repository, journal, self.repo)
         self.trunk = Trunk(self.store, journal, created.start)
         self.start = self.trunk.commit(created.start)
         self.protection = Protection(config, self.store, self.start.tree, created.subfolder, plan.team.competes)
         self.shared = shared_paths(config, self.repo, created.subfolder, self.start.tree)
+        read = self.store.read
+        self.preparation = Preparation(
+            config, created, self.start.tree, read, self.shared, folder.path, environ, on_cluster=bool(cluster)
+        )
+        self.untested = UntestedChanges(config, created, self.start.tree, read, self.preparation, environ)
+        config = self.preparation.config
         self.reference = Reference(config, folder.path, self.repo, environ) if config.reference.program else None
         secrets = {model.key_variable for model in plan.models.values()}
         self.turns = (
@@ -85,6 +95,7 @@ class Engine:
             secrets,
             self.turns,
             journal,
+            self.preparation,
         )
         self.abroad = Abroad(cluster, plan, self.grounds, self.shared, self.trunk, journal) if cluster else None
         judges_abroad = None if why_judged_at_home(config) else self.abroad
@@ -116,20 +127,21 @@ class Engine:
                 fleet.listeners.append(lambda: judge.allow_at_once(fleet.benches))
         self.held_out = self.oracle = None
         if config.held_out.path:
-            is_apart = config.network or config.allow_hosts or self.abroad
+            is_apart = config.downloads or self.abroad
             offline = self.grounds.offline(config, self.shared) if is_apart else self.copies
             self.held_out = HeldOut(config, journal, self.store, offline, self.reference, created.start)
         if config.oracle.parts:
             self.oracle = Oracle(config, journal, self.store, self.copies, created.start, created.subfolder)
             self.protection.files |= self.oracle.parts
-        self.kits = plan.kits(self._instructions(), self.protection.files)
+        self.kits = plan.kits(instructions_of(self.store, self.start.tree, created.subfolder), self.protection.files)
         self.rules = (
             self.merging.rules
             if self.merging
             else LandingRules(self.store, self.protection.files, config.allow_markers)
         )
         self.reasons = Reasons(journal, self.store, self.judge)
-        self.queue = MergeQueue(self.trunk, journal, self.rules, self.judge if config.gate == "before" else None)
+        gate = self.judge if config.gate == "before" else None
+        self.queue = MergeQueue(self.trunk, journal, self.rules, gate, self.untested.hint)
         self.board = Board(journal, plan.total_agents, config.limits.depth, plan.budget)
         self.ledger = Ledger(journal, plan.budget, config.limits.tokens, hold_back=plan.agents > 1)
         self.places = Places(plan.agents)
@@ -165,16 +177,3 @@ class Engine:
     def objection(self, task: Task, change: Change) -> str:
         """Why landing would refuse `change` before any check is run. Empty if it would not."""
         return self.rules.objection(change) or self.mechanisms.objection(Submission("", task, change, "", change.base))
-
-    def _instructions(self) -> str:
-        """Each AGENTS.md from the root down to the working folder, as the starting commit has it."""
-        parts = self.created.subfolder.split("/") if self.created.subfolder else []
-        texts = []
-        for folder in ("/".join(parts[:length]) for length in range(len(parts) + 1)):
-            entry = self.start.tree.file(posixpath.join(folder, "AGENTS.md"))
-            if entry and entry.mode == SYMLINK:  # Followed inside the commit, never on the disk.
-                target = self.store.read(entry.oid).decode(errors="replace")
-                entry = self.start.tree.file(posixpath.normpath(posixpath.join(folder, target)))
-            if entry and entry.mode not in (SYMLINK, SUBMODULE):
-                texts.append(self.store.read(entry.oid).decode("utf-8-sig", errors="replace").strip())
-        return "\n\n".join(texts)

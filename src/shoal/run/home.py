@@ -100,7 +100,7 @@ def held(folder: Path, refusal: UsageError) -> Iterator[None]:
 def new_run(home: Path, repo: Path) -> RunFolder:
     """An empty folder. It counts as a run once it holds a journal."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    runs = _runs_of(home, repo)
+    runs = runs_of(home, repo)
     runs.mkdir(mode=0o700, parents=True, exist_ok=True)
     while True:
         now = datetime.now(UTC)
@@ -115,7 +115,7 @@ def new_run(home: Path, repo: Path) -> RunFolder:
 def list_runs(home: Path, folder: Path | None) -> list[RunFolder]:
     """Oldest first: the runs of the repository that holds `folder`, or with None all runs."""
     journals = (
-        _runs_of(home, locate(folder)[0]).glob("*/journal.db") if folder else home.glob("repos/*/runs/*/journal.db")
+        runs_of(home, locate(folder)[0]).glob("*/journal.db") if folder else home.glob("repos/*/runs/*/journal.db")
     )
     return sorted((RunFolder(journal.parent) for journal in journals), key=lambda run: run.name)
 
@@ -135,14 +135,14 @@ def find_run(home: Path, folder: Path, name: str | None) -> RunFolder:
 
 
 def run_named(home: Path, repo: Path, name: str) -> RunFolder:
-    return RunFolder(_runs_of(home, repo) / name)
+    return RunFolder(runs_of(home, repo) / name)
 
 
 def memory_of(home: Path, repo: Path) -> Path:
     """The folder that `RunFolder.memory` names, for when there is no run."""
-    return RunFolder(_runs_of(home, repo) / "any").memory
+    return RunFolder(runs_of(home, repo) / "any").memory
 
 
-def _runs_of(home: Path, repo: Path) -> Path:
+def runs_of(home: Path, repo: Path) -> Path:
     label = re.sub(r"[^A-Za-z0-9_-]+", "-", repo.name)[:40]
     return home / "repos" / f"{label}-{sha1(os.fsencode(repo)).hexdigest()[:10]}" / "runs"

@@ -15,14 +15,13 @@ from shoal.core.errors import UsageError
 from shoal.core.mechanisms import MECHANISMS
 from shoal.core.resources_config import JUDGES, TEAM_ROLES
 from shoal.core.settings import with_defaults
+from shoal.core.spending import AGENTS_IN_ALL
 from shoal.core.text import encode, listed
 from shoal.core.validation import validate
 from shoal.core.work import RECONCILER
 from shoal.models.catalog import ModelSpec
 from shoal.models.players import resolve_player
 from shoal.run.team import Team
-
-_AGENTS_IN_ALL = 1000
 
 
 class Plan:
@@ -47,7 +46,7 @@ class Plan:
         self.unpriced = sorted({model.id for model in self.models.values() if not (model.priced or model.has_login)})
         self.budget = self._choose_budget()
         self.agents = config.agents or team.places(self.options)
-        self.total_agents = config.limits.total_agents or max(_AGENTS_IN_ALL, 4 * self.agents)
+        self.total_agents = config.limits.total_agents or max(AGENTS_IN_ALL, 4 * self.agents)
 
     @property
     def program(self) -> str:
@@ -73,12 +72,14 @@ class Plan:
             "protected": listed(sorted({_top(path) for path in protected}), 12),
             "network": config.network or config.sandbox == "none",
             "allow_hosts": config.allow_hosts,
+            "allow_installs": config.allow_installs,
             "gated": config.gate == "before",
             "gate": config.gate,
             **{name: getattr(config, name) for name in MECHANISMS},
             "budget": self.budget,
             "minutes": round(config.time / 60) if config.time else None,
             "read": config.read,
+            "services": config.services,
             "command_time": f"{config.limits.command_time:g}",
         }
         own = self.team.prompts

@@ -1,5 +1,6 @@
 """Judging the starting commit, so that a broken set-up shows before anything is spent."""
 
+import asyncio
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from shoal.judge.trial import Trial, Trials, promises_report, ran_a_reporter
 from shoal.judge.warm import require_untracked_builds
 from shoal.run.checkout import ignored_paths
 from shoal.run.engine import Engine
+from shoal.run.filters import examine_filters
 from shoal.run.service_trial import require_services
 from shoal.run.space import require_space
 from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
@@ -32,13 +34,16 @@ async def preflight(engine: Engine) -> None:
     require_untracked_builds(
         build_folders(engine.plan.config, engine.created.subfolder, engine.shared), engine.start.tree
     )
+    on_filters = await asyncio.to_thread(examine_filters, engine.store.conversion, engine.start.tree)
     await require_services(engine)
+    for note in await engine.preparation.try_builds(engine.copies, engine.start.oid):
+        engine.journal.add(Noted(text=note))
     if engine.journal.last(HeadJudged) or engine.board.tasks:
         return
     if not engine.abroad:
         _require_space(engine)
     _describe_setup(engine)
-    for note in remarks(engine.commons, engine.repo):
+    for note in (*on_filters, *remarks(engine.commons, engine.repo)):
         engine.journal.add(Noted(text=note, lasting=True))
     if engine.oracle:
         await engine.oracle.require_sound()
@@ -46,7 +51,7 @@ async def preflight(engine: Engine) -> None:
         await _fill_cache(engine)
         await engine.held_out.score(engine.start.oid, engine.start.tree)
     if not engine.judge:
-        if engine.plan.config.setup:
+        if engine.preparation.config.setup:
             await _require_setup(engine)
         return
     engine.journal.add(Noted(text="Checking the starting commit."))
@@ -112,11 +117,11 @@ def _describe_setup(engine: Engine) -> None:
 async def _fill_cache(engine: Engine) -> None:
     """Held-out checks are offline, and have only the packages that the judge has fetched."""
     config = engine.plan.config
-    if config.network or config.allow_hosts:
+    if config.downloads:
         if engine.judge:
             engine.journal.add(Noted(text="Fetching the packages that the held-out checks will need."))
             _require_commands(engine, await engine.judge.baseline())
-        elif config.setup:
+        elif config.setup or config.allow_installs:
             await _require_setup(engine)
 
 

@@ -1,6 +1,7 @@
 """Steering a run from another process: leaving a request in its journal, and hearing what came of it."""
 
 import time
+from collections.abc import Iterable
 
 from shoal.core.config import Config
 from shoal.core.errors import UsageError
@@ -16,6 +17,14 @@ ACTIONS = ("say", "say-all", "add", "pause", "unpause", "stop", "stop-agent", "b
 
 _TEXT_BYTES = 100_000
 _WAIT_SECONDS, _POLL_SECONDS = 3.0, 0.05
+
+
+def the_one_going(runs: Iterable[RunFolder], remedy: str) -> RunFolder | None:
+    """The run that is meant when none is named. Raises UsageError if several are going."""
+    going = [run for run in runs if run.is_running()]
+    if len(going) > 1:
+        raise UsageError(f"{len(going)} runs are going: {listed((run.name for run in going), 30)}. Which one?", remedy)
+    return going[0] if going else None
 
 
 def steer(run: RunFolder, action: str, agent: str = "", text: str = "") -> str:

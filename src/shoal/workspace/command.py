@@ -49,6 +49,8 @@ class Command:
     """
     gets_services: bool = False
     """The config's `[services]` run beside it."""
+    fixed_ports: Mapping[int, Path] = field(default_factory=dict)
+    """Further sockets, each at this port. They need `ports`, and a network of the command's own."""
     is_agent: bool = False
     """It is an agent program, which may itself be waiting for other commands."""
 

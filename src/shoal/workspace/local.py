@@ -33,6 +33,7 @@ from shoal.workspace.stage import Stage
 from shoal.workspace.stock import Stock
 
 _SETUP_OUTPUT = 4000
+_MOST_IGNORED = 100
 _GO_CACHE = ".gocache"
 
 
@@ -168,6 +169,7 @@ class LocalWorkspace:
         if checkout.git_head != base:
             # The agent owns this .git, so only a command in the sandbox may touch it.
             script = f"git reset -q {base} >/dev/null 2>&1\n{script}"
+            checkout.untracked.index.untracked = frozenset()  # What it was told to keep leaves the index, and stays.
         if (unsettled := self._settled_at - time.monotonic()) > 0:
             await asyncio.sleep(unsettled)
         checkout.git_head, self._has_run = base, True
@@ -256,17 +258,20 @@ class LocalWorkspace:
     async def snapshot(self) -> Snapshot:
         async with self._using:
             await self._look()
-            return self._edits.snapshot()
+            overlooked = sorted(self._checkout.untracked.overlooked) if self._checkout else []
+            here = f"/{self._site.layout.subfolder}"
+            return self._edits.snapshot([posixpath.relpath(f"/{path}", here) for path in overlooked[:_MOST_IGNORED]])
 
     async def checkout(self, change: Change) -> None:
         async with self._using:
-            checkout = self._checkout
-            if checkout and (files := self._store.tree_with(self._edits.change).diff(self._store.tree_with(change))):
-                if self._edits.unsaved or any(path.endswith(".gitignore") for path in files):
-                    self._edits.written = None
+            if checkout := self._checkout:
+                before, unsaved = self._store.tree_with(self._edits.change), self._edits.unsaved
                 with as_tool_error("update", "the workspace"):
-                    await self._stock.work_on(len(files), lambda: checkout.apply(files, not self._commands))
-                self._settled_at = time.monotonic() + CLOCK_TICK
+                    files = await self._stock.move(checkout, before, change, lambda: not self._commands, unsaved)
+                if files:
+                    self._settled_at = time.monotonic() + CLOCK_TICK
+                    if unsaved or any(path.endswith(".gitignore") for path in files):
+                        self._edits.written = None
             self._edits.change, self._is_start = change, False
 
     async def remove(self) -> None:

@@ -116,10 +116,10 @@ def _to_hide(config: Config, checkout: Path) -> tuple[list[Path], list[str]]:
     libraries = [entry.removeprefix(LIBRARY) for entry in config.hide if entry.startswith(LIBRARY)]
     if config.hide and config.sandbox == "none":
         raise UsageError('`hide` cannot be enforced with sandbox = "none".', "Remove one of the two settings.")
-    if libraries and (config.network or config.allow_hosts):
+    if libraries and config.downloads:
         raise UsageError(
             f"The library {libraries[0]} cannot be hidden from commands that could download it.",
-            "Set network = false and allow_hosts = [], or take it out of `hide`.",
+            "Set network = false and allow_hosts = [] and allow no installs, or take it out of `hide`.",
         )
     for path in paths:
         if path.resolve().is_relative_to(checkout.resolve()):

@@ -48,7 +48,8 @@ async def printed_lines(crew: Crew, command: str) -> list[tuple[str, str]]:
     if "\0" in stdout or any("\ufffd" in name for name, _ in named):
         raise UsageError(
             "teams.relay.command printed something other than lines of UTF-8 text.",
-            "If its file was saved as UTF-16 or in a Windows encoding, save it as UTF-8, or pipe it through iconv.",
+            "If its file was saved as UTF-16 or in a Windows encoding, save it as UTF-8, or pipe it through iconv. "
+            "Zero bytes, as from `find -print0`, do not end a line.",
         )
     return named
 
