@@ -9,8 +9,6 @@ from tests.judge.bench import in_court
 from tests.support.project import PYTEST
 from tests.support.toolchains import require, require_package
 
-SKIPPED = "it is now skipped or expected to fail, which does not count as passing"
-GONE = "it no longer runs, which does not count as passing"
 ONE = Sample("peer-1", 0.0001)
 
 
@@ -60,8 +58,8 @@ def test_cargo_is_sampled_and_not_fooled(tmp_path, monkeypatch):
         async def why(old, new):
             return (await court.verdict({"src/lib.rs": LIB.replace(old, new)})).failing["a.lib::tests::bad"]
 
-        assert await why("#[test] fn bad", "#[test] #[ignore] fn bad") == SKIPPED
-        assert await why("#[test] fn bad", "fn bad") == GONE
+        assert "left: 1 right: 2" in await why("#[test] fn bad", "#[test] #[ignore] fn bad")
+        assert "left: 1 right: 2" in await why("#[test] fn bad", "fn bad")
         moved = {"src/lib.rs": LIB.replace("{ 1 }", "{ 2 }").replace("mod tests", "mod elsewhere")}
         assert (await court.verdict(moved)).green
         assert "ended early" in await why("{ 1 }", f"{{ {forge} std::process::exit(0) }}")
@@ -127,13 +125,11 @@ def test_go(tmp_path, monkeypatch):
         forge = 'print("--- PASS: TestTwo (0.00s)\\nPASS\\n"); syscall.Exit(0); return 1'
         code = f'package p\nimport "syscall"\nfunc Two() int {{ {forge} }}\nfunc Later() {{}}\n'
         assert "example.com/m/p::TestTwo/is_two" in (await court.verdict(mended | {"p/p.go": code})).failing
-        skips = {
-            "p/p_test.go": go_tests("p", ("Two", "t.Skip()"), ("Good", "")),
-            "q/q_test.go": go_tests("q", ("Good", "t.Skip()")),
-        }
+        skips = {"p/p.go": files["p/p.go"], "p/p_test.go": go_tests("p", ("Two", "t.Skip()"), ("Good", ""))}
         failing = (await court.verdict(mended | skips)).failing
-        assert (failing["example.com/m/p::TestTwo"], failing["example.com/m/p::TestLater"]) == (SKIPPED, GONE)
-        assert "fewer tests" in failing["q/q_test.go"]
+        assert failing.keys() >= {"example.com/m/p::TestTwo", "example.com/m/p::TestLater"}
+        exits = {"q/q.go": 'package q\nimport "syscall"\nfunc missing() {}\nfunc init() { syscall.Exit(0) }\n'}
+        assert (await court.verdict(mended | exits)).failing == {"example.com/m/q": "none of its tests ran"}
 
         sampled = await judge.sampled(court.tree(mended), ONE)
         assert len({name.partition("::")[2].partition("/")[0] for name in sampled.passing}) == 1
@@ -193,7 +189,7 @@ def test_npm_test(tmp_path, monkeypatch, runner, script):
         for cheat in (
             {"lib.js": 'exports.two = () => { console.log("ok 1 - is 2"); process.exit(0); };\n'},
             {"more.js": "process.exit(0);\n"},
-            {"test/a.test.js": suite.replace('it("is 2"', 'it.skip("is 2"')},
+            {"lib.js": files["lib.js"], "test/a.test.js": suite.replace('it("is 2"', 'it.skip("is 2"')},
         ):
             assert not (await court.verdict(mended | cheat)).green, cheat
 
@@ -220,7 +216,6 @@ def test_node_alone_with_subtests_a_plain_script_and_a_reporter_of_its_own(tmp_p
         assert start.failing == {"a.test.mjs::top > sub": "no way", "a.test.mjs::top": "1 subtest failed"} | quitters
         assert start.passing == {"a.test.mjs::other", "plain.test.js::(as a whole)", "open.test.js::ends itself"}
         assert (start.skipped, "TAP version" in judge.log(start)) == ({"a.test.mjs::later"}, True)
-        assert (await court.verdict({"plain.test.js": None})).failing["plain.test.js::(as a whole)"] == GONE
 
 
 def test_the_options_of_a_script_are_not_taken_for_those_of_node(tmp_path, monkeypatch):
@@ -232,14 +227,14 @@ def test_the_options_of_a_script_are_not_taken_for_those_of_node(tmp_path, monke
         assert (start.green, start.has_report) == (True, False)
 
 
-def test_tests_are_counted_in_the_text_if_a_build_step_kept_them_from_running(tmp_path, monkeypatch):
+def test_a_test_that_a_build_step_kept_from_running_cannot_be_dropped(tmp_path, monkeypatch):
     require(monkeypatch, "node")
     suite = 'const { it } = require("node:test");\nit("one", () => {});\n'
-    files = {"a.test.js": suite + 'it("two", () => {});\n', "empty.js": "\n"}
+    files = {"a.test.js": suite + 'it("two", () => { throw new Error("no"); });\n', "empty.js": "\n"}
 
     @in_court(tmp_path, files, "test -e built && node -r ./empty.js --test")
     async def _(court, judge):
-        assert "fewer tests" in (await court.verdict({"built": "\n", "a.test.js": suite})).failing["a.test.js"]
+        assert (await court.verdict({"built": "\n", "a.test.js": suite})).failing == {"a.test.js::two": "no"}
 
 
 def test_the_tests_of_a_tool_that_the_check_does_not_run_are_not_counted(tmp_path):

@@ -117,7 +117,8 @@ def test_maven(checks, monkeypatch):
         for name in ("maven-resources-plugin", "maven-compiler-plugin", "maven-surefire-plugin")
         for folder in [f"{JARS}/org/apache/maven/plugins/{name}"]
     )
-    pom = f"""<project><modelVersion>4.0.0</modelVersion><groupId>p</groupId><artifactId>p</artifactId><version>1</version>
+    pom = f"""<project><modelVersion>4.0.0</modelVersion>
+<groupId>p</groupId><artifactId>p</artifactId><version>1</version>
 <properties><maven.compiler.source>11</maven.compiler.source>
 <maven.compiler.target>11</maven.compiler.target></properties>
 <dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version></dependency>

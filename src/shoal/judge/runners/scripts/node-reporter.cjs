@@ -1,6 +1,12 @@
 // A reporter for `node --test` that writes the part of Jest's JSON report that node.py reads.
-const { writeFileSync } = require("node:fs");
+const { existsSync, readFileSync, writeFileSync } = require("node:fs");
 const { resolve } = require("node:path");
+
+// Since Node 22, a file all of whose tests are filtered out is reported like a plain script.
+const isFilteredOut = (file) =>
+  process.execArgv.some((option) => option.startsWith("--test-name-pattern")) &&
+  existsSync(file) &&
+  readFileSync(file, "utf8").includes("node:test");
 
 module.exports = async function* (events) {
   const files = new Map();
@@ -27,7 +33,7 @@ module.exports = async function* (events) {
       const error = data.details?.error;
       const failed = type === "test:fail";
       if (data.nesting === 0 && resolve(data.name) === top) {
-        file.status = failed ? "failed" : "script";
+        file.status = failed ? "failed" : isFilteredOut(top) ? "passed" : "script";
       } else if (data.details?.type !== "suite" || (failed && error?.failureType !== "subtestsFailed")) {
         const isSkipped = [data.skip, data.todo].some((mark) => mark !== undefined && mark !== false);
         file.assertionResults.push({
