@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from tests.support.filters import play_in
 from tests.support.workspaces import allow_overlays, site_in
 
 
@@ -33,3 +34,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.name == "test_sandbox.py" and "podman" in item.name and not any(c in item.name for c in chief):
             item.add_marker(pytest.mark.thorough)
+
+
+@pytest.fixture
+def play_project(project, tmp_path, workspace_kind):
+    """Runs a scene on a site of each kind that starts from the project's HEAD."""
+    return lambda scene, **settings: play_in(project.root, tmp_path, scene, workspaces=workspace_kind, **settings)

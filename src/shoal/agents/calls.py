@@ -96,6 +96,12 @@ class CallRunner:
         text = f"{text}\n\n{news}" if news else text
         # Nothing is awaited between these two, so the files and the result become durable together.
         changed = await call.desk.save()
+        if (
+            not result.handoff
+            and call.task.spec.output != "report"
+            and (ignored := call.desk.news_of_ignored(call.task.agent))
+        ):
+            text = f"{text}\n[{ignored}]"
         self._record(
             CallReturned(
                 agent=call.task.agent,

@@ -1,6 +1,8 @@
 """A workspace whose files are saved in the journal at each step, and kept in step with the trunk."""
 
 import asyncio
+import shlex
+from collections import defaultdict
 from collections.abc import Collection
 
 from shoal.core.errors import ToolError
@@ -33,6 +35,9 @@ class Desk:
         self.workspace = workspace
         self.change = saved or Change("", {})
         self.unsaved: dict[str, str] = {}
+        self.ignored: list[str] = []
+        self._told: dict[str, set[str]] = defaultdict(set)
+        """By agent, the ignored files that it has heard of."""
         self.editing = asyncio.Lock()
         """Held while the harness reads or writes the files, since several agents may share a desk."""
         self.is_shared = name.startswith(SHARED)
@@ -104,7 +109,15 @@ class Desk:
     def require_saved(self) -> None:
         if self.unsaved:
             causes = listed(f"{path} ({why})" for path, why in self.unsaved.items())
-            raise ToolError(f"These cannot be saved: {causes}. Remove them, or add them to .gitignore.")
+            raise ToolError(f"These cannot be saved: {causes}. Mend or remove them, or add them to .gitignore.")
+
+    def news_of_ignored(self, agent: str) -> str:
+        """About files that an ignore rule leaves out of the work, if `agent` has not heard of them."""
+        if not (new := [path for path in self.ignored if path not in self._told[agent]]):
+            return ""
+        self._told[agent].update(new)
+        command = f"git add -f -- {shlex.quote(new[0]) if len(new) == 1 else 'FILE...'}"
+        return f"Ignored by git, and so left out of your work: {listed(new, 5)}. If that is wrong, run `{command}`."
 
     def record(self, change: Change) -> bool:
         """Note in the journal that the workspace now holds `change`. Whether its files differ from before."""
@@ -118,7 +131,7 @@ class Desk:
 
     async def _save(self) -> bool:
         snapshot = await self.workspace.snapshot()
-        self.unsaved = snapshot.unsaved
+        self.unsaved, self.ignored = snapshot.unsaved, snapshot.ignored
         return self.record(snapshot.change)
 
     async def _move_to(self, change: Change) -> None:

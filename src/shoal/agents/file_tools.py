@@ -1,14 +1,16 @@
 """`bash`, `edit` and `write`."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Field
 
+from shoal.agents.file_text import FileText
 from shoal.agents.tool import Call, Result, Tool
 from shoal.core.errors import ToolError
 from shoal.core.resources_config import Needs
-from shoal.core.text import counted, encode
+from shoal.core.text import counted
 
 
 class BashArguments(BaseModel):
@@ -55,26 +57,20 @@ def bash_with(needs: Needs | None) -> Tool[Any]:
 
 
 async def _edit(call: Call, arguments: EditArguments) -> str:
-    old, new = encode(arguments.old), encode(arguments.new)
     async with call.desk.editing:
-        data = await call.desk.workspace.read(arguments.path)
-        if data.count(b"\r\n") == data.count(b"\n") > 0:
-            # Models write bare newlines, whatever the file has.
-            old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
-        found = data.count(old)
-        if not found:
-            raise ToolError(
-                f"That text is not in {arguments.path}. Read the file and copy it exactly, with its spacing."
-            )
-        if found > 1 and not arguments.all:
-            raise ToolError(f"That text stands {found} times in {arguments.path}. Add surrounding lines, or set `all`.")
-        await call.desk.workspace.write(arguments.path, data.replace(old, new))
+        file = FileText.of(arguments.path, await call.desk.workspace.read(arguments.path))
+        await call.desk.workspace.write(arguments.path, file.edited(arguments.old, arguments.new, arguments.all))
     return f"Edited {arguments.path}."
 
 
 async def _write(call: Call, arguments: WriteArguments) -> str:
     async with call.desk.editing:
-        await call.desk.workspace.write(arguments.path, encode(arguments.content))
+        before = b""
+        with suppress(ToolError):  # It is new, or writing it fails for the same cause.
+            before = await call.desk.workspace.read(arguments.path)
+        await call.desk.workspace.write(
+            arguments.path, FileText.of(arguments.path, before).rewritten(arguments.content)
+        )
     return f"Wrote {arguments.path} ({counted(len(arguments.content.splitlines()), 'line')})."
 
 

@@ -1,6 +1,7 @@
 """The mode for the smallest models: they are shown files and write them again, and the harness does the rest."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import PurePosixPath
@@ -8,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from shoal.agents.file_text import FileText
 from shoal.agents.file_tools import WRITE
 from shoal.agents.finish import FinishArguments, finish
 from shoal.agents.modes import Calls
@@ -33,6 +35,10 @@ class _SubmitArguments(BaseModel):
 
 async def _submit(call: Call, arguments: _SubmitArguments) -> Result:
     """Finish if the tests named after these files pass. On the last attempt, any gain is worth landing."""
+    if ignored := [path for path in arguments.paths if path in call.desk.ignored]:
+        # The model has no shell with which to keep them.
+        await call.desk.workspace.run(f"git add -f -- {shlex.join(ignored)}", call.limits.command_time, _FAILURE_BYTES)
+        await call.desk.save()
     verdict = await call.hub.judge(call.desk.change)
     if verdict and not verdict.green:
         failures = verdict.failures_about(arguments.paths)
@@ -123,5 +129,5 @@ def _named(text: str, paths: Mapping[str, bool]) -> list[str]:
 
 async def _text(call: Call, path: str) -> str:
     with suppress(ToolError):
-        return (await call.desk.workspace.read(path)).decode(errors="replace")
+        return FileText.of(path, await call.desk.workspace.read(path)).shown
     return ""

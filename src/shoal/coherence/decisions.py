@@ -37,6 +37,8 @@ class Decisions(Mechanism):
             )
         if not head.tree.file(path) and head.tree.blocks(path):
             raise ToolError(f"Something on the trunk is in the way of {commons.local(path)}.")
+        if commons.store.conversion.filter_of(path):
+            raise ToolError(f"{commons.local(path)} is stored through a git filter, so it cannot hold decisions.")
         text = with_decision(commons.text(head.tree.file(path)), decision)
         return Change(head.oid, {path: Entry(FILE, commons.store.save(text.encode(errors="replace")))})
 

@@ -53,7 +53,9 @@ class Splits:
                 homes.setdefault(split.path, [split.path])
             for names in (names for names in homes.values() if split.path in names):
                 names += [part for part in split.parts if part not in names]
-        return homes
+        # Lines are carried as they are stored, which would be wrong for a file with a git filter.
+        filter_of = self._commons.store.conversion.filter_of
+        return {path: names for path, names in homes.items() if not any(map(filter_of, names))}
 
     def rebase(self, change: Change, by_hand: bool = False) -> Rebased:
         """As `Trunk.rebase`. An edit that cannot be placed, or is to be carried `by_hand`, is a conflict."""

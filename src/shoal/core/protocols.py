@@ -37,6 +37,8 @@ class Snapshot(Struct, frozen=True):
     change: Change
     unsaved: dict[str, str] = {}
     """Files that could not be taken, and why."""
+    ignored: list[str] = []
+    """Ignored files that look like an agent's work, as its commands name them."""
 
 
 class Workspace(Protocol):

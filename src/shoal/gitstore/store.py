@@ -14,6 +14,7 @@ import pygit2
 
 from shoal.core.work import SUBMODULE, Change, Entry, Files
 from shoal.gitstore.command import GitError, git, resolve
+from shoal.gitstore.conversion import Conversion
 from shoal.gitstore.objects import BLOB, GitObject, make_object
 from shoal.gitstore.pack import write_durably, write_pack
 from shoal.gitstore.tree import EMPTY_TREE, Tree
@@ -39,8 +40,10 @@ def consolidate(path: Path) -> bool:
 
 
 class Store:
-    def __init__(self, path: Path, journal: Journal) -> None:
+    def __init__(self, path: Path, journal: Journal, checkout: Path | None = None) -> None:
+        """`checkout` is the user's, whose git filters are used."""
         self.path = path
+        self.conversion = Conversion(path, self.read, checkout)
         self.empty_tree = Tree.empty(self.read)
         self.published = resolve(path, TRUNK_REF) or ""
         """The newest trunk commit that plain git can read."""
@@ -66,6 +69,27 @@ class Store:
     def content(self, entry: Entry | None) -> bytes:
         """Empty for a missing file or a submodule."""
         return self.read(entry.oid) if entry and entry.mode != SUBMODULE else b""
+
+    def unfiltered(self, path: str, entry: Entry | None) -> bytes:
+        """The content, but for a file with a git filter its clear text, which must never be saved as it is."""
+        conversion = self.conversion
+        if entry and conversion.filter_of(path):
+            for _, data in conversion.checked_out(conversion.treatments(None, {path: entry}), {path: entry}):
+                return data
+        return self.content(entry)
+
+    def save_filtered(self, path: str, data: bytes) -> str:
+        """The reverse of `unfiltered`."""
+        conversion = self.conversion
+        is_filtered = conversion.filter_of(path) in conversion.filters
+        return self.save(conversion.blob_for(None, path, data) if is_filtered else data)
+
+    def has(self, oid: str) -> bool:
+        try:
+            self.read(oid)
+        except KeyError:
+            return False
+        return True
 
     def save(self, data: bytes) -> str:
         oid = make_object(BLOB, data).digest.hex()

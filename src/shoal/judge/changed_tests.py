@@ -97,12 +97,18 @@ class ChangedTests:
 
     def _diff_of_file(self, path: str) -> str:
         old, new = (self._store.content(tree.file(path)) for tree in (self._start, self._tree))
-        if b"\0" in old + new or max(len(old), len(new)) > _MOST_COMPARED_BYTES:
+        if (
+            self._store.conversion.filter_of(path)
+            or b"\0" in old + new
+            or max(len(old), len(new)) > _MOST_COMPARED_BYTES
+        ):
             return f"Files a/{path} and b/{path} differ"
         before, after = (self._lines(tree, path) for tree in (self._start, self._tree))
         return _shown(difflib.unified_diff(before, after, f"a/{path}", f"b/{path}", lineterm=""))
 
     def _lines(self, tree: Tree, path: str) -> list[str]:
+        if self._store.conversion.filter_of(path):  # These diffs go into reports and pull requests.
+            return []
         return [line.decode(errors="replace") for line in self._store.content(tree.file(path)).splitlines()]
 
 

@@ -74,9 +74,10 @@ class PlantedFailures:
 
     def _plant(self, tree: Tree, paths: set[str]) -> dict[str, Planted]:
         chance = Random()
-        found = {path: plant(path, self._store.content(tree.file(path)), chance) for path in paths}
+        found = {path: plant(path, self._store.unfiltered(path, tree.file(path)), chance) for path in paths}
         return {path: planted for path, planted in found.items() if planted.tests}
 
     def _with(self, tree: Tree, planted: dict[str, Planted]) -> Tree:
         entries = ((path, tree.file(path), each.source) for path, each in planted.items())
-        return tree.edit({path: Entry(old.mode, self._store.save(source)) for path, old, source in entries if old})
+        save = self._store.save_filtered
+        return tree.edit({path: Entry(old.mode, save(path, source)) for path, old, source in entries if old})

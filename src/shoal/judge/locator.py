@@ -21,7 +21,7 @@ class Locator:
         self._store = store
         self._tree = tree
         self._prefix = prefix
-        self._declared = cache(lambda path: declared_tests(path, store.content(tree.file(path))))
+        self._declared = cache(lambda path: declared_tests(path, store.unfiltered(path, tree.file(path))))
         self._files_of_module = cache(self._find_module)
 
     def of(self, tree: Tree) -> "Locator":
@@ -81,7 +81,8 @@ class Locator:
     def _go_packages(self) -> dict[str, list[str]]:
         modules = {}
         for path in self._by_ending[".mod"]:
-            if found := re.search(rb"""^module\s+"?([^\s"]+)""", self._store.content(self._tree.file(path)), re.M):
+            text = self._store.unfiltered(path, self._tree.file(path))
+            if found := re.search(rb"""^module\s+"?([^\s"]+)""", text, re.M):
                 modules[posixpath.dirname(path)] = found[1].decode(errors="replace")
         packages = defaultdict(list)
         for path in (path for path in self._by_ending[".go"] if path.endswith("_test.go")):

@@ -64,7 +64,7 @@ class Originals:
     @cached_property
     def checkers(self) -> Checkers:
         def read(path: str) -> str:
-            return self._store.content(self._start.file(path))[:_MOST_SCRIPT_BYTES].decode(errors="replace")
+            return self._at_start(path)[:_MOST_SCRIPT_BYTES].decode(errors="replace")
 
         paths = {path for path, entry in self._start.walk() if entry.mode in (FILE, EXECUTABLE)}
         return Finder(paths, read).find(self._check.command or "", self._protection.subfolder)
@@ -110,7 +110,7 @@ class Originals:
         if self._is_setting(path, entry):
             return old if self._had_tests else entry
         if entry and runner_settings.holds_settings(path):
-            return self._edited(entry, lambda data: self._with_old_settings(path, data))
+            return self._edited(path, entry, lambda data: self._with_old_settings(path, data))
         if not self._check.protect_tests:
             return entry
         if self.is_test(path) or self._is_test_module(path, self._start):
@@ -122,7 +122,7 @@ class Originals:
         return self._with_tests_of(path, entry, old) if old else entry
 
     def _with_old_settings(self, path: str, data: bytes) -> bytes:
-        old = self._store.content(self._start.file(path))
+        old = self._at_start(path)
         return runner_settings.with_settings_of(path, data, old) if self._had_tests else data
 
     def _is_dropped(self, path: str) -> bool:
@@ -139,7 +139,7 @@ class Originals:
             added_tests=[path for path in added if not tests[path]],
             is_test=self.is_test,
         )
-        lists, read = SourceLists(sources), self._store.content
+        lists, read = SourceLists(sources), self._store.unfiltered
         for path, entry in changed.items():
             old = self._start.file(path)
             if not old:
@@ -147,11 +147,14 @@ class Originals:
                 if path.endswith(("GNUmakefile", "makefile")) and f"{_folder(path)}Makefile" in self.checkers.files:
                     yield path, None
             elif path in self.checkers.package_scripts and (now := tests[path]):
-                data = runner_settings.with_scripts_of(read(now), read(old), self.checkers.package_scripts[path])
-                yield path, Entry(now.mode, self._store.save(data))
+                scripts = self.checkers.package_scripts[path]
+                data = runner_settings.with_scripts_of(read(path, now), read(path, old), scripts)
+                yield path, now if data == read(path, now) else Entry(now.mode, self._store.save_filtered(path, data))
             elif path in self.checkers.files or (self.is_test(path) and path.endswith(_BUILD_FILES)):
-                data = lists.carried_over(path, read(old), read(entry)) if path.endswith(_BUILD_FILES) else read(old)
-                yield path, Entry(old.mode, self._store.save(data))
+                data = then = read(path, old)
+                if path.endswith(_BUILD_FILES):
+                    data = lists.carried_over(path, then, read(path, entry))
+                yield path, old if data == then else Entry(old.mode, self._store.save_filtered(path, data))
 
     def _transplant(self, path: str, code: Entry, tests: Entry) -> Entry:
         """`code`, with the tests that another version of the file holds."""
@@ -160,23 +163,28 @@ class Originals:
             return tests
         if path.endswith(".py") and not is_named and not self._may_run_doctests:
             return code
-        other = self._store.content(tests)
-        return self._edited(code, lambda data: with_tests_of(path, data, other, functions=is_named))
+        other = self._store.unfiltered(path, tests)
+        return self._edited(path, code, lambda data: with_tests_of(path, data, other, functions=is_named))
 
     def _holds_code(self, path: str) -> bool:
         """Whether a file that a test's name points to may be a part of the product too."""
-        return path.endswith(".py") or has_embedded_tests(path, self._store.content(self._start.file(path)))
+        return path.endswith(".py") or has_embedded_tests(path, self._at_start(path))
 
     def _moved_from(self, path: str, entry: Entry, changed: Files) -> Entry | None:
         """The removed Rust file that had the most tests of the same names."""
 
         def names(each: Entry) -> set[str]:
-            return {test.name for test in declared_tests(path, self._store.content(each))}
+            return {test.name for test in declared_tests(path, self._store.unfiltered(path, each))}
+
+        filter_of = self._store.conversion.filter_of
 
         gone = [
             old
             for other, now in changed.items()
-            if not now and other.endswith(".rs") and (old := self._start.file(other))
+            if not now
+            and other.endswith(".rs")
+            and filter_of(other) == filter_of(path)
+            and (old := self._start.file(other))
         ]
         own = names(entry) if gone else set()
         best = max(gone, key=lambda old: len(names(old) & own), default=None)
@@ -188,17 +196,20 @@ class Originals:
             return False
         names = (".rs", "/mod.rs", "/lib.rs", "/main.rs")
         parents = (folder + name for folder in _folders_above(path) for name in names if folder + name != path)
-        return any(path in test_modules(each, self._store.content(tree.file(each))) for each in parents)
+        return any(path in test_modules(each, self._store.unfiltered(each, tree.file(each))) for each in parents)
 
     def _is_setting(self, path: str, entry: Entry | None) -> bool:
-        old, new = self._store.content(self._start.file(path)), self._store.content(entry)
+        old, new = self._at_start(path), self._store.unfiltered(path, entry)
         return runner_settings.is_settings_file(self._protection.local(path), old, new)
 
-    def _edited(self, entry: Entry, edit: Callable[[bytes], bytes]) -> Entry:
+    def _at_start(self, path: str) -> bytes:
+        return self._store.unfiltered(path, self._start.file(path))
+
+    def _edited(self, path: str, entry: Entry, edit: Callable[[bytes], bytes]) -> Entry:
         if entry.mode not in (FILE, EXECUTABLE):
             return entry
-        data = self._store.content(entry)
-        return entry if (edited := edit(data)) == data else Entry(entry.mode, self._store.save(edited))
+        data = self._store.unfiltered(path, entry)
+        return entry if (edited := edit(data)) == data else Entry(entry.mode, self._store.save_filtered(path, edited))
 
     @cached_property
     def _named_by_tests(self) -> set[str]:

@@ -103,26 +103,26 @@ class Protection:
         if self._freed and not self._freed.isdisjoint(self.locator.files_of(test)):
             return True
         path = self.locator.python_module(test)
-        return path is not None and not _MAY_HOLD_TESTS.search(self._store.content(self.start.file(path)))
+        return path is not None and not _MAY_HOLD_TESTS.search(self._store.unfiltered(path, self.start.file(path)))
 
     def doubts_skips(self, tree: Tree) -> bool:
         """Whether the code under test has newly got hold of the test runner, and so could make it skip."""
-        read = self._store.content
+        read = self._store.unfiltered
         return self.had_tests and any(
-            len(_USES_RUNNER.findall(read(entry))) > len(_USES_RUNNER.findall(read(self.start.file(path))))
+            len(_USES_RUNNER.findall(read(path, entry))) > len(_USES_RUNNER.findall(read(path, self.start.file(path))))
             for path, entry in self.start.diff(tree).items()
             if path.endswith(".py") and not self.is_among_tests(path)
         )
 
     def thinned(self, tree: Tree) -> dict[str, str]:
         """Files that have lost tests, by their text, for when the tests could not be run at the start. And why."""
-        read, gains = self._store.content, {}
+        read, gains = self._store.unfiltered, {}
         for path, entry in self.start.diff(tree).items():
             for endings, test, skip in _MARKS:
                 if path.endswith(endings) and (path.endswith(".rs") or self.is_among_tests(path)):
                     then, now = (
                         len(re.findall(test, text)) - len(re.findall(skip, text))
-                        for text in (read(self.start.file(path)), read(entry))
+                        for text in (read(path, self.start.file(path)), read(path, entry))
                     )
                     gains[path] = 0 if path in self._freed else now - then
         reason = "it has fewer tests that run than at the start, which does not count as passing"

@@ -12,6 +12,7 @@ from shoal.core.resources_config import JUDGES
 from shoal.journal.events import Noted
 from shoal.journal.writer import Journal
 from shoal.judge.held_out_files import hidden_paths
+from shoal.run.filters import refuse_filters_on_a_cluster
 from shoal.run.grounds import Grounds
 from shoal.run.plan import Plan
 from shoal.trunk.trunk import Trunk
@@ -39,6 +40,7 @@ class Abroad:
     ) -> None:
         self._config = config = plan.config
         self._journal = journal
+        refuse_filters_on_a_cluster(grounds.store.conversion, trunk.head.tree)
         if why_judged_at_home(config):
             asked = {name: needs for name, needs in config.resources.items() if name not in JUDGES}
             config = config.model_copy(update={"resources": asked})

@@ -60,7 +60,7 @@ async def _save_work(folder: RunFolder) -> None:
     try:
         if not (created := journal.last(RunCreated)):
             return
-        store = Store(folder.repository, journal)
+        store = Store(folder.repository, journal, Path(created.repo))
         trunk = Trunk(store, journal, created.start)
         delivery = Delivery(journal, created, store, trunk)
         await delivery.copy_trunk()

@@ -9,12 +9,14 @@ from pathlib import Path
 from shoal.core.config import Config
 from shoal.core.errors import UsageError
 from shoal.core.work import SUBMODULE, SYMLINK
+from shoal.gitstore.converter import ConversionError
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.journal.events import Noted
 from shoal.journal.writer import Journal
 from shoal.judge.cases.suite import Suite
 from shoal.judge.held_out_files import hidden_paths
+from shoal.run.preparation import Preparation
 from shoal.workspace.downloads import Offline, Online
 from shoal.workspace.hosts import AllowList
 from shoal.workspace.leftovers import remove_containers
@@ -40,6 +42,7 @@ class Grounds:
     """The one queue of a run's commands."""
     journal: Journal | None = None
     """Hears of connections that were refused."""
+    preparation: Preparation | None = None
     _proxies: list[Proxy] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -47,8 +50,10 @@ class Grounds:
 
     def workspaces(self, config: Config, shared: Sequence[str]) -> LocalWorkspaces:
         sandbox, proxy = self._sandbox(config, shared), None
-        if config.allow_hosts:
-            proxy = Proxy(AllowList(config.allow_hosts), self.folder / f"proxy-{len(self._proxies)}", self._note)
+        relay = self.preparation.relay(self._note) if self.preparation and config.allow_installs else None
+        if config.allow_hosts or relay:
+            allowed = None if config.network or config.sandbox == "none" else AllowList(config.allow_hosts)
+            proxy = Proxy(allowed, self.folder / f"proxy-{len(self._proxies)}", self._note, relay)
             self._proxies.append(proxy)
         if config.network or proxy:
             sandbox = Online(sandbox, self.folder / "caches", proxy)
@@ -56,7 +61,7 @@ class Grounds:
 
     def offline(self, config: Config, shared: Sequence[str]) -> LocalWorkspaces:
         """With what the judge has downloaded, and no way to add to it."""
-        config = config.model_copy(update={"network": False, "allow_hosts": []})
+        config = config.model_copy(update={"network": False, "allow_hosts": [], "allow_installs": False})
         return self._workspaces(config, shared, Offline(self._sandbox(config, shared), self.folder / "caches"))
 
     async def close(self) -> None:
@@ -72,10 +77,13 @@ class Grounds:
     def _sandbox(self, config: Config, shared: Sequence[str]) -> Sandbox:
         checkout, reference = self.checkout, self.reference
         hidden = [self.home, *hidden_paths(config, checkout), *(reference.hidden if reference else ())]
-        return open_sandbox(config, checkout, shared, hidden, self.environ, self.secrets, self.turns, self.folder)
+        return open_sandbox(
+            config, checkout, shared, hidden, self.environ, self.secrets, self.turns, self.folder, self.subfolder
+        )
 
     def _workspaces(self, config: Config, shared: Sequence[str], sandbox: Sandbox) -> LocalWorkspaces:
         checkout, reference = self.checkout, self.reference
+        sandbox = self.preparation.around(sandbox) if self.preparation else sandbox
         if config.workspaces == "overlay":
             require_overlays(config, self.folder, self.environ)
         inside = [str(path.relative_to(checkout)) for path in map(Path, config.read) if checkout in path.parents]
@@ -88,10 +96,19 @@ class Grounds:
         if not config.cases.folder:
             return None
         prefix = posixpath.join(self.subfolder, config.cases.folder, "")
-        files = {
-            path.removeprefix(prefix): self.store.read(entry.oid)
+        entries = {
+            path: entry
             for path, entry in start.walk()
             if path.startswith(prefix) and entry.mode not in (SYMLINK, SUBMODULE)
+        }
+        conversion = self.store.conversion
+        try:
+            converted = dict(conversion.checked_out(conversion.treatments(start.file, entries), entries))
+        except ConversionError as error:
+            raise UsageError(f"A case in {config.cases.folder} cannot be checked out: {error}") from error
+        files = {
+            path.removeprefix(prefix): converted[path] if path in converted else self.store.read(entry.oid)
+            for path, entry in entries.items()
         }
         return Suite(
             config.cases,

@@ -1,5 +1,6 @@
 """Lock files, whose conflicts the user's command resolves: no model writes one."""
 
+import asyncio
 import posixpath
 import shlex
 from collections.abc import Collection
@@ -13,6 +14,7 @@ from shoal.core.protocols import Workspace, Workspaces
 from shoal.core.text import excerpt, listed, one_line
 from shoal.core.work import INCOMING, Change, Entry, Rebased
 from shoal.trunk.renames import is_regular
+from shoal.workspace.output import as_tool_error
 
 _LOG = 2_000_000
 _OUTPUT = 4000
@@ -61,7 +63,10 @@ class LockFiles:
             for folder, command in jobs:
                 await self._run(copy, folder, command)
             for path, before in present.items():
-                files[path] = Entry(before.mode, self._store.save(await copy.read(self._commons.local(path))))
+                data = await copy.read(self._commons.local(path))
+                with as_tool_error("store", path):
+                    blob = await asyncio.to_thread(self._store.conversion.blob_for, tree, path, data)
+                files[path] = Entry(before.mode, self._store.save(blob))
                 if files[path] == base.file(path):
                     del files[path]
         finally:

@@ -33,7 +33,7 @@ class LandingRules:
         """One quick pass clears nearly every change."""
         if path in self._protected:
             return True
-        return entry is not None and (INCOMING in path or _is_unsafe(path, entry) or self._markers(entry) > 0)
+        return entry is not None and (INCOMING in path or _is_unsafe(path, entry) or self._markers(path, entry) > 0)
 
     def _objection(self, change: Change) -> str:
         if touched := [path for path in change.files if path in self._protected]:
@@ -51,15 +51,15 @@ class LandingRules:
         return ""
 
     def _adds_markers(self, base: str, path: str, entry: Entry) -> bool:
-        found = self._markers(entry)
+        found = self._markers(path, entry)
         if not found or self._markers_allowed.match_file(path):
             return False
-        return found > self._markers(self._store.tree(base).file(path))
+        return found > self._markers(path, self._store.tree(base).file(path))
 
-    def _markers(self, entry: Entry | None) -> int:
+    def _markers(self, path: str, entry: Entry | None) -> int:
         if not entry or entry.mode not in (FILE, EXECUTABLE):
             return 0
-        data = self._store.read(entry.oid)
+        data = self._store.unfiltered(path, entry)
         # A search for one byte is many times quicker than one for eight.
         may_have_some = (_OPENS in data and b"<<<<<<< " in data) or (_CLOSES in data and b">>>>>>> " in data)
         return len(_MARKER.findall(data)) if may_have_some else 0

@@ -1,6 +1,8 @@
 """Carrying a change over to a newer tree. A conflict is a value that holds both sides; none is ever picked."""
 
 from shoal.core.work import INCOMING, Entry, Files
+from shoal.gitstore.converter import ConversionError
+from shoal.gitstore.objects import BLOB, make_object
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.trunk.libgit2 import Libgit2
@@ -31,7 +33,9 @@ class _Side:
         gone = {folder for folder in gone if folder in added_to or not added_to.isdisjoint(folders(folder))}
         wanted = {path for path, entry in self.deleted.items() if other.files[path] != entry or parent(path) in gone}
         if wanted:
-            self.renames = find_renames(self.deleted, self.added, wanted, store.read)
+            found, filter_of = find_renames(self.deleted, self.added, wanted, store.read), store.conversion.filter_of
+            # A blob cannot follow a file to a name that has another filter.
+            self.renames = {old: new for old, new in found.items() if filter_of(old) == filter_of(new)}
             self.moved_folders = folder_destinations(self.renames, gone)
 
 
@@ -56,7 +60,7 @@ class Merger:
                 merged[path] = incoming
             elif incoming and incoming == current:
                 pass
-            elif old and current and incoming and (result := self._merge_file(old, current, incoming)):
+            elif old and current and incoming and (result := self._merge_file(path, old, current, incoming)):
                 if result[0] != current:
                     merged[path] = result[0]
                 if not result[1]:
@@ -68,7 +72,7 @@ class Merger:
             return self._merge_with_renames(base, head, files)
         return merged, conflicts
 
-    def _merge_file(self, old: Entry | None, current: Entry, incoming: Entry) -> tuple[Entry, bool] | None:
+    def _merge_file(self, path: str, old: Entry | None, current: Entry, incoming: Entry) -> tuple[Entry, bool] | None:
         """The merged file and whether it is clean. None where markers cannot show the conflict."""
         if old in (current, incoming) or current == incoming:
             return incoming if old == current else current, True
@@ -82,11 +86,24 @@ class Merger:
         oids = (old.oid if old else EMPTY_BLOB, current.oid, incoming.oid)
         if current.oid == incoming.oid or (old and old.oid in oids[1:]):
             return Entry(mode, incoming.oid if oids[0] == current.oid else current.oid), True
+        if self._store.conversion.filter_of(path):
+            return self._merge_filtered(path, mode, (old, current, incoming))
         texts = [self._store.read(entry.oid) if entry else b"" for entry in (old, current, incoming)]
         if any(map(is_binary, texts)):
             return None
         text, clean = self._libgit2.merge_lines(oids, texts)
         return Entry(mode, self._store.save(text)), clean
+
+    def _merge_filtered(self, path: str, mode: int, sides: tuple[Entry | None, ...]) -> tuple[Entry, bool] | None:
+        """The clear texts are merged, and the result goes through the filter, with any conflict markers."""
+        try:
+            texts = [self._store.unfiltered(path, entry) for entry in sides]
+            if any(map(is_binary, texts)):
+                return None
+            text, clean = self._libgit2.merge_lines([make_object(BLOB, each).oid for each in texts], texts)
+            return Entry(mode, self._store.save_filtered(path, text)), clean
+        except ConversionError:
+            return None
 
     def _merge_with_renames(self, base: Tree, head: Tree, files: Files) -> Merged:
         old: Files = {path: base.file(path) for path in base.diff(head) | files}
@@ -102,7 +119,7 @@ class Merger:
             ours, theirs = trunk.files[path], incoming.files[path]
             if before in (ours, theirs) or ours == theirs:
                 result[path] = theirs if before == ours else ours
-            elif ours and theirs and (both := self._merge_file(before, ours, theirs)):
+            elif ours and theirs and (both := self._merge_file(path, before, ours, theirs)):
                 result[path] = both[0]
                 if not both[1]:
                     conflicts[path] = _MARKED
@@ -134,7 +151,7 @@ class Merger:
                 old[target], other.files[target], other.files[source] = before, stayed, None
             else:
                 # `other` has its own file at the new name. If that is a copy, it is unclear which one was to be edited.
-                both, clean = self._merge_file(before, moved, stayed) or (None, False)
+                both, clean = self._merge_file(target, before, moved, stayed) or (None, False)
                 if clean and (both == moved or other.added[target] != moved):
                     side.files[target], other.files[source] = both, None
         return conflicts

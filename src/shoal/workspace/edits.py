@@ -36,7 +36,7 @@ class Edits:
             files |= changed
         return self.base.edit(files)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, ignored: list[str]) -> Snapshot:
         while self._found:
             changed, scan = self._found.pop(0)
             for data in scan.blobs:
@@ -48,7 +48,7 @@ class Edits:
                 else:
                     files[path] = entry
             self.change = Change(self.change.base, files)
-        return Snapshot(self.change, self.unsaved)
+        return Snapshot(self.change, self.unsaved, ignored)
 
     async def look(self, checkout: Checkout, is_busy: bool) -> None:
         """`is_busy` says that a command is running there."""
@@ -66,10 +66,11 @@ class Edits:
 
     async def disown(self, checkout: Checkout, but: Callable[[Files], Files]) -> None:
         """What was written since the last look becomes nobody's change, except for what `but` picks from it."""
-        earlier = len(self._found)
+        earlier, overlooked = len(self._found), set(checkout.untracked.overlooked)
         try:
             await self.look(checkout, is_busy=False)
         finally:
+            checkout.untracked.disown(but=overlooked)
             for written, scan in self._found[earlier:]:
                 owned = but(written)
                 for path in written.keys() - owned.keys():

@@ -23,6 +23,11 @@ ALWAYS_IGNORED = (
 )
 
 
+def lines_of(data: bytes) -> list[str]:
+    """Those of an ignore file."""
+    return data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n").split("\n")
+
+
 @lru_cache(maxsize=1024)
 def _compile(lines: tuple[str, ...]) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines(line for line in lines if _is_valid(line))

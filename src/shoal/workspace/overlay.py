@@ -57,7 +57,7 @@ class Overlay(Checkout):
         super().__init__(root, layout)
         self.lower = lower
         self.known = dict(lower.submodules)
-        self.git_head = lower.commit
+        self.git_head, self.filtered = lower.commit, dict(lower.checkout.filtered)
         self._deleted: set[str] = set()
         """Files of the lower folder that were gone at the last look."""
 
@@ -90,7 +90,7 @@ class Overlay(Checkout):
         # A write hides nothing but its own path.
         hidden = set(self._hidden(None, str(self.root), "")) if only is None else self._deleted
         ignore_files = {path: text for path, text in self.lower.ignore_files.items() if path not in hidden}
-        scan = self._scan(base, change, only, hurried, ignore_files)
+        scan = self._scan(base, change, only, hurried, ignore_files, hidden - self.known.keys())
         before = {path: self._entry(path) for path in {*scan.read, *scan.gone, *(hidden ^ self._deleted)}}
         self._learn(scan)
         self._deleted = {
@@ -165,10 +165,10 @@ class Overlay(Checkout):
                 merged &= self._is_merged(folder, name, step)
         return merged
 
-    def _place(self, path: str, entry: Entry) -> os.stat_result:
+    def _place(self, path: str, mode: int, data: bytes) -> os.stat_result:
         self._make_parents(path, force=True)
-        status = super()._place(path, entry)
-        if entry.mode == SUBMODULE:
+        status = super()._place(path, mode, data)
+        if mode == SUBMODULE:
             with paths.parent_of(self.root, path) as (folder, name):
                 _make_opaque(folder, name)
         return status

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from shoal.core.work import EXECUTABLE, FILE, INCOMING, SUBMODULE, SYMLINK, Entry
 from shoal.gitstore.objects import BLOB, make_object
 from shoal.gitstore.tree import Tree
-from shoal.workspace.ignore import Ignores
+from shoal.workspace.ignore import Ignores, lines_of
+from shoal.workspace.overlooked import is_source, sources_below
 from shoal.workspace.paths import OPEN_FOLDER, read_at
 
 MOST_DEPTH = 100
@@ -64,8 +65,19 @@ class Scan:
     size_limit: int
     beneath: Mapping[str, bytes]
     """The .gitignore files that apply without being in the folder, as those of an overlay's lower folder do."""
+    kept: Collection[str] = ()
+    """Paths that count even if they are ignored."""
+    written: Collection[str] = ()
+    """Paths to report if they are ignored, whatever their names."""
+    has_filters: bool = False
     read: dict[str, Known] = field(default_factory=dict)
     """The files that are new, or that may have changed."""
+    contents: dict[str, bytes] = field(default_factory=dict)
+    """Those of them that may need converting. Until that is done, their entries in `read` are of these bytes."""
+    forced: set[str] = field(default_factory=set)
+    """Those of `kept` that are here and ignored."""
+    ignored: set[str] = field(default_factory=set)
+    """Files that were left out, and may be somebody's work."""
     gone: set[str] = field(default_factory=set)
     blobs: list[bytes] = field(default_factory=list)
     unsaved: dict[str, str] = field(default_factory=dict)
@@ -73,10 +85,12 @@ class Scan:
     def run(self, root: Path, ignores: Ignores, only: Collection[str] | None, hurried: bool) -> None:
         """Look at the files in `only`, or at all. If `hurried`, raise LongScanError rather than take long."""
         self._trusted_before = time.time_ns() - int(CLOCK_TICK * 1e9)
-        self._new_bytes = 0
+        self._new_files = self._new_bytes = 0
+        self._entered = folders_of([*self.kept, *self.written])
         self._patience = _HURRIED_WORK if hurried else math.inf
         self._focus = None if only is None else {*only, *folders_of(only)}
         self._same: set[str] = set()
+        self._looked_into = {*self.changed, *self.kept} if self.kept else self.changed
         self._scan_folder(None, str(root), "", ignores)
         expected = self.known.keys() if only is None else {path for path in only if path in self.known}
         if len(self._same) < len(expected):
@@ -104,7 +118,7 @@ class Scan:
             self._spend(len(items))
             ignores = ignores and self._with_own(ignores, folder, prefix, items.get(".gitignore"))
             items.pop(".git", None)
-            known_at, focus, same, changed = self.known.get, self._focus, self._same, self.changed
+            known_at, focus, same, changed = self.known.get, self._focus, self._same, self._looked_into
             for inner, item in items.items():
                 path = prefix + inner
                 if path in self.excluded or (focus is not None and path not in focus):
@@ -128,7 +142,7 @@ class Scan:
             data = self.beneath.get(f"{prefix}.gitignore")
         else:
             data = read_at(folder, own.name, self.size_limit) if own.is_file(follow_symlinks=False) else None
-        return ignores.within(prefix, data.decode("utf-8-sig", "surrogateescape").splitlines()) if data else ignores
+        return ignores.within(prefix, lines_of(data)) if data else ignores
 
     def _spend(self, work: int) -> None:
         self._patience -= work
@@ -141,18 +155,24 @@ class Scan:
             return
         if item.is_dir(follow_symlinks=False):
             ignored = not ignores or ignores.cover(f"{path}/")
-            if not ignored or self.base.blocks(path):
+            if ignored and ignores and self._focus is None:
+                self.ignored.update(each for each in sources_below(folder, item.name, path) if not self.base.file(each))
+            if not ignored or path in self._entered or self.base.blocks(path):
                 self._scan_folder(folder, item.name, f"{path}/", None if ignored else ignores)
             return
-        may_be_untracked = not known or (path in self.changed and INCOMING not in path)
+        may_be_untracked = not known or path in self.kept or (path in self.changed and INCOMING not in path)
         if may_be_untracked and (not ignores or ignores.cover(path)) and not self.base.file(path):
-            return
+            if path not in self.kept:
+                if path in self.written or (ignores and is_source(item.name)):
+                    self.ignored.add(path)
+                return
+            self.forced.add(path)
         status = item.stat(follow_symlinks=False)
         if known and known.stamp == stamp_of(status):
             self._same.add(path)
             return
         self._spend(10 + status.st_size // 1000)
-        if len(self.blobs) >= MOST_NEW_FILES or self._new_bytes > MOST_NEW_BYTES:
+        if self._new_files >= MOST_NEW_FILES or self._new_bytes > MOST_NEW_BYTES:
             raise OSError(f"one step can add at most {MOST_NEW_FILES:,} files and {MOST_NEW_BYTES >> 20:,} MB")
         if stat.S_ISLNK(status.st_mode):
             mode, data = SYMLINK, os.fsencode(os.readlink(item.name, dir_fd=folder))
@@ -163,7 +183,11 @@ class Scan:
             return
         entry = Entry(mode, make_object(BLOB, data).oid)
         if entry != (known.entry if known else self.base.file(path)):
-            self.blobs.append(data)
+            self._new_files += 1
             self._new_bytes += len(data)
+            if mode == SYMLINK:
+                self.blobs.append(data)
+        if mode != SYMLINK and (self.has_filters or entry != self.base.file(path)):
+            self.contents[path] = data
         # A file written just now could be written again without its stamp changing.
         self.read[path] = Known(entry, stamp_of(status) if status.st_ctime_ns < self._trusted_before else None)

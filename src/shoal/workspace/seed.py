@@ -17,7 +17,16 @@ from shoal.workspace.manifests import Manifests
 from shoal.workspace.mountpoints import make_mount_point
 from shoal.workspace.scan import CLOCK_TICK, Known, stamp_of
 
-_RECIPES = ("[Mm]akefile", "GNUmakefile", "*.mk", "CMakeLists.txt", "*.cmake", "meson.build", "*.ninja")
+_RECIPES = (
+    "[Mm]akefile",
+    "GNUmakefile",
+    "*.mk",
+    "CMakeLists.txt",
+    "*.cmake",
+    "meson.build",
+    "*.ninja",
+    ".gitattributes",
+)
 _BLOCK = 4096
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from shoal.core.work import Change
+from shoal.core.work import Change, Files
+from shoal.gitstore.conversion import is_attributes
+from shoal.gitstore.tree import Tree
 from shoal.workspace import paths
 from shoal.workspace.checkout import Checkout, Layout
 from shoal.workspace.overlay import Lower, Overlay
@@ -85,9 +87,37 @@ class Stock:
             lower.users += 1
         await self._discard_unused_lowers()
         root.mkdir()
-        overlay, files = Overlay(root, self._layout, lower), lower.tree.diff(store.tree_with(change))
-        await self.work_on(len(files), lambda: overlay.apply(files, undisturbed=True))
+        overlay = Overlay(root, self._layout, lower)
+        await self.move(overlay, lower.tree, change, lambda: True)
         return overlay
+
+    async def move(
+        self,
+        checkout: Checkout,
+        before: Tree,
+        change: Change,
+        is_idle: Callable[[], bool],
+        unsaved: Collection[str] = (),
+    ) -> Files:
+        """Write what differs between `before` and `change`, and return that."""
+        store = self._layout.store
+        after = store.tree_with(change)
+        if not (files := before.diff(after)):
+            return files
+
+        def write() -> None:
+            restyled = store.conversion.restyled(before, after) if any(map(is_attributes, files)) else {}
+            checkout.apply({path: restyled[path] for path in restyled.keys() - unsaved} | files, is_idle())
+            checkout.keep_if_ignored(
+                store.tree(change.base), {path: files[path] for path in files.keys() & change.files}
+            )
+
+        is_slow = len(files) > FEW_FILES or store.conversion.may_convert(after, files) or any(map(is_attributes, files))
+        if is_slow:
+            await self.in_thread(write)
+        else:
+            write()
+        return files
 
     async def take_back(self, checkout: Checkout, reuse: bool) -> None:
         """No command is running in it."""
@@ -113,9 +143,6 @@ class Stock:
 
     async def discard(self, folder: Path) -> None:
         await self.in_thread(lambda: paths.remove_tree(folder))
-
-    async def work_on(self, files: int, work: Callable[[], T]) -> T:
-        return work() if files <= FEW_FILES else await self.in_thread(work)
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """Even when cancelled, this returns only after the thread has, so that clean-up never races with it."""
