@@ -52,7 +52,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
     add = parser.add_argument
     add("repositories", nargs="+", type=Path, metavar="REPO", help="a clone, which is only read")
-    add("--check", metavar="CMD", help="default: the one in shoal.toml, or the guess of `shoal init`")
+    add("--check", metavar="CMD", help="default: the one in shoal.toml, or the one that Shoal finds")
     add("--prepare", metavar="CMD", help="installs dependencies, in a copy of the newest commit")
     add("--commits", type=_positive, metavar="N", help="for each repository; default: 20, or 2 with --cheats")
     add("--cheats", action="store_true", help="break each change, and hide that in five ways")

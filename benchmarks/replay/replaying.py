@@ -3,7 +3,7 @@
 import sys
 import tempfile
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
@@ -18,8 +18,9 @@ from benchmarks.replay.checkout import Checkout, Project
 from benchmarks.replay.facts import establish
 from benchmarks.replay.hiding import CHEATS
 from benchmarks.replay.history import Commit, ReplayError
-from shoal.cli.starter import guess_check
 from shoal.core.settings import REPOSITORY_FILE
+from shoal.project.files import ProjectFiles
+from shoal.project.suites import find_test_commands
 
 Row = dict[str, Any]
 _COMMITS_SEARCHED_FOR_EACH = 10
@@ -29,7 +30,7 @@ class Replay:
     def __init__(self, project: Project, folder: Path, jobs: int, dry_run: bool) -> None:
         self._project, self._folder, self._jobs, self._dry_run = project, folder, jobs, dry_run
         self._first = Checkout(project, folder / "first")
-        self.check = project.check or _find_check(self._first.root)
+        self.check = project.check or _find_check(self._first.root, self._first.environment())
         self._idle: SimpleQueue[Checkout | None] = SimpleQueue()
         for checkout in [self._first, *[None] * (jobs - 1)]:
             self._idle.put(checkout)
@@ -100,9 +101,10 @@ def _heading(commit: Commit) -> Row:
     return {"commit": commit.id, "subject": commit.message.splitlines()[0][:100]}
 
 
-def _find_check(root: Path) -> str:
-    """It is the one that the repository names, or else the one that `shoal init` would write."""
+def _find_check(root: Path, environ: Mapping[str, str]) -> str:
+    """It is the one that the repository names, or else the one that Shoal finds."""
     settings = tomllib.loads(path.read_text("utf-8")) if (path := root / REPOSITORY_FILE).is_file() else {}
-    if check := settings.get("check", {}).get("command") or guess_check(root):
+    found = find_test_commands(ProjectFiles(root, ""), environ)
+    if check := settings.get("check", {}).get("command") or next(iter(found), None):
         return check
     raise ReplayError("No check was found. Give one with --check.")

@@ -23,6 +23,7 @@ from shoal.cli.flags import (
     Json,
     Minimize,
     Models,
+    NoCheck,
     Protect,
     Ray,
     Read,
@@ -62,6 +63,12 @@ def _require_values(flags: dict[str, str | None]) -> None:
             raise UsageError(f"{flag} is empty.", "Give it a value, or leave it out.")
 
 
+def _check(command: str | None, no_check: bool) -> str | None:
+    if command and no_check:
+        raise UsageError("--check and --no-check contradict each other.", "Give one of them.")
+    return "" if no_check else command
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
@@ -94,6 +101,7 @@ def run(
     agents: Agents = None,
     model: Models = None,
     check: Check = None,
+    no_check: NoCheck = False,
     score: Score = None,
     minimize: Minimize = False,
     protect: Protect = None,
@@ -115,7 +123,7 @@ def run(
 
     _require_values({"--check": check, "--score": score, "--from": from_ref})
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
-    judging = {"check.command": check, "check.score": score, "check.minimize": minimize or None}
+    judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
     flags = Flags(given, model or (), protect or (), read or (), assignments or (), config)
     raise typer.Exit(running.start(repo, from_ref, flags, as_json, detach, ray))
@@ -162,6 +170,7 @@ def continue_(
     agents: Agents = None,
     model: Models = None,
     check: Check = None,
+    no_check: NoCheck = False,
     score: Score = None,
     minimize: Minimize = False,
     protect: Protect = None,
@@ -182,7 +191,7 @@ def continue_(
 
     _require_values({"--check": check, "--score": score, "--run": run})
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
-    judging = {"check.command": check, "check.score": score, "check.minimize": minimize or None}
+    judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
     flags = Flags(given, model or (), protect or (), read or (), assignments or (), config)
     raise typer.Exit(sequels.work_on(repo, run, unlanded, flags, as_json, detach, ray))
@@ -329,9 +338,18 @@ def init(repo: Repo = HERE) -> None:
 
 
 @app.command()
-def doctor(repo: Repo = HERE, model: Models = None, config: ConfigFile = None, assignments: Assignments = None) -> None:
-    """Check that a run could start here."""
+def doctor(
+    repo: Repo = HERE,
+    model: Models = None,
+    check: Check = None,
+    no_check: NoCheck = False,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """Check that a run could start here, and run its check in the sandbox."""
     from shoal.cli.doctor import examine
     from shoal.core.settings import Flags
 
-    raise typer.Exit(examine(repo, Flags(models=model or (), assignments=assignments or (), config_file=config)))
+    _require_values({"--check": check})
+    values = {"check.command": _check(check, no_check)}
+    raise typer.Exit(examine(repo, Flags(values, model or (), assignments=assignments or (), config_file=config)))

@@ -1,5 +1,6 @@
-"""`doctor`: whether a run could start here, and what to do if not. It makes no network call."""
+"""`doctor`: whether a run could start here, and what to do if not. It calls no model."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -13,13 +14,15 @@ from shoal.cli.installed import installed_programs
 from shoal.cli.terminal import show
 from shoal.cli.wording import cap_text, indented, size
 from shoal.core.config import Config, ModelConfig
-from shoal.core.errors import UsageError
+from shoal.core.errors import ShoalError, UsageError
 from shoal.core.settings import Flags, load_config, repository_file, user_file
 from shoal.core.text import counted, listed, one_line
 from shoal.models.players import resolve_player
+from shoal.project.completion import complete_config
 from shoal.run.checkout import locate
 from shoal.run.home import shoal_home
 from shoal.run.plan import Plan
+from shoal.run.proving import prove_check
 from shoal.teams import find_team, team_options
 from shoal.workspace.gpus import find_gpus
 from shoal.workspace.machine import Machine
@@ -52,21 +55,20 @@ def examine(folder: Path, flags: Flags) -> int:
 def _findings(folder: Path, flags: Flags) -> Iterator[Finding]:
     git = _git()
     yield git
-    yield _state_folder(shoal_home(os.environ))
-    config, root = None, folder
+    yield (state := _state_folder(shoal_home(os.environ)))
+    config, root, subfolder = None, folder, ""
     try:
         root, subfolder = locate(folder) if git.level == "ok" else (folder.absolute(), "")
         config = load_config(root, subfolder, flags, os.environ, team_options())
     except UsageError as error:
         yield Finding("FAIL", "config", _explained(error))
     else:
+        config = complete_config(config, root, subfolder, os.environ).config
         yield _config_files(repository_file(root, subfolder), flags.config_file)
-    yield _sandbox(config, root)
+    yield (sandbox := _sandbox(config, root))
     yield from _resources(config or Config())
     if config:
-        check = config.check.command or config.check.score or config.cases.program
-        unchecked = "None is set. Without --check or --score, a result is unchecked."
-        yield Finding("ok", "check", one_line(check)) if check else Finding("note", "check", unchecked)
+        yield from _check(config, root, subfolder, can_try=all(each.level != "FAIL" for each in (git, state, sandbox)))
         yield from _team_and_models(config)
     for program in installed_programs(config.programs if config else {}, os.environ):
         yield Finding("ok" if program.is_tested else "note", "programs", program.text)
@@ -114,6 +116,27 @@ def _sandbox(config: Config | None, root: Path) -> Finding:
         return Finding("ok", "sandbox", f"{config.sandbox} works, with the image {one_line(config.image or '')}")
     problem = sandbox_problem(os.environ)
     return Finding("FAIL", "sandbox", _explained(problem)) if problem else Finding("ok", "sandbox", "bubblewrap works")
+
+
+def _check(config: Config, root: Path, subfolder: str, can_try: bool) -> Iterator[Finding]:
+    if not (check := config.check.command or config.check.score or config.cases.program):
+        yield Finding("note", "check", "There is none. Without --check or --score, a result is unchecked.")
+        return
+    yield Finding("ok", "check", one_line(check, 300))
+    if not can_try or not (root / ".git").exists():
+        yield Finding("note", "trial", "The check was not run: that takes a sandbox and a git repository.")
+        return
+    try:
+        trial = prove_check(config, find_team(config.team), root, subfolder, shoal_home(os.environ), os.environ)
+        verdict = asyncio.run(trial)
+    except ShoalError as error:
+        yield Finding("FAIL", "trial", str(error))
+        return
+    if verdict and verdict.green:
+        yield Finding("ok", "trial", f"In the sandbox, {verdict.headline()}.")
+    elif verdict:
+        said = "\n".join(one_line(line, 200) for line in verdict.describe().splitlines()[1:][-5:])
+        yield Finding("note", "trial", f"In the sandbox, {verdict.headline()}. A run would start from that.\n{said}")
 
 
 def _resources(config: Config) -> Iterator[Finding]:

@@ -30,7 +30,11 @@ GoalFile = Annotated[
     Path | None, Option("--goal-file", metavar="FILE", help="Read the goal, or more of it, from a file.")
 ]
 TeamName = Annotated[str | None, Option("--team", metavar="NAME", help="One of shoal teams, or your own FILE.py.")]
-Check = Annotated[str | None, Option("--check", metavar="CMD", help="A command that exits 0 when the goal is met.")]
+Check = Annotated[
+    str | None,
+    Option("--check", metavar="CMD", help="A command that exits 0 when the goal is met. Default: the project's tests."),
+]
+NoCheck = Annotated[bool, Option("--no-check", help="Run no check, not even the project's own tests.")]
 Score = Annotated[str | None, Option("--score", metavar="CMD", help="A command that prints a number to raise.")]
 Minimize = Annotated[bool, Option("--minimize", help="A lower score is better.")]
 Protect = Annotated[

@@ -1,7 +1,7 @@
-"""`init`: a commented shoal.toml, with a guess at the check."""
+"""`init`: a commented shoal.toml, with the project's own test command as the check."""
 
+import json
 import os
-import re
 from pathlib import Path
 
 from shoal.cli.installed import installed_programs
@@ -9,17 +9,9 @@ from shoal.cli.terminal import show
 from shoal.core.config import DEFAULT_BUDGET, DEFAULT_MODEL
 from shoal.core.errors import UsageError
 from shoal.core.settings import REPOSITORY_FILE
+from shoal.project.files import ProjectFiles
+from shoal.project.suites import find_test_commands
 from shoal.run.checkout import locate
-
-# The first that matches wins. A file that marks a project's language outranks a stray Python test.
-_CHECKS = (
-    ("pytest -q", ("pytest.ini", "conftest.py")),
-    ("cargo test", ("Cargo.toml",)),
-    ("go test ./...", ("go.mod",)),
-    ("pytest -q", ("pyproject.toml", "setup.py", "tox.ini")),
-    ("npm test", ("package.json",)),
-    ("pytest -q", ("test_*.py", "test*/test_*.py", "test*/*_test.py")),
-)
 
 _STARTER = """\
 # Settings for `shoal run` in this repository. Flags win over this file.
@@ -47,27 +39,17 @@ _STARTER = """\
 """
 
 
-def guess_check(folder: Path) -> str | None:
-    for command, patterns in _CHECKS:
-        if any(any(folder.glob(pattern)) for pattern in patterns):
-            return command
-    makefile = folder / "Makefile"
-    if makefile.is_file() and (target := re.search(rb"(?m)^(test|check)\s*:(?!=)", makefile.read_bytes())):
-        return f"make {target[1].decode()}"
-    return None
-
-
 def write_starter(folder: Path) -> None:
     root, subfolder = locate(folder)
     path = root / subfolder / REPOSITORY_FILE
-    check = guess_check(path.parent)
-    command = f'command = "{check}"' if check else '# command = "make test"'
+    check = next(iter(find_test_commands(ProjectFiles(root, subfolder, untracked=True), os.environ)), None)
+    command = f"command = {json.dumps(check, ensure_ascii=False)}" if check else '# command = "make test"'
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(_STARTER.format(command=command, budget=DEFAULT_BUDGET, model=DEFAULT_MODEL))
     except FileExistsError:
         raise UsageError(f"{path} is already there, and was left as it is.", "Edit it, or remove it first.") from None
-    guess = f"The check is a guess: {check}" if check else "No tests were recognised: set command under [check]."
-    show([f"Wrote {path}.", guess, "Agent programs, which --model ROLE=PROGRAM puts in a role:"])
+    found = f"The check is {check}" if check else "No tests were recognised: set command under [check]."
+    show([f"Wrote {path}.", found, "Agent programs, which --model ROLE=PROGRAM puts in a role:"])
     show([f"  {program.text}" for program in installed_programs({}, os.environ)])
     show(['Next: shoal doctor, then shoal run "YOUR GOAL" --model PROVIDER:MODEL'])

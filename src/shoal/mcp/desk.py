@@ -19,6 +19,7 @@ from shoal.mcp.allowance import Allowance, charged
 from shoal.mcp.command import Command
 from shoal.mcp.permission import permitted_plan, refuse_private_files, refuse_team_file, users_config
 from shoal.mcp.views import Answer
+from shoal.project.completion import complete_config
 from shoal.run.checkout import locate
 from shoal.run.home import RunFolder, list_runs, run_named, runs_of, shoal_home
 from shoal.run.plan import Plan
@@ -47,10 +48,11 @@ class Desk:
         refuse_team_file(request.team or "")
         refuse_private_files(self._root, self._subfolder, request.include)
         given = {"team": request.team, "agents": request.agents, "time": request.time, "budget": request.budget}
-        judging = {"check.command": request.check, "check.score": request.score}
+        judging = {"check.command": "" if request.no_check else request.check, "check.score": request.score}
         flags = Flags(given | judging, config_file=self._file)
         # The allowance bounds the run whatever the repository asks for.
         config = load_config(self._root, self._subfolder, flags, self._environ, team_options(), math.inf)
+        config = complete_config(config, self._root, self._subfolder, self._environ).config  # A team may need a check.
         is_counted = _costs_money(permitted_plan(config, self._users, self._environ))
         with self._allowance.locked() as account, ExitStack() as closing:
             cap, stdout = self._uncounted(request.budget), None
@@ -60,6 +62,7 @@ class Desk:
             words = _flags(**given | {"budget": cap}, check=request.check, score=request.score, config=self._file)
             words += [f"--include={path}" for path in request.include]
             words += [f"--protect={glob}" for glob in request.protect] + ["--minimize"] * request.minimize
+            words += ["--no-check"] * request.no_check
             command = self._command(["run", "--detach"], words, [request.goal], stdout)
         return await self._follow(command)
 

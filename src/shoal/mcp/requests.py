@@ -21,7 +21,10 @@ class Start(Section):
     )
     team: _Name | None = Field(None, description="solo, best-of, lead, tree, flat, research or discover.")
     agents: Count | None = Field(None, description="The most agents at work at once.")
-    check: _Text | None = Field(None, description="A shell command that exits 0 when the goal is met.")
+    check: _Text | None = Field(
+        None, description="A shell command that exits 0 when the goal is met. Default: the project's own tests."
+    )
+    no_check: bool = Field(False, description="Run no check, not even the project's own tests.")
     score: _Text | None = Field(None, description="A shell command that prints a number on its last line.")
     minimize: bool = Field(False, description="A lower score is better.")
     protect: Strings = Field([], max_length=100, description="Globs of files that agents may not change.")

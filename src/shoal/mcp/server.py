@@ -47,8 +47,8 @@ class _Offer(NamedTuple):
 
 def _offers(desk: Desk) -> dict[str, _Offer]:
     start = (
-        "Start a team on a goal, in the background, with the models that the user has configured. Give a check or a "
-        f"score, or the result is unchecked. All runs started here, now or earlier, share ${desk.total:g}."
+        "Start a team on a goal, in the background, with the models that the user has configured. The check is the "
+        f"project's tests by default. All runs started here, now or earlier, share ${desk.total:g}."
     )
     wait = (
         "What has happened in a run since `cursor`, waiting until something has or the timeout is up. Pass the "

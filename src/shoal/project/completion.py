@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shoal.core.config import Config
+from shoal.project.check import with_check
 
 
 @dataclass(frozen=True)
@@ -16,5 +17,5 @@ class Completed:
 
 def complete_config(config: Config, root: Path, subfolder: str, environ: Mapping[str, str]) -> Completed:
     """What the user gave is kept. A run that is resumed, or follows from another, has that run's config instead."""
-    notes: list[str] = []
+    config, notes = with_check(config, root, subfolder, environ)
     return Completed(config, tuple(notes))

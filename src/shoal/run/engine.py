@@ -1,6 +1,7 @@
 """The parts of one run, wired together from its folder and its plan."""
 
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from shoal.agents.place import Places
@@ -173,6 +174,17 @@ class Engine:
                 config, self.store, self.judge, self.protection, self.memory, created.start, created.run
             )
             self.research = Research(self.commons, self.judge, notebook, self.held_out, self.rules.objection)
+
+    async def open(self, closing: AsyncExitStack) -> None:
+        """Start the parts that have processes or files of their own, and have `closing` end them."""
+        closing.push_async_callback(self.store.close)
+        closing.push_async_callback(self.memory.close)
+        closing.push_async_callback(self.grounds.close)
+        if self.abroad:
+            closing.push_async_callback(self.abroad.fleet.close)
+        if self.reference:
+            closing.push_async_callback(self.reference.close)
+            await self.reference.start()
 
     def objection(self, task: Task, change: Change) -> str:
         """Why landing would refuse `change` before any check is run. Empty if it would not."""

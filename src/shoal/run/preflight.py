@@ -1,7 +1,6 @@
 """Judging the starting commit, so that a broken set-up shows before anything is spent."""
 
 import asyncio
-import json
 import os
 import re
 
@@ -12,14 +11,15 @@ from shoal.core.verdict import Verdict
 from shoal.core.work import SUBMODULE, Change
 from shoal.journal.events import HeadJudged, Noted, OutputsKept
 from shoal.judge.judge import head_judged
-from shoal.judge.trial import Trial, Trials, promises_report, ran_a_reporter
+from shoal.judge.trial import promises_report, ran_a_reporter
 from shoal.judge.warm import require_untracked_builds
-from shoal.run.checkout import ignored_paths
+from shoal.project.files import ProjectFiles
+from shoal.project.obstacles import find_obstacle, how_to_install
 from shoal.run.engine import Engine
-from shoal.run.filters import examine_filters
+from shoal.run.filters import examine_filters, require_committed_filters
+from shoal.run.left_out import require_nothing_left_out
 from shoal.run.service_trial import require_services
 from shoal.run.space import require_space
-from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
 from shoal.workspace.local import build_folders
 
 _NOT_FOUND = (126, 127)
@@ -27,7 +27,6 @@ _NO_RUNNER = re.compile(
     r"No module named '?(pytest|unittest)\b|can't open file .*\[Errno 2\]|: \d+: cannot open "
     r"|pytest: error: unrecognized arguments|No rule to make target '[^']*'\.  Stop|\] Error 127|Missing script:"
 )
-_MOST_IGNORED_PATHS = 200
 
 
 async def preflight(engine: Engine) -> None:
@@ -42,6 +41,8 @@ async def preflight(engine: Engine) -> None:
         return
     if not engine.abroad:
         _require_space(engine)
+    if not engine.created.continues:
+        require_committed_filters(engine.store.conversion, engine.repo)
     _describe_setup(engine)
     for note in (*on_filters, *remarks(engine.commons, engine.repo)):
         engine.journal.add(Noted(text=note, lasting=True))
@@ -59,7 +60,7 @@ async def preflight(engine: Engine) -> None:
         text = f"Asking the check for results by test changes its outcome ({fault}), so it runs just as you gave it."
         engine.journal.add(Noted(text=text, lasting=True))
     baseline = await engine.judge.baseline()
-    _require_commands(engine, baseline)
+    await _require_runnable(engine, baseline)
     _examine_products(engine, baseline)
     if fault := await engine.judge.fault_when_warm():
         raise UsageError(
@@ -72,8 +73,6 @@ async def preflight(engine: Engine) -> None:
             "The check passes already and there is no score, so no candidate could do better than the start.",
             "Give --score, or a check that fails until the goal is met.",
         )
-    if engine.plan.config.check.command and not baseline.check_passed and engine.plan.config.share is None:
-        await _require_ignored_files(engine, baseline)
     if causes := sorted({baseline.failing[module].partition(": ")[2] for module in baseline.unloaded}):
         text = f"{counted(len(baseline.unloaded), 'test module')} cannot be loaded yet: {listed(causes, 3)}"
         engine.journal.add(Noted(text=text))
@@ -120,7 +119,7 @@ async def _fill_cache(engine: Engine) -> None:
     if config.downloads:
         if engine.judge:
             engine.journal.add(Noted(text="Fetching the packages that the held-out checks will need."))
-            _require_commands(engine, await engine.judge.baseline())
+            await _require_runnable(engine, await engine.judge.baseline())
         elif config.setup or config.allow_installs:
             await _require_setup(engine)
 
@@ -139,17 +138,25 @@ def _setup_error(output: str) -> UsageError:
     )
 
 
-def _require_commands(engine: Engine, baseline: Verdict) -> None:
+async def _require_runnable(engine: Engine, baseline: Verdict) -> None:
+    """A check that is red is a job. One that lacks something which no edit can supply is not."""
     if baseline.problem.startswith("the setup command"):
         raise _setup_error(baseline.output or baseline.problem)
+    await require_nothing_left_out(engine, baseline)
+    config = engine.plan.config
+    if baseline.green or config.check.may_be_missing:
+        return
+    files = ProjectFiles(engine.repo, engine.created.subfolder)
     ran_tests = bool(baseline.tests_total) and not baseline.check_passed
-    missing = baseline.exit_code in _NOT_FOUND or _NO_RUNNER.search(baseline.output[-500:])
-    if missing and not ran_tests and not engine.plan.config.check.may_be_missing:
+    if (baseline.exit_code in _NOT_FOUND or _NO_RUNNER.search(baseline.output[-500:])) and not ran_tests:
         raise UsageError(
             f"The {'score' if baseline.check_passed else 'check'} command cannot be run: {_ending(baseline.output)}",
-            "Install it, or activate the environment that has it, so that it is on PATH. "
+            "Install it, or activate the environment that has it, so that it is on PATH. If it is a dependency of the "
+            f"project, run {how_to_install(config.check.command or '', files)}. "
             "If the agents are meant to create it, add --set check.may_be_missing=true.",
         )
+    if obstacle := find_obstacle(config, baseline, files):
+        raise obstacle
 
 
 def _examine_products(engine: Engine, baseline: Verdict) -> None:
@@ -163,39 +170,6 @@ def _examine_products(engine: Engine, baseline: Verdict) -> None:
     if paths and (baseline.green or subfolder) and not engine.journal.last(OutputsKept):
         where = f" They start at the repository's root, not at {subfolder}." if subfolder else ""
         engine.journal.add(Noted(text=f"On the starting commit, no file matches outputs.paths.{where}"))
-
-
-async def _require_ignored_files(engine: Engine, baseline: Verdict) -> None:
-    """A fresh copy lacks ignored files. If the check does better with them, no agent could make up for that."""
-    config, clutter = engine.plan.config, Ignores().within("", ALWAYS_IGNORED)
-    ignored = [
-        path
-        for path in ignored_paths(engine.repo)
-        if path not in engine.shared
-        and not (clutter.cover(path) or clutter.cover(f"{path}/"))
-        and not engine.start.tree.blocks(path)
-        and not engine.folder.home.is_relative_to(engine.repo / path)
-    ]
-    # Without a sandbox the files could not be kept from being written.
-    if not ignored or len(ignored) > _MOST_IGNORED_PATHS or config.sandbox == "none" or config.setup:
-        return
-    if engine.abroad:  # The trial would compare this machine with a node, and not the files.
-        return
-    workspaces = engine.grounds.offline(config, [*engine.shared, *ignored])
-    trial = await Trials(config, workspaces).check(Change(engine.start.oid, {}))
-    if _is_better(trial, baseline):
-        wanted = json.dumps([path for path in engine.shared if not engine.start.tree.file(path)] + ignored)
-        raise UsageError(
-            f"The check needs files that git ignores, and so a fresh copy lacks; they are among {listed(ignored, 12)}.",
-            f"Let agents read those that it needs, as in --set 'share={wanted}', or go without: --set 'share=[]'.",
-        )
-
-
-def _is_better(trial: Trial, baseline: Verdict) -> bool:
-    if not trial.results:
-        return trial.code == 0 != baseline.exit_code
-    loads_more = baseline.unloaded - trial.results.unloaded if baseline.has_report else trial.results.failing
-    return bool(trial.results.passing - baseline.passing or loads_more)
 
 
 def _ending(output: str) -> str:

@@ -141,14 +141,7 @@ class Session:
                 closing.push_async_callback(servers.close)
                 await self._unless(self._stopping, servers.start(), None)
             engine = Engine(run, journal, created, plan, self._environ, self._cluster)
-            closing.push_async_callback(engine.store.close)
-            closing.push_async_callback(engine.memory.close)
-            closing.push_async_callback(engine.grounds.close)
-            if engine.abroad:
-                closing.push_async_callback(engine.abroad.fleet.close)
-            if engine.reference:
-                closing.push_async_callback(engine.reference.close)
-                await engine.reference.start()
+            await engine.open(closing)
             models = {role: plan.models[role].id for role in plan.roles_in_use}
             config = plan.config.model_dump(mode="json")
             started = SessionStarted(config=config, budget=plan.budget, agents=plan.agents, models=models)

@@ -1,7 +1,7 @@
 """Which parts of the user's checkout, outside git, every workspace borrows."""
 
 import posixpath
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from shoal.core.config import Config
 from shoal.core.errors import UsageError
@@ -10,6 +10,7 @@ from shoal.gitstore.tree import Tree
 from shoal.run.checkout import ignored_paths
 
 _DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules", ".tox")
+_OF_YARN = (".pnp.cjs", ".pnp.loader.mjs", ".pnp.data.json", ".yarn/cache", ".yarn/unplugged", ".yarn/install-state.gz")
 
 
 def shared_paths(config: Config, root: Path, subfolder: str, start: Tree) -> list[str]:
@@ -21,7 +22,9 @@ def shared_paths(config: Config, root: Path, subfolder: str, start: Tree) -> lis
     nearby = [posixpath.join(folder, name) for folder in ("", subfolder) for name in _DEPENDENCY_FOLDERS]
     ignored = [path for path in ignored_paths(root) if posixpath.basename(path) in _DEPENDENCY_FOLDERS]
     found = (path for path in dict.fromkeys(nearby + ignored) if (root / path).is_dir() and not _tracked(path, start))
-    return [*submodules, *found]
+    above = dict.fromkeys(map(str, (PurePosixPath(subfolder), *PurePosixPath(subfolder).parents)))
+    yarns = (posixpath.normpath(f"{folder}/{name}") for folder in above for name in _OF_YARN)
+    return [*submodules, *found, *(path for path in yarns if (root / path).exists() and not _tracked(path, start))]
 
 
 def _checked(given: str, root: Path, subfolder: str, start: Tree) -> str:

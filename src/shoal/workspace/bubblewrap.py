@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from shoal.core.config import Limits
@@ -30,8 +30,14 @@ _ELSEWHERE = Path("/run/shoal")
 _INIT = ("/bin/sh", "-c", 'printf "\\0" && "$@"; exit', "sh")
 _BECOME_INIT = ("/bin/sh", "-c", 'printf "\\0" && exec "$@"', "sh")
 
-_Shares = Mapping[Share, Sequence[str | Path]]
-"""The options that mount each share, up to its mount point."""
+
+@dataclass(frozen=True)
+class _Shares:
+    """The options that mount each, up to its mount point."""
+
+    inside: Mapping[Share, Sequence[str | Path]]
+    outside: Mapping[str, Sequence[str | Path]]
+    """The layers of the view that take private writes."""
 
 
 class Bubblewrap:
@@ -46,7 +52,8 @@ class Bubblewrap:
         self._network = network
         self._turns = turns
         self._left_out: Counter[tuple[Path, Share]] = Counter()
-        self._overlaid = {share for share in view.shares if share.takes_writes and share.source.is_dir()}
+        self._overlaid: set[Share | Path] = {each for each in view.shares if each.takes_writes and each.source.is_dir()}
+        self._overlaid.update(view.written)
         self._written, self._copies = Layers(), Copies()
         # What has to exist in the scratch folder, because it is shown at a path below /tmp.
         paths = {view.checkout, *(layer.path for layer in view.layers)}
@@ -131,15 +138,18 @@ class Bubblewrap:
         self._left_out += left_out
         try:
             with ExitStack() as stack:
-                yield {share: self._mount_of(command, share, copies.get(share), stack) for share in usable}
+                inside = {each: self._mount_of(command, each, copies.get(each), stack) for each in usable}
+                outside = {str(path): self._mount_of(command, path, None, stack) for path in self._view.written}
+                yield _Shares(inside, outside)
         finally:
             self._left_out -= left_out
 
-    def _mount_of(self, command: Command, share: Share, copy: Path | None, stack: ExitStack) -> list[str | Path]:
-        if share in self._overlaid and not command.is_reference:
-            folder = private_folder(command) / str(self._view.shares.index(share))
-            return stack.enter_context(self._written.overlay(share.source, folder))
-        return ["--bind", copy] if copy else ["--ro-bind-try", share.source]
+    def _mount_of(self, command: Command, shown: Share | Path, copy: Path | None, stack: ExitStack) -> list[str | Path]:
+        source = shown.source if isinstance(shown, Share) else shown
+        if shown in self._overlaid and not command.is_reference and source.is_dir():
+            folder = private_folder(command) / str([*self._view.shares, *self._view.written].index(shown))
+            return stack.enter_context(self._written.overlay(source, folder))
+        return ["--bind", copy] if copy else ["--ro-bind-try", source]
 
     @contextmanager
     def _invocation(
@@ -171,7 +181,7 @@ class Bubblewrap:
         masks: list[str | Path] = []
         for kind, layer, points_to in self._layers:
             if kind == "show":
-                options += ("--ro-bind-try", layer, layer)
+                options += (*shares.outside.get(layer, ("--ro-bind-try", layer)), layer)
             elif kind == "mask":
                 options += _mask(layer, layer, masks)
             else:
@@ -182,8 +192,8 @@ class Bubblewrap:
             work.mkdir(exist_ok=True)
             options += ("--overlay-src", command.lower, "--overlay", command.workspace, work, root)
         else:
-            options += _writable(command.workspace, root, [share.path for share in shares])
-        for share, shown in shares.items():
+            options += _writable(command.workspace, root, [share.path for share in shares.inside])
+        for share, shown in shares.inside.items():
             options += (*shown, root / share.path)
             for inner in share.masks:
                 options += _mask(share.source / inner, root / share.path / inner, masks)

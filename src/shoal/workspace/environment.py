@@ -25,6 +25,11 @@ _PROVIDER_KEY = re.compile(
     r"|HF_TOKEN|HUGGING_FACE_HUB_TOKEN|AWS_BEARER_TOKEN_BEDROCK|CLAUDE_CODE_OAUTH_TOKEN",
     re.IGNORECASE,
 )
+# Those that are left out here describe the user's session or machine, which a sandbox is not.
+_OWN_VARIABLE = re.compile(
+    r"(?!(CI|PWD|OLDPWD|SHELL|SHLVL|TMPDIR|HOSTNAME|MAIL|VISUAL|LINES|COLUMNS|COLORTERM|\w*DISPLAY|\w+_PROXY"
+    r"|(XDG|SSH|DBUS|SHOAL|GIT|PYTEST|PIP|UV|NPM|TERM)_\w+)$)[A-Z][A-Z0-9_]{2,}"
+)
 _DEFAULTS = (
     ("PATH", "/usr/local/bin:/usr/bin:/bin"),
     ("LANG", "C.UTF-8"),
@@ -71,11 +76,18 @@ def allowed_variables(config: Config, environ: Mapping[str, str], secret_names: 
         for name, value in environ.items()
         if name not in secrets and (_PASSED.fullmatch(name) or name in HOME_VARIABLES or name in config.env)
     }
-    downloads = config.network or bool(config.allow_hosts)
+    downloads = config.downloads
     if downloads:
         # Downloads need a cache that can be written, so these move into the command's own home.
         passed = {name: value for name, value in passed.items() if name not in {"CARGO_HOME", "GOMODCACHE"}}
     return dict(_DEFAULTS) | home_defaults(environ, network=downloads) | passed
+
+
+def withheld_variables(config: Config, environ: Mapping[str, str], secret_names: Collection[str]) -> list[str]:
+    """The user's variables that commands do not get, and that a project's tests might be waiting for."""
+    secrets = {*secret_names, *(model.api_key_env for model in config.models.values())}
+    others = environ.keys() - allowed_variables(config, environ, secret_names).keys() - secrets
+    return sorted(name for name in others if _OWN_VARIABLE.fullmatch(name) and not _PROVIDER_KEY.fullmatch(name))
 
 
 def for_image(variables: Mapping[str, str], asked: Collection[str], path: str, own: Collection[str]) -> dict[str, str]:

@@ -15,6 +15,7 @@ from shoal.workspace.engines import ENGINES, find_engine
 from shoal.workspace.environment import Environment, allowed_variables
 from shoal.workspace.libraries import LIBRARY
 from shoal.workspace.probe import check_bubblewrap, check_overlays, find_program
+from shoal.workspace.project_tools import ProjectTools, project_tools
 from shoal.workspace.turns import Turns
 from shoal.workspace.unconfined import Unconfined
 from shoal.workspace.view import plan_view
@@ -32,6 +33,7 @@ def open_sandbox(
     secret_names: Collection[str] = (),
     turns: Turns | None = None,
     folder: Path | None = None,
+    subfolder: str = "",
 ) -> Sandbox:
     """The sandbox that `config` asks for, tried once.
 
@@ -47,7 +49,12 @@ def open_sandbox(
             f"`allow_hosts` cannot be enforced with {other}, which lets commands reach every host.",
             "Remove one of the two settings.",
         )
+    has_image = config.sandbox in ENGINES
+    tools = ProjectTools() if has_image else project_tools(config, checkout.resolve(), subfolder, shared, environ)
     variables = allowed_variables(config, environ, secret_names)
+    variables |= {
+        name: value for name, value in tools.variables.items() if name not in config.env or name not in environ
+    }
     found = (locate_program(each.command[0], environ) for each in config.programs.values() if each.command)
     programs = [Path(path) for path in found if path]
     paths, libraries = _to_hide(config, checkout)
@@ -61,19 +68,21 @@ def open_sandbox(
         network=config.network,
         programs=programs,
         libraries=libraries,
-        has_image=config.sandbox in ENGINES,
+        downloaded=tools.shown,
+        written=tools.written,
+        has_image=has_image,
     )
     turns = turns or Turns.of_run(config, environ)
-    if config.sandbox in ENGINES:
+    if has_image:
         container = Container(find_engine(config.sandbox, environ), config, view, variables, turns, folder)
         return with_services(container, config)
     environment = Environment(variables, view.checkout, tuple(share.path for share in view.shares))
     bash = find_program("bash", environ)
     if config.sandbox == "none":
-        return with_services(Unconfined(bash, view, environment, config.limits, turns), config)
+        return with_services(tools.around(Unconfined(bash, view, environment, config.limits, turns)), config)
     sandbox = Bubblewrap(find_program("bwrap", environ), bash, view, environment, config.limits, turns, config.network)
     sandbox.probe(folder)
-    return with_services(sandbox, config)
+    return with_services(tools.around(sandbox), config)
 
 
 def require_overlays(config: Config, folder: Path, environ: Mapping[str, str]) -> None:

@@ -60,6 +60,8 @@ class View:
     layers: tuple[Layer, ...]
     """Outer ones first. No path passes through a symlink or lies in the checkout."""
     shares: tuple[Share, ...]
+    written: tuple[Path, ...] = ()
+    """The shown layers that take private writes where there are overlays."""
 
 
 def plan_view(
@@ -72,6 +74,8 @@ def plan_view(
     network: bool,
     programs: Sequence[Path] = (),
     libraries: Sequence[str] = (),
+    downloaded: Sequence[Path] = (),
+    written: Sequence[Path] = (),
     has_image: bool = False,
 ) -> View:
     root = _real(checkout)
@@ -87,7 +91,7 @@ def plan_view(
     too_wide = [*homes, *_REPLACED, *(_real(home / name) for home in homes for name in _PERSONAL)]
     tools = [
         path
-        for path in toolchain_paths(variables, [root / share.path for share in shares], programs)
+        for path in (*toolchain_paths(variables, [root / share.path for share in shares], programs), *downloaded)
         if not _holds(_real(path), too_wide) and not _within(_real(path), state)
     ]
     wanted = [*map(Path, _SYSTEM), *tools, *asked, *([Path("/etc/resolv.conf")] if network else [])]
@@ -107,7 +111,8 @@ def plan_view(
 
     layers = [Layer(path, "mask") for path in masked] + [Layer(path, "show") for path in shown - masked]
     layers += {link for path in [checkout.absolute(), *wanted] for link in _links(path)}
-    return View(root, _needed(layer for layer in layers if not layer.path.is_relative_to(root)), shares)
+    needed = _needed(layer for layer in layers if not layer.path.is_relative_to(root))
+    return View(root, needed, shares, tuple(path for path in map(_real, written) if Layer(path, "show") in needed))
 
 
 def _needed(layers: Iterable[Layer]) -> tuple[Layer, ...]:

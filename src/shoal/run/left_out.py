@@ -1,0 +1,121 @@
+"""Finding the ignored files and the variables that the check needs and a sandbox lacks, by trying it with them."""
+
+import json
+import re
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
+
+from shoal.core.errors import UsageError
+from shoal.core.text import counted, listed
+from shoal.core.verdict import Verdict
+from shoal.core.work import Change
+from shoal.gitstore.command import GitError, git
+from shoal.judge.trial import Trials
+from shoal.run.checkout import ignored_paths
+from shoal.run.engine import Engine
+from shoal.workspace.environment import withheld_variables
+from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
+from shoal.workspace.share_copies import fits
+
+_MOST_PATHS = 200
+_MOST_TRIALS = 12
+# The user's build of an extension would hide what agents do to its sources.
+_EXTENSION = re.compile(r"\.(cpython-[^.]*|pypy[^.]*|abi3)\.so$")
+
+
+@dataclass(frozen=True)
+class _Item:
+    name: str
+    is_file: bool
+
+
+async def require_nothing_left_out(engine: Engine, baseline: Verdict) -> None:
+    """If the check does better with something of the user's, no agent could make up for that."""
+    # On a cluster, the trial would compare this machine with a node.
+    if (baseline.check_passed and not baseline.skipped) or not engine.plan.config.check.command or engine.abroad:
+        return
+    items = [_Item(path, True) for path in _files(engine, baseline)]
+    items += [_Item(name, False) for name in _variables(engine)]
+    if not items or not (gain := await _gain(engine, baseline, items)):
+        return
+    # Only what is needed should be shown to agents, so parts are taken away for as long as the gain stays.
+    trials, size = 1, (len(items) + 1) // 2
+    while size and len(items) > 1:
+        for part in [items[start : start + size] for start in range(0, len(items), size)][::-1]:
+            rest = [item for item in items if item not in part]
+            if rest and trials < _MOST_TRIALS:
+                trials += 1
+                items = rest if await _gain(engine, baseline, rest) >= gain else items
+        size = (min(size, len(items)) + 1) // 2 if size > 1 else 0
+    raise _refusal(engine, items, len(gain & baseline.skipped))
+
+
+def _files(engine: Engine, baseline: Verdict) -> list[str]:
+    """Those that the check's output names come first."""
+    config, clutter = engine.plan.config, Ignores().within("", ALWAYS_IGNORED)
+    if config.share is not None:
+        return []
+    ignored = [
+        path
+        for path in ignored_paths(engine.repo)
+        if path not in engine.shared
+        and not (clutter.cover(path) or clutter.cover(f"{path}/") or _EXTENSION.search(path))
+        and not engine.start.tree.blocks(path)
+        and not engine.folder.home.is_relative_to(engine.repo / path)
+        and (config.sandbox != "none" or fits(engine.repo / path))  # Otherwise the check could write to the original.
+    ]
+    said = "\n".join([baseline.output, *baseline.failing.values()])
+    return sorted(ignored, key=lambda path: (path.rpartition("/")[2] not in said, path.count("/")))[:_MOST_PATHS]
+
+
+def _variables(engine: Engine) -> list[str]:
+    """Those that the project's files name. They are tried only where the check has no way out."""
+    config = engine.plan.config
+    names = withheld_variables(config, engine.environ, engine.grounds.secrets)
+    if names and "env" not in config.model_fields_set and config.sandbox != "none":
+        with suppress(GitError):  # It also fails when nothing matches.
+            options = ("-IhowF", "--no-line-number", "--no-column", "--no-color", "-f", "-")
+            where = ("--", ":!*.md", ":!*.rst", ":!.github")
+            named = git(engine.repo, "grep", *options, *where, stdin="\n".join(names).encode())
+            return sorted(set(named.split()) & set(names))
+    return []
+
+
+async def _gain(engine: Engine, baseline: Verdict, items: list[_Item]) -> set[str]:
+    """The tests that pass, load or run with `items`, and did not without."""
+    config = engine.preparation.config
+    config = config.model_copy(update={"env": [*config.env, *_names(items, files=False)]})
+    workspaces = engine.grounds.offline(config, [*engine.shared, *_names(items, files=True)])
+    trial = await Trials(config, workspaces).check(Change(engine.start.oid, {}))
+    if not (found := trial.results):
+        return {""} if trial.code == 0 != baseline.exit_code else set()
+    loads = baseline.unloaded - found.unloaded if baseline.has_report else found.failing.keys() - found.unloaded
+    return set(found.passing - baseline.passing | loads | (found.failing.keys() & baseline.skipped))
+
+
+def _names(items: list[_Item], *, files: bool) -> list[str]:
+    return [item.name for item in items if item.is_file == files]
+
+
+def _refusal(engine: Engine, items: list[_Item], skipped: int) -> UsageError:
+    files, variables = _names(items, files=True), _names(items, files=False)
+    shared = [path for path in engine.shared if not engine.start.tree.file(path)]
+    wants, giving, keeping = [], [], []
+    if files:
+        wants.append(f"files that git ignores, and so a fresh copy lacks ({listed(files, 12)})")
+        giving.append(_setting("share", shared + files))
+        keeping.append(_setting("share", shared))
+    if variables:
+        wants.append(f"variables of yours that commands do not get ({listed(variables, 12)})")
+        giving.append(_setting("env", variables))
+        keeping.append(_setting("env", []))
+    effect = f" Without them it skips {counted(skipped, 'test')}." if skipped else ""
+    return UsageError(
+        f"The check needs {' and '.join(wants)}.{effect}",
+        f"Let agents and their models read them with {' '.join(giving)}, or go without: {' '.join(keeping)}.",
+    )
+
+
+def _setting(key: str, values: list[str]) -> str:
+    return f"--set {shlex.quote(f'{key}={json.dumps(values)}')}"
