@@ -17,6 +17,15 @@ class ChangedTest(Struct, frozen=True, omit_defaults=True):
     agent: str = ""
 
 
+class Untested(Struct, frozen=True, omit_defaults=True):
+    """A change that the check ran without: a requirement that was not installed, or a source that was not compiled."""
+
+    path: str
+    name: str = ""
+    wanted: str | None = None
+    """What is now asked of the package `name`. Empty if it was removed, and None for a source."""
+
+
 class Proof(Struct, frozen=True, omit_defaults=True):
     """The tests of the result, against those of the starting commit. With only an exit code, the lists are empty."""
 

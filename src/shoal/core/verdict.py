@@ -103,6 +103,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
         lines = [f"FAILED {name}: {one_line(self.failing.get(name, 'it did not run'), 300)}" for name in names]
         if len(lines) > _TESTS_SHOWN:
             lines[_TESTS_SHOWN:] = [f"... and {len(lines) - _TESTS_SHOWN:,} more"]
+        if self.problem.startswith("the setup command"):  # No test ran, and only the output says why.
+            lines = []
         output = [] if lines or not self.output else ["Output:", excerpt(self.output, 3000)]
         return "\n".join([f"Check: {self.headline()}.", *lines, *output])
 

@@ -134,7 +134,8 @@ async def _require_setup(engine: Engine) -> None:
 def _setup_error(output: str) -> UsageError:
     return UsageError(
         f"The setup command fails on the starting commit: {_ending(output)}",
-        "It runs in the sandbox, which reaches only the hosts in allow_hosts, unless you set network = true.",
+        "It runs in the sandbox, which reaches only your package registries with --allow-installs, and the hosts in "
+        "allow_hosts, unless you set network = true.",
     )
 
 

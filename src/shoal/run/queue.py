@@ -8,6 +8,7 @@ from msgspec import Struct
 from shoal.core.text import counted, listed
 from shoal.core.verdict import Verdict
 from shoal.core.work import Change, Landing, Rebased
+from shoal.gitstore.tree import Tree
 from shoal.journal.events import Landed, NotLanded
 from shoal.journal.writer import Journal
 from shoal.judge.judge import Judge, head_judged
@@ -37,7 +38,16 @@ def conflict(rebased: Rebased) -> Landing:
 
 
 class MergeQueue:
-    def __init__(self, trunk: Trunk, journal: Journal, rules: LandingRules, gate: Judge | None) -> None:
+    def __init__(
+        self,
+        trunk: Trunk,
+        journal: Journal,
+        rules: LandingRules,
+        gate: Judge | None,
+        hint: Callable[[Tree], str] = lambda _: "",
+    ) -> None:
+        """`hint` gives what else may be the cause where the gate finds a tree broken."""
+        self._hint = hint
         self._trunk = trunk
         self._journal = journal
         self._rules = rules
@@ -110,6 +120,8 @@ class MergeQueue:
         if offer.reason and not await gate.regression(before, after):
             return ""
         broken = await gate.regression(before, after, again=True)
+        if broken and (hint := self._hint(after)):
+            return f"{hint}\n{broken}"
         return broken or ("" if offer.reason else await gate.question(before, after))
 
     def _stack(self) -> list[tuple[Offer, Draft]]:

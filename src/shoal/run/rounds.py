@@ -136,7 +136,8 @@ async def _standing(engine: Engine, number: int, is_last: bool) -> _Standing:
         return _Standing(Ending("failed", reason))
     what, causes = "the trunk's last commit" if regression else "the result", undone.causes(head)
     lines = [f"The judge does not pass {what} after {counted(number, 'round')}.", _findings(shortfall), *causes]
-    return _Standing(Ending("failed", "\n".join(lines)), broken or shortfall, causes)
+    feedback = "\n".join(filter(None, (engine.untested.hint(head.tree), broken or shortfall)))
+    return _Standing(Ending("failed", "\n".join(lines)), feedback, causes)
 
 
 def _unless_undone(ending: Ending, causes: list[str], undone: Undone, number: int) -> _Standing:

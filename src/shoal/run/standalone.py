@@ -22,6 +22,7 @@ from shoal.gitstore.command import git, resolve
 from shoal.gitstore.conventions import fix_conventions
 from shoal.gitstore.objects import make_commit
 from shoal.gitstore.store import TRUNK_REF, Store, create_repository
+from shoal.journal.events import RunCreated
 from shoal.journal.writer import Journal
 from shoal.judge.judge import Judge
 from shoal.judge.protection import Protection
@@ -30,6 +31,7 @@ from shoal.memory.memory import Memory
 from shoal.memory.sync import copy_objects
 from shoal.run.grounds import Grounds
 from shoal.run.intake import take_start
+from shoal.run.preparation import Preparation
 from shoal.run.rules import LandingRules
 from shoal.run.sharing import shared_paths
 from shoal.workspace.paths import remove_tree
@@ -183,9 +185,15 @@ async def _open(site: Site, config: Config, folder: Path, setup: Listing | None)
             closing.push_async_callback(reference.close)
             await reference.start()
         tree = store.tree(start)
-        grounds = Grounds(site.root, site.subfolder, site.home, folder, store, reference, site.environ)
+        shared = shared_paths(config, site.root, site.subfolder, tree)
+        created = RunCreated(run=RUN, repo=str(site.root), subfolder=site.subfolder, start=start, head=start)
+        # A build that fails here fails the verdict, since a record cannot be marked for review.
+        prepared = Preparation(config, created, tree, store.read, shared, folder, site.environ)
+        grounds = Grounds(
+            site.root, site.subfolder, site.home, folder, store, reference, site.environ, preparation=prepared
+        )
         closing.push_async_callback(grounds.close)
-        workspaces = grounds.workspaces(config, shared_paths(config, site.root, site.subfolder, tree))
+        workspaces = grounds.workspaces(prepared.config, shared)
         protection, cases = Protection(config, store, tree, site.subfolder, compares=True), grounds.cases(config, tree)
         judge = Judge(config, journal, store, workspaces, protection, start, lambda whole: whole, cases)
         notebook = Notebook(config, store, judge, protection, site.memory, start, RUN)

@@ -21,6 +21,8 @@ _FOLDERS = (
     ("YARN_CACHE_FOLDER", "yarn"),
     ("YARN_GLOBAL_FOLDER", "yarn-global"),
     ("GOMODCACHE", "go"),
+    ("POETRY_CACHE_DIR", "poetry"),
+    ("SHOAL_MAVEN_CACHE", "maven"),
 )
 # Cargo's home also holds settings and programs, so only its downloads and their locks are shared.
 _CARGO_FOLDERS = ("registry", "git")
@@ -74,6 +76,9 @@ class Online(_Cached):
                 ports = dict.fromkeys(_PROXY, self.proxy.started())
             env = {"no_proxy": _DIRECT, "NO_PROXY": _DIRECT, "NODE_USE_ENV_PROXY": "1", **command.env}
             command = replace(command, ports={**ports, **command.ports}, env=env)
+            if self.proxy.relay:
+                with host_failures():
+                    command = self.proxy.relay.equipped(command, self.inner)
         return await self.inner.run(command)
 
 

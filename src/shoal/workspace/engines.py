@@ -89,9 +89,8 @@ def run_options(engine: Engine, config: Config, program: str) -> list[str]:
             "info", "--format={{.SecurityOptions}}", problem="docker does not work", remedy="Start its engine."
         )
         own, is_rootless = [], "rootless" in security
-    if (need := "`allow_hosts`" if config.allow_hosts else program) and not (
-        config.network or is_rootless or os.geteuid() == 0
-    ):
+    need = "`allow_hosts`" if config.allow_hosts else "--allow-installs" if config.allow_installs else program
+    if need and not (config.network or is_rootless or os.geteuid() == 0):
         raise UsageError(
             f"{need} needs a port in each container's network, which you cannot enter, as {engine.name} runs as root.",
             'Use a rootless engine or sandbox = "bubblewrap", or set network = true without `allow_hosts`.',

@@ -10,6 +10,7 @@ from shoal.workspace.ignore import Ignores
 
 _BY_LANGUAGE = (
     "pyproject.toml setup.py setup.cfg requirements*.txt requirements*.in **/requirements/*.txt constraints*.txt",
+    "*-requirements.txt *_requirements.txt",
     "Pipfile Pipfile.lock poetry.lock uv.lock pdm.lock pylock.toml environment.yml environment.yaml",
     "package.json package-lock.json npm-shrinkwrap.json yarn.lock pnpm-lock.yaml pnpm-workspace.yaml bun.lock",
     "Cargo.toml Cargo.lock",
@@ -23,10 +24,14 @@ _BY_LANGUAGE = (
 )
 
 
+def manifest_patterns(config: Config) -> list[str]:
+    usual = [*" ".join(_BY_LANGUAGE).split(), *config.lock_files]
+    return usual if config.manifests is None else list(config.manifests)
+
+
 class Manifests:
     def __init__(self, config: Config) -> None:
-        usual = [*" ".join(_BY_LANGUAGE).split(), *config.lock_files]
-        given = usual if config.manifests is None else config.manifests
+        given = manifest_patterns(config)
         self._patterns = Ignores().within("", (each.strip().removeprefix("./") for each in given))
 
     def among(self, paths: Iterable[str]) -> list[str]:

@@ -32,6 +32,8 @@ class Ports:
                 listener = closing.enter_context(socket.create_server(("127.0.0.1", 0), backlog=BACKLOG))
                 self._numbers[path] = listener.getsockname()[1]
                 self._serve(listener, path)
+        if own_network:
+            self._numbers |= {path: number for number, path in command.fixed_ports.items()}
         self.variables = {name: f"http://127.0.0.1:{self._numbers[path]}" for name, path in command.ports.items()}
         self.options: list[str] = []
         """For bubblewrap: to report on the sandbox, and to hold the script back until `open` is done."""

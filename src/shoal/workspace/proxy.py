@@ -1,4 +1,4 @@
-"""The HTTP proxy through which sandboxes reach the hosts of `allow_hosts`, and no others."""
+"""The HTTP proxy through which sandboxes reach the hosts of `allow_hosts` and the user's registries, and no others."""
 
 import asyncio
 import errno
@@ -10,6 +10,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from shoal.workspace.hosts import AllowList, host_and_port, is_barred, plain_address
+from shoal.workspace.registry_relay import Relay
 from shoal.workspace.sockets import listen_at, serve, splice
 
 _MOST_HEAD = 2**16
@@ -19,6 +20,7 @@ _HEAD_SECONDS = 30
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 300
 _REQUEST = re.compile(r"CONNECT ([!-~]+) HTTP/1\.[01]|([A-Z]+) (?i:http)://([^\s/?#]+)(\S*) (HTTP/1\.[01])")
+_CONNECTED = b"HTTP/1.1 200 Connected\r\n\r\n"
 _REPLACED = ("host:", "connection:", "keep-alive:", "proxy-")
 
 
@@ -30,8 +32,11 @@ class _RefusedError(Exception):
 
 
 class Proxy:
-    def __init__(self, allowed: AllowList, path: Path, tell: Callable[[str], None]) -> None:
-        self._allowed, self._path, self._tell = allowed, path, tell
+    def __init__(
+        self, allowed: AllowList | None, path: Path, tell: Callable[[str], None], relay: Relay | None = None
+    ) -> None:
+        """`allowed` is None for commands that could reach every host anyway."""
+        self._allowed, self._path, self._tell, self.relay = allowed, path, tell, relay
         self._told: set[str] = set()
         self._serving: tuple[socket.socket, asyncio.Task[None]] | None = None
 
@@ -49,19 +54,26 @@ class Proxy:
             await asyncio.wait([task])
             listener.close()
             self._path.unlink(missing_ok=True)
+        if self.relay:
+            await self.relay.close()
 
     async def _attend(self, client: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         try:
             head, rest = await _read_head(client)
             host, port, forwarded = _parse(head)
+            if self.relay and (origin := await self.relay.origin_at(host, port)):
+                if not forwarded:
+                    await loop.sock_sendall(client, _CONNECTED)
+                await self.relay.attend(origin, client, forwarded and forwarded + rest)
+                return
             server = await self._connect(host, port)
         except _RefusedError as refusal:
             await loop.sock_sendall(client, refusal.response)
             return
         with server:
             if not forwarded:
-                await loop.sock_sendall(client, b"HTTP/1.1 200 Connected\r\n\r\n")
+                await loop.sock_sendall(client, _CONNECTED)
             async with asyncio.timeout(_IDLE_SECONDS):
                 await loop.sock_sendall(server, forwarded + rest)
             await splice(client, server, _IDLE_SECONDS)
@@ -69,8 +81,8 @@ class Proxy:
     async def _connect(self, host: str, port: int) -> socket.socket:
         loop, name = asyncio.get_running_loop(), f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         # Before any look-up, which could itself carry data out.
-        if not self._allowed.allows(host, port):
-            raise self._refusal(f"{name} is not in allow_hosts")
+        if self._allowed and not self._allowed.allows(host, port):
+            raise self._refusal(f"{name} is {'none of your registries, and ' if self.relay else ''}not in allow_hosts")
         with suppress(OSError):
             found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             usable = [each for each in found if not is_barred(str(each[4][0])) and not _is_own(str(each[4][0]))]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from shoal.core.conversation import Usage
-from shoal.core.proof import ChangedTest, Proof
+from shoal.core.proof import ChangedTest, Proof, Untested
 from shoal.core.work import Leftover
 from shoal.journal.events.base import Event
 
@@ -44,6 +44,8 @@ class RunCreated(Event):
     """The tests that the earlier run changed, unless the user has taken its branch."""
     leftovers: list[Leftover] = field(default_factory=list)
     """The earlier run's unlanded work, which is handed to the team and is no part of `start`."""
+    untested: list[Untested] = field(default_factory=list)
+    """What the earlier run's checks ran without."""
 
 
 class SessionStarted(Event):
@@ -109,6 +111,7 @@ class SessionEnded(Event):
     proof: Proof | None = None
     """None if `commit` was not checked."""
     changed_tests: list[ChangedTest] = field(default_factory=list)
+    untested: list[Untested] = field(default_factory=list)
 
 
 class Paused(Event):

@@ -1,0 +1,1 @@
+"""What a project requires, whether that is installed, and how to install it."""
