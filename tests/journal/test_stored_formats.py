@@ -28,11 +28,11 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 SETTINGS = {"team": "lead", "api": "anthropic", "check": {"command": "test -e last"}}
 
 
-def restore(project, name):
+def restore(project, version):
     """Put the stored run where this project's runs are, and point it at this project."""
     project.commit({})
     unpacked = project.root.parent / "stored"
-    shutil.unpack_archive(FIXTURES / f"run-{name}.tar.xz", unpacked)
+    shutil.unpack_archive(FIXTURES / f"run-format-{version}.tar.xz", unpacked)
     run = new_run(shoal_home(os.environ), project.root)
     shutil.copytree(unpacked, run.path, dirs_exist_ok=True)
     with closing(sqlite3.connect(run.journal)) as database, database:
@@ -43,7 +43,7 @@ def restore(project, name):
 
 @pytest.mark.parametrize("version", range(1, events.FORMAT_VERSION + 1))
 def test_a_stored_run_opens_and_resumes(project, version):
-    restore(project, f"format-{version}")
+    restore(project, version)
     stored = project.outcome()
     assert (stored.status, stored.report["landed"], stored.report["conflicts"]) == ("stopped", 2, 1)
     assert "first round" in project.command("log", "lead").stdout
@@ -58,7 +58,7 @@ def test_a_stored_run_opens_and_resumes(project, version):
 
 def test_a_run_that_failed_before_resumes_gave_new_rounds_goes_on_from_its_work(project):
     """Commit 3c86651 stored it: `solo` landed one file, and hit the step limit in round 2 with another."""
-    restore(project, "failed-3c86651")
+    restore(project, "1-failed")
     assert (project.outcome().status, project.outcome().report["resumable"]) == ("failed", True)
 
     run = project.resume(worker=lambda turn: write("last", "") + FINISH, check={"command": "test -e last"})
@@ -67,7 +67,7 @@ def test_a_run_that_failed_before_resumes_gave_new_rounds_goes_on_from_its_work(
 
 def test_a_run_that_passed_before_there_was_incomplete_is_not_paid_for_again(project):
     """Commit 3c86651 stored it: on a green check, `solo` hit the step limit and landed nothing."""
-    restore(project, "empty-3c86651")
+    restore(project, "1-empty")
     run = project.resume(check={"command": "true"})
     assert (run.status, run.server.turns) == ("passed", [])
 
@@ -80,7 +80,7 @@ def test_no_kind_of_event_is_ever_dropped():
 
 
 def test_a_newer_format_is_refused_and_left_alone(project):
-    run = restore(project, "format-1")
+    run = restore(project, 1)
     with closing(sqlite3.connect(run.journal)) as database:
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(UsageError, match="Upgrade Shoal"):
