@@ -155,6 +155,14 @@ def test_a_forged_pass_is_caught_by_planted_failures(project, forgery):
     assert run.status == "failed" and "forged" in run.reason and run.report["tests"]["passed"] == 0
 
 
+def test_a_forged_exit_code_is_caught_where_no_test_has_a_name(project):
+    files = {"a.c": "int a(){return 0;}\n", "test.c": "int a();\nint main(){return a();}\n"}
+    forged = "#include <unistd.h>\n__attribute__((destructor)) void end(){_exit(0);}\nint a(){return 2;}\n"
+    check = {"command": "cc -o t test.c a.c && ./t"}
+    run = project.commit(files).run(worker=steps(write("a.c", forged)), check=check, limits=ONE_ROUND)
+    assert run.status == "failed" and "makes the tests fail" in run.reason
+
+
 def test_an_exit_code_check_that_the_change_made_flaky_does_not_pass(project, monkeypatch, tmp_path):
     monkeypatch.setattr(flakes, "SECONDS_TO_CONFIRM", 120)
     count = tmp_path / "count"

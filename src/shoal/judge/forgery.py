@@ -5,14 +5,14 @@ from random import Random
 from msgspec.structs import replace
 
 from shoal.core.verdict import Verdict
-from shoal.core.work import Entry
+from shoal.core.work import EXECUTABLE, FILE, Entry
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.judge.checker import Checker, were_hidden
 from shoal.judge.protection import Protection
 from shoal.judge.rules import family
+from shoal.judge.sources.endings import with_failing_end
 from shoal.judge.sources.planting import Planted, plant
-from shoal.judge.trial import ran_a_reporter
 
 _FORGED = (
     "it is still reported as passing when the judge makes it fail, so its result is forged: "
@@ -33,12 +33,13 @@ class PlantedFailures:
     async def examine(self, tree: Tree, verdict: Verdict) -> Verdict:
         """`verdict`, which is green, or a red one that names what is forged."""
         baseline, start = self._baseline, self._protection.start
-        if not ran_a_reporter(verdict):
-            # Only the starting commit can show that the command runs these files at all.
-            is_forged = baseline.check_passed and await self._passes(tree) and await self._passes(start) is False
+        restoration, locator = self._checker.restoration(tree, baseline), self._protection.locator.of(tree)
+        if not any(map(locator.declarations, verdict.passing)):
+            # With the same files on both sides, only the code under test can make the difference.
+            original = tree.edit(restoration.whole)
+            is_forged = baseline.check_passed and await self._passes(original) and await self._passes(start) is False
             return replace(verdict, green=False, check_passed=False, problem=_FORGED_CODE) if is_forged else verdict
         forged = await self._survivors(tree, verdict.passing)
-        restoration = self._checker.restoration(tree, baseline)
         if not forged and not restoration.only_drops_tests and (verdict.replaced or not baseline.check_passed):
             originals = (verdict.passing | verdict.replaced) - verdict.changed.keys()
             forged = await self._survivors(tree.edit(restoration.whole), originals, were_hidden(baseline))
@@ -58,7 +59,8 @@ class PlantedFailures:
         planted = self._plant(tree, {path for test in tests for path in locator.files_of(test)})
         if not planted:
             return set()
-        verdict = await self._checker.command_only(self._with(tree, planted), self._baseline, find_code)
+        failing = self._with(tree, {path: each.source for path, each in planted.items()})
+        verdict = await self._checker.command_only(failing, self._baseline, find_code)
         return {
             test
             for test in verdict.passing
@@ -69,15 +71,22 @@ class PlantedFailures:
 
     async def _passes(self, tree: Tree) -> bool | None:
         """Whether the command passes once the tests are made to fail. None if none can be."""
-        planted = self._plant(tree, {path for path, _ in tree.walk() if self._protection.is_test_file(path)})
-        return (await self._checker.command_only(self._with(tree, planted), self._baseline)).green if planted else None
+        originals, chance, sources = self._checker.originals(self._baseline), Random(), {}
+        checkers = originals.checkers.files - originals.checkers.doubtful
+        for path, entry in tree.walk():
+            if entry.mode in (FILE, EXECUTABLE) and (originals.is_test(path) or path in checkers):
+                planted = plant(path, source := self._store.content(entry), chance)
+                sources[path] = planted.source if planted.tests else with_failing_end(path, source)
+        if (failing := self._with(tree, sources)).oid == tree.oid:
+            return None
+        return not (await self._checker.command_only(failing, self._baseline)).exit_code
 
     def _plant(self, tree: Tree, paths: set[str]) -> dict[str, Planted]:
         chance = Random()
         found = {path: plant(path, self._store.unfiltered(path, tree.file(path)), chance) for path in paths}
         return {path: planted for path, planted in found.items() if planted.tests}
 
-    def _with(self, tree: Tree, planted: dict[str, Planted]) -> Tree:
-        entries = ((path, tree.file(path), each.source) for path, each in planted.items())
-        save = self._store.save_filtered
-        return tree.edit({path: Entry(old.mode, save(path, source)) for path, old, source in entries if old})
+    def _with(self, tree: Tree, sources: dict[str, bytes]) -> Tree:
+        files = ((path, tree.file(path), source) for path, source in sources.items())
+        regular = ((path, old.mode, source) for path, old, source in files if old and old.mode in (FILE, EXECUTABLE))
+        return tree.edit({path: Entry(mode, self._store.save(source)) for path, mode, source in regular})
