@@ -173,7 +173,8 @@ def test_whoever_then_fails_is_shown_the_reason(project):
 def test_a_licence_needs_a_reason_and_a_focus_and_lifts_no_protection(project, attempt, refusal):
     path = "check.sh" if refusal == "protected" else "core.sh"
     worker = steps(attempt + call("land_breaking_change", paths=path), bash("git checkout ."))
-    run = tree(project.commit(LIBRARY), planner=steps(delegate("w")), worker=worker, check=CASES)
+    check = CASES | {"protect": ["check.sh"]}
+    run = tree(project.commit(LIBRARY), planner=steps(delegate("w")), worker=worker, check=check)
 
     assert (refusal in heard(run, "worker"), run.report["landed"]) == (True, 0)
 

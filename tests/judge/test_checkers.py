@@ -10,7 +10,8 @@ from shoal.judge.checkers.source_lists import SourceLists, Sources
 FILES = {
     "Makefile": "include rules.mk\nRUN = sh ci/all.sh\nall:\n\tsh build.sh\ntest: lint\n\t$(RUN)\n",
     "rules.mk": "lint:\n\t@./lint.sh\n",
-    "lint.sh": "",
+    "lint.sh": "ruff check",
+    "greet.sh": "echo hello; exit 1",
     "build.sh": "",
     "ci/all.sh": '. "$(dirname "$0")/common.sh"\npython3 verify.py data.txt\n',
     "ci/common.sh": "",
@@ -21,7 +22,7 @@ FILES = {
         {"scripts": {"pretest": "sh lint.sh", "test": "npm run unit", "unit": "node verify.js"}}
     ),
     "verify.js": "",
-    "sub/go.sh": "",
+    "sub/go.sh": "[ -f b ]",
 }
 
 
@@ -32,6 +33,7 @@ FILES = {
         ("npm test", {"lint.sh", "verify.js"}),
         ("A=1 timeout 5 bash -c 'cd sub && ./go.sh'", {"sub/go.sh"}),
         ("test -f lint.sh && grep -q x verify.py", set()),
+        ("sh greet.sh", set()),
         ("python lib.py | diff - data.txt", set()),
     ],
 )

@@ -213,8 +213,11 @@ class Originals:
 
     @cached_property
     def _named_by_tests(self) -> set[str]:
+        """A report may also name the file that is under test, as a linter's does."""
         tests = self._baseline.passing | self._baseline.failing.keys()
-        return set(filter(None, map(self._protection.locator.source_of, tests)))
+        named = set(filter(None, map(self._protection.locator.source_of, tests)))
+        sources = ((path, self._store.content(self._start.file(path))) for path in named)
+        return {path for path, source in sources if b">>>" in source or declared_tests(path, source)}
 
     @cached_property
     def _may_run_doctests(self) -> bool:

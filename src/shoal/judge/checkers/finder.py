@@ -42,6 +42,8 @@ _NAMED_FOR_CHECKING = re.compile(
 _TOOL_FOLDER = re.compile(r"(?:^|/)(?:\.?ci|\.github|scripts?|tools|hack|checks)/")
 _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".js", ".cjs", ".mjs", ".ts", ".rb", ".pl")
 _MENTION = re.compile(r"""["'\s(}]([\w./-]+\.\w{1,4})(?=["'\s)])|(?:import |from |require\()["']?([\w./-]+)""")
+_BLIND_COMMANDS = {"exit", "echo", "printf", "true", "false", ":", "set", "shift", "sleep"}
+_EXAMINES = re.compile(r"import|require|include|open|assert|exec|system|load|\buse\b|`|File|\bif\b|unless")
 _MOST_STEPS = 5000
 
 
@@ -54,7 +56,7 @@ class Checkers:
     doubtful: set[str] = field(default_factory=set)
     """Those of `files` that may be the product itself, since neither their name nor their place says otherwise."""
     watched: set[str] = field(default_factory=set)
-    """Programs whose output is compared with something. They are the product."""
+    """Programs whose output is compared with something, or that examine nothing. They are the product."""
     package_scripts: dict[str, set[str]] = field(default_factory=dict)
     """For each package.json, the scripts of it that run."""
     named: set[str] = field(default_factory=set)
@@ -147,14 +149,16 @@ class Finder:
 
     def _script(self, path: str, is_read: bool, folders: list[str], is_shell: bool = False) -> None:
         is_named = bool(_NAMED_FOR_CHECKING.search(path))
-        if is_read and not is_named:
+        is_doubtful = not is_named and not _TOOL_FOLDER.search(path)
+        text, home = self._read(path), posixpath.dirname(path)
+        is_shell = is_shell or path.endswith((".sh", ".bash")) or bool(re.match(r"#!.*\b(?:ba|da|z|k)?sh\b", text))
+        if (is_read and not is_named) or (is_doubtful and _examines_nothing(text, is_shell)):
             self._found.watched.add(path)
             return
         self._found.files.add(path)
-        if not is_named and not _TOOL_FOLDER.search(path):
+        if is_doubtful:
             self._found.doubtful.add(path)
-        text, home = self._read(path), posixpath.dirname(path)
-        if is_shell or path.endswith((".sh", ".bash")) or re.match(r"#!.*\b(?:ba|da|z|k)?sh\b", text):
+        if is_shell:
             self._follow(text, folders[0], home)
         elif self._is_new(path):
             self._mentions(text, [folders[0], home])
@@ -212,6 +216,14 @@ class Finder:
             if found := matching(self._paths, path) if "*" in path else [path] * (path in self._paths):
                 return found
         return []
+
+
+def _examines_nothing(script: str, is_shell: bool) -> bool:
+    """A script that asserts nothing and can see no other file is the product, whoever runs it."""
+    if is_shell:
+        programs = {each.words[0] for each in commands_in(script) if each.words}
+        return programs <= _BLIND_COMMANDS and not re.search(r"[<\[*]", script)
+    return not _EXAMINES.search(script)
 
 
 def _with_hooks(script: str) -> Iterator[str]:
