@@ -93,7 +93,8 @@ class Preparation:
             # A score must not compare the user's build with one that has other flags.
             builds = [_at_root(each.script(anew=bool(given.check.score))) for each in self._rebuilds]
             update["setup"] = "\n".join([*self._before_builds(), *builds])
-        patterns = {"manifests": [*manifest_patterns(given), *SOURCES, *BUILD_SETTINGS]} if self._is_native else {}
+        watched = manifest_patterns(given)
+        patterns = {"manifests": [*watched, *SOURCES, *BUILD_SETTINGS]} if self._is_native and watched else {}
         return given.model_copy(update={**update, **patterns})
 
     def around(self, sandbox: Sandbox) -> Sandbox:
