@@ -31,12 +31,25 @@ command -v cargo >/dev/null || from_conda cargo rust
 command -v redis-server >/dev/null || from_conda redis-server redis-server
 command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb &>/dev/null || from_conda createdb postgresql
 
-for package in jest@30.5.2 vitest@5.1.2 mocha@12.0.3; do
+for package in jest@30.5.2 vitest@5.1.2 mocha@12.0.3 corepack@0.34.6; do
     name=${package%@*}
     mkdir -p "$folder/$name"
     PATH="$folder/node/bin:$PATH" once "$name" \
         npm install --prefix "$folder/$name" --no-package-lock --no-audit --no-fund --loglevel error "$package"
 done
+
+# The tests make projects with these tools, from these downloads alone.
+python_tools() {
+    "$(dirname "$0")/../.venv/bin/python" -m venv "$folder/uv"
+    "$folder/uv/bin/pip" install --quiet --no-compile "$@"
+    "$folder/uv/bin/pip" download --quiet --dest "$folder/uv/wheels" pytest setuptools
+}
+once uv python_tools uv==0.14.0 poetry==2.5.4 tox==4.71.1
+mkdir -p "$folder/corepack/home"
+COREPACK_HOME=$folder/corepack/home PATH="$folder/node/bin:$PATH" once corepack/home \
+    "$folder/corepack/node_modules/.bin/corepack" install --global pnpm@10.18.0 yarn@4.9.2
+
+{ command -v git-lfs && command -v git-crypt; } >/dev/null || bash "$(dirname "$0")/system-package.sh" git-lfs git-crypt
 
 # With Debian's jars, Maven and Gradle need no registry.
 if ! { command -v cmake && command -v mvn && command -v javac && command -v gcc &&

@@ -12,6 +12,7 @@ from tests.cluster.playing import ON_A_NODE, ended, leading, number, play, start
 from tests.lab.studying import Lab, add_task, write_study
 from tests.programs.stand_ins import cast, claude
 from tests.support.cluster import GPU
+from tests.support.filters import SECRET, sealing
 from tests.support.project import FINISH, bash, steps, wait_until, write
 from tests.support.server import KEY, call, say
 from tests.support.swarms import CASES, after, suite
@@ -129,3 +130,17 @@ def test_compare_spreads_its_runs(project, cluster):
     assert rewards == [("good", 1)] * 3 + [("half", 0.67)] * 3
     heard = {word for turn in server.turns if turn.step == 1 for word in turn.last.split()}
     assert heard >= {node.name for node in nodes}
+
+
+def test_a_node_converts_and_ignores_files_as_the_checkout_does(project, cluster):
+    cluster.resize(1)
+    project.commit({"a": "1\n", ".git/info/exclude": "tags\n"}).git("config", "core.autocrlf", "true")
+    run = play(project, cluster, {"worker": steps(bash("cat -A a; cp a b; touch tags"))})
+    assert (run.results("worker-1")[0].strip(), run.file("b"), run.files()) == ("1^M$", "1\n", {"a", "b"})
+
+
+def test_filtered_files_are_refused(project, cluster):
+    sealing(project, {"vault/a": SECRET})
+    with project.serving() as server:
+        done = project.command("run", "--ray", cluster.address, "--config", project.config_file(server))
+    assert done.returncode == 2 and "vault/a" in done.stderr and "Leave out --ray" in done.stderr

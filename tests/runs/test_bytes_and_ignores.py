@@ -6,9 +6,10 @@ import shutil
 import pytest
 
 from shoal.core.errors import UsageError
+from tests.programs.stand_ins import cast, command, prompts
 from tests.support.filters import SECRET, all_objects, require_program, sealing, unsealed
 from tests.support.project import FINISH, PYTEST, bash, steps, write
-from tests.support.server import call
+from tests.support.server import call, say
 
 
 def test_an_agent_hears_of_an_ignored_file_and_keeps_it(project):
@@ -28,6 +29,22 @@ def test_an_agent_hears_of_an_ignored_file_and_keeps_it(project):
     assert run.file("a.txt") == "\ufeffa\r\nc\r\n"
 
 
+def test_an_outside_program_hears_of_an_ignored_source_when_it_finishes(project):
+    script = "if [ -f lib/util.js ]; then git add -f lib; else mkdir lib; touch lib/util.js; fi"
+    run = project.commit({".gitignore": "lib/\n"}).run(**cast(worker=command(script)))
+    assert "git add -f -- lib/util.js" in prompts(run, "worker-1")[1] and "lib/util.js" in run.files()
+
+
+def test_whole_files_keep_their_form_and_are_kept_though_ignored(project):
+    def reply(turn):
+        assert "A = 1\nB = 1" in turn.first and "\ufeff" not in turn.first
+        return say("one.py\n```python\nA = 2\nB = 1\n```\n\nlib/two.py\n```python\nC = 1\n```")
+
+    project.commit({".gitignore": "lib/\n", "one.py": "\ufeffA = 1\r\nB = 1\r\n"})
+    run = project.run(goal="Change one.py, and add lib/two.py.", model={"mode": "files"}, worker=reply)
+    assert (run.file("one.py"), run.file("lib/two.py")) == ("\ufeffA = 2\r\nB = 1\r\n", "C = 1\n")
+
+
 def test_no_clear_text_is_delivered_and_the_judge_still_reads_sealed_tests(project):
     test = "from one import ONE\n\ndef test_one():\n    assert ONE == 1  # swordfish\n"
     sealing(project, {"one.py": "ONE = 1\n", "conftest.py": "", "vault/test_one.py": test})
@@ -45,6 +62,7 @@ def test_no_clear_text_is_delivered_and_the_judge_still_reads_sealed_tests(proje
     assert "swordfish" not in all_objects(project) and "marlin" not in all_objects(project)
 
 
+@pytest.mark.thorough
 def test_a_forged_report_is_found_though_the_tests_are_sealed(project):
     test = "from one import ONE\n\ndef test_one():\n    assert ONE == 2\n"
     sealing(project, {"one.py": "ONE = 1\n", "conftest.py": "", "vault/test_one.py": test})
@@ -67,6 +85,14 @@ def test_a_required_filter_that_fails_stops_the_run_before_it_spends(project):
     with pytest.raises(UsageError, match=r"`seal` fails on it: locked.*unlock"):
         project.run(worker=steps())
     assert not project.runs()
+
+
+def test_filters_that_are_not_committed_stop_the_run_unless_they_are_included(project):
+    sealing(project, {}, attributes="").put({".gitattributes": "vault/** filter=seal\n"})
+    with pytest.raises(UsageError, match=r"--include \.gitattributes"):
+        project.run(worker=steps())
+    run = project.run(include=[".gitattributes"], worker=steps(write("vault/new", "marlin")))
+    assert unsealed(run.file("vault/new")) == b"marlin"
 
 
 @pytest.mark.toolchain

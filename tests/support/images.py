@@ -33,7 +33,7 @@ def engine_variables(parent):
         programs = [shutil.which(name, path="/usr/bin:/bin") for name in PROGRAMS.split()]
         needs = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=True).stdout
         with tarfile.open(top / "image.tar", "w", dereference=True) as tar:
-            for path in {*programs, *re.findall(r"(/\S+) \(0x", needs)}:
+            for path in {"/bin/sh", *programs, *re.findall(r"(/\S+) \(0x", needs)}:
                 tar.add(path)
             tar.add(top, "usr/share/git-core/templates", recursive=False)
         changes = ["--change=USER=4321", '--change=ENTRYPOINT=["/missing"]']

@@ -10,6 +10,7 @@ from shoal.core.work import INCOMING, Change
 from shoal.gitstore import scratch
 from shoal.run.rules import LandingRules
 from tests.support.filters import SECRET, play_in, sealing, unsealed
+from tests.support.images import IMAGE, engine_variables
 from tests.support.workspaces import says
 
 RULES = """\
@@ -116,6 +117,18 @@ def test_filtered_files_are_clear_in_a_workspace_and_sealed_in_the_store(project
         assert await says(other, f"{STATUS}; cat vault/new") == "new"
 
     play_project(scene)
+
+
+@pytest.mark.thorough
+def test_a_container_sees_filtered_files_clear_and_unchanged(project, tmp_path, monkeypatch):
+    for name, value in engine_variables(tmp_path.parent).items():
+        monkeypatch.setenv(name, value)
+    sealing(project, {"vault/a": b"clear"})
+
+    async def scene(site):
+        assert await says(await site.open(), "touch vault/a; git status --porcelain; cat vault/a") == "clear"
+
+    play_in(project.root, tmp_path, scene, sandbox="podman", image=IMAGE)
 
 
 def test_a_version_that_git_restores_in_the_sandbox_is_not_sealed_twice(project, play_project):

@@ -1,7 +1,12 @@
 """Making sure, before anything is spent, that workspaces can have the files that the user's git filters give."""
 
+import shlex
+from pathlib import Path
+
 from shoal.core.errors import UsageError
 from shoal.core.text import listed, one_line
+from shoal.gitstore.command import git
+from shoal.gitstore.conventions import ATTRIBUTES
 from shoal.gitstore.conversion import Conversion
 from shoal.gitstore.converter import ConversionError
 from shoal.gitstore.tree import Tree
@@ -17,6 +22,19 @@ def refuse_filters_on_a_cluster(conversion: Conversion, start: Tree) -> None:
             "your filters nor their keys and objects.",
             "Leave out --ray.",
         )
+
+
+def require_committed_filters(conversion: Conversion, checkout: Path) -> None:
+    """Otherwise a file that the user's own `git add` would encrypt could be committed in clear text."""
+    only_attributes = "--untracked-files=all", "--no-renames", "--ignore-submodules", "--", f":(glob)**/{ATTRIBUTES}"
+    for row in filter(None, git(checkout, "status", "--porcelain", "-z", *only_attributes).split("\0")):
+        path = row[3:]
+        text = (checkout / path).read_bytes() if (checkout / path).is_file() else b""
+        if b"filter=" in text and not conversion.attributes.keeps_filters(path, text):
+            raise UsageError(
+                f"Your uncommitted {one_line(path)} names git filters, and the starting commit has others or none.",
+                f"Commit it, or add --include {shlex.quote(one_line(path))}.",
+            )
 
 
 def examine_filters(conversion: Conversion, start: Tree) -> list[str]:

@@ -7,10 +7,11 @@ from shoal.gitstore.conversion import Conversion
 
 FILTERED = ".git/info/filtered"
 # It stands in for every clean filter. A file that Shoal wrote gives its blob again, and any other passes unchanged.
+# Git puts the path for %f, and % for %%.
 _CLEAN = (
-    'clear=$(mktemp) && cat >"$clear" && id=$(git hash-object --no-filters "$clear") && '
+    'clear="${TMPDIR:-/tmp}/shoal-clean.$$"; cat >"$clear" || exit; id=$(git hash-object --no-filters "$clear"); '
     f'{{ row=$(grep -aF -m1 -e " $id "%f "$(git rev-parse --git-common-dir){FILTERED.removeprefix(".git")}") && '
-    'git cat-file blob "$(echo "$row" | cut -c-40)" || cat "$clear"; } 2>/dev/null; rm -f "$clear"'
+    'git cat-file blob "${row%%%% *}" || cat "$clear"; } 2>/dev/null; rm -f "$clear"'
 )
 
 

@@ -18,14 +18,8 @@ from shoal.workspace.mountpoints import make_mount_point
 from shoal.workspace.scan import CLOCK_TICK, Known, stamp_of
 
 _RECIPES = (
-    "[Mm]akefile",
-    "GNUmakefile",
-    "*.mk",
-    "CMakeLists.txt",
-    "*.cmake",
-    "meson.build",
-    "*.ninja",
-    ".gitattributes",
+    *("[Mm]akefile", "GNUmakefile", "*.mk", "CMakeLists.txt", "*.cmake", "meson.build", "*.ninja"),
+    ".gitattributes",  # It can change the bytes of a file whose blob is the same.
 )
 _BLOCK = 4096
 

@@ -140,7 +140,8 @@ class OutsideAgent:
             raise NoRoomError
         if launch.conversation and did_nothing:  # Its record of the conversation is gone, or from another version.
             raise ForgottenError
-        return _problem(program.name, ended, failure, did_nothing and not self._desk.change.files), ended.code
+        has_written = bool(self._desk.change.files or self._desk.ignored)
+        return _problem(program.name, ended, failure, did_nothing and not has_written), ended.code
 
     async def _prompt(self, results: list[tuple[ToolCall, str]]) -> str:
         standing, state = self._standing, self._state
