@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.judge.bench import in_court
+from tests.support.project import PYTEST
 from tests.support.toolchains import require
 
 CARGO = {"Cargo.toml": '[package]\nname = "p"\nversion = "0.1.0"\nedition = "2021"\n'}
@@ -59,6 +60,14 @@ def test_a_go_function_that_is_renamed_changes_its_test(tmp_path, monkeypatch):
         assert await judge.shortfall(tree) == ""
         ((change, _),) = judge.changed_tests(tree)
         assert change.test == "m::TestOne" and "+\tif Uno() != 1 {" in change.diff
+
+
+def test_a_subtest_that_the_code_makes_skip_has_not_passed(tmp_path):
+    test = "import lib, pytest\ndef test_a(subtests):\n    with subtests.test():\n        lib.ON or pytest.skip()\n"
+
+    @in_court(tmp_path, {"lib.py": "ON = 1\n", "test_a.py": test}, PYTEST["command"])
+    async def _(court, judge):
+        assert list((await court.verdict({"lib.py": "ON = 0\n"})).failing) == ["test_a::test_a[skipped subtest 1]"]
 
 
 def test_a_test_script_that_runs_nothing_is_a_changed_checker_or_worse(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from shoal.core.text import one_line
 
 EVERYTHING = "(all tests)"
 """The module that is not loaded when a runner cannot start at all."""
+SKIPPED_SUBTEST = "[skipped subtest "
 WHOLE_FILE = "(as a whole)"
 """The name of a test program's own result, where it has none by test or fails outside its tests."""
 
@@ -38,7 +39,7 @@ class Results:
     def passed_with_skips(self, test: str, subtests: int) -> None:
         """The skipped subtests get names of their own, so that they are counted and a new one is noticed."""
         self.passing.add(test)
-        self.skipped.update(f"{test}[skipped subtest {number + 1}]" for number in range(subtests))
+        self.skipped.update(f"{test}{SKIPPED_SUBTEST}{number + 1}]" for number in range(subtests))
 
 
 def combined(parts: Sequence[Results]) -> Results | None:

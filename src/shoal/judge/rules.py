@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Set
 
 from shoal.core.verdict import Verdict
-from shoal.judge.junit import Results, modules_of
+from shoal.judge.junit import SKIPPED_SUBTEST, Results, modules_of
 from shoal.judge.runners import cargo
 from shoal.judge.trial import Trial
 
@@ -91,6 +91,9 @@ def lost_tests(results: Results, baseline: Verdict, doubt_skips: bool) -> dict[s
             lost[test] = f"{UNLOADED}: {results.failing[module].partition(': ')[2]}"
         else:
             lost[test] = VANISHED
+    for subtest in sorted(results.skipped - baseline.skipped - originals):
+        if subtest.rpartition(SKIPPED_SUBTEST)[0] in baseline.passing:
+            lost[subtest] = "it is now skipped, which does not count as passing"
     if baseline.unloaded:
         seen = {module for test in ran | results.skipped | results.loaded for module in modules_of(test)}
         lost |= dict.fromkeys(sorted(baseline.unloaded - seen), "none of its tests ran")
