@@ -5,9 +5,9 @@ import subprocess
 import threading
 
 from shoal.journal import events
-from tests.judge.bench import require
 from tests.support.project import FINISH, bash, steps, together, write
 from tests.support.swarms import WAIT, after, at_once, each
+from tests.support.toolchains import require
 
 SPEC = "# tally\n\n`tally lines` and `tally words` print how many of those their input has.\n"
 MANIFEST = '[package]\nname = "{}"\nversion = "0.1.0"\nedition = "2021"\n'

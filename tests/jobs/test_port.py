@@ -6,9 +6,9 @@ import zlib
 
 from shoal.journal.events import Judged
 from shoal.journal.writer import Journal
-from tests.judge.bench import require
 from tests.support.project import bash, by_task, delegate, steps, write
 from tests.support.server import call
+from tests.support.toolchains import require
 
 ORIGINAL = {
     "slug.ts": 'export const slug = (text: string) => text.trim().toLowerCase().split(/\\s+/).join("-");\n',

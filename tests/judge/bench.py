@@ -1,31 +1,12 @@
 """A judge over real workspaces, with no run around it."""
 
 import asyncio
-import os
-import shutil
 from contextlib import asynccontextmanager
-from pathlib import Path
-
-import pytest
 
 from shoal.core.config import Config
 from shoal.judge.judge import Judge
 from shoal.judge.protection import Protection
 from tests.support.workspaces import site_in
-
-# As they are before a test's environment is scrubbed.
-_PATH = os.environ["PATH"]
-_RUSTUP = os.environ.get("RUSTUP_HOME", Path.home() / ".rustup")
-
-
-def require(monkeypatch, tool):
-    """Put an installed toolchain on the test's PATH, or skip the test."""
-    if not (found := shutil.which(tool, path=_PATH)):
-        pytest.skip(f"{tool} is not installed")
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(found).parent}")
-    if tool == "cargo" and os.path.isdir(_RUSTUP):
-        monkeypatch.setenv("RUSTUP_HOME", str(_RUSTUP))
-    return Path(found)
 
 
 class Court:

@@ -64,6 +64,7 @@ def test_a_go_function_that_is_renamed_changes_its_test(tmp_path, monkeypatch):
 
 def test_a_subtest_that_the_code_makes_skip_has_not_passed(tmp_path):
     test = "import lib, pytest\ndef test_a(subtests):\n    with subtests.test():\n        lib.ON or pytest.skip()\n"
+    test += "    with subtests.test():\n        pass\n"
 
     @in_court(tmp_path, {"lib.py": "ON = 1\n", "test_a.py": test}, PYTEST["command"])
     async def _(court, judge):

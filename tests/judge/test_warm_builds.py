@@ -10,8 +10,9 @@ from shoal.core.errors import UsageError
 from shoal.core.resources_config import Needs
 from shoal.core.work import Change
 from shoal.journal.events import Judged, Noted, RoundEnded
-from tests.judge.bench import in_court, require
+from tests.judge.bench import in_court
 from tests.support.project import FINISH, bash, steps
+from tests.support.toolchains import require
 from tests.support.workspaces import allow_overlays, says
 
 OUT = {"folders": ["out"]}

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from shoal.journal import events
-from tests.judge.bench import require
 from tests.support.project import ADD, FINISH, NEG, PYTEST, STUBS, bash, delegate, steps, together, write
+from tests.support.toolchains import require
 
 ONCE = {"limits": {"rounds": 1, "attempts": 2}}
 UNPROTECTED = PYTEST | {"protect_tests": False}

@@ -10,7 +10,7 @@ import pytest
 
 from shoal.judge.sources import embedded
 from shoal.judge.sources.embedded import has_embedded_tests, with_tests_of
-from tests.judge.bench import require
+from tests.support.toolchains import require
 
 RUST = """//! A crate.
 #![deny(warnings, missing_docs)]

@@ -11,7 +11,7 @@ import pytest
 
 from shoal.judge.junit import read_reports
 from shoal.judge.sources.planting import plant
-from tests.judge.bench import require
+from tests.support.toolchains import require
 
 
 def planted_in(folder, path, source):
