@@ -58,7 +58,7 @@ def refusal(repo, **flags):
 
 
 def test_later_layers_win_and_tables_merge(repo, tmp_path):
-    own("[limits]\nsteps = 1\ndepth = 1\nrounds = 1\nattempts = 1\ntokens = 1")
+    own("[limits]\nsteps = 1\ndepth = 9\nrounds = 1\nattempts = 1\ntokens = 1")
     write(repo / "shoal.toml", "[limits]\ndepth = 2\nrounds = 2\nattempts = 2\ntokens = 2")
     named = write(tmp_path / "named.toml", "[limits]\nrounds = 3\nattempts = 3\ntokens = 3")
     values = {"limits.attempts": 4, "limits.tokens": 4, "limits.steps": None}
@@ -163,7 +163,7 @@ def test_only_the_expected_keys_are_open_to_a_repository():
 
     assert refused(Config, dict) == {
         *("sandbox", "image", "container_options", "network", "allow_hosts", "share", "read", "hide", "env"),
-        *("reference", "held_out", "hooks", "resources", "programs", "mcp"),
+        *("reference", "held_out", "hooks", "resources", "programs", "mcp", "include", "allow_installs"),
     }
     assert refused(CheckConfig, lambda table: {"check": table}) == set()
     assert refused(Limits, lambda table: {"limits": table}) == {"memory", "processes", "commands", "gpu_hours"}

@@ -6,6 +6,7 @@ import pytest
 from shoal.core.config import CheckConfig, Config, Limits, ModelConfig
 from shoal.core.mechanisms import MECHANISMS, Lens
 from shoal.core.programs_config import McpConfig, ProgramConfig
+from shoal.core.services_config import ServiceConfig
 from shoal.teams import TEAMS
 from tests.docs.pages import PAGES, README, ROOT
 
@@ -58,6 +59,7 @@ def page(name):
         ),
         ("programs.md", ProgramConfig.model_fields),
         ("mcp.md", McpConfig.model_fields),
+        ("services.md", ServiceConfig.model_fields),
         ("models.md", ModelConfig.model_fields),
         *(
             ("teams.md" if name in ("solo", "best-of", "lead") else f"{name}.md", team.options.model_fields)

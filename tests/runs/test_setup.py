@@ -25,8 +25,9 @@ def test_a_folder_with_only_a_spec_and_the_command_that_takes_the_result(project
         project.git("init", "-q")
     elif state != "plain folder":
         project.commit(spec if state == "committed" else {})
+    asked = {"include": ["spec.md"]} if state == "uncommitted" else {}
     build = bash("cat spec.md") + write("add.py", ADD) + write("test_add.py", STUBS["tests/test_add.py"])
-    run = project.put(spec).run(worker=steps(build, bash("pytest -q")), check=PYTEST)
+    run = project.put(spec).run(worker=steps(build, bash("pytest -q")), check=PYTEST, **asked)
 
     assert (run.status, run.files()) == ("passed", {"spec.md", "add.py", "test_add.py"})
     assert any("wrote all the tests" in caveat for caveat in run.report["caveats"])
@@ -50,7 +51,7 @@ def test_a_subfolder_of_a_monorepo(project):
     run = project.run(worker=FIX, check=PYTEST, folder="packages/math")
 
     assert (run.status, run.file("packages/math/add.py")) == ("passed", ADD)
-    assert run.server.turns[0].system.endswith("Root rule.\n\nMath rule.")
+    assert run.server.turns[0].system.endswith("Root rule.\n\nFrom packages/math/AGENTS.md:\n\nMath rule.")
 
 
 def test_a_submodule_is_readable_and_stays_as_it_was(project, tmp_path):

@@ -187,9 +187,9 @@ def test_the_recipes_give_each_command_empty_servers_and_leave_nothing(tmp_path,
 
 @pytest.mark.toolchain
 def test_a_run_passes_with_the_recipes(project, servers):
-    project.commit({"work.sh": "exit 1\n"})
-    worker = steps(write("work.sh", f"{USE_BOTH}\n"), bash("bash work.sh"))
-    outcome = project.run(worker=worker, services=RECIPES, check={"command": "test \"$(bash work.sh)\" = $'1\\n1'"})
+    check = {"command": f"{USE_BOTH} && test -f done"}  # The table can be created only once on one server.
+    worker = steps(bash(USE_BOTH), write("done", ""))
+    outcome = project.commit({"x": ""}).run(worker=worker, services=RECIPES, check=check)
     assert outcome.status == "passed"
-    assert outcome.results("worker-1")[1].strip() == "1\n1" and outcome.files() == {"work.sh"}
+    assert outcome.results("worker-1")[0].strip() == "1\n1" and outcome.files() == {"x", "done"}
     assert "redis (see $REDIS_URL)" in outcome.server.turns[0].system

@@ -25,7 +25,7 @@ _BOUND_IF_SET = (
 
 def require_no_raise(layer: Table, user: Table, above: Table, default_budget: float, remedy: str) -> None:
     """Refuse a repository's `layer` if it would loosen a limit. A key that `above` replaces has no effect."""
-    defaults = {_BUDGET: default_budget, _TOTAL_AGENTS: AGENTS_IN_ALL}
+    defaults: dict[KeyPath, float] = {_BUDGET: default_budget, _TOTAL_AGENTS: AGENTS_IN_ALL}
     for key in (*_BOUND_BY_DEFAULT, *_BOUND_IF_SET, *_team_options(layer.get("teams", {}), ("teams",))):
         asked, own = _value(layer, key), _value(user, key)
         most = own
