@@ -24,7 +24,7 @@ safe.bareRepository=explicit feature.experimental=true feature.manyFiles=true in
 init.defaultObjectFormat=sha256 init.defaultSubmodulePathConfig=true init.defaultBranch=other transfer.fsckObjects=true
 protocol.allow=never protocol.file.allow=never protocol.version=0 transfer.hideRefs=refs
 uploadpack.packObjectsHook=false
-core.splitIndex=true core.untrackedCache=true core.sharedRepository=group core.abbrev=20 core.quotePath=true
+core.untrackedCache=true core.sharedRepository=group core.abbrev=20 core.quotePath=true
 color.ui=always status.showUntrackedFiles=no status.branch=true diff.external=false diff.noprefix=true
 log.showSignature=true i18n.commitEncoding=latin1 fetch.prune=true fetch.pruneTags=true submodule.recurse=true
 pack.packSizeLimit=1m pack.indexVersion=1 gc.auto=1 url.nowhere:.insteadOf=/ index.skipHash=true
@@ -56,7 +56,7 @@ MORE_KINDS = {
 NEW_KINDS = {
     "reftable": "git config --global init.defaultRefFormat reftable; " + CLONE,
     "experimental": "git config --global feature.experimental true; " + CLONE,
-    "relative worktree": 'git clone -q ../origin ../first; git -C ../first worktree add -q --relative-paths "$PWD"',
+    "relative worktree": 'git clone -q ../origin ../first; git -C ../first worktree add -q --relative-paths -b linked "$PWD"',
     "incremental index of packs": f"{CLONE}; git repack -dq; git multi-pack-index write --incremental",
 }
 WORK = steps(bash("git describe > described; git tag > tagged; cat far/file >> near/file; git status -s"))

@@ -141,6 +141,25 @@ def test_an_ignored_file_is_not_overwritten(project, deliver, shell, delivered, 
     shell(command, succeeds=commits == ":")
 
 
+@pytest.mark.parametrize("uncommitted", ["leave", "include"])
+def test_nor_in_a_repository_with_no_commits(deliver, shell, uncommitted):
+    shell("rm -rf .git theirs; git init -q -b main; echo precious > tags")
+    command, _ = deliver({"tags": "result"}, uncommitted=uncommitted)
+
+    shell(command, succeeds=False)
+    assert shell("cat tags") == "precious"
+    shell(f"rm tags; {command}")
+    assert shell("git branch --show-current; cat tags") == "main\nresult"
+
+
+def test_a_staged_version_survives_a_merge_that_is_no_fast_forward(deliver, shell):
+    command, _ = deliver()
+    shell("git commit -q --allow-empty -m Later; echo staged > mine; git add mine; echo working > mine")
+
+    shell(command, succeeds=False)
+    assert shell("git show :mine; cat mine") == "staged\nworking"
+
+
 def test_a_merged_result_does_not_overwrite_one_either(project, deliver, shell):
     command, _ = deliver({"later": "result"}, incoming=Incoming("shoal/earlier", "", "", "main", False, False))
     shell("echo later >> .git/info/exclude; echo precious > later")

@@ -210,7 +210,9 @@ def test_the_flag_and_the_api_include_files_for_one_run_only(project, monkeypatc
     assert project.git("show", f"{second['branch']}:a.md") == "1"
 
 
-@pytest.mark.parametrize(("answer", "files"), [(b"y\n", {"draft.md", "new"}), (b"\n", {"new"})])
+@pytest.mark.parametrize(
+    ("answer", "files"), [(b"y\n", {"draft.md", "new"}), pytest.param(b"\n", {"new"}, marks=pytest.mark.thorough)]
+)
 def test_a_terminal_asks_once(project, answer, files):
     project.commit({}).put({"draft.md": "", ".envrc": ""})
     ours, theirs = pty.openpty()

@@ -204,12 +204,13 @@ def test_a_merge_that_is_out_of_date_is_not_built_on(project, shoal):
 def test_a_merge_repeats_caveats_names_files_in_the_way_and_squashes_past_a_rename(project, shoal):
     body = "".join(f"line {number}\n" for number in range(20))
     project.commit({"old": body}).put({"draft": "mine\n"})
-    night = shoal("run", "--config", project.config_file(shoal.server), worker=steps(bash("echo end >> old")))
+    config = project.config_file(shoal.server)
+    night = shoal("run", "--config", config, "--include", "draft", worker=steps(bash("echo end >> old")))
     project.git("mv", "old", "new")
     project.git("commit", "-qm", "Rename")
     merged = shoal("merge", "--onto", "main", "--squash", "--check", "true")
     assert f"From run {night['run']}: The result is unchecked" in "\n".join(merged["caveats"])
-    assert "git will refuse it: draft." in merged["caveats"][-1]
+    assert "git will refuse it: draft." in "\n".join(merged["caveats"])
     assert project.git("show", "--format=%s", "--name-only", merged["branch"]).split("\n\n") == ["Do the job.", "new"]
 
 

@@ -120,7 +120,7 @@ def test_the_users_dirty_checkout_is_byte_identical_and_its_changes_are_included
         return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in mine}
 
     before = state()
-    run = project.run(worker=steps(bash("cat a new > b; rm -rf .git")))
+    run = project.run(worker=steps(bash("cat a new > b; rm -rf .git")), uncommitted="include")
 
     assert state() == before
     assert (run.file("b"), run.files()) == ("unstaged\nuntracked\n", {"a", "b", "new", ".gitignore"})

@@ -29,8 +29,8 @@ def locate(folder: Path) -> tuple[Path, str]:
     except GitError as error:
         if "not a git repository (or any" in error.message:
             return folder, ""
-        hint = "Shoal needs a checkout that git can read. For a bare repository, `git worktree add FOLDER` makes one."
-        raise UsageError(error.message, hint) from error
+        bare = " For a bare repository, `git worktree add FOLDER` makes one." * ("in a work tree" in error.message)
+        raise UsageError(error.message, f"Shoal needs a checkout that git can read.{bare}") from error
     if not folder.is_relative_to(root) or not (root / ".git").exists():
         raise UsageError(
             f"The repository at {folder} keeps its files in {root} (core.worktree), and Shoal works only in a "

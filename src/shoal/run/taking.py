@@ -52,12 +52,14 @@ class Taking:
         # An automatic stash comes back without what was staged.
         flags = " --no-overwrite-ignore" + " --no-autostash" * self._stashes_unasked()
         merge = f"merge {self._branch}{' --ff-only' * bool(only_forward or ignored)}{flags}"
+        if not head and not included:  # A merge into a branch with no commits overwrites ignored files too.
+            return [f"switch --no-overwrite-ignore -c {shlex.quote(current_branch(self._repo))} {self._branch}"]
         if not included:
             return [*guards, merge]
         # Git would refuse to overwrite the included files, though the first commit holds just those. Staging them
         # from that commit touches no file, and fails if another version is staged or a conflict is open.
         start = self._created.start[:12]
-        staging = f"read-tree -mi {(head or EMPTY_TREE)[:12]} {start}"
+        staging = f"read-tree -mi {head[:12] or EMPTY_TREE} {start}"
         return [*guards, staging, f"merge -q --ff-only {start}{flags}", merge]
 
     def _guards(self) -> list[str]:
