@@ -53,14 +53,13 @@ def test_teams_lists_every_option(shoal):
     ("files", "check"),
     [
         (["tests/test_a.py"], "pytest -q"),
-        (["Cargo.toml", "tests/test_a.py"], "cargo test"),
-        (["go.mod", "Makefile"], "go test ./..."),
-        (["package.json"], "npm test"),
+        (["go.mod", "a_test.go", "Makefile"], "go test ./..."),
+        (["go.work", "a/a_test.go"], "go test $(go list -m -f '{{.Path}}/...')"),
         (["Makefile"], "make test"),
         ([], None),
     ],
 )
-def test_init_guesses_the_check(shoal, repo, files, check):
+def test_init_writes_the_check_that_it_finds(shoal, repo, files, check):
     for name in files:
         (repo / name).parent.mkdir(exist_ok=True)
         (repo / name).write_text("test:\n")

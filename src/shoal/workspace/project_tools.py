@@ -65,6 +65,11 @@ def project_tools(
         _maven(tools, home)
     if has("*.gradle", "*.gradle.kts"):
         _gradle(tools, Path(environ.get("GRADLE_USER_HOME") or home / ".gradle"))
+    for name in environ.keys() & config.env:  # What the user passes on by name is theirs to set.
+        tools.variables.pop(name, None)
+        tools.in_home.pop(name, None)
+        if name == "PYTHONPATH":
+            tools.sources = []
     return tools
 
 

@@ -51,10 +51,7 @@ def open_sandbox(
         )
     has_image = config.sandbox in ENGINES
     tools = ProjectTools() if has_image else project_tools(config, checkout.resolve(), subfolder, shared, environ)
-    variables = allowed_variables(config, environ, secret_names)
-    variables |= {
-        name: value for name, value in tools.variables.items() if name not in config.env or name not in environ
-    }
+    variables = allowed_variables(config, environ, secret_names) | tools.variables
     found = (locate_program(each.command[0], environ) for each in config.programs.values() if each.command)
     programs = [Path(path) for path in found if path]
     paths, libraries = _to_hide(config, checkout)
