@@ -109,7 +109,7 @@ class Desk:
     def require_saved(self) -> None:
         if self.unsaved:
             causes = listed(f"{path} ({why})" for path, why in self.unsaved.items())
-            raise ToolError(f"These cannot be saved: {causes}. Mend or remove them, or add them to .gitignore.")
+            raise ToolError(f"These cannot be saved: {causes}. Mend or undo them, or add them to .gitignore.")
 
     def news_of_ignored(self, agent: str) -> str:
         """About files that an ignore rule leaves out of the work, if `agent` has not heard of them."""
