@@ -56,7 +56,7 @@ MORE_KINDS = {
 NEW_KINDS = {
     "reftable": "git config --global init.defaultRefFormat reftable; " + CLONE,
     "experimental": "git config --global feature.experimental true; " + CLONE,
-    "relative worktree": 'git clone -q ../origin ../first; git -C ../first worktree add -q --relative-paths -b linked "$PWD"',
+    "relative worktree": 'git clone -q ../origin ../a; git -C ../a worktree add -q --relative-paths -b b "$PWD"',
     "incremental index of packs": f"{CLONE}; git repack -dq; git multi-pack-index write --incremental",
 }
 WORK = steps(bash("git describe > described; git tag > tagged; cat far/file >> near/file; git status -s"))

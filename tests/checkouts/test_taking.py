@@ -5,7 +5,7 @@ import pytest
 from shoal.core.errors import UsageError
 from shoal.journal.events import Incoming, RunCreated
 from shoal.run.taking import Taking
-from tests.support.project import Project
+from tests.support.project import Project, steps, write
 
 HISTORY = """
 git switch -qc side; echo side > clash; git commit -qam Side
@@ -172,3 +172,12 @@ def test_later_commits_of_the_users_are_merged_with(deliver, shell):
     command, _ = deliver({"new": "result\n"})
 
     assert shell(f"echo later > mine; git commit -qam Later; {command} >/dev/null; cat mine new") == "later\nresult"
+
+
+def test_resuming_a_finished_run_prints_a_command_for_the_checkout_as_it_is_now(project, shell):
+    project.commit({}).put({"draft": "mine"}).run(worker=steps(write("new", "result")), include=["draft"])
+    shell("git add draft; git commit -qm Mine")
+    again = project.resume()
+
+    shell(again.report["take"])
+    assert (shell("cat new"), again.server.turns) == ("result", [])

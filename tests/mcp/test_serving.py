@@ -149,13 +149,16 @@ def test_bad_requests_get_a_remedy_and_cost_nothing(project):
                 ("start_run", {"goal": "Go.", "budget": -1}, "budget"),
                 ("start_run", {"goal": "Go.", "budget": 11}, "$10 is left of the $10"),
                 ("start_run", {"goal": "Go.", "minimize": True}, "no score to minimize"),
+                ("start_run", {"goal": "Go.", "include": [".env"]}, "look like secrets"),
+                ("start_run", {"goal": "Do a.md and b.md.", "include": ["a.md"]}, "The goal names b.md,"),
                 ("run_status", {}, "has no runs"),
                 ("merge", {}, "Use one of start_run"),
             ]:
                 assert message in await refusal(client, tool, **arguments)
             return await ask(client, "list_runs")
 
-    with project.commit({"shoal.toml": "budget = 500"}).serving() as server:
+    project.commit({"shoal.toml": "budget = 500"}).put({".env": "", "a.md": "", "b.md": ""})
+    with project.serving() as server:
         listing = asyncio.run(attempts(project.config_file(server)))
     assert (listing["runs"], listing["server_budget_left_usd"]) == ([], 10)
 
