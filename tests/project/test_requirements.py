@@ -10,6 +10,7 @@ from shoal.gitstore.objects import BLOB, make_object
 from shoal.gitstore.tree import Tree
 from shoal.project.dependencies.changes import changed_requirements, installed_by
 from shoal.project.dependencies.installed import satisfies
+from shoal.project.dependencies.maven import with_dependencies_of
 
 BLOBS = {}
 # In each, @OWN@ is the project's own version or a setting, and @DEP@ the version of a dependency.
@@ -114,3 +115,15 @@ def test_ranges():
     assert [each for each in fitting + others if satisfies("1.2.3", "node", each)] == fitting
     assert satisfies("1.2.3", "node", "github:a/b") is None
     assert [satisfies("1.2", "python", each) for each in ("[a]>=1; os_name == 'x'", "~=1.3", "^1.1")] == [1, 0, 1]
+
+
+def test_the_old_pom_gets_the_new_dependencies_and_nothing_else():
+    old = (
+        b'<project xmlns="x"><properties><v>1.0</v><skipTests>false</skipTests></properties><dependencies>'
+        b"<dependency><version>${v}</version></dependency></dependencies><build>old</build></project>"
+    )
+    other_build = old.replace(b"false", b"true").replace(b">old<", b">new<")
+    assert with_dependencies_of(old, other_build) == old
+    more = b"<dependency><version>${skipTests}</version></dependency></dependencies>"
+    mixed = with_dependencies_of(old, other_build.replace(b"1.0", b"2.0").replace(b"</dependencies>", more))
+    assert mixed.endswith(old.replace(b"1.0", b"2.0").replace(b"</dependencies>", more))

@@ -53,7 +53,7 @@ def _load(reader: JournalReader) -> Progress | None:
     try:
         seal, _, body = snapshot_path(reader.path).read_bytes().partition(b"\n")
         progress: Progress = Loader[Progress](Progress)(body)
-    except (OSError, ValueError):
+    except (OSError, ValueError, KeyError):
         return None
     return progress if seal == _seal(reader, progress.events, body) else None
 

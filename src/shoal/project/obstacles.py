@@ -93,6 +93,7 @@ def how_to_install(command: str, files: ProjectFiles) -> str:
 def _wants(config: Config, lines: list[str], spawned: bool, files: ProjectFiles) -> Iterator[tuple[str, str, str]]:
     """What is wanted, the line that shows it, and the remedy."""
     install = f"Run {how_to_install(config.check.command or '', files)} in your checkout, and start again."
+    install += "" if config.allow_installs else " Or add --allow-installs."
     for line in filter(_DOWNLOAD.search, lines):
         yield "packages that are not downloaded", line, install
     for found in _found(_MODULE, lines):
