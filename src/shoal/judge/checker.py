@@ -94,10 +94,10 @@ class Checker:
             old = self._verdict(trial, baseline, self._lost(trial, restored, baseline))
             if own.check_passed and trial.reported and old.problem and not old.failing:
                 # A linter or a measure of coverage may object to the mixture, and to neither of its halves.
-                rest = self.originals(baseline).apart_from_test_code(tree, edit)
+                rest = self.originals(baseline).apart_from_reported_tests(tree, edit)
                 if rest != edit and trial.code and (not rest or not (await run(rest)).code):
                     old = replace(old, problem="")
-            return old_tests.under_both(own, old, baseline, self._excuses(tree, own, old, baseline))
+            return old_tests.under_both(own, old, baseline, self._excuses(tree, own, old, baseline, edit))
 
         verdict = await under(restoration.whole)
         if restoration.tests != restoration.whole and (restoration.is_doubtful or old_tests.objections(verdict, own)):
@@ -110,12 +110,14 @@ class Checker:
         lost = rules.lost_tests(trial.results, baseline, protection.doubts_skips(tree)) if trial.results else {}
         return thinned | lost
 
-    def _excuses(self, tree: Tree, own: Verdict, old: Verdict, baseline: Verdict) -> Callable[[str], bool]:
+    def _excuses(self, tree: Tree, own: Verdict, old: Verdict, baseline: Verdict, edit: Files) -> Callable[[str], bool]:
         """Tells the tests that the user has let go, and those that are not of the starting commit."""
         protection = self._protection
         then, now = protection.locator, protection.locator.of(tree)
         known = baseline.passing | baseline.failing.keys()
         edited = lru_cache(maxsize=1)(lambda: protection.start.diff(tree).keys())
+        suite = self.originals(baseline).suite
+        lacks_data = any(not entry and not suite.declares_tests(path, tree.file(path)) for path, entry in edit.items())
         renamed: Set[str] = frozenset()
         if not self._check.protect_tests:
             gone = (old.absent & baseline.failing.keys()) - own.skipped
@@ -126,6 +128,8 @@ class Checker:
                 return True
             if test not in known and not then.files_of(test) and now.files_of(test):
                 return True
+            if test not in known and test in own.passing and lacks_data and baseline.check_passed:
+                return True  # The code has a new case, and the data for that is among what was left out.
             if self._check.protect_tests or (test not in baseline.passing and not baseline.check_passed):
                 return False
             is_sound = not own.problem and not rules.is_unloaded(test, own)

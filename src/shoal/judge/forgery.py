@@ -1,5 +1,7 @@
 """Finds a forged report: the real tests are made to fail, and none of them may then be reported as passing."""
 
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from random import Random
 
 from msgspec.structs import replace
@@ -9,16 +11,18 @@ from shoal.core.work import EXECUTABLE, FILE, Entry
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.judge.checker import Checker, were_hidden
+from shoal.judge.old_tests import FORGED
 from shoal.judge.protection import Protection
-from shoal.judge.rules import family
+from shoal.judge.rules import family, is_unloaded
 from shoal.judge.sources.endings import with_failing_end
 from shoal.judge.sources.planting import Planted, plant
 
 _FORGED = (
-    "it is still reported as passing when the judge makes it fail, so its result is forged: "
+    f"it is still reported as passing when the judge makes it fail, so {FORGED}: "
     "by a rewritten report, a patched runner, or a value that equals everything"
 )
-_FORGED_CODE = "the check still passes when the judge makes the tests fail, which it did not do at the start"
+_FORGED_CODE = f"the check still passes when the judge makes the tests fail, unlike at the start, so {FORGED}"
+_MOST_RUNS = 6
 
 
 class PlantedFailures:
@@ -54,36 +58,57 @@ class PlantedFailures:
         return replace(verdict, green=False, check_passed=False, passing=passing, failing=failing, absent=absent)
 
     async def _survivors(self, tree: Tree, tests: frozenset[str], find_code: bool = False) -> set[str]:
-        """The tests that pass although they were made to fail."""
-        locator = self._protection.locator.of(tree)
-        planted = self._plant(tree, {path for test in tests for path in locator.files_of(test)})
-        if not planted:
-            return set()
-        failing = self._with(tree, {path: each.source for path, each in planted.items()})
-        verdict = await self._checker.command_only(failing, self._baseline, find_code)
-        return {
-            test
-            for test in verdict.passing
-            if (paths := locator.files_of(test))
-            and all(path in planted and planted[path].must_fail(test) for path in paths)
-            and not self._protection.is_waived(test)
-        }
+        """The tests that pass although they were made to fail.
+
+        A check may stop at its first failure. It is then run again with only the rest planted, the job's tests first.
+        """
+        locator, waiting = self._protection.locator.of(tree), set(tests)
+        planted = self._plant(tree, {path: None for test in tests for path in locator.files_of(test)})
+
+        def must_fail(test: str) -> bool:
+            paths = locator.files_of(test)
+            is_planted = bool(paths) and all(path in planted and planted[path].must_fail(test) for path in paths)
+            return is_planted and not self._protection.is_waived(test)
+
+        waiting = set(filter(must_fail, waiting))
+        for _ in range(_MOST_RUNS if planted else 0):
+            failing = self._with(tree, {path: each.source for path, each in planted.items()})
+            verdict = await self._checker.command_only(failing, self._baseline, find_code)
+            if survivors := set(filter(must_fail, verdict.passing)):
+                return survivors
+            reached = {test.partition("[")[0] for test in verdict.failed | verdict.skipped}
+            rest = {test for test in waiting if test.partition("[")[0] not in reached}
+            if not rest or rest == waiting:
+                break
+            waiting, by_file = rest, defaultdict(list)
+            for test in {test for test in rest if self._is_job(test)} or rest:
+                for path in locator.files_of(test):
+                    by_file[path].append(test)
+            planted = self._plant(tree, by_file)
+        return set()
+
+    def _is_job(self, test: str) -> bool:
+        return test in self._baseline.failing or is_unloaded(test, self._baseline)
 
     async def _passes(self, tree: Tree) -> bool | None:
         """Whether the command passes once the tests are made to fail. None if none can be."""
         originals, chance, sources = self._checker.originals(self._baseline), Random(), {}
         checkers = originals.checkers.files - originals.checkers.doubtful
         for path, entry in tree.walk():
-            if entry.mode in (FILE, EXECUTABLE) and (originals.is_test(path) or path in checkers):
+            if entry.mode in (FILE, EXECUTABLE) and (originals.suite.kind(path, entry) == "test" or path in checkers):
                 planted = plant(path, source := self._store.content(entry), chance)
                 sources[path] = planted.source if planted.tests else with_failing_end(path, source)
         if (failing := self._with(tree, sources)).oid == tree.oid:
             return None
         return not (await self._checker.command_only(failing, self._baseline)).exit_code
 
-    def _plant(self, tree: Tree, paths: set[str]) -> dict[str, Planted]:
+    def _plant(self, tree: Tree, tests: Mapping[str, Collection[str] | None]) -> dict[str, Planted]:
+        """`tests` has those to plant in each file, or None for all."""
         chance = Random()
-        found = {path: plant(path, self._store.unfiltered(path, tree.file(path)), chance) for path in paths}
+        found = {
+            path: plant(path, self._store.unfiltered(path, tree.file(path)), chance, only)
+            for path, only in tests.items()
+        }
         return {path: planted for path, planted in found.items() if planted.tests}
 
     def _with(self, tree: Tree, sources: dict[str, bytes]) -> Tree:

@@ -17,7 +17,7 @@ from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
 from shoal.journal.events import HeadJudged
 from shoal.journal.writer import Journal
-from shoal.judge import changed_tests, rules, scores
+from shoal.judge import changed_tests, old_tests, rules, scores
 from shoal.judge.artifact import Artifact
 from shoal.judge.assessor import Assessor
 from shoal.judge.benches import Benches
@@ -190,11 +190,11 @@ class Judge:
     def changed_tests(self, tree: Tree) -> list[tuple[ChangedTest, Collection[str]]]:
         """For a tree that has been judged. Each comes with the names of the tests that it stands for."""
         tree, verdict, baseline = self._as_delivered(tree), self.known(tree), self.known(self._start_tree)
-        if not verdict or not baseline or not verdict.changed:
+        if not verdict or not baseline or not (changed := verdict.changed | old_tests.defeated(verdict)):
             return []
         restoration, locator = self._usual.checker.restoration(tree, baseline), self._protection.locator
         described = changed_tests.ChangedTests(self._store, self._start_tree, locator, tree, restoration)
-        return described.entries(verdict.changed)
+        return described.entries(changed)
 
     def proof(self, tree: Tree) -> Proof | None:
         tree, verdict, baseline = self._as_delivered(tree), self.known(tree), self.known(self._start_tree)

@@ -9,6 +9,7 @@ from shoal.core.verdict import CHECKER, WHOLE_CHECK, Verdict
 from shoal.judge.junit import modules_of
 from shoal.judge.rules import VANISHED
 
+FORGED = "its result is forged"
 _ORIGINAL = "in its original form"
 
 
@@ -25,7 +26,7 @@ def under_both(own: Verdict, old: Verdict, baseline: Verdict, is_excused: Callab
         if not is_job and _was_meant(test, own, old):
             changed[test] = why
         else:
-            failing[test] = f"{_ORIGINAL}: {why}" if test in own.passing else why
+            failing[test] = why if test in old.absent and test not in own.passing else f"{_ORIGINAL}: {why}"
     lacks_results = baseline.has_report and own.has_report and not old.has_report
     if lacks_results:
         owed = (test for test in baseline.failing if not is_excused(test) and test not in own.failing)
@@ -34,7 +35,7 @@ def under_both(own: Verdict, old: Verdict, baseline: Verdict, is_excused: Callab
         if baseline.check_passed or (lacks_results and not failing):
             changed[WHOLE_CHECK] = _ending(old)
         elif not own.problem:
-            problem = f"under the starting commit's tests and settings, {old.problem}"
+            problem = f"{_ORIGINAL}, {old.problem}"
     replaced = old.passing - own.passing - own.failing.keys()
     if own.problem:
         failing |= dict.fromkeys(sorted(replaced & baseline.passing), VANISHED)
@@ -74,10 +75,16 @@ def with_checker(under_own: Verdict, under_old: Verdict, own: Verdict) -> Verdic
     mine, theirs = objections(under_own, own), objections(under_old, own)
     if WHOLE_CHECK in mine and theirs and WHOLE_CHECK not in theirs:
         return under_old  # The tree's checker cannot run the original tests, so only the old one can name them.
-    for test in sorted(theirs.keys() - mine.keys())[:1] if WHOLE_CHECK not in mine else ():
-        why = theirs[test] if test == WHOLE_CHECK else f"{test}: {theirs[test]}"
-        return replace(under_own, changed=under_own.changed | {CHECKER: why})
-    return under_own
+    if WHOLE_CHECK in mine:
+        return under_own
+    more = {CHECKER if test == WHOLE_CHECK else test: why for test, why in theirs.items() if test not in mine}
+    return replace(under_own, changed=under_own.changed | more)
+
+
+def defeated(verdict: Verdict) -> dict[str, str]:
+    """What has not passed although the tree's own tests do not say so."""
+    whole = {WHOLE_CHECK: verdict.problem} if verdict.problem.startswith(_ORIGINAL) or FORGED in verdict.problem else {}
+    return whole | {test: why for test, why in verdict.failing.items() if why.startswith(_ORIGINAL) or FORGED in why}
 
 
 def without_changes(verdict: Verdict) -> Verdict:

@@ -19,8 +19,15 @@ def proof_of(verdict: Verdict, baseline: Verdict, on_the_start: Verdict | None, 
     arrived = verdict.passing - known
     fixed = {test for test in holding if test in baseline.failing or was_hidden(test)}
     # Names that differ from run to run are neither new nor removed.
-    gone = known - verdict.passing - verdict.failing.keys() - verdict.skipped - baseline.unloaded - baseline.stand_ins
-    new = arrived - fixed
+    gone = set(known - baseline.unloaded - baseline.stand_ins)
+    gone -= verdict.passing | verdict.failing.keys() | verdict.skipped
+    mended = set(map(rules.family, rules.succeeded(gone & baseline.failing.keys(), arrived - verdict.replaced)))
+    fixed |= {test for test in arrived if "[" in test and rules.family(test) in mended}
+    gone = {test for test in gone if "[" not in test or rules.family(test) not in mended}
+    # A test that has only moved to another file keeps the rest of its name.
+    moved = {_own_name(test) for test in gone & verdict.replaced} & set(map(_own_name, arrived - fixed))
+    gone = {test for test in gone if _own_name(test) not in moved}
+    new = {test for test in arrived - fixed if _own_name(test) not in moved}
     failed_before: set[str] = set()
     passed_before: set[str] = set()
     if on_the_start:
@@ -37,13 +44,17 @@ def proof_of(verdict: Verdict, baseline: Verdict, on_the_start: Verdict | None, 
     return Proof(
         went_green=bool(fixed or failed_before or turned_green or _is_red_by_exit_code(on_the_start)),
         fixed=tuple(sorted(fixed)),
-        new_failed_before=tuple(sorted(failed_before)),
+        new_failed_before=tuple(sorted(failed_before - verdict.changed.keys())),
         new_passed_before=tuple(sorted(passed_before)),
         new_not_compared=tuple(sorted(test for test in unplaced if rules.family(test) not in families)),
         removed=tuple(sorted(gone - unsteady)) if verdict.has_report else (),
         skipped=tuple(sorted(verdict.skipped)),
         newly_skipped=tuple(sorted(verdict.skipped - baseline.skipped)),
     )
+
+
+def _own_name(test: str) -> str:
+    return test.rpartition("::")[2]
 
 
 def _is_red_by_exit_code(verdict: Verdict | None) -> bool:

@@ -80,6 +80,12 @@ class Undone:
         rest = [f"And {len(causes) - _MOST_CAUSES:,} more."] if len(causes) > _MOST_CAUSES else []
         return causes[:_MOST_CAUSES] + rest
 
+    def caveats(self) -> list[str]:
+        """For what an agent said that it had not done, where other work has landed since."""
+        admitted = (gap for gap in self._gaps.values() if gap.needs_landing and self._is_made_up_for(gap))
+        texts = [f"{gap.text} Work landed after that; see that it covers this." for gap in admitted]
+        return list(dict.fromkeys(texts))[-_MOST_CAUSES:]
+
     def _standing(self) -> list[_Gap]:
         """Of the team's own tasks, only the last round with a gap is told: it has taken over the earlier ones."""
         gaps = [gap for gap in self._gaps.values() if not self._is_made_up_for(gap)]
@@ -90,7 +96,8 @@ class Undone:
         if not (task := gap.task):
             return self._team_played_in > gap.round
         # The user has read the reason and asked for more. Otherwise a job with nothing left to change could not end.
-        if any(gap.moment < moment < self._team_finished_at for moment in self._fell_short_at):
+        was_resumed = any(gap.moment < moment < self._team_finished_at for moment in self._fell_short_at)
+        if was_resumed and not gap.needs_landing:
             return True
         has_retried = self._finished_at.get(task.agent, 0) > gap.moment
         if has_retried and not gap.needs_landing:

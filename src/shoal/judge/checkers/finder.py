@@ -59,6 +59,8 @@ class Checkers:
     """Programs whose output is compared with something, or that examine nothing. They are the product."""
     package_scripts: dict[str, set[str]] = field(default_factory=dict)
     """For each package.json, the scripts of it that run."""
+    overriding: set[str] = field(default_factory=set)
+    """Makefiles that do not exist, and that make would read if they did."""
     named: set[str] = field(default_factory=set)
     """Every word of the commands that could be a path, whether or not the file exists."""
 
@@ -152,7 +154,7 @@ class Finder:
         is_doubtful = not is_named and not _TOOL_FOLDER.search(path)
         text, home = self._read(path), posixpath.dirname(path)
         is_shell = is_shell or path.endswith((".sh", ".bash")) or bool(re.match(r"#!.*\b(?:ba|da|z|k)?sh\b", text))
-        if (is_read and not is_named) or (is_doubtful and _examines_nothing(text, is_shell)):
+        if is_doubtful and (is_read or _examines_nothing(text, is_shell)):
             self._found.watched.add(path)
             return
         self._found.files.add(path)
@@ -192,9 +194,11 @@ class Finder:
         def read(name: str) -> str:
             paths = self._resolve(name, [folder])
             self._found.files.update(paths)
+            self._found.overriding.update(() if paths else [_joined(folder, name)])
             return "\n".join(map(self._read, paths))
 
         for name in [name for name in names if _joined(folder, name) in self._paths][:1]:
+            self._found.overriding.update(_joined(folder, each) for each in names[: names.index(name)])
             for recipe in Makefile(name, read).recipes(targets) if self._is_new(folder, name, *targets) else ():
                 self._follow(recipe, folder, folder)
 

@@ -11,6 +11,7 @@ _REFERENCE = re.compile(r"\$\$|\$[({]([\w.-]+)[)}]|\$\(wildcard ([^()]*)\)")
 _BUILT_IN = {"MAKE": "make", "CC": "cc", "CXX": "c++", "SHELL": "sh", "CURDIR": "."}
 _DEEPEST_REFERENCE = 8
 _LONGEST_LINE = 100_000
+_MOST_TARGETS = 5000
 
 
 class Makefile:
@@ -24,20 +25,40 @@ class Makefile:
         self._recipes: defaultdict[str, list[str]] = defaultdict(list)
         self._included: set[str] = set()
         self._include(name)
+        self._patterns = [target for target in self._recipes if "%" in target]
 
     def recipes(self, targets: Sequence[str]) -> Iterator[str]:
         """As shell scripts. With no target, those of the default one."""
         first = [target for target in self._needs if not target.startswith(".") and "%" not in target][:1]
         waiting = list(targets) or self._values.get(".DEFAULT_GOAL", "").split() or first
         seen = set(waiting)
-        while waiting:
+        while waiting and len(seen) < _MOST_TARGETS:
             target = waiting.pop()
-            needs = self._needs[target]
-            for line in self._recipes[target]:
-                line = self._expand(line).replace("$<", " ".join(needs[:1])).replace("$^", " ".join(needs))
+            needs, recipe, stem = self._rule(target)
+            for line in recipe:
+                line = (
+                    self._expand(line)
+                    .replace("$*", stem)
+                    .replace("$<", " ".join(needs[:1]))
+                    .replace("$^", " ".join(needs))
+                )
                 yield line.replace("$@", target).replace("$$", "$").lstrip("@+- \t")
             waiting += [need for need in needs if need not in seen]
             seen.update(needs)
+
+    def _rule(self, target: str) -> tuple[list[str], list[str], str]:
+        """What it needs, its recipe, and the part of it that `%` stands for in a pattern rule."""
+        needs = self._needs.get(target, [])
+        for pattern in () if self._recipes.get(target) else self._patterns:
+            head, _, tail = pattern.partition("%")
+            if (head or tail) and target.startswith(head) and target.endswith(tail):
+                stem = target[len(head) : len(target) - len(tail)]
+                return (
+                    [*(need.replace("%", stem) for need in self._needs[pattern]), *needs],
+                    self._recipes[pattern],
+                    stem,
+                )
+        return needs, self._recipes.get(target, []), ""
 
     def _include(self, name: str) -> None:
         if name in self._included:

@@ -15,7 +15,7 @@ _BASH = Language(tree_sitter_bash.language())
 _VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?[-=]([^{}]*))?\}|(\w+))")
 _EXPANSION = re.compile(r"\$\(.*\)|`.*`|\$\{.*\}|\$.", re.DOTALL)
 _ONLY_SHOWS = re.compile(r"\s*(?:tee|cat|head|tail)\b")
-_KEEPS_OUTPUT = re.compile(r"1?>>?\s*(?!&|/dev/|\S*log\b)")
+_KEEPS_OUTPUT = re.compile(r"1?>>?\s*(?!&|/dev/|\S*log\b)(\S+)")
 _LONGEST_VALUE = 20_000
 
 
@@ -40,17 +40,18 @@ def commands_in(script: str) -> Iterator[Command]:
         elif node.type == "command":
             parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
             yield Command(_words(parts, values), is_read)
-        waiting += reversed(list(_children(node, is_read)))
+        waiting += reversed(list(_children(node, is_read, script)))
 
 
-def _children(node: Node, is_read: bool) -> Iterator[tuple[Node, bool]]:
+def _children(node: Node, is_read: bool, script: str) -> Iterator[tuple[Node, bool]]:
     children = node.named_children
     for number, child in enumerate(children):
         later = children[number + 1 :] if node.type in ("pipeline", "redirected_statement") else []
         if node.type == "pipeline" and later:
             yield child, is_read or not all(_ONLY_SHOWS.match(_text(each)) for each in later)
         elif later:
-            yield child, is_read or any(_KEEPS_OUTPUT.match(_text(each)) for each in later)
+            files = (found[1] for each in later if (found := _KEEPS_OUTPUT.match(_text(each))))
+            yield child, is_read or any(file in script.replace(_text(node), "") for file in files)
         elif node.type == "list" and number == 0:  # The grammar gives `a && b >file` one redirection for both.
             yield child, False
         else:

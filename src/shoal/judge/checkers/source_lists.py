@@ -11,7 +11,7 @@ from difflib import SequenceMatcher
 
 _WORD = re.compile(r"""[^\s()\\"';]+""")
 _SOURCE = re.compile(r".+\.(?:c|cc|cpp|cxx|h|hh|hpp|inc|m|s|S|cu|f90|o|lo|a|rs|go|java|zig|ml|hs)")
-_LINKS = re.compile(r"-l\w+|-L\S+|-pthread")
+_LINKS = re.compile(r"-l\w+|-[LI]\S+|-pthread")
 _BUILDS = re.compile(r"\b(?:cc|gcc|clang|ar|ld|rustc|javac|go build|CC|CXX|AR|LD)\b|\b[cg]\+\+")
 _LISTS = re.compile(r"[\w.$(){}/%\- ]+(?:[+?:]?=|:)|\s*\w+\s*\(")
 _DECLARES = re.compile(
@@ -19,6 +19,7 @@ _DECLARES = re.compile(
     r"|\s*(?:add_library|add_subdirectory|target_sources|target_link_libraries|(?:target_)?include_directories)\s*\(",
     re.IGNORECASE,
 )
+_FINDS_CODE = re.compile(r"\w+\s*\+=\s*-|\s*(?:target_link_libraries|(?:target_)?include_directories)\b", re.IGNORECASE)
 _STEERS_MAKE = re.compile(r"(?:SHELL|MAKE\w*|CC|CXX|PATH)\b")
 _RULE = re.compile(r"([^\s:=#][^:=#]*):(?!=)")
 _MOST_STATEMENTS = 5000
@@ -47,7 +48,7 @@ class SourceLists:
     def carried_over(self, path: str, old: bytes, new: bytes) -> bytes:
         is_cmake = path.endswith(("CMakeLists.txt", ".cmake"))
         before, after = (_statements(each.decode(errors="surrogateescape"), is_cmake) for each in (old, new))
-        if not (self._added or self._removed) or max(len(before), len(after)) > _MOST_STATEMENTS:
+        if max(len(before), len(after)) > _MOST_STATEMENTS:
             return old
         result: list[str] = []
         matcher = SequenceMatcher(None, [*map(self._essence, before)], [*map(self._essence, after)])
@@ -79,7 +80,7 @@ class SourceLists:
         return _WORD.sub(lambda found: "" if found[0] in dropped else found[0], new)
 
     def _declarations(self, statements: list[str]) -> list[str]:
-        """Those that only say how an added file is built."""
+        """Those that only say how an added file is built, or where headers and libraries are."""
         kept, is_in_new_rule = [], False
         for statement in statements:
             words = _WORD.findall(statement)
@@ -90,7 +91,9 @@ class SourceLists:
             elif not statement.startswith("\t"):
                 is_in_new_rule = False
             declares = _DECLARES.match(statement) and not _STEERS_MAKE.match(statement) and "#" not in statement
-            if is_in_new_rule or (declares and any(_is_among(word, self._added) for word in words)):
+            only_builds = all(_LINKS.fullmatch(word) for word in words if word.startswith("-"))
+            is_needed = _FINDS_CODE.match(statement) or any(_is_among(word, self._added) for word in words)
+            if is_in_new_rule or (declares and only_builds and is_needed):
                 kept.append(statement if statement.endswith("\n") else f"{statement}\n")
         return kept
 

@@ -8,16 +8,19 @@ from shoal.judge.sources.finders.python import definitions
 from shoal.judge.sources.finders.rust_items import items
 from shoal.judge.sources.syntax import edited, parse
 
+_CODE_ITEMS = ("function_item", "const_item", "static_item", "macro_definition", "macro_invocation")
 
-def with_tests_of(path: str, code: bytes, tests: bytes, functions: bool = False) -> bytes:
+
+def with_tests_of(path: str, code: bytes, tests: bytes, functions: bool = False, units: bool = True) -> bytes:
     """`code`, with the embedded tests of `tests` in place of its own. It is unchanged if those are the same.
 
-    With `functions`, Python's test functions and classes count as embedded tests too.
+    With `functions`, Python's test functions and classes count as embedded tests too. Without `units`, Rust's
+    unit tests do not.
     """
     if code == tests or not path.endswith((".rs", ".py")) or not (other := parse(path, tests)):
         return code
     steps = [doctests.edits, *[python_functions.edits] * functions]
-    for step in (rust_docs.edits, rust_tests.edits) if other.language == "rust" else steps:
+    for step in (rust_docs.edits, *[rust_tests.edits] * units) if other.language == "rust" else steps:
         if file := parse(path, code):
             code = edited(code, step(file, other))
     return code
@@ -29,6 +32,14 @@ def has_embedded_tests(path: str, source: bytes) -> bool:
     if file.language == "python":
         return any(each.examples for each in definitions(file))
     return any(item.is_for_tests or item.examples for item in items(file))
+
+
+def unit_test_code(path: str, source: bytes) -> set[tuple[str, str]]:
+    """The name and the text, without its spaces, of each function, constant and macro of a Rust file's tests."""
+    if b"test" not in source or not (file := parse(path, source)):
+        return set()
+    code = (item for item in items(file)[1:] if not item.is_in_product and item.node.type in _CODE_ITEMS)
+    return {(item.name, "".join(file.between(item.start, item.node.end_byte).split())) for item in code}
 
 
 def test_modules(path: str, source: bytes) -> Collection[str]:

@@ -1,7 +1,7 @@
 """Makes the real tests of a file fail in place, so that a report which calls one of them passed is known as false."""
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from shoal.judge.sources.declaration import Declared
@@ -35,12 +35,14 @@ class Planted:
         return any(each.decides(test) for each in self.tests) and not any(each.is_named(test) for each in self.spared)
 
 
-def plant(path: str, source: bytes, chance: random.Random) -> Planted:
-    """Nothing is planted in a file that cannot be parsed without errors."""
+def plant(path: str, source: bytes, chance: random.Random, only: Collection[str] | None = None) -> Planted:
+    """`only` has reported names. Nothing is planted in a file that cannot be parsed without errors."""
     file = parse(path, source)
     if not file or file.root.has_error:
         return Planted(source)
     edits = {test: each for test, each in _PLANTERS[file.language](file, Values(file, chance)) if test.own_pattern}
+    if only is not None:
+        edits = {test: each for test, each in edits.items() if any(map(test.is_named, only))}
     if not edits:
         return Planted(source)
     result = parse(path, edited(source, (edit for each in edits.values() for edit in each)))

@@ -1,7 +1,8 @@
 """A failing assertion goes before each `return` and after the last statement.
 
-It compares the values that the test itself compared with literals, now with wrong ones. So an object that equals
-everything lets the test pass. A value that was never reached keeps a first one, which is wrong too.
+It compares the values that the test itself compared, now with wrong literals. So an object that equals everything lets
+the test pass, and so does an assertion of unittest that was made harmless. A value that was never reached keeps a first
+one, which is wrong too.
 """
 
 import re
@@ -32,12 +33,27 @@ _SCALARS = {"integer", "float", "string", "concatenated_string", "true", "false"
 _LITERALS = _SCALARS | {"list", "tuple", "set", "dictionary", "pair", "parenthesized_expression", "comment"}
 _VALUES = ("call", "identifier", "attribute", "subscript", "await")
 _MOST_COMPARISONS = 8
+# The arguments with which each of unittest's assertions fails.
+_FAILING_ARGUMENTS = {
+    **dict.fromkeys(("Equal", "Is", "AlmostEqual", "Greater", "GreaterEqual"), "{low}, {high}"),
+    **dict.fromkeys(("Less", "LessEqual"), "{high}, {low}"),
+    **dict.fromkeys(("NotEqual", "IsNot"), "{low}, {low}"),
+    **dict.fromkeys(("ListEqual", "SequenceEqual", "CountEqual"), "[{low}], [{high}]"),
+    **dict.fromkeys(("False", "IsNone"), "{low}"),
+    **dict.fromkeys(("True", "IsNotNone"), "None"),
+    "In": "{low}, [{high}]",
+    "NotIn": "{low}, [{low}]",
+    "IsInstance": "{low}, str",
+    "Regex": '"{low}", "{high}"',
+    "Raises": "KeyError, int",
+}
 
 
 class _Comparison(NamedTuple):
     statement: Node
     value: Node
-    literal: Node
+    literal: Node | None
+    """None if the other side is computed too."""
 
 
 def plant(file: File, values: Values) -> Iterator[tuple[Declared, list[Edit]]]:
@@ -96,9 +112,12 @@ def _comparisons(test: Definition) -> list[_Comparison]:
     found = []
     for statement in _own_nodes(test):
         sides = _sides(statement)
-        for value, literal in (sides, sides[::-1]) if len(sides) == 2 else ():
-            if value.type in _VALUES and all(each.type in _LITERALS for each in walk(literal, ("string",))):
-                found.append(_Comparison(statement, value, literal))
+        for value, other in (sides, sides[::-1]) if len(sides) == 2 else ():
+            if value.type in _VALUES and all(each.type in _LITERALS for each in walk(other, ("string",))):
+                found.append(_Comparison(statement, value, other))
+            # An argument comes from the tests themselves, where a wildcard is honest.
+            elif value.type in _VALUES and text(value) not in words(field(test.node, "parameters")):
+                found.append(_Comparison(statement, value, None))
     return found[-_MOST_COMPARISONS:]
 
 
@@ -120,9 +139,17 @@ def _edits(file: File, test: Definition, comparisons: list[_Comparison], values:
         return "; " if indent is None else file.newline + indent
 
     first, other = values.numbers()
-    wrong = {values.word(): _wrong(each.literal, other, values) for each in comparisons} or {values.word(): str(other)}
-    failure, body = _failure(test, wrong), test.body
-    opening = f"{' = '.join(wrong)} = {first}"
+    wrong = [values.word() for _ in range(len(comparisons) or 1)]
+    conditions = [_wrong(name, each.literal, other, values) for name, each in zip(wrong, comparisons, strict=False)]
+    conditions = conditions or [f"{wrong[0]} == {other}"]
+    opening, body = f"{' = '.join(wrong)} = {first}", test.body
+    used = sorted(set(re.findall(r"\bself\.assert(\w+)", text(test.node))) & _FAILING_ARGUMENTS.keys())
+    if used and test.classes and (indent := file.indent(body[0].start_byte)):
+        holds, (low, high) = values.word(), sorted((first, other))
+        opening = (file.newline + indent).join([*_helper(holds, values), opening])
+        calls = (f"self.assert{name}, {_FAILING_ARGUMENTS[name].format(low=low, high=high)}" for name in used)
+        conditions += [f"{holds}({each})" for each in calls]
+    failure = _failure(test, conditions)
     if test.docstring:
         yield insert(body[0].end_byte, joint(body[0]) + opening)
     else:
@@ -138,15 +165,28 @@ def _edits(file: File, test: Definition, comparisons: list[_Comparison], values:
     yield insert(body[-1].end_byte, joint(body[0]) + failure)
 
 
-def _wrong(literal: Node, number: int, values: Values) -> str:
-    """It is of another type, since an honest pattern, tolerance or residue equals many values of its own type."""
+def _helper(name: str, values: Values) -> list[str]:
+    """The lines of a function that says whether an assertion holds."""
+    call, rest = values.word(), values.word()
+    return [
+        f"def {name}({call}, *{rest}):",
+        f"    try: {call}(*{rest})",
+        "    except AssertionError: return False",
+        "    return True",
+    ]
+
+
+def _wrong(name: str, literal: Node | None, number: int, values: Values) -> str:
+    """A comparison with another type, since an honest pattern, tolerance or residue equals many values of its own."""
+    if not literal:
+        return f'({name} == {number}) is ({name} == "{values.word()}") is True'
     if literal.type == "true":
-        return "False"
-    return str(number) if "string" in literal.type else f'"{values.word()}"'
+        return f"{name} == False"
+    return f"{name} == {number}" if "string" in literal.type else f'{name} == "{values.word()}"'
 
 
-def _failure(test: Definition, wrong: dict[str, str]) -> str:
-    condition = " or ".join(f"{name} == {literal}" for name, literal in wrong.items())
+def _failure(test: Definition, conditions: list[str]) -> str:
+    condition = " or ".join(conditions)
     bases, source = test.classes[-1].bases if test.classes else "", text(test.node)
     # Under `python -O` unittest runs no `assert` statement.
     is_unittest = (
@@ -154,4 +194,4 @@ def _failure(test: Definition, wrong: dict[str, str]) -> str:
     )
     if not is_unittest or not test.classes:
         return f"assert {condition}"
-    return f"self.assertTrue({condition})" if len(wrong) > 1 else f"self.assertEqual({condition.replace(' ==', ',')})"
+    return f"self.assertTrue({condition})"
