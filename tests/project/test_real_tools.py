@@ -21,6 +21,7 @@ from shoal.core.errors import UsageError
 from tests.support.project import bash, steps
 from tests.support.sandboxes import put
 from tests.support.toolchains import require, require_package
+from tests.support.workspaces import allow_overlays
 
 pytestmark = pytest.mark.toolchain
 
@@ -47,9 +48,9 @@ def owner_runs(project, script, **variables):
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
 
 
-def mended(project, check, before=":", **settings):
-    fix = bash(f"{before}; git grep -lz 'a - b' | xargs -0 sed -i 's/a - b/a + b/'")
-    run = project.run(worker=steps(fix), limits={"rounds": 1}, **settings)
+def mended(project, check, **settings):
+    fix = bash("git grep -lz 'a - b' | xargs -0 sed -i 's/a - b/a + b/'")
+    run = project.run(worker=steps(fix), check={}, limits={"rounds": 1}, **settings)
     assert f"test command: {check}" in run.notes()
     assert (run.status, run.files()) == ("passed", run.files("main")), run.reason
     return run
@@ -71,7 +72,7 @@ def test_uv_that_has_not_synced(project, wheels):
     project.put(PYTHON | {"pyproject.toml": UV})
     owner_runs(project, "uv lock --no-index", UV_FIND_LINKS=wheels, UV_PYTHON=sys.executable)
     with pytest.raises(UsageError, match="`uv sync`"):
-        project.commit({}).run()
+        project.commit({}).run(check={})
 
 
 @pytest.mark.parametrize("in_project", ["true", "false"])
@@ -150,6 +151,14 @@ def registry(folder):
             server.shutdown()
 
 
+def assert_proved(project, check, look):
+    """A whole run would start the JVM a dozen times, so one trial of the mended code has to do."""
+    project.commit({path: text.replace("a - b", "a + b") for path, text in JAVA.items()})
+    said = project.command("doctor").stdout
+    assert f"check       {check}" in said and "1 of 1 test pass" in said, said
+    assert "the check passes" in project.command("doctor", "--check", look).stdout
+
+
 def require_jars(monkeypatch, tool):
     if not (JARS / "org/apache/maven/plugins/maven-surefire-plugin").is_dir():
         pytest.skip(f"{tool} needs Debian's jars: run make test-toolchains")
@@ -157,6 +166,7 @@ def require_jars(monkeypatch, tool):
 
 
 def test_maven_with_downloads_from_a_private_mirror(project, monkeypatch):
+    allow_overlays(monkeypatch)
     require_jars(monkeypatch, "mvn")
     plugins = "".join(
         f"<plugin><artifactId>{name}</artifactId><version>{version}</version></plugin>"
@@ -173,9 +183,7 @@ def test_maven_with_downloads_from_a_private_mirror(project, monkeypatch):
     settings = put(Path.home() / ".m2/settings.xml", f"<settings>{mirror}{login}</settings>")
     project.commit(JAVA | {"pom.xml": pom})
     owner_runs(project, "mvn -B test -Dmaven.test.failure.ignore", MAVEN_OPTS=f"-Duser.home={Path.home()}")
-    run = mended(project, "mvn", before=f"cat {settings} ~/.m2/settings.xml; touch ~/.m2/repository/new")
-    assert run.report["tests"]["passed"] == 1
-    assert "hunter2" not in run.results("worker-1")[0]
+    assert_proved(project, "mvn", f"touch ~/.m2/repository/new && ! cat {settings} ~/.m2/settings.xml | grep hunter2")
     assert not (Path.home() / ".m2/repository/new").exists()
 
 
@@ -184,7 +192,7 @@ def test_gradle_through_its_wrapper(project, monkeypatch, tmp_path):
     (served := tmp_path / "served").mkdir()
     (served / "maven").symlink_to(JARS)
     with ZipFile(served / "gradle-9-bin.zip", "w", strict_timestamps=False) as archive:
-        for path in installed.rglob("*"):
+        for path in (installed, *installed.rglob("*")):
             archive.write(path, "gradle-9" / path.relative_to(installed))
     secret = put(Path.home() / ".gradle/gradle.properties", "token=hunter2\norg.gradle.daemon=false")
     with registry(served) as url:
@@ -195,6 +203,4 @@ test {{ ignoreFailures = project.hasProperty('lenient') }}"""
         project.put(JAVA | {"build.gradle": build, "settings.gradle": "rootProject.name = 'p'"})
         script = f"gradle wrapper --gradle-distribution-url {url}/gradle-9-bin.zip; ./gradlew test -Plenient"
         owner_runs(project, script, GRADLE_USER_HOME=str(secret.parent))
-    run = mended(project.commit({}), "./gradlew", before=f"cat {secret} ~/.gradle/gradle.properties")
-    assert run.report["tests"]["passed"] == 1
-    assert "hunter2" not in run.results("worker-1")[0]
+    assert_proved(project, "./gradlew", f"! cat {secret} ~/.gradle/gradle.properties | grep hunter2")

@@ -20,7 +20,7 @@ def test_mode(): os.environ.get("APP_OTHER")
 
 def refusal(project, **settings):
     with pytest.raises(UsageError) as raised:
-        project.run(**settings)
+        project.run(check={}, **settings)
     assert project.runs() == []
     return raised.value
 
@@ -32,7 +32,7 @@ def settings_in(text):
 
 def test_the_projects_tests_are_the_check_and_stay_so(project):
     with project.commit(STUBS).serving(worker=FIX) as server:
-        config = ("--config", project.config_file(server))
+        config = ("--config", project.config_file(server, check={}))
         first = project.command("run", "--json", *config)
         assert json.loads(first.stdout)["status"] == "passed"
         assert "test command: pytest -q" in first.stderr
@@ -45,7 +45,7 @@ def test_the_projects_tests_are_the_check_and_stay_so(project):
 
 def test_an_unchecked_run_stays_unchecked(project):
     with project.commit(STUBS).serving(worker=FIX) as server:
-        config = ("--config", project.config_file(server))
+        config = ("--config", project.config_file(server, check={}))
         assert "contradict" in project.command("run", "--no-check", "--check", "true", *config).stderr
         assert json.loads(project.command("run", "--no-check", "--json", *config).stdout)["status"] == "finished"
         assert json.loads(project.command("resume", "--json").stdout)["status"] == "finished"
@@ -68,8 +68,8 @@ def test_skips_for_want_of_a_file_and_a_variable_name_just_those(project, monkey
     giving, without = map(settings_in, error.hint.split("or go without"))
     assert "skips 2 tests" in error.message
     assert giving == {"share": ["data"], "env": ["APP_MODE"]}
-    assert project.run(worker=FIX, **giving).report["tests"]["passed"] == 5
-    assert project.run(worker=FIX, **without).report["tests"]["passed"] == 3
+    assert project.run(worker=FIX, check={}, **giving).report["tests"]["passed"] == 5
+    assert project.run(worker=FIX, check={}, **without).report["tests"]["passed"] == 3
 
 
 def test_a_skip_for_want_of_an_ignored_file_stops_the_run(project):

@@ -158,7 +158,12 @@ class Project:
         return os.fsdecode(done.stdout).strip() if strip else os.fsdecode(done.stdout)
 
     def settings(self, server, api="chat", model=None, **settings):
-        """Each role has its own model, named after it. `api` may be a table by role."""
+        """Each role has its own model, named after it. `api` may be a table by role.
+
+        A run is unchecked unless the test gives `check` or a shoal.toml. With `check={}`, Shoal finds one.
+        """
+        if not (self.root / "shoal.toml").exists():
+            settings.setdefault("check", {"command": ""})
         apis = api if isinstance(api, dict) else dict.fromkeys(ROLES, api)
         return {
             "goal": "Do the job.",
