@@ -92,3 +92,16 @@ class Sandbox(Protocol):
     def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
         """The paths at which a command finds its workspace and its scratch folder."""
         ...
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """The base of a sandbox that adds to commands and has another run them."""
+
+    inner: Sandbox
+
+    def seen_at(self, mount: Mount) -> Path:
+        return self.inner.seen_at(mount)
+
+    def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
+        return self.inner.roots(workspace, scratch)

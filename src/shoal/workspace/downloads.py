@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-from shoal.workspace.command import Command, Exit, Mount, Sandbox
+from shoal.workspace.command import Command, Exit, Mount, Wrapper
 from shoal.workspace.environment import HOME_IN_SCRATCH
 from shoal.workspace.launch import word
 from shoal.workspace.mountpoints import make_link
@@ -34,15 +34,8 @@ _COPY_SECONDS = 1800
 
 
 @dataclass(frozen=True)
-class _Cached:
-    inner: Sandbox
+class _Cached(Wrapper):
     caches: Path
-
-    def seen_at(self, mount: Mount) -> Path:
-        return self.inner.seen_at(mount)
-
-    def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
-        return self.inner.roots(workspace, scratch)
 
     def _with_cache(self, command: Command, folder: Path, *, cargo: bool = True, go: bool = True) -> Command:
         mount, cargo_home = Mount(folder, _SEEN, writable=True), PurePath(HOME_IN_SCRATCH, ".cargo")

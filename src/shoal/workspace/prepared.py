@@ -4,23 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shoal.workspace.command import Command, Exit, Mount, Sandbox
+from shoal.workspace.command import Command, Exit, Mount, Wrapper
 
 
 @dataclass(frozen=True)
-class Prepared:
-    inner: Sandbox
+class Prepared(Wrapper):
     files: Path
     programs: Sequence[str] = ()
     """Folders of the workspace to put first on PATH."""
     venv: str = ""
     """The folder of the workspace in which Python's packages are installed."""
-
-    def seen_at(self, mount: Mount) -> Path:
-        return self.inner.seen_at(mount)
-
-    def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
-        return self.inner.roots(workspace, scratch)
 
     async def run(self, command: Command) -> Exit:
         if command.is_reference:
