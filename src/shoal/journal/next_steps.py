@@ -15,7 +15,9 @@ class NextStep(NamedTuple):
 def take_command(progress: Progress) -> str:
     """The command that takes the result, if it is one to take. The journal may hold one for any status."""
     ending = progress.ending
-    return ending.take if ending and ending.status not in _NOT_TO_TAKE else ""
+    take = ending.take if ending and ending.status not in _NOT_TO_TAKE else ""
+    # A stored run may hold a command that would discard what is staged. Its last step alone is safe.
+    return take.rpartition(" reset -q && ")[2]
 
 
 def next_steps(progress: Progress) -> list[NextStep]:
