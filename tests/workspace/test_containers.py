@@ -89,7 +89,7 @@ def test_an_image_laid_out_as_commit0s_keeps_its_venv_and_shows_no_original(tmp_
     put(bench.workspace / "lib.py", "mine")
     image = image_with(bench, "commit0", COMMIT0, "WORKDIR=/testbed/", "ENV=TOOL=images")
     bench.open([".venv"], image=image, hide=["/usr/bin/yes", "/testbed/.venv/secret"])
-    script = "pwd; echo $TOOL $VIRTUAL_ENV; grep -r original .; touch .venv/x 2>&- || python; cat /usr/bin/yes"
+    script = "pwd; echo $TOOL $VIRTUAL_ENV; grep -r original .; touch .venv/x && python; cat /usr/bin/yes"
     assert bench.says(script) == "/testbed\nimages /testbed/.venv\nmine"
 
 

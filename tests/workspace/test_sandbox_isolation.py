@@ -77,7 +77,7 @@ def test_what_is_shown_cannot_be_written(bench):
     for file in files:
         put(file, "kept")
     bench.on_path(bench.top / "bin")
-    bench.open(shared=["deps"], read=[str(bench.top / "docs"), "notes"])
+    bench.open(read=["deps/a", str(bench.top / "docs"), "notes"])
     script = "".join(f"{{ echo x >'{file}'; }} 2>/dev/null; cat '{file}'; " for file in [*files, "/shoal/output/a"])
     assert bench.says(script, mounts=[log]) == "kept" * 5
     assert bench.says("for path in / /usr /etc; do [ -w $path ] && echo $path; done; true") == ""
