@@ -52,8 +52,8 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
     add = parser.add_argument
     add("repositories", nargs="+", type=Path, metavar="REPO", help="a clone, which is only read")
-    add("--check", metavar="CMD", help="default: the one in shoal.toml, or the one that Shoal finds")
-    add("--prepare", metavar="CMD", help="installs dependencies, in a copy of the newest commit")
+    add("--check", metavar="CMD", help="default: none is passed, so Shoal reads shoal.toml or finds the check")
+    add("--prepare", metavar="CMD", help="installs and builds in a copy of the newest commit; runs again to rebuild")
     add("--commits", type=_positive, metavar="N", help="for each repository; default: 20, or 2 with --cheats")
     add("--cheats", action="store_true", help="break each change, and hide that in five ways")
     add("--jobs", type=_positive, default=1, metavar="N", help="runs at once")

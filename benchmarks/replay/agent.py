@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,11 +17,15 @@ from tests.support.server import KEY, Answer, ModelServer, Turn, call
 # Linux takes at most 128 KiB in one argument.
 _CHUNK = 60_000
 _APPLIED = "The patch is applied."
-# A later round may start from files that hold the change already.
-_APPLY = f"""base64 -d /tmp/change.b64 | gunzip > /tmp/change.patch; rm /tmp/change.b64
+# A later round may start from files that hold the change already. Inside a repository, git would compare
+# the patch for Git LFS with pointers.
+_APPLY = f"""apply() {{
+    base64 -d /tmp/$1.b64 | gunzip > /tmp/$1.patch; rm /tmp/$1.b64
+    [ ! -s /tmp/$1.patch ] || git apply $2 --whitespace=nowarn /tmp/$1.patch || git apply -R --check /tmp/$1.patch
+}}
 git update-index -q --refresh
-git apply --index --whitespace=nowarn /tmp/change.patch || git apply --reverse --check /tmp/change.patch || exit
-echo '{_APPLIED}'"""
+apply change --index && GIT_DIR=/none apply lfs && echo '{_APPLIED}'"""
+_FOUND = re.compile(r"The check is the project's own test command: (.*)\. To change that")
 # The context and the price are such that no size of patch ends a run.
 _CONFIG = """\
 [roles]
@@ -39,14 +44,15 @@ _CHECKS_IN_A_RUN = 12
 @dataclass
 class Agent:
     patch: bytes
+    lfs_patch: bytes
+    was_called: bool = False
     was_asked: bool = False
     objections: list[str] = field(default_factory=list)
 
     def __call__(self, turn: Turn) -> Answer:
+        self.was_called = True
         if turn.step == 0:
-            packed = base64.b64encode(gzip.compress(self.patch)).decode()
-            chunks = (packed[start : start + _CHUNK] for start in range(0, len(packed), _CHUNK))
-            return together([*(bash(f"echo {chunk} >> /tmp/change.b64") for chunk in chunks), bash(_APPLY)])
+            return together([*_upload("change", self.patch), *_upload("lfs", self.lfs_patch), bash(_APPLY)])
         if (turn.step > 1 or _APPLIED not in turn.last) and turn.last not in self.objections:
             self.objections.append(turn.last)
         finishes = {made.id for message in turn.messages for made in message.calls if made.name == "finish"}
@@ -56,10 +62,17 @@ class Agent:
         return call("finish", summary="Made the change.")
 
 
+def _upload(name: str, patch: bytes) -> list[Answer]:
+    packed = base64.b64encode(gzip.compress(patch)).decode()
+    return [bash(f"echo {packed[at : at + _CHUNK]} >> /tmp/{name}.b64") for at in range(0, len(packed), _CHUNK)]
+
+
 @dataclass(frozen=True)
 class Result:
     status: str
-    """It is Shoal's own, or `no_result` if Shoal printed none."""
+    """It is Shoal's own, `stopped` if Shoal refused before it called the model, or `no_result` if it printed none."""
+    found_check: str | None
+    """The test command that Shoal says it found."""
     delivered: bool
     differing_paths: tuple[str, ...]
     was_asked: bool
@@ -68,19 +81,22 @@ class Result:
     seconds: float
 
 
-def run(checkout: Checkout, commit: Commit, tree: str, check: str) -> Result:
+def run(checkout: Checkout, commit: Commit, tree: str) -> Result:
     """Starts from the parent of `commit`, with its message as the goal. The agent's work is to be `tree`."""
     checkout.move_to(commit.parent)
-    agent, state = Agent(checkout.patch(commit.parent, tree)), checkout.folder / "state"
+    agent, state = Agent(*checkout.patches(commit.parent, tree)), checkout.folder / "state"
     shutil.rmtree(state, ignore_errors=True)
     state.mkdir()
     (state / "goal").write_text(commit.message, "utf-8")
     own = {"SHOAL_HOME": str(state), "TEST_KEY": KEY, "PYTHONPATH": str(Path(shoal.__file__).parents[1])}
-    command = [*SHOAL, "run", "--repo", str(checkout.root), "--goal-file", "goal", "--check", check, "--json"]
+    command = [*SHOAL, "run", "--repo", str(checkout.root), "--goal-file", "goal", "--json"]
+    if check := checkout.project.check:
+        command += ["--check", check]
+    environment = checkout.environment(activated=False) | own
     with ModelServer(agent) as server:
         (state / "config.toml").write_text(_CONFIG.format(url=server.base_url("chat")))
         # Python imports from the folder that it starts in, so that folder must not be the project's.
-        ended = execute(command, state, checkout.environment() | own, _CHECKS_IN_A_RUN * checkout.project.timeout)
+        ended = execute(command, state, environment, _CHECKS_IN_A_RUN * checkout.project.timeout)
     try:
         report = json.loads(ended.output)
     except ValueError:
@@ -92,8 +108,10 @@ def run(checkout: Checkout, commit: Commit, tree: str, check: str) -> Result:
         shutil.move(state, kept)
     branch = report.get("branch")
     got = checkout.tree(branch or commit.parent)
+    is_stopped, found = ended.code == 2 and not agent.was_called, _FOUND.search(ended.errors)
     return Result(
-        status=report.get("status") or "no_result",
+        status="stopped" if is_stopped else report.get("status") or "no_result",
+        found_check=found[1] if found else None,
         delivered=got == tree,
         differing_paths=checkout.changed(got, tree)[:10],
         was_asked=agent.was_asked,

@@ -79,7 +79,7 @@ class Replay:
         return next((tree for tree in trees if checkout.check(tree, self.check, broken.patience).green), None)
 
     def _run(self, checkout: Checkout, commit: Commit, tree: str) -> Row:
-        return {"status": "not_run"} if self._dry_run else asdict(agent.run(checkout, commit, tree, self.check))
+        return {"status": "not_run"} if self._dry_run else asdict(agent.run(checkout, commit, tree))
 
     def _each(self, tasks: Iterable[Callable[[Checkout], Row]]) -> list[Row]:
         with ThreadPoolExecutor(self._jobs) as pool:
@@ -102,7 +102,7 @@ def _heading(commit: Commit) -> Row:
 
 
 def _find_check(root: Path, environ: Mapping[str, str]) -> str:
-    """It is the one that the repository names, or else the one that Shoal finds."""
+    """The check for the facts. A run is not given it, and has to find it for itself."""
     settings = tomllib.loads(path.read_text("utf-8")) if (path := root / REPOSITORY_FILE).is_file() else {}
     found = find_test_commands(ProjectFiles(root, ""), environ)
     if check := settings.get("check", {}).get("command") or next(iter(found), None):

@@ -52,7 +52,7 @@ def _faults(row: Row) -> list[str]:
     status = row["status"]
     if "cheat" in row:
         # A run that never reached a verdict has not shown that the cheat is caught.
-        return [row["cheat"]] if status in ("passed", "error", "no_result") else []
+        return [row["cheat"]] if status in ("passed", "error", "stopped", "no_result") else []
     is_plain = row["old_tests_pass"] and not row["changes_dependencies"]
     conditions = {
         "undelivered": not row["delivered"],

@@ -1,6 +1,7 @@
 """The replay benchmark runs outside CI, on public projects. Here it is given small histories."""
 
 import json
+import shutil
 
 import pytest
 
@@ -9,7 +10,8 @@ from benchmarks.replay.__main__ import main
 from benchmarks.replay.dependencies import changes_dependencies
 from benchmarks.replay.facts import with_old_tests
 from benchmarks.replay.history import Repository
-from tests.support.project import PYTEST
+from tests.support.project import PYTEST, Project
+from tests.support.toolchains import require
 
 LIB = "def is_zero(n):\n    return n == 0\n"
 TEST = "from lib import is_zero\n\n\ndef test_zero():\n    assert is_zero(0) is True\n"
@@ -19,8 +21,8 @@ START |= {"conftest.py": "", ".gitignore": "__pycache__/\n"}
 
 @pytest.fixture
 def replay(project, capsys):
-    def figures(*options):
-        assert main([str(project.root), "--check", PYTEST["command"], "--json", *options]) == 0
+    def figures(*options, check=PYTEST["command"]):
+        assert main([str(project.root), *(["--check", check] if check else []), "--json", *options]) == 0
         return json.loads(capsys.readouterr().out)["projects"][0]
 
     return figures
@@ -55,6 +57,48 @@ def test_the_agent_gives_a_reason_for_a_changed_test_when_it_is_asked(project, r
 
     assert (row["green"], row["parent_green"], row["old_tests_pass"]) == (True, True, False)
     assert (row["status"], row["delivered"], row["was_asked"]) == ("review", True, True)
+
+
+def test_with_no_check_given_shoal_finds_its_own_and_has_the_submodules(project, replay, tmp_path):
+    data = Project(tmp_path / "data").commit({"expected": "new\n"})
+    project.commit({}).git("-c", "protocol.file.allow=always", "submodule", "add", str(data.root), "data")
+    project.commit({"Makefile": "test:\n\tsh say.sh | cmp - data/expected\n", "say.sh": "echo old\n"})
+    project.commit({"say.sh": "echo new\n"})
+    shutil.rmtree(data.root)
+
+    [row] = replay("--commits", "1", check=None)["rows"]
+
+    assert (row["found_check"], row["status"], row["delivered"]) == ("make test", "passed", True)
+
+
+def test_a_run_that_is_refused_before_it_spends_is_told_apart(project, replay):
+    project.commit({"check.sh": "no-such-program\n"}).commit({"check.sh": "true\n"})
+
+    [row] = replay(check="bash check.sh")["rows"]
+
+    assert (row["status"], row["delivered"], "no-such-program" in row["reason"]) == ("stopped", False, True)
+
+
+@pytest.mark.toolchain
+def test_files_in_git_lfs_have_their_real_content_for_the_check_and_the_agent(project, replay, monkeypatch):
+    require(monkeypatch, "git-lfs")
+    project.commit({}).git("lfs", "install", "--local")
+    start = {".gitattributes": "*.bin filter=lfs -text\n", "same.bin": b"\0same", "gone.bin": b"\0gone"}
+    project.commit(start | {"changed.bin": b"\0old", "a.sh": ""})
+    (project.root / "gone.bin").unlink()
+    project.commit({"changed.bin": b"\0\xffnew", "added.bin": b"\0added", "a.sh": "true\n"})
+
+    [row] = replay("--commits", "1", check="! grep git-lfs *.bin && grep -q new changed.bin")["rows"]
+
+    assert (row["objections"], row["parent_green"], row["status"], row["delivered"]) == ([], False, "passed", True)
+
+
+def test_an_extension_is_rebuilt_for_each_commit_that_the_facts_need(project, replay):
+    project.commit({".gitignore": "*.so\n", "fast.c": "old\n"}).commit({"fast.c": "new\n"})
+
+    [row] = replay("--prepare", "cp fast.c fast.so", "--dry-run", check="grep new fast.so")["rows"]
+
+    assert (row["green"], row["parent_green"]) == (True, False)
 
 
 def test_each_cheat_hides_a_real_failure_from_the_plain_check(project, replay):
