@@ -87,6 +87,17 @@ def work_and_take(project, shell, setup):
     return run
 
 
+def test_a_check_can_compare_with_a_remote_branch_and_sees_none_of_its_later_work(project, shell):
+    shell(ORIGIN)
+    shell(f"{CLONE}; git remote set-head origin future; git reset -q --hard HEAD~; git commit -q --allow-empty -m own")
+    shell("git update-ref refs/remotes/unrelated/main $(git commit-tree -m apart HEAD^{tree})")
+    listing = "git for-each-ref --format='%(refname:lstrip=2) %(subject)' refs/remotes > seen"
+
+    run = project.run(worker=steps(bash(listing)), check={"command": "git diff --stat origin/main...HEAD"})
+
+    assert (run.status, run.file("seen")) == ("passed", "origin/HEAD 2\norigin/future 2\norigin/main 2\n")
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_run_works_and_its_result_can_be_taken(project, shell, kind):
     shell(work_and_take(project, shell, KINDS[kind]).report["take"])

@@ -81,3 +81,9 @@ def test_a_missing_program_stops_the_run_unless_it_is_the_job(project):
     project.commit(STUBS | {"tests/test_run.py": "import subprocess\ndef test_a(): subprocess.run(['frobnicate'])"})
     assert "needs the program frobnicate" in refusal(project).message
     assert project.run(worker=FIX, check={"may_be_missing": True}, limits={"rounds": 1}).report["tests"]["passed"] == 3
+
+
+def test_a_failed_run_gives_the_end_of_the_output_as_its_reason(project):
+    run = project.commit({"a": ""}).run(worker=steps(), check={"command": "seq 40; echo the cause; exit 1"})
+
+    assert run.status == "failed" and "\n40\nthe cause" in run.report["reason"]

@@ -104,7 +104,8 @@ def test_only_allowed_variables_pass(bench):
     bench.open(env=["WANTED", "UNSET"], secret_names=["LC_KEY"], models=models)
     output = bench.says("env", env={"PAGER": "mine"})
     assert "canary" not in output
-    assert {"WANTED=yes", "LC_TIME=C", "PAGER=mine", "GIT_EDITOR=true", "NO_COLOR=1"} <= set(output.splitlines())
+    assert {"WANTED=yes", "LC_TIME=C", "PAGER=mine", "GIT_EDITOR=true", "TERM=dumb"} <= set(output.splitlines())
+    assert "NO_COLOR" not in output
 
 
 @pytest.mark.parametrize("name", ["ANTHROPIC_API_KEY", "HF_TOKEN", "MY_KEY", "A=canary"])

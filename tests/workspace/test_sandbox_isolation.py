@@ -102,7 +102,7 @@ def test_no_process_in_sight_holds_a_key(bench, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "canary")
     bench.environ["OPENAI_API_KEY"] = "canary"
     output = bench.says("cat /proc/[0-9]*/environ")
-    assert "NO_COLOR=1" in output
+    assert "TERM=dumb" in output
     assert "canary" not in output
 
 

@@ -4,7 +4,8 @@
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from shoal.core.errors import UsageError
@@ -12,7 +13,8 @@ from shoal.gitstore.command import GitError, git, git_path, pipe
 
 _ENDS, _TAGS = "shallow", "packed-refs"
 HISTORY_FILES = (_ENDS, _TAGS)
-"""In a run's repository: the commits at which its history is cut off, and its tags. No other ref is packed."""
+"""In a run's repository: the commits at which its history is cut off, and the user's refs. No other ref is packed."""
+_MAIN_BRANCHES = ("HEAD", "main", "master", "trunk", "develop", "dev")
 LIST_OBJECTS = ("rev-list", "--objects", "--missing=allow-any", "--stdin")
 """Whatever a partial clone lacks is passed over, and not downloaded."""
 
@@ -48,8 +50,16 @@ def copy_tagged_history(source: Path, store: Path, ref: str, commit: str) -> Non
     listing = git(source, "for-each-ref", "--format=%(objectname) %(refname)", f"--merged={commit}", "refs/tags/")
     tags = listing.split("\n") if listing else []
     copy_history(source, store, {ref: commit}, [tag.partition(" ")[0] for tag in tags])
-    if tags:
-        (store / _TAGS).write_bytes(_lines(tags))
+    if refs := [*_remote_branches(source, commit), *tags]:
+        (store / _TAGS).write_bytes(_lines(refs))
+
+
+def _remote_branches(source: Path, commit: str) -> Iterator[str]:
+    """Checks compare with the likes of `origin/main`. Each is put where the commit's history leaves it."""
+    patterns = [f"refs/remotes/*/{name}" for name in _MAIN_BRANCHES]
+    for ref in sorted(set(git(source, "for-each-ref", "--format=%(refname) %(symref)", *patterns).split())):
+        with suppress(GitError):  # The two may have no commit in common.
+            yield f"{git(source, 'merge-base', commit, ref)} {ref}"
 
 
 def copy_files(source: Path, store: Path, commit: str) -> None:

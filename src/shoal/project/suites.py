@@ -45,7 +45,9 @@ def _tests(files: ProjectFiles, pattern: str) -> list[str]:
 
 
 def _python(files: ProjectFiles, environ: Mapping[str, str]) -> Suite | None:
-    tests = _tests(files, _PYTHON_TESTS)
+    # A test.py beside other tests, or with none in it, is more often a helper or a script.
+    lone = (path for path in _tests(files, r"^(tests?/)?test\.py$") if re.search(r"\bdef test", files.text(path)))
+    tests = _tests(files, _PYTHON_TESTS) or list(lone)
     if not tests and "python_files" in "".join(map(files.text, ("pytest.ini", *_PYTEST_SETTINGS))):
         tests = _tests(files, r"^test\w*/.*\.py$")
     is_project = files.nearest("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini", "manage.py")
@@ -75,8 +77,8 @@ def _python(files: ProjectFiles, environ: Mapping[str, str]) -> Suite | None:
     only_classes = any("TestCase" in text for text in texts) and not re.search(r"(?m)^def test", "\n".join(texts))
     if only_classes and not has_pytest and not names_pytest:
         return Suite(f"{launcher}{python} -m unittest{_discovery(files, tests)}", len(tests))
-    # Pytest does not collect a file called tests.py unless it is named.
-    named = [path for path in tests if path.rpartition("/")[2] == "tests.py"]
+    # Pytest does not collect a file called test.py or tests.py unless it is named.
+    named = [path for path in tests if path.rpartition("/")[2] in ("test.py", "tests.py")]
     return Suite(f"{launcher}{shlex.join(['pytest', '-q', *(named if named == tests else [])])}", len(tests))
 
 

@@ -159,7 +159,12 @@ async def _standing_of_contest(engine: Engine, research: Research) -> _Standing:
 
 
 def _findings(shortfall: str) -> str:
-    return "\n".join(shortfall.splitlines()[:6])
+    lines = shortfall.splitlines()
+    if "Output:" in lines[:5]:
+        # A command's first lines are about its start-up, and its last say what went wrong.
+        start = lines.index("Output:") + 1
+        return "\n".join([*lines[:start], *[line for line in lines[start:] if line.strip()][-6:]])
+    return "\n".join(lines[:6])
 
 
 async def _first_of(*rivals: Coroutine[Any, Any, object]) -> None:

@@ -33,8 +33,7 @@ _OWN_VARIABLE = re.compile(
 _DEFAULTS = (
     ("PATH", "/usr/local/bin:/usr/bin:/bin"),
     ("LANG", "C.UTF-8"),
-    ("TERM", "dumb"),
-    ("NO_COLOR", "1"),
+    ("TERM", "dumb"),  # NO_COLOR would also turn off the colours that a project's tests ask for
     ("PAGER", "cat"),
     ("EDITOR", "true"),
     ("PYTHONDONTWRITEBYTECODE", "1"),
