@@ -19,6 +19,8 @@ _NODE_TESTS = r"((^|/)(tests?|specs?|__tests__)/.*|[.-](test|spec)|(^|/)test)\.[
 _JVM_TESTS = r"(^|/)src/(test|\w+Test)/.*\.(java|kt|scala|groovy)$"
 _PYTEST_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini", "requirements.txt", "requirements-dev.txt")
 _NODE_LOCKS = (("pnpm-lock.yaml", "pnpm"), ("pnpm-workspace.yaml", "pnpm"), ("yarn.lock", "yarn"))
+# Without CI, Create React App and older versions of Vitest wait for changes, even with no terminal.
+_WATCHES = re.compile(r"react-scripts|\bvitest(?![\w./-])(?![^&|;]*\s(--)?run\b)")
 _CTEST = (
     'cmake -S . -B "$TMPDIR/build" && cmake --build "$TMPDIR/build" --parallel "$(nproc)" '
     '&& ctest --test-dir "$TMPDIR/build" --output-on-failure'
@@ -105,19 +107,20 @@ def _node(files: ProjectFiles) -> Suite | None:
     declared = re.match(r"(pnpm|yarn|npm)@", str(package.get("packageManager")))
     tool = declared[1] if declared else next(locked, "npm")
     count = len(_tests(files, _NODE_TESTS))
-    if name := _test_script(package):
-        # Without CI, Create React App waits for changes.
-        prefix = "CI=true " if "react-scripts" in package["scripts"][name] else ""
+    members = [_json(files.text(path)) for path in _tests(files, r"/package\.json$")]
+    scripts = [member["scripts"]["test"] for member in members if _test_script(member) == "test"]
+    name = _test_script(package)
+    prefix = "CI=true " if any(map(_WATCHES.search, [package["scripts"][name] if name else "", *scripts])) else ""
+    if name:
         return Suite(f"{prefix}{tool} test" if name == "test" else f"{prefix}{tool} run {name}", count)
-    members = [path for path in _tests(files, r"/package\.json$") if _test_script(_json(files.text(path))) == "test"]
-    if not members or not (package.get("workspaces") or "pnpm-workspace.yaml" in files.paths):
+    if not scripts or not (package.get("workspaces") or "pnpm-workspace.yaml" in files.paths):
         return None
     if tool == "pnpm":
-        return Suite("pnpm --recursive --no-bail test", count)
+        return Suite(f"{prefix}pnpm --recursive --no-bail test", count)
     if tool == "yarn" and "__metadata:" in read_text(files.nearest("yarn.lock")):
-        return Suite("yarn workspaces foreach --all run test", count)
+        return Suite(f"{prefix}yarn workspaces foreach --all run test", count)
     # Yarn 1 has no way to pass over a member without tests, and npm runs the same scripts.
-    return Suite("npm test --workspaces --if-present", count)
+    return Suite(f"{prefix}npm test --workspaces --if-present", count)
 
 
 def _test_script(package: Mapping[str, Any]) -> str:
