@@ -103,7 +103,7 @@ def test_vitest_with_a_config_file(project, monkeypatch):
     project.commit(files | {"package.json": package, "vitest.config.ts": "export default {}"})
     require_package(monkeypatch, "vitest", project.root)
     before = sorted(os.listdir(project.root / "node_modules"))
-    assert mended(project, "npm test").report["tests"]["passed"] == 1
+    assert mended(project, "CI=true npm test").report["tests"]["passed"] == 1
     assert sorted(os.listdir(project.root / "node_modules")) == before
 
 
