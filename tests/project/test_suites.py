@@ -9,6 +9,7 @@ from shoal.core.config import Config
 from shoal.project.completion import complete_config
 from shoal.project.files import ProjectFiles
 from shoal.project.suites import find_test_commands
+from shoal.workspace.project_tools import project_tools
 from tests.support.sandboxes import program
 
 FUNCTION = {"tests/test_a.py": "def test_a(): pass"}
@@ -16,6 +17,7 @@ CLASS = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pas
 VENV = {".gitignore": ".venv", ".venv/pyvenv.cfg": ""}
 WITH_PYTEST = VENV | {".venv/lib/python3.11/site-packages/_pytest/a.py": ""}
 TOX = {".gitignore": ".tox\n.venv", **{f".tox/{name}/.tox-info.json": "{}" for name in ("py312", "lint", ".pkg")}}
+FLAT = {"calc/__init__.py": "", "tests/test_a.py": "from calc import add\ndef test_a(): pass"}
 JAVA = {"src/test/java/ATest.java": ""}
 RUST = {"Cargo.toml": "", "src/lib.rs": "#[test]\nfn a() {}"}
 
@@ -34,6 +36,10 @@ MEMBERS = {"package.json": package(workspaces=["*"]), "a/package.json": package(
         (FUNCTION | {"uv.lock": ""}, "uv pytest", "uv run pytest -q"),
         (FUNCTION | {"uv.lock": ""}, "pytest", "pytest -q"),
         (FUNCTION | {"poetry.lock": ""}, "poetry", "poetry run pytest -q"),
+        (FLAT, "python pytest", "python -m pytest -q"),
+        (FLAT | {"uv.lock": ""}, "uv", "uv run python -m pytest -q"),
+        (FLAT, "pytest", "pytest -q -o pythonpath=."),
+        (FLAT | {"conftest.py": ""}, "python pytest", "pytest -q"),
         (FUNCTION | TOX, "tox pytest", "tox -e py312"),
         (FUNCTION | WITH_PYTEST | TOX, "tox", "pytest -q"),
         ({"tests/test_a.py": CLASS}, "pytest", "pytest -q"),
@@ -100,6 +106,29 @@ def test_tests_that_stay_out_of_the_run_are_not_its_check(project):
     assert completed(project).config.check.command is None
     assert "No test command was found" in completed(project).notes[0]
     assert completed(project, include=["tests"]).config.check.command == "pytest -q"
+
+
+def test_the_check_is_that_of_the_starting_commit(project):
+    project.commit({"package.json": package()}).put({"package.json": package("jest")})
+    assert completed(project).config.check.command is None
+    assert completed(project).notes[1].endswith("npm test. To use it, add --include package.json.")
+    assert completed(project, include=["package.json"]).config.check.command == "npm test"
+    project.commit({}).put({"package.json": package()})
+    assert completed(project).config.check.command == "npm test"
+    assert complete_config(Config(), project.root, "", os.environ, "HEAD~").config.check.command is None
+
+
+def test_a_wrapper_and_its_mode_are_those_of_the_commit(project):
+    project.commit(JAVA | {"pom.xml": ""}).put({"mvnw": ""})
+    assert completed(project).config.check.command == "mvn --batch-mode test"
+    (project.commit({}).root / "mvnw").chmod(0o755)
+    assert completed(project).config.check.command == "sh mvnw --batch-mode test"
+    assert completed(project.commit({})).config.check.command == "./mvnw --batch-mode test"
+
+
+def test_the_users_python_path_counts_within_the_checkout(tmp_path):
+    tools = project_tools(Config(), tmp_path, "app", [], {"PYTHONPATH": f"src:{tmp_path}/lib:/elsewhere"})
+    assert list(map(str, tools.sources)) == ["app/src", "lib"]
 
 
 def test_the_tests_of_a_second_language_are_named(project):

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import socket
 
 import pytest
 
@@ -75,6 +76,29 @@ def test_skips_for_want_of_a_file_and_a_variable_name_just_those(project, monkey
 def test_a_skip_for_want_of_an_ignored_file_stops_the_run(project):
     project.commit({".gitignore": "data/\n", "tests/test_more.py": SKIPPING + "def test_a(): pass"})
     assert "(data). Without them it skips 1 test." in refusal(project.put({"data/x": "x"})).message
+
+
+@pytest.mark.thorough
+def test_a_skip_for_want_of_the_users_server_stops_the_run(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        test = f"""import socket, unittest
+class A(unittest.TestCase):
+    def test_plain(self): pass
+    def test_db(self):
+        try: socket.create_connection(("127.0.0.1", {server.getsockname()[1]}))
+        except OSError as error: self.skipTest(f"no database: {{error}}")
+"""
+        project.commit({"test_db.py": test})
+        for command in ("pytest -q", "python -m unittest"):
+            with pytest.raises(UsageError, match=r"needs a service(.|\n)*\[services\]"):
+                project.run(check={"command": command})
+
+
+@pytest.mark.thorough
+def test_a_needed_secret_comes_with_a_warning(project):
+    project.commit({".gitignore": ".env\n"}).put({".env": "KEY=1"})
+    with pytest.raises(UsageError, match=r"\.env looks like a secret"):
+        project.run(check={"command": "grep -qs KEY .env"})
 
 
 def test_a_missing_program_stops_the_run_unless_it_is_the_job(project):

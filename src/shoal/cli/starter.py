@@ -42,7 +42,7 @@ _STARTER = """\
 def write_starter(folder: Path) -> None:
     root, subfolder = locate(folder)
     path = root / subfolder / REPOSITORY_FILE
-    check = next(iter(find_test_commands(ProjectFiles(root, subfolder, untracked=True), os.environ)), None)
+    check = next(iter(find_test_commands(ProjectFiles(root, subfolder, included=[root]), os.environ)), None)
     command = f"command = {json.dumps(check, ensure_ascii=False)}" if check else '# command = "make test"'
     try:
         with path.open("x", encoding="utf-8") as file:

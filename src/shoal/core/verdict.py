@@ -64,6 +64,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """
     replaced: frozenset[str] = frozenset()
     """Original tests that pass in their original form, and no longer run under that name."""
+    skip_reasons: dict[str, str] = {}
+    """The reasons that the runner gave for skipping, each with one test that it gave it for."""
 
     @property
     def failed(self) -> set[str]:

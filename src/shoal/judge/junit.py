@@ -13,6 +13,7 @@ EVERYTHING = "(all tests)"
 SKIPPED_SUBTEST = "[skipped subtest "
 WHOLE_FILE = "(as a whole)"
 """The name of a test program's own result, where it has none by test or fails outside its tests."""
+_MOST_SKIP_REASONS = 100
 
 
 @dataclass
@@ -26,6 +27,13 @@ class Results:
     stand_ins: set[str] = field(default_factory=set)
     movable: set[str] = field(default_factory=set)
     """Passing Rust tests inside the code, whose names change when it moves."""
+    skip_reasons: dict[str, str] = field(default_factory=dict)
+    """Each with one test that it was given for."""
+
+    def skip(self, test: str, reason: str) -> None:
+        self.skipped.add(test)
+        if reason.strip() and len(self.skip_reasons) < _MOST_SKIP_REASONS:
+            self.skip_reasons.setdefault(one_line(reason, 300), test)
 
     def not_loaded(self, module: str, reason: str) -> None:
         self.unloaded.add(module)
@@ -53,6 +61,7 @@ def combined(parts: Sequence[Results]) -> Results | None:
         whole.loaded |= part.loaded
         whole.stand_ins |= part.stand_ins
         whole.movable |= part.movable
+        whole.skip_reasons |= part.skip_reasons
     whole.skipped -= whole.failing.keys()
     whole.passing -= whole.failing.keys() | whole.skipped
     return whole if parts else None
@@ -78,7 +87,7 @@ def read_reports(reports: Sequence[bytes]) -> Results | None:
         elif case.result and all(outcome.type == "subtest" for outcome in case.result):  # See `scripts/python-pytest`.
             results.passed_with_skips(name, len(case.result))
         elif case.result:
-            results.skipped.add(name)
+            results.skip(name, _skip_reason(case.result[0]))
         else:
             results.passing.add(name)
     return combined([results]) if reports else None
@@ -88,6 +97,14 @@ def modules_of(test: str) -> list[str]:
     """Every name under which the module or package of `test` could be reported as not loaded."""
     parts = test.partition("::")[0].split(".")
     return [EVERYTHING, *(".".join(parts[:length]) for length in range(len(parts) + 1))]
+
+
+def _skip_reason(skip: junitparser.junitparser.Result) -> str:
+    if skip.type == "pytest.xfail":
+        return ""
+    if skip.message == "collection skipped":
+        return (skip.text or "").rpartition("Skipped: ")[2].rstrip("'\")")
+    return str(skip.message or skip.text or "")
 
 
 def _last_line(text: str | None) -> str:

@@ -33,6 +33,7 @@ def verdict_on(trial: Trial, lost: dict[str, str], needs_report: bool) -> Verdic
         passing=frozenset(results.passing),
         failing=failing,
         skipped=frozenset(results.skipped - failing.keys()),
+        skip_reasons=results.skip_reasons,
         unloaded=frozenset(results.unloaded),
         output="" if passed else trial.output,
         exit_code=trial.code,

@@ -1,5 +1,6 @@
 """Giving a run the project's own test command as its check."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,15 +12,27 @@ from shoal.project.suites import find_test_commands
 NONE_FOUND = "No test command was found, so the result will be unchecked. Give one with --check."
 
 
-def with_check(config: Config, root: Path, subfolder: str, environ: Mapping[str, str]) -> tuple[Config, list[str]]:
+def with_check(
+    config: Config, root: Path, subfolder: str, environ: Mapping[str, str], from_ref: str | None
+) -> tuple[Config, list[str]]:
     """The config, and what to tell the user. An empty `check.command` asks for none."""
     is_measured = config.is_judged or config.held_out.path or config.reference.program or config.oracle.parts
     if config.check.command is not None or is_measured:
         return config, []
-    files = ProjectFiles(root, subfolder, untracked=config.uncommitted == "include" or bool(config.include))
+    files = ProjectFiles.of_run(root, subfolder, config, from_ref)
     if not (commands := find_test_commands(files, environ)):
-        return config, [NONE_FOUND]
+        return config, [NONE_FOUND, *_in_checkout_only(files, subfolder, environ)]
     command, *others = commands
     note = f"The check is the project's own test command: {command}. To change that, give --check CMD or --no-check."
     notes = [note, *[f"The project has other tests, which the check leaves out: {listed(others)}."] * bool(others)]
     return config.model_copy(update={"check": config.check.model_copy(update={"command": command})}), notes
+
+
+def _in_checkout_only(start: ProjectFiles, subfolder: str, environ: Mapping[str, str]) -> list[str]:
+    """How to get a test command that the user's files have, and the starting commit lacks."""
+    own = ProjectFiles(start.root, subfolder, included=[start.root])
+    if not (commands := find_test_commands(own, environ)):
+        return []
+    changed = [path for path, text in own.texts.items() if text.split() != start.text(path).split()]
+    flags = " ".join(f"--include {shlex.quote(path)}" for path in changed) if 0 < len(changed) < 6 else "--include ."
+    return [f"Your checkout has a test command that the starting commit lacks: {commands[0]}. To use it, add {flags}."]

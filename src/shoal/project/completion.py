@@ -15,7 +15,9 @@ class Completed:
     """What was chosen for the user, to be said at the start."""
 
 
-def complete_config(config: Config, root: Path, subfolder: str, environ: Mapping[str, str]) -> Completed:
+def complete_config(
+    config: Config, root: Path, subfolder: str, environ: Mapping[str, str], from_ref: str | None = None
+) -> Completed:
     """What the user gave is kept. A run that is resumed, or follows from another, has that run's config instead."""
-    config, notes = with_check(config, root, subfolder, environ)
+    config, notes = with_check(config, root, subfolder, environ, from_ref)
     return Completed(config, tuple(notes))

@@ -1,18 +1,18 @@
-"""Telling a check that cannot run from one that is red, by what it printed."""
+"""Telling a check that cannot run from one that is red, by what it printed and what the user's machine has."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path, PurePath
-
-from packaging.utils import canonicalize_name
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
 
 from shoal.core.config import Config
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
-from shoal.core.verdict import Verdict
-from shoal.project.dependencies.requirements import ecosystem_of, is_lock_file, required_by
+from shoal.core.verdict import Verdict, named_after
+from shoal.project.dependencies.missing import how_to_install, package_of, uninstalled_package_of
 from shoal.project.files import ProjectFiles
+from shoal.project.servers import refused_by, skipped_for
 
 _ANYWAY = "If the agents are meant to put this right, add --set check.may_be_missing=true."
 _IN_SANDBOX = (
@@ -21,10 +21,14 @@ _IN_SANDBOX = (
 )
 _ASSERTION = re.compile(r"\W*(\w+\.)*(assert|Assertion|ComparisonFailure|expect\(|Failed: DID NOT)")
 _DOWNLOAD = re.compile(
-    r"Network connectivity is disabled|network (was|is) disabled|Network access disabled|but --offline was specified"
-    r"|offline mode|module lookup disabled|dial tcp.*(proxy|sum)\.golang\.org|missing go\.sum entry"
-    r"|No matching distribution found|Could not (resolve (all )?(dependencies|files)|transfer artifact)"
-    r"|could not be resolved|Could not resolve plugin artifact|org\.gradle\.wrapper\.Download|\bENOTCACHED\b"
+    r"Network connectivity is disabled|because (the )?network (was|is) disabled|Network access disabled by"
+    r"|but --offline was specified|offline mode \(--offline\)|Cannot access \S+ \(\S+\) in offline mode"
+    r"|No cached .* available for offline mode|(Can't make a request|cannot download it) in offline mode"
+    r"|\bERR_PNPM_NO_OFFLINE|module lookup disabled|dial tcp.*(proxy|sum)\.golang\.org|missing go\.sum entry"
+    r"|No matching distribution found|Could not (transfer|resolve plugin) artifact"
+    r"|Could not resolve (all )?(dependencies|files|artifacts) for (project|configuration)"
+    r"|(one of its dependencies|following artifacts) could not be resolved"
+    r"|org\.gradle\.wrapper\.Download|\bENOTCACHED\b"
     r"|Couldn't find the node_modules state file|doesn't seem to (have been installed|be present in your lockfile)"
     r"|Required package missing from disk"
 )
@@ -33,74 +37,103 @@ _NETWORK = re.compile(
     r"|\b(EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b|Could not resolve host|dial tcp: lookup |NameResolutionError"
     r"|failed to lookup address|Tunnel connection failed: 403"
 )
-_REFUSED = re.compile(
-    r"(?i)connection refused|ECONNREFUSED|Error 111 connecting|Connect call failed|Connection to \S+ refused"
-    r"|Can't connect to (local )?(MySQL )?server|\.s\.PGSQL\.\d+\" failed"
-)
-_PORT = re.compile(r"(?:(?:localhost|127\.0\.0\.1|::1\]?)(?::|', )|\bport[ =]|\.s\.PGSQL\.)(\d{2,5})\b")
-_SERVICES = {
-    "5432": "PostgreSQL",
-    "3306": "MySQL",
-    "6379": "Redis",
-    "27017": "MongoDB",
-    "11211": "memcached",
-    "5672": "RabbitMQ",
-    "9092": "Kafka",
-    "9200": "Elasticsearch",
-}
 _DOCKER = re.compile(r"Cannot connect to the Docker daemon|valid Docker environment|fetching server API version")
 _PROGRAM = re.compile(
-    r"(?m)(?:^|: )([\w.+-]+): (?:command )?not found|\bspawn(?:Sync)? ([\w.+-]+) ENOENT"
-    r"""|exec: \\?"([\w.+-]+)\\?": executable file not found|Cannot run program "([\w.+-]+)"|Command not found: (\S+)"""
-    r"|Failed to spawn: `([\w.+-]+)`|make(?:\[\d+\])?: ([\w.+-]+): No such file"
+    r"(?:\S: (?:line )?\d+|\b(?:ba|da|a)?sh|^make(?:\[\d+\])?): ([\w.+-]+): (?:command )?not found"
+    r"|\bspawn(?:Sync)? ([\w.+-]+) ENOENT|^Command not found: (\S+)"
+    r"""|exec: \\?"([\w.+-]+)\\?": executable file not found|Cannot run program "([\w.+-]+)["]"""
+    r"|error: Failed to spawn: `?([\w.+-]+)|make(?:\[\d+\])?: ([\w.+-]+): No such file"
 )
 _PYTHON_PROGRAM = re.compile(r"FileNotFoundError: \[Errno 2\] No such file or directory: '([\w+-]+)'")
 _MODULE = re.compile(r"No module named '(\w+)'|Cannot find (?:module|package) '((?:@[\w.-]+/)?\w[\w.-]*)")
-_INSTALLERS = (
-    *(("uv.lock", "uv sync"), ("poetry.lock", "poetry install"), ("pnpm-lock.yaml", "pnpm install")),
-    *(("yarn.lock", "yarn install"), ("package.json", "npm install"), ("Cargo.toml", "cargo fetch")),
-    ("go.mod", "go mod download"),
+_NOT_FOUND = (126, 127)
+_NO_RUNNER = re.compile(
+    r"No module named '?(pytest|unittest)\b|can't open file .*\[Errno 2\]|: \d+: cannot open |error: Failed to spawn: "
+    r"|pytest: error: unrecognized arguments|No rule to make target '[^']*'\.  Stop|\] Error 127|Missing script:"
 )
-_LISTENING = "0A"
+_MESSAGE = re.compile(r"(?:Error|Exception|error): (?:\[Errno -?\d+\] )?(.{8,}?)[\"']?$")
+_MOST_TRACED = 50
 
 
-def find_obstacle(config: Config, start: Verdict, files: ProjectFiles) -> UsageError | None:
+def lacks_runner(start: Verdict) -> bool:
+    """Whether the command itself could not be started."""
+    ran_tests = bool(start.tests_total) and not start.check_passed
+    is_missing = start.exit_code in _NOT_FOUND or bool(_NO_RUNNER.search(start.output[-500:]))
+    return is_missing and not ran_tests and not start.green
+
+
+def find_obstacle(config: Config, start: Verdict, files: ProjectFiles, environ: Mapping[str, str]) -> UsageError | None:
     """What the check lacks on the starting commit, if that is something that no edit would supply."""
-    errors = [text for text in start.failing.values() if not _ASSERTION.match(text)]
-    if start.check_passed or (start.failing and not errors):
-        return None
-    # Where tests have run, the output also has what the passing ones logged.
-    has_cause = start.passing and not any("fetch failed" in text for text in errors)
-    lines = "\n".join([*errors, *([] if errors and has_cause else [start.output])]).splitlines()
-    for what, line, remedy in _wants(config, lines, "_execute_child" in start.output, files):
+    lines, spawned = _errors(start, files), "_execute_child" in start.output
+    for what, line, remedy in _wants(config, lines, spawned, files, environ):
         return UsageError(f"The check needs {what}: {one_line(line, 300)}", f"{remedy} {_ANYWAY}")
+    if config.network or config.sandbox == "none":  # The check has reached what the user's own would.
+        return None
+    started = [service.port for service in config.services.values()]
+    for reason, test in start.skip_reasons.items():
+        if service := skipped_for(reason, _source_of([test], files), started):
+            return UsageError(
+                f"The check needs a service, {service}. Without it, {one_line(test, 200)} skips: {reason}",
+                f"{_IN_SANDBOX} To go without those tests, add --set check.may_be_missing=true.",
+            )
     return None
 
 
-def how_to_install(command: str, files: ProjectFiles) -> str:
-    """What gets the project's dependencies, to follow the word "run"."""
-    is_node = re.search(r"\b(p?npm|npx|yarn|node)\b", command)
-    for name, installer in _INSTALLERS:
-        tool = installer.split()[0]
-        is_meant = re.search(rf"\b{tool}\b", command) or (tool in ("uv", "poetry") and "pytest" in command)
-        if files.nearest(name) and (is_meant or (is_node and tool in ("pnpm", "yarn", "npm"))):
-            return f"`{installer}`"
-    if re.search(r"\b(tox|mvnw?|gradlew?)\b", command):
-        return f"`{one_line(command, 120)}` once"
-    return "the project's install command"
+def _errors(start: Verdict, files: ProjectFiles) -> list[str]:
+    """The lines that may tell of an obstacle. What a test spells out itself, as for a mock, does not."""
+    failing = {test: text for test, text in start.failing.items() if not _ASSERTION.match(text)}
+    source = _source_of(list(start.failing)[:_MOST_TRACED], files)
+
+    def is_staged(line: str) -> bool:
+        message = _MESSAGE.search(line)
+        return bool(message and any(f"{quote}{message[1]}{quote}" in source for quote in "'\"`"))
+
+    errors = [text for text in failing.values() if not is_staged(text)]
+    if start.check_passed or (start.failing and not errors):
+        return []
+    # Where tests have run, the output also has what the passing ones logged.
+    has_cause = errors and start.passing and not any("fetch failed" in text for text in errors)
+    code = set(map(str.strip, source.splitlines()))
+    output = [line for line in start.output.splitlines() if re.sub(r"^[> ]*(\d+ *\|)?", "", line).strip() not in code]
+    return "\n".join(errors).splitlines() + [line for line in output if not has_cause and not is_staged(line)]
 
 
-def _wants(config: Config, lines: list[str], spawned: bool, files: ProjectFiles) -> Iterator[tuple[str, str, str]]:
+def _source_of(tests: list[str], files: ProjectFiles) -> str:
+    """The text of the files that hold `tests` and their fixtures, as far as names tell."""
+    modules = {test.partition("::")[0] for test in tests}
+
+    def holds(path: PurePath, module: str) -> bool:
+        if path.name == "conftest.py":
+            return module.startswith("".join(f"{part}." for part in path.parent.parts))
+        if path.name.endswith("_test.go"):  # A test is named after its package.
+            return module.endswith(str(path.parent).strip("."))
+        return path.stem in module and named_after(module, path.name)
+
+    paths = files.matching(r"(?i)(test|spec).*\.(py|go|[cm]?[jt]sx?|java|kt|rs|rb)$")
+    return "\n".join(files.text(path) for path in paths if any(holds(PurePath(path), each) for each in modules))
+
+
+def _wants(
+    config: Config, lines: list[str], spawned: bool, files: ProjectFiles, environ: Mapping[str, str]
+) -> Iterator[tuple[str, str, str]]:
     """What is wanted, the line that shows it, and the remedy."""
-    install = f"Run {how_to_install(config.check.command or '', files)} in your checkout, and start again."
-    install += "" if config.allow_installs else " Or add --allow-installs."
+
+    def install(package: str = "") -> str:
+        remedy = f"Run {how_to_install(config.check.command or '', files, package)} in your checkout, and start again."
+        return remedy if config.allow_installs else f"{remedy} Or add --allow-installs."
+
+    on_host = config.sandbox in ("bubblewrap", "none")  # An image has programs and packages of its own.
     for line in filter(_DOWNLOAD.search, lines):
-        yield "packages that are not downloaded", line, install
-    for found in _found(_MODULE, lines):
-        if _is_dependency(name := found[found.lastindex or 0], files) and not _is_the_job(name, config, files):
-            yield f"the package {name}, which is not installed", found.string, install
-    for line in filter(_REFUSED.search, lines):
-        if service := _service(line):
+        yield "packages that are not downloaded", line, install()
+    for name, found in _found(_MODULE, lines).items():
+        if not _is_the_job(name, config, files):
+            package = package_of(name, files)
+            if not package and found[1] and on_host:
+                package = uninstalled_package_of(name, files, environ)
+            if package:
+                yield f"the package {package}, which is not installed", found.string, install(package)
+    for line in lines:
+        if service := refused_by(line):
             start = "Start it." if config.network or config.sandbox == "none" else _IN_SANDBOX
             yield f"a service, {service}", line, start
     for line in filter(_DOCKER.search, lines):
@@ -110,43 +143,26 @@ def _wants(config: Config, lines: list[str], spawned: bool, files: ProjectFiles)
         if config.network or config.sandbox == "none":
             remedy = "Make that host reachable, or name your proxy's variables in `env`."
         yield "the network", line, f"{remedy} Or give a --check without those tests."
-    for found in (*_found(_PROGRAM, lines), *(_found(_PYTHON_PROGRAM, lines) if spawned else ())):
-        if not _is_the_job(name := found[found.lastindex or 0], config, files):
-            is_package = _is_dependency(name, files)
-            yield f"the program {name}", found.string, install if is_package else "Install it, so that it is on PATH."
+    for name, found in (_found(_PROGRAM, lines) | _found(_PYTHON_PROGRAM, lines if spawned else ())).items():
+        is_there = on_host and shutil.which(name, path=environ.get("PATH", os.defpath))
+        if not is_there and not _is_the_job(name, config, files):
+            package = package_of(name, files)
+            yield (
+                f"the program {name}",
+                found.string,
+                install(package) if package else "Install it, so that it is on PATH.",
+            )
 
 
-def _found(pattern: re.Pattern[str], lines: Iterable[str]) -> list[re.Match[str]]:
-    return list(filter(None, map(pattern.search, lines)))
+def _found(pattern: re.Pattern[str], lines: Iterable[str]) -> dict[str, re.Match[str]]:
+    """The first match for each name that `pattern` captures."""
+    matches: dict[str, re.Match[str]] = {}
+    for found in filter(None, map(pattern.search, lines)):
+        matches.setdefault(found[found.lastindex or 0], found)
+    return matches
 
 
 def _is_the_job(name: str, config: Config, files: ProjectFiles) -> bool:
     """Whether the goal or the project has something of that name, which agents may be meant to write or build."""
     is_own = any(name in (PurePath(path).stem, PurePath(path).parent.name) for path in files.paths)
     return is_own or bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", config.goal))
-
-
-def _is_dependency(name: str, files: ProjectFiles) -> bool:
-    manifests = (path for path in files.paths if ecosystem_of(path) and not is_lock_file(path) and path.count("/") < 3)
-    required = {
-        canonicalize_name(each) for path in manifests for each, _ in required_by(path, files.text(path).encode())
-    }
-    return any(canonicalize_name(f"{prefix}{name}") in required for prefix in ("", "py", "python-"))
-
-
-def _service(line: str) -> str:
-    """Empty for a port that is not known to be a service's, since the project's own server may be the job."""
-    for port in _PORT.findall(line):
-        if port in _SERVICES or int(port) in _ports_in_use():
-            return f"{_SERVICES[port]} on port {port}" if port in _SERVICES else f"the one on port {port}"
-    return next((name for name in _SERVICES.values() if name.lower() in line.lower()), "")
-
-
-def _ports_in_use() -> set[int]:
-    """Those on which the user's own programs listen, as the kernel lists them."""
-    ports = set()
-    for table in ("tcp", "tcp6"):
-        with suppress(OSError):
-            rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
-            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
-    return ports

@@ -58,8 +58,11 @@ def _python(files: ProjectFiles, environ: Mapping[str, str]) -> Suite | None:
     venv = project_venv(files.root, str(files.folder.relative_to(files.root)), environ)
     path = environ.get("PATH", os.defpath)
 
+    def folder_of(program: str) -> str:
+        return os.path.dirname(shutil.which(program, path=f"{venv}/bin:{path}" if venv else path) or "")
+
     def has(program: str) -> bool:
-        return bool(shutil.which(program, path=f"{venv}/bin:{path}" if venv else path))
+        return bool(folder_of(program))
 
     launcher = ""
     for tool in ("uv", "poetry"):
@@ -81,7 +84,22 @@ def _python(files: ProjectFiles, environ: Mapping[str, str]) -> Suite | None:
         return Suite(f"{launcher}{python} -m unittest{_discovery(files, tests)}", len(tests))
     # Pytest does not collect a file called test.py or tests.py unless it is named.
     named = [path for path in tests if path.rpartition("/")[2] in ("test.py", "tests.py")]
-    return Suite(f"{launcher}{shlex.join(['pytest', '-q', *(named if named == tests else [])])}", len(tests))
+    words = ["pytest", "-q", *(named if named == tests else [])]
+    if _needs_folder_on_path(files, tests, texts):
+        is_in_python = launcher or (has_pytest if venv else folder_of("pytest") == folder_of(python))
+        words = [python, "-m", *words] if is_in_python else [*words, "-o", "pythonpath=."]
+    return Suite(f"{launcher}{shlex.join(words)}", len(tests))
+
+
+def _needs_folder_on_path(files: ProjectFiles, tests: list[str], texts: list[str]) -> bool:
+    """Whether tests import from the working folder, which plain `pytest` searches only if something there asks."""
+    settings = "\n".join(map(files.text, ("pytest.ini", "pytest.toml", *_PYTEST_SETTINGS)))
+    if "conftest.py" in files.paths or re.search(r"(?m)^\s*pythonpath\s*=", settings):
+        return False
+    own = {path.partition("/")[0].removesuffix(".py") for path in files.matching(r"\.py$")}
+    inner = [text for path, text in zip(tests, texts, strict=False) if "/" in path]
+    inner += map(files.text, _tests(files, r"/conftest\.py$"))
+    return not own.isdisjoint(re.findall(r"(?m)^\s*(?:from|import) +(\w+)", "\n".join(inner)))
 
 
 def _discovery(files: ProjectFiles, tests: list[str]) -> str:
@@ -173,7 +191,7 @@ def _wrapper(files: ProjectFiles, name: str) -> str:
     if not (script := files.nearest(name)):
         return ""
     path = os.path.relpath(script, files.folder)
-    return f"sh {path}" if not os.access(script, os.X_OK) else path if "/" in path else f"./{path}"
+    return f"sh {path}" if not files.is_executable(script) else path if "/" in path else f"./{path}"
 
 
 def _cmake(files: ProjectFiles) -> Suite | None:

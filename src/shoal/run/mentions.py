@@ -16,6 +16,13 @@ from shoal.run.checkout import ignored_paths
 from shoal.run.secret_files import looks_secret
 
 _MOST_FLAGS = 20
+_TASK_RUNNER = re.compile(
+    r"g?make|just|rake|task|ninja|p?npm|yarn|cargo|go|mvnw?|gradlew?|sbt|bazel|dotnet|mix|swift|tox|nox|manage\.py"
+)
+_LAUNCHERS = ("uv", "poetry", "pdm", "hatch", "bun", "deno", "npx", "run", "env", "time", "exec", "if", "then", "!")
+_BEFORE_PATH = ("-C", "-f", "--file", "--directory", "--dir", "--prefix", "--cwd")
+_BEFORE_NAME = ("-k", "-m", "--target", "--group", "--extra")
+_KINDS_OF_THING = r"script|target|command|task|job|step|function|method|class|field|option|flag|key|column|comment"
 
 
 def refuse_named(
@@ -24,6 +31,7 @@ def refuse_named(
     """`left` are the uncommitted files that stay out, and `present` the files that the run starts with."""
     check = config.check
     commands = "\n".join(filter(None, (check.command, check.score, config.setup, config.artifact.command)))
+    commands = re.sub(r"[^;&|()\n]+", lambda command: _without_subcommands(command[0]), commands)
     texts = {"goal": config.goal, "check": f"{commands}\n{config.cases.folder or ''}"}
     folders = {folder for path in present for folder in _folders(path)}
     candidates = [*left, *sorted({folder for path in left for folder in _folders(path)} - folders)]
@@ -95,10 +103,39 @@ def _spellings(path: str, subfolder: str, taken: Collection[str]) -> Iterator[st
         yield from (f"-m {module}", f"unittest {module}")
 
 
+def _without_subcommands(command: str) -> str:
+    """One simple command, less the plain words that name a program, a subcommand or a target, and so no file."""
+    kept, before = [], ""
+    is_program, takes_tasks = True, False
+    for word in command.split(" "):
+        bare = word.strip("'\"")
+        is_name = is_program or before in _BEFORE_NAME or (takes_tasks and before not in _BEFORE_PATH)
+        is_module = before == "-m" and not takes_tasks  # `_spellings` knows a module by this flag.
+        kept.append("" if is_name and not is_module and re.fullmatch(r"\w[\w:-]*", bare) else word)
+        if bare:
+            takes_tasks = (takes_tasks or bool(_TASK_RUNNER.fullmatch(posixpath.basename(bare)))) and bare != "--"
+            is_program = is_program and (bare in _LAUNCHERS or "=" in bare or bare.startswith("-"))
+            before = bare
+    return " ".join(kept)
+
+
 def _mentions(text: str, name: str, is_prose: bool) -> bool:
     if name not in text:
         return False
     word = re.escape(name)
-    if is_prose and name.isalpha() and name.islower():  # An ordinary word, such as "notes", unless it is set off.
-        return bool(re.search(rf"[`'\"]{word}[`'\"]|(?<![\w./-])(?:\./{word}(?![\w.-])|{word}/)", text))
+    if is_prose and name.isalpha() and not re.fullmatch(r"[A-Z]\w+file", name):
+        return _names_a_file(text, word, is_capitals=name.isupper())
     return bool(re.search(rf"(?<![\w./-])(?:\./)?{word}(?![\w-]|\.\w)", text))
+
+
+def _names_a_file(prose: str, word: str, is_capitals: bool) -> bool:
+    """Whether an ordinary word, such as "notes", is set off, written as a path, or called a file."""
+    other = rf"(?!\s+(?:{_KINDS_OF_THING})s?\b)"
+    forms = [
+        rf"[`'\"]{word}[`'\"]{other}",
+        rf"(?<![\w./-])(?:\./{word}(?![\w.-])|{word}/(?!\w))",
+        rf"\b(?:file|folder|directory) {word}(?![\w/-]|\.\w)",
+    ]
+    if is_capitals:  # As in "Follow SPEC", but not "Remove each TODO".
+        forms.append(rf"(?<![\w./-])(?<!\ba )(?<!each )(?<!every )(?<!any ){word}(?![\w-]|\.\w){other}")
+    return any(re.search(form, prose) for form in forms)

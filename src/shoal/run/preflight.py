@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 
 from shoal.coherence.setup import remarks
 from shoal.core.errors import UsageError
@@ -13,20 +12,15 @@ from shoal.journal.events import HeadJudged, Noted, OutputsKept
 from shoal.judge.judge import head_judged
 from shoal.judge.trial import promises_report, ran_a_reporter
 from shoal.judge.warm import require_untracked_builds
+from shoal.project.dependencies.missing import how_to_install
 from shoal.project.files import ProjectFiles
-from shoal.project.obstacles import find_obstacle, how_to_install
+from shoal.project.obstacles import find_obstacle, lacks_runner
 from shoal.run.engine import Engine
 from shoal.run.filters import examine_filters, require_committed_filters
 from shoal.run.left_out import require_nothing_left_out
 from shoal.run.service_trial import require_services
 from shoal.run.space import require_space
 from shoal.workspace.local import build_folders
-
-_NOT_FOUND = (126, 127)
-_NO_RUNNER = re.compile(
-    r"No module named '?(pytest|unittest)\b|can't open file .*\[Errno 2\]|: \d+: cannot open "
-    r"|pytest: error: unrecognized arguments|No rule to make target '[^']*'\.  Stop|\] Error 127|Missing script:"
-)
 
 
 async def preflight(engine: Engine) -> None:
@@ -145,18 +139,17 @@ async def _require_runnable(engine: Engine, baseline: Verdict) -> None:
         raise _setup_error(baseline.output or baseline.problem)
     await require_nothing_left_out(engine, baseline)
     config = engine.plan.config
-    if baseline.green or config.check.may_be_missing:
+    if (baseline.green and not baseline.skip_reasons) or config.check.may_be_missing:
         return
-    files = ProjectFiles(engine.repo, engine.created.subfolder)
-    ran_tests = bool(baseline.tests_total) and not baseline.check_passed
-    if (baseline.exit_code in _NOT_FOUND or _NO_RUNNER.search(baseline.output[-500:])) and not ran_tests:
+    files = ProjectFiles.of_run(engine.repo, engine.created.subfolder, config, engine.created.head)
+    if lacks_runner(baseline):
         raise UsageError(
             f"The {'score' if baseline.check_passed else 'check'} command cannot be run: {_ending(baseline.output)}",
             "Install it, or activate the environment that has it, so that it is on PATH. If it is a dependency of the "
             f"project, run {how_to_install(config.check.command or '', files)}. "
             "If the agents are meant to create it, add --set check.may_be_missing=true.",
         )
-    if obstacle := find_obstacle(config, baseline, files):
+    if obstacle := find_obstacle(config, baseline, files, engine.environ):
         raise obstacle
 
 

@@ -67,7 +67,7 @@ class Session:
     async def start(self, home: Path, folder: Path, from_ref: str | None, sequel: Sequel | None = None) -> RunFolder:
         root, subfolder = locate(folder)
         config = with_defaults(self._config, self._team.settings)
-        completed = Completed(config) if sequel else complete_config(config, root, subfolder, self._environ)
+        completed = Completed(config) if sequel else complete_config(config, root, subfolder, self._environ, from_ref)
         self._plan = Plan(completed.config, self._team, self._environ)
         self._plan.kits("", ())  # Refuses a bad prompt or goal before anything is written.
         initialised = ensure_repository(root)

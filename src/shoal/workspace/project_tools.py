@@ -55,6 +55,7 @@ def project_tools(
 
     if shared or not (config.setup and downloads):  # Otherwise setup makes the environment.
         _python(tools, checkout, subfolder, shared, environ)
+    tools.sources = list(dict.fromkeys([*_own_python_path(checkout, subfolder, environ), *tools.sources]))
     if has("pyproject.toml") and not (downloads or config.allow_installs):
         tools.variables["UV_OFFLINE"] = "1"
     if any(PurePath(path).name == ".tox" for path in shared):
@@ -87,6 +88,13 @@ def _python(
         tools.variables["UV_NO_SYNC"] = "1"
     if in_use := venv or environ.get("VIRTUAL_ENV") or environ.get("CONDA_PREFIX"):
         tools.sources = [folder.relative_to(checkout) for folder in sources_of_copies(Path(in_use), checkout)]
+
+
+def _own_python_path(checkout: Path, subfolder: str, environ: Mapping[str, str]) -> list[Path]:
+    """The folders of the checkout that the user has on PYTHONPATH."""
+    entries = environ["PYTHONPATH"].split(":") if environ.get("PYTHONPATH") else []
+    folders = (Path(os.path.realpath(checkout / subfolder / entry)) for entry in entries)
+    return [folder.relative_to(checkout) for folder in folders if folder.is_relative_to(checkout)]
 
 
 def _tox(tools: ProjectTools, folders: Sequence[Path], downloads: bool) -> None:

@@ -59,8 +59,10 @@ def _read_run(results: Results, run: str) -> None:
                 continue
             elif actions.isdisjoint(("pass", "skip")):
                 results.failing[name] = one_line(f"its test program ended while it ran. {reason}", 300)
+            elif "skip" in actions:
+                results.skip(name, reason)
             else:
-                (results.skipped if "skip" in actions else results.passing).add(name)
+                results.passing.add(name)
         if not whole.isdisjoint(("pass", "skip")) and package not in cut_short:
             if _RAN_NO_TEST not in printed[package, ""]:  # Otherwise code that exits at once would mend a package.
                 results.loaded.add(package)

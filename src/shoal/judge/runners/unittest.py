@@ -38,7 +38,9 @@ def _read_events(results: Results, events: Iterable[Sequence[str]]) -> None:
         match event:
             case "Success":
                 results.passing.add(test)
-            case "Skip" | "ExpectedFailure":
+            case "Skip":
+                results.skip(test, reason)
+            case "ExpectedFailure":
                 results.skipped.add(test)
             case "SubTest":
                 has_passing_subtest.add(test)
