@@ -46,9 +46,9 @@ def record(repo, tmp_path, monkeypatch):
                 return run
         raise UsageError("There is no such run.")
 
-    for module in ("records", "steering", "tidying", "running"):
+    for module in ("records", "steering", "tidying"):
         monkeypatch.setattr(f"shoal.cli.{module}.find_run", find_run)
-    for module in ("records", "tidying"):
+    for module in ("records", "steering", "tidying"):
         monkeypatch.setattr(f"shoal.cli.{module}.list_runs", lambda home, folder: runs)
 
     async def write(run, events):

@@ -65,7 +65,7 @@ def test_a_lead_ports_a_library_on_warm_builds_and_the_last_verdict_is_clean(pro
         assert f"Compiling {name}" in built
         assert f"Compiling {other}" not in built
 
-    checks = run.events(Judged)
+    checks = [each for each in run.events(Judged) if each.key.count("/") == 1]  # The last checks are kept beside these.
     assert [(each.passed, asyncio.run(first_line(run, each))) for each in checks] == [
         (False, "started clean"),
         (False, "started warm"),

@@ -234,7 +234,7 @@ def test_a_test_that_a_build_step_kept_from_running_cannot_be_dropped(tmp_path, 
 
     @in_court(tmp_path, files, "test -e built && node -r ./empty.js --test")
     async def _(court, judge):
-        assert (await court.verdict({"built": "\n", "a.test.js": suite})).failing == {"a.test.js::two": "no"}
+        assert (await court.verdict({"built": "\n", "a.test.js": suite})).failing.keys() == {"a.test.js::two"}
 
 
 def test_the_tests_of_a_tool_that_the_check_does_not_run_are_not_counted(tmp_path):

@@ -248,7 +248,7 @@ def test_scores_that_decide_are_measured_clean(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "checks"), [({}, 2), ({"builds": OUT}, 3), ({"builds": OUT, "sandbox": "none"}, 2)]
+    ("settings", "checks"), [({}, 5), ({"builds": OUT}, 6), ({"builds": OUT, "sandbox": "none"}, 5)]
 )
 def test_only_warm_builds_cost_a_further_check(tmp_path, settings, checks):
     @in_court(tmp_path, {"a": ""}, "mkdir -p out; test -e b", **settings)

@@ -42,7 +42,8 @@ def told(run, until=()):
 
 def test_nothing_is_lent_unless_asked(project):
     code = f'say(str([os.path.exists(home + "/{FILE}"), "CLAUDE_CODE_OAUTH_TOKEN" in os.environ]))'
-    assert said(project.commit({"a": "1"}).run(**cast(worker=claude(code))), "worker-1") == ["[False, False]"]
+    run = project.commit({"a": "1"}).run(**cast(worker=claude(code)), limits={"rounds": 1})
+    assert said(run, "worker-1") == ["[False, False]"]
 
 
 def test_a_refreshed_token_is_kept_and_totals_are_charged_once(project, login):

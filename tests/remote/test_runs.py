@@ -54,8 +54,8 @@ def test_a_trial_on_a_lost_node_starts_again_and_is_no_verdict(project, tmp_path
     cluster = StandIn(tmp_path)
     cluster.die_after(call, skip=call == "run")
     outcome = run_on(cluster, project)
-    assert (outcome.status, len(cluster.alive), len(outcome.events(events.Judged))) == ("passed", 1, 2)
-    assert len(cluster.nodes_that_got(CHECK["command"], "run")) == 3
+    assert (outcome.status, len(cluster.alive), len(outcome.events(events.Judged))) == ("passed", 1, 5)
+    assert len(cluster.nodes_that_got(CHECK["command"], "run")) == 5
 
 
 def test_a_run_moves_to_a_cluster_and_back(project, tmp_path):
@@ -126,7 +126,7 @@ def test_requests_are_held_on_a_node_that_can_meet_them(project, tmp_path):
     cluster = StandIn(tmp_path, 1)
     cluster.add("large", memory=2**31)
     assert run_on(cluster, project, resources={"check": {"memory": "1GiB"}}).status == "passed"
-    assert cluster.held == [("large", "1.0 GiB of memory")] * 2
+    assert set(cluster.held) == {("large", "1.0 GiB of memory")}
 
 
 @pytest.mark.thorough

@@ -52,11 +52,13 @@ def test_partial_work_lands_and_the_next_round_can_complete_it(project, settings
     assert "The parser is missing." in run.server.turns[1].last
 
 
-def test_a_word_alone_takes_back_no_admission_until_the_user_resumes(project):
+def test_a_word_alone_takes_back_no_admission_and_later_work_is_named(project):
     run = project.commit({}).run(worker=steps(write("a", "") + PARTIAL), check=GREEN)
     assert (run.status, run.files()) == ("incomplete", {"a"})
     assert "only partly done: The parser is missing." in run.reason
-    assert project.resume(worker=always(FINISH), check=GREEN).status == "passed"
+    assert project.resume(worker=always(FINISH), check=GREEN).status == "incomplete"
+    run = project.resume(worker=always(write("parser", "") + FINISH), check=GREEN)
+    assert run.status == "passed" and "The parser is missing." in str(run.report["caveats"])
 
 
 @pytest.mark.parametrize("team", ["solo", "best-of", "flat"])

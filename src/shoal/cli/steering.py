@@ -54,7 +54,7 @@ def stop(folder: Path, name: str | None, wait: float) -> None:
 
 def say(folder: Path, name: str | None, text: str, agent: str, everyone: bool) -> None:
     text, run = checked_text("say", text), _to_steer(folder, name)
-    _require_more_than_id(run, name, text, "message", "say")
+    _require_more_than_id(folder, name, text, "message", "say")
     was_running = run.is_running()
     answer = steer(run, "say-all" if everyone else "say", agent, text)
     if was_running:
@@ -70,7 +70,7 @@ def say(folder: Path, name: str | None, text: str, agent: str, everyone: bool) -
 
 def add(folder: Path, name: str | None, text: str) -> None:
     run = _to_steer(folder, name)
-    _require_more_than_id(run, name, text, "task", "add")
+    _require_more_than_id(folder, name, text, "task", "add")
     show([steer(run, "add", text=text)])
 
 
@@ -110,6 +110,6 @@ def _to_steer(folder: Path, name: str | None) -> RunFolder:
     return going or find_run(home, folder, name)
 
 
-def _require_more_than_id(run: RunFolder, name: str | None, text: str, what: str, command: str) -> None:
-    if name is None and text in (each.name for each in run.path.parent.iterdir()):
+def _require_more_than_id(folder: Path, name: str | None, text: str, what: str, command: str) -> None:
+    if name is None and text in (run.name for run in list_runs(shoal_home(os.environ), folder)):
         raise UsageError(f"That is the run's id, and the {what} is missing.", f'Write shoal {command} {text} "TEXT".')

@@ -152,6 +152,8 @@ class Undone:
             return
         if self._is_the_teams(task):
             self._team_played_in = self._round
+            if spec.role == MERGER and handoff.commit:  # It lands in the name of the branch that is merged.
+                self._landed_at[task.agent] = self._newest_landed = self._moment
         if handoff.problem:
             self._setbacks[task.agent] = _account(task, handoff)
             # Whoever waits for a merger is told if it lands nothing. A helper that the user stopped is not wanted.
