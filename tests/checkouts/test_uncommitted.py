@@ -14,6 +14,7 @@ from shoal.core.errors import UsageError
 from shoal.core.settings import Flags, load_config
 from shoal.mcp.permission import refuse_private_files
 from shoal.run.secret_files import looks_secret
+from shoal.run.submodules import secrets_in_submodules
 from shoal.teams import team_options
 from tests.support.project import SHOAL, Project, bash, steps, write
 from tests.support.server import KEY
@@ -80,6 +81,11 @@ def test_a_folder_with_no_commits_starts_from_all_but_its_secrets(project, start
         ("a", "-----BEGIN OPENSSH PRIVATE KEY-----\nb3BlbnNzaC1rZXk\n", True),
         ("secrets/vault.py", "token = read_token_v2(file)\nsort_key = by_name\nmax_token = 100000000", False),
         ("credentials.py", "password = os.environ['PASSWORD']", False),
+        ("mail.py", 'SENDGRID_API_KEY = "SG.abc1.defgh"', True),
+        ("db.py", 'PASSWORD = "Winter2024.prod"', True),
+        ("a.yml", "token: SG.q8Zr71kLmN0pQ2sT4uV6wX.8yZ0", True),
+        ("a.py", 'token = oauth2.access_token\nTOKEN = "https://oauth2.a.b/token"', False),
+        ("package.json", '{"jsonwebtoken": "^10.0.0-beta.1"}', False),
         ("id_rsa.pub", "ssh-rsa AAAA", False),
     ],
 )
@@ -177,14 +183,37 @@ def test_nor_can_it_read_them_as_prompts(project, start, path):
     assert path in start(prompts={"worker": "hush"}, include=[path]).files
 
 
-def test_a_secret_in_a_submodule_stops_the_run_since_it_cannot_be_left_out(project, start, shell, tmp_path):
-    Project(tmp_path / "library").commit({".gitignore": ".env\n"})
+@pytest.fixture
+def vendor(project, shell, tmp_path):
+    Project(tmp_path / "library").commit({".gitignore": ".aws/\nlocal.json\nout/\nnode_modules/\n", "v": "1"})
     project.commit({}).git("-c", "protocol.file.allow=always", "submodule", "add", "-q", "../library", "vendor")
-    shell("git commit -qm Vendor; touch vendor/.env vendor/draft")
-    with pytest.raises(UsageError, match=r"look like secrets: vendor/\.env"):
-        start()
+    shell("git commit -qm Vendor")
 
-    assert "with uncommitted files: vendor/draft." in start(include=["vendor/.env"]).told
+
+def test_secrets_in_a_submodule_are_hidden(project, vendor, start):
+    secrets = {".aws/credentials": "hush", "local.json": TOKEN, "out/deep/a.txt": TOKEN, ".env": ""}
+    others = {"draft": "", "out/b": "", "node_modules/a/ca.pem": ""}
+    project.put({f"vendor/{path}": text for path, text in (secrets | others).items()})
+    told = start().told
+    assert "with uncommitted files: vendor/draft." in told and "hidden from agents: vendor/.env" in told
+    hidden = secrets_in_submodules(project.root, ["vendor"], ["vendor/.env"])
+    assert set(hidden) == {project.root / "vendor" / path for path in secrets if path != ".env"}
+
+
+@pytest.mark.thorough
+def test_an_agent_cannot_read_a_secret_in_a_submodule(project, vendor):
+    project.put({"vendor/.aws/credentials": "hush", "vendor/local.json": TOKEN})
+    run = project.run(worker=steps(bash("cat vendor/.aws/* vendor/local.json vendor/v 2>/dev/null; touch a")))
+    assert run.results("worker-1")[0].strip() == "1"
+
+
+@pytest.mark.parametrize(("change", "cause"), [("", "edits.*vendor/v"), ("git commit -qam Two", "vendor is at")])
+def test_a_submodule_must_be_as_the_commit_records_it(vendor, start, shell, change, cause):
+    shell(f"cd vendor; echo 2 > v; {change}")
+    with pytest.raises(UsageError, match=cause) as refusal:
+        start()
+    shell(refusal.value.hint.split("`")[1])
+    assert start().told == ""
 
 
 def test_a_caller_through_mcp_cannot_name_a_secret_or_an_ignored_file(project):

@@ -135,6 +135,7 @@ def test_compare_spreads_its_runs(project, cluster):
 def test_a_node_converts_and_ignores_files_as_the_checkout_does(project, cluster):
     cluster.resize(1)
     project.commit({"a": "1\n", ".git/info/exclude": "tags\n"}).git("config", "core.autocrlf", "true")
+    project.put({"a": b"1\r\n"})
     run = play(project, cluster, {"worker": steps(bash("cat -A a; cp a b; touch tags"))})
     assert (run.results("worker-1")[0].strip(), run.file("b"), run.files()) == ("1^M$", "1\n", {"a", "b"})
 

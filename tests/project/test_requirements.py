@@ -8,7 +8,7 @@ from shoal.core.proof import Untested
 from shoal.core.work import Entry
 from shoal.gitstore.objects import BLOB, make_object
 from shoal.gitstore.tree import Tree
-from shoal.project.dependencies.changes import changed_requirements, installed_by
+from shoal.project.dependencies.changes import changed_requirements
 from shoal.project.dependencies.installed import satisfies
 from shoal.project.dependencies.maven import with_dependencies_of
 
@@ -22,6 +22,10 @@ MANIFESTS = [
     ("setup.cfg", "[metadata]\nversion = @OWN@\n[options]\ninstall_requires =\n  tiny==@DEP@"),
     ("requirements/dev.txt", "# For @OWN@\ntiny==@DEP@ \\\n  --hash=sha256:@OWN@"),
     ("tests/requirements.txt", "tiny==@DEP@  # @OWN@"),
+    ("requirements/dev.in", "tiny==@DEP@  # @OWN@"),
+    ("dev-requirements.in", "tiny==@DEP@  # @OWN@"),
+    ("tox.ini", "[testenv]\ncommands = a @OWN@\ndeps =\n  py3{11,12}: tiny==@DEP@"),
+    ("tox.toml", '[env_run_base]\ndescription = "@OWN@"\ndeps = ["tiny==@DEP@"]'),
     ("Pipfile", '[packages]\ntiny = "==@DEP@"\n[scripts]\na = "@OWN@"'),
     (
         "uv.lock",
@@ -89,24 +93,6 @@ def test_a_monorepo_may_raise_the_version_of_its_own_package():
 @pytest.mark.parametrize("text", ["{", '{"dependencies": 3}'])
 def test_a_broken_manifest_counts(text):
     assert changes({"package.json": "{}"}, {"package.json": text}) != []
-
-
-@pytest.mark.parametrize(
-    ("setup", "check", "ecosystems"),
-    [
-        ("", "npm test && uv run pytest", ""),
-        ("touch x", "npm run install-docs", ""),
-        ("pip install --no-deps -e .", "", ""),
-        ("npm ci && .venv/bin/pip install -r requirements.txt", "", "node python"),
-        ("yarn --frozen-lockfile", "", "node"),
-        ("./setup.sh", "", "python"),
-        ("", "make test", "cargo"),
-        ("", "go test ./... && ./mvnw test", "go java"),
-    ],
-)
-def test_what_the_users_own_commands_install(setup, check, ecosystems):
-    start = tree({"setup.sh": "# npm ci\nuv sync", "Makefile": "test:\n\tcargo test\ndeps:\n\tnpm ci\n"})
-    assert installed_by(setup, check, start, "", BLOBS.__getitem__) == set(ecosystems.split())
 
 
 def test_ranges():

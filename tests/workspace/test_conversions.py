@@ -74,6 +74,24 @@ def test_files_are_checked_out_and_stored_as_git_does_it(project, tmp_path, sett
     play_in(project.root, tmp_path, scene)
 
 
+@pytest.mark.parametrize(
+    ("autocrlf", "rules", "other"),
+    [("true", "", b"b\n"), ("true", "", b"b\r\n"), ("input", "", b"b\r\n"), ("false", "[ab] eol=crlf", b"b\r\n")],
+)
+def test_line_ends_are_those_on_the_users_disk(project, tmp_path, autocrlf, rules, other):
+    project.commit({"a": "a\n", "b": "b\n", ".gitattributes": rules}).git("config", "core.autocrlf", autocrlf)
+    project.put({"b": other})
+
+    async def scene(site):
+        workspace = await site.open()
+        assert [await workspace.read(path) for path in "ab"] == [b"a\n", other]
+        assert (await says(workspace, f"git status --porcelain; {STATUS}"), await site.changes(workspace)) == ("", {})
+        await workspace.write("b", other * 2)
+        assert await site.changes(workspace) == {"b": b"b\nb\n"}
+
+    play_in(project.root, tmp_path, scene)
+
+
 @pytest.mark.parametrize("rules", [{}, {".gitattributes": "* text=auto\n*.png binary\n*.sh eol=lf\n"}])
 def test_a_repository_with_nothing_to_convert_runs_no_git(project, tmp_path, monkeypatch, rules):
     project.commit({"a.sh": "a\n", **rules})
@@ -284,6 +302,7 @@ def test_an_edit_does_not_follow_a_file_to_a_name_with_another_filter(project, t
 
 def test_the_settings_are_those_of_the_start(project, tmp_path):
     project.commit({"a": "a\n", ".git/info/exclude": "early\n"}).git("config", "core.autocrlf", "true")
+    project.put({"a": b"a\r\n"})
 
     async def scene(site):
         workspace = await site.open()

@@ -26,6 +26,13 @@ def everything(folder):
     return {path: path.is_file() and path.read_text() for path in folder.rglob("*")}
 
 
+def test_the_logs_of_tox_are_hidden_and_can_be_written(bench):
+    put(bench.checkout / ".tox/py/log/1.log", "env TOKEN: hush")
+    script = "cat .tox/py/log/* 2>/dev/null; mkdir -p .tox/py/log; echo new >.tox/py/log/2.log; cat .tox/py/log/*"
+    bench.open(shared=[".tox"])
+    assert bench.says(script) == "new"
+
+
 def test_writes_last_for_the_workspace_and_reach_nothing_else(bench):
     before = everything(bench.checkout)
     bench.open(shared=["deps", "settings"])

@@ -22,6 +22,7 @@ class Untested(Struct, frozen=True, omit_defaults=True):
 
     path: str
     name: str = ""
+    """A package, or the shared build output that a source is not in."""
     wanted: str | None = None
     """What is now asked of the package `name`. Empty if it was removed, and None for a source."""
 

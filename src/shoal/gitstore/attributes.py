@@ -69,6 +69,7 @@ class Attributes:
         self._filter_words = _words_that_filter(lines)
         self._texts: dict[tuple[str, str], bytes] = {}
         self._treatments: dict[tuple[Rules, str], Treatment] = {}
+        self._line_ends = {os.fsdecode(path): ends for path, ends in conventions.line_ends.items()}
         self._always_crlf = conventions.autocrlf == "true"
         self._text_is_crlf = self._always_crlf or (conventions.eol == "crlf" and conventions.autocrlf == "false")
 
@@ -87,11 +88,13 @@ class Attributes:
 
     def on_checkout(self, entry_of: Lookup | None, paths: Collection[str]) -> dict[str, Treatment]:
         """For the paths whose files may look otherwise than they are stored. None is the starting commit."""
-        found = self._look_up(entry_of, paths, self._bears_on_checkout)
+        found = self._look_up(entry_of, paths, self._bears_on_checkout) | self._as_on_disk(entry_of, paths)
         return {path: each for path, each in found.items() if each.is_beyond_line_ends or self._gets_crlf(each)}
 
     def may_matter_on_checkout(self, entry_of: Lookup, paths: Collection[str]) -> bool:
-        return bool(self._keys(entry_of, paths, self._bears_on_checkout))
+        return any(path in self._line_ends for path in paths) or bool(
+            self._keys(entry_of, paths, self._bears_on_checkout)
+        )
 
     def on_storing(
         self, entry_of: Lookup | None, paths: Collection[str], with_cr: Collection[str], before_git: Callable[[], None]
@@ -106,6 +109,16 @@ class Attributes:
             path: each
             for path, each in found.items()
             if each.is_beyond_line_ends or (path in with_cr and not each.is_binary)
+        }
+
+    def _as_on_disk(self, entry_of: Lookup | None, paths: Collection[str]) -> dict[str, Treatment]:
+        """Files keep the line ends that they have in the user's checkout, until their attributes change."""
+        odd = [path for path in paths if path in self._line_ends]
+        now, at_start = (self._look_up(each, odd, lambda _: True) for each in (entry_of, None))
+        return {
+            path: each._replace(text="auto" if each.text == "unspecified" else each.text, eol=self._line_ends[path])
+            for path, each in now.items()
+            if each == at_start[path] and not (each.filter or each.encoding or each.is_binary)
         }
 
     def _bears_on_checkout(self, text: bytes) -> bool:

@@ -1,11 +1,12 @@
 """What git takes from outside the commits to ignore and convert a checkout's files."""
 
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, msgpack, structs
 
 from shoal.gitstore.command import GitError, git
 from shoal.gitstore.pack import write_durably
@@ -29,6 +30,8 @@ class Conventions(Struct, frozen=True):
     """Each .gitattributes of the starting commit, by its path."""
     autocrlf: str = "false"
     eol: str = "native"
+    line_ends: dict[bytes, str] = {}
+    """`lf` or `crlf`, for each file whose line ends in the checkout are not those that git would write today."""
 
 
 class Filter(Struct, frozen=True):
@@ -65,6 +68,7 @@ def fix_conventions(checkout: Path, repository: Path, start: str) -> None:
         autocrlf if autocrlf == "input" else str(_is_true(autocrlf)).lower(),
         "crlf" if settings.get("core.eol", "").lower() == "crlf" else "native",
     )
+    conventions = _with_line_ends_on_disk(conventions, checkout)
     write_durably(repository / CONVENTIONS, msgpack.encode(conventions))
 
 
@@ -78,6 +82,29 @@ def read_filters(checkout: Path, names: Collection[str]) -> dict[str, Filter]:
         if commands:
             filters[name] = Filter(commands, _is_true(settings.get(f"filter.{name}.required", "false")))
     return filters
+
+
+def _with_line_ends_on_disk(conventions: Conventions, checkout: Path) -> Conventions:
+    """Git converts a file only when it writes it, so one from an editor, or from before a setting, differs."""
+    autocrlf, rules = conventions.autocrlf, (conventions.user_attributes, conventions.repository_attributes)
+    if autocrlf == "false" and not any((*rules, *conventions.starting_attributes.values())):
+        return conventions
+    files = []
+    for row in git(checkout, "ls-files", "--eol", "-z").split("\0"):
+        about, _, path = row.partition("\t")
+        if found := re.fullmatch(r"i/lf +w/(lf|crlf) +attr/(?!-text)(.*?) *", about):
+            files.append((os.fsencode(path), found[1], found[2]))
+    if autocrlf == "true" and {on_disk for _, on_disk, rule in files if "eol=" not in rule} == {"lf"}:
+        autocrlf = "input"  # No file shows the setting, so new ones should not either.
+
+    def by_git(rule: str) -> str:
+        if "eol=" in rule:
+            return rule.rpartition("=")[2]
+        return "crlf" if autocrlf == "true" or (autocrlf == "false" and conventions.eol == "crlf") else "lf"
+
+    # Where git converts nothing, other line ends are an uncommitted edit.
+    odd = {path: on_disk for path, on_disk, rule in files if (rule or autocrlf != "false") and on_disk != by_git(rule)}
+    return structs.replace(conventions, autocrlf=autocrlf, line_ends=odd)
 
 
 def _settings(checkout: Path, pattern: str) -> dict[str, str]:

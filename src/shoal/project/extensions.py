@@ -21,6 +21,7 @@ Builder = Literal["setuptools", "backend", "meson", "node-gyp", "unknown"]
 
 _SUFFIXES = "c h cc cpp cxx hh hpp hxx inc inl cu cuh pyx pxd pxi rs f f90 F90 S s asm zig gyp gypi cmake"
 SOURCES = (*(f"*.{each}" for each in _SUFFIXES.split()), "meson.build", "CMakeLists.txt", "*.[ch].in", "*.pyx.in")
+"""A build can read these from any folder of the repository."""
 BUILD_SETTINGS = ("setup.py", "setup.cfg", "pyproject.toml", "Cargo.toml", "Cargo.lock")
 _FOR_PYTHON = re.compile(r"\.(cpython-[\w-]+|pypy[\w-]+|abi3)\.so$")
 _DECLARED = re.compile(rb"ext[-_]modules|rust_extensions|cffi_modules|maturin|scikit.build|skbuild|mesonpy")
@@ -34,6 +35,8 @@ class Extensions:
     builder: Builder
     binaries: Mapping[Path, Path]
     """The user's files, by where a workspace needs them. That can be in an environment outside the checkout."""
+    modules: tuple[str, ...] = ()
+    """The Python files that a binary is imported in place of, as with mypyc and Cython's pure mode."""
 
 
 def find_extensions(
@@ -73,7 +76,11 @@ def find_extensions(
         home = next((each for each in homes if _has_any(start, posixpath.dirname(each), ["__init__.py"])), "")
         builder = _python_builder(start, folder, read) if home else "backend"
         found[folder, builder].setdefault(root / home if home else site / path, site / path)
-    return [Extensions(folder, builder, paths) for (folder, builder), paths in found.items() if paths]
+    return [
+        Extensions(folder, builder, paths, _shadowed(root, start, folder, paths))
+        for (folder, builder), paths in found.items()
+        if paths
+    ]
 
 
 def declares_any(start: Tree, folder: str, read: Read) -> bool:
@@ -86,6 +93,19 @@ def build_system(start: Tree, folder: str, read: Read) -> dict[str, Any]:
         text = content(start, posixpath.join(folder, "pyproject.toml"), read).decode()
         return dict(tomllib.loads(text).get("build-system", {}))
     return {}
+
+
+def _shadowed(root: Path, start: Tree, folder: str, binaries: Iterable[Path]) -> tuple[str, ...]:
+    modules = [path for path, _ in start.walk() if path.endswith(".py")]
+    homes, found = {(root / path).parent for path in modules}, set()
+    for binary in binaries:
+        name = f"{binary.name.partition('.')[0]}.py"
+        for path in (each for each in modules if posixpath.basename(each) == name):
+            # A binary in a build folder or an environment could be made of any module with its name.
+            is_apart = binary.parent not in homes and path.startswith(posixpath.join(folder, ""))
+            if is_apart or (root / path).parent == binary.parent:
+                found.add(path)
+    return tuple(sorted(found))
 
 
 def _python_builder(start: Tree, folder: str, read: Read) -> Builder:

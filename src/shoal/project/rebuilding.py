@@ -52,7 +52,7 @@ class Rebuild:
         self._write("cannot-build", [])
 
     def has_source(self, path: str) -> bool:
-        return path.startswith(posixpath.join(self.extensions.folder, "")) and is_named(path, SOURCES)
+        return is_named(path, SOURCES) or path in self.extensions.modules
 
     def was_built_from(self, path: str, data: bytes) -> bool:
         """Whether the user's own binaries were."""
@@ -68,7 +68,8 @@ class Rebuild:
                 with suppress(FileNotFoundError):
                     shutil.copy(binary, copy)
         self._write("binaries", [str(each) for each in inside])
-        self._write("patterns", [f":(glob){posixpath.join(folder, '**', each)}" for each in SOURCES + BUILD_SETTINGS])
+        patterns = [f":(glob)**/{each}" for each in SOURCES + BUILD_SETTINGS]
+        self._write("patterns", [*patterns, *(f":(literal){path}" for path in self.extensions.modules)])
         # Meson's importer needs its whole build folder.
         self._built_from = self._sums(start)
         self._write("sums", self._built_from if builder != "meson" else [])
@@ -88,8 +89,7 @@ class Rebuild:
 
     def _sums(self, start: Tree) -> list[str]:
         """Of the checkout's sources, for `sha1sum -c`. None if any is newer than a binary."""
-        prefix = posixpath.join(self.extensions.folder, "")
-        paths = [p for p, _ in start.walk() if p.startswith(prefix) and is_named(p, SOURCES + BUILD_SETTINGS)]
+        paths = [path for path, _ in start.walk() if self.has_source(path) or is_named(path, BUILD_SETTINGS)]
         with suppress(OSError):
             built = min(each.stat().st_mtime_ns for each in self.extensions.binaries.values())
             if all((file := self._root / path).stat().st_mtime_ns <= built and not file.is_symlink() for path in paths):

@@ -44,7 +44,7 @@ class Abroad:
         if why_judged_at_home(config):
             asked = {name: needs for name, needs in config.resources.items() if name not in JUDGES}
             config = config.model_copy(update={"resources": asked})
-        hidden = [grounds.home, *hidden_paths(config, grounds.checkout)]
+        hidden = [grounds.home, *hidden_paths(config, grounds.checkout), *grounds.secrets_among(config, shared)]
         programs = {program for role in plan.roles_in_use if (program := plan.models[role].program)}
         orders = orders_for(
             config, grounds.checkout, grounds.subfolder, shared, hidden, grounds.environ, grounds.secrets, programs

@@ -17,6 +17,8 @@ from shoal.journal.writer import Journal
 from shoal.judge.cases.suite import Suite
 from shoal.judge.held_out_files import hidden_paths
 from shoal.run.preparation import Preparation
+from shoal.run.submodules import secrets_in_submodules
+from shoal.run.uncommitted import included_paths
 from shoal.workspace.downloads import Offline, Online
 from shoal.workspace.hosts import AllowList
 from shoal.workspace.leftovers import remove_containers
@@ -70,6 +72,9 @@ class Grounds:
             await proxy.close()
         await asyncio.to_thread(remove_containers, self.folder, self.environ)
 
+    def secrets_among(self, config: Config, shared: Sequence[str]) -> list[Path]:
+        return secrets_in_submodules(self.checkout, shared, included_paths(self.checkout, self.subfolder, config))
+
     def _note(self, text: str) -> None:
         if self.journal:
             self.journal.add(Noted(text=text, lasting=True))
@@ -77,6 +82,7 @@ class Grounds:
     def _sandbox(self, config: Config, shared: Sequence[str]) -> Sandbox:
         checkout, reference = self.checkout, self.reference
         hidden = [self.home, *hidden_paths(config, checkout), *(reference.hidden if reference else ())]
+        hidden += self.secrets_among(config, shared)
         return open_sandbox(
             config, checkout, shared, hidden, self.environ, self.secrets, self.turns, self.folder, self.subfolder
         )

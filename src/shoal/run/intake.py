@@ -16,7 +16,8 @@ from shoal.gitstore.objects import make_commit
 from shoal.gitstore.store import TRUNK_REF, create_repository
 from shoal.run.checkout import operation_in_progress
 from shoal.run.mentions import refuse_named, refuse_uncommitted_prompts
-from shoal.run.uncommitted import Choice, choose, refuse_conflicts, submodule_notes
+from shoal.run.submodules import submodule_notes
+from shoal.run.uncommitted import Choice, choose, included_paths, refuse_conflicts
 from shoal.workspace.paths import remove_tree
 
 _MOST_FILES_IN_PLAIN_FOLDER = 2000
@@ -68,9 +69,9 @@ def take_start(
     takes_all = not from_ref and (config.uncommitted == "include" or (not head and config.uncommitted == "ask"))
     choice = choose(root, subfolder, home, config, takes_all)
     refuse_conflicts(root, choice)
-    notes = submodule_notes(root, subfolder, config)
     if head:
         require_files(root, head)
+    notes = submodule_notes(root, head, included_paths(root, subfolder, config)) if head else []
     committed = set(git(root, "ls-tree", "-rz", "--name-only", head).split("\0")) - {""} if head else set()
     if is_job:
         # Whoever names another commit means its versions of the files.

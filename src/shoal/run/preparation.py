@@ -3,6 +3,7 @@
 It is worked out for each session and not stored, so that a resumed run can be allowed to install.
 """
 
+import glob
 import posixpath
 import re
 import shutil
@@ -18,12 +19,15 @@ from shoal.core.text import listed, one_line
 from shoal.core.work import Change
 from shoal.gitstore.tree import Tree
 from shoal.journal.events import RunCreated
-from shoal.project.dependencies.changes import Read, content, installed_by, with_scripts
+from shoal.project.build_output import BuildOutput, as_build_output
+from shoal.project.dependencies.changes import Read, content
+from shoal.project.dependencies.installers import Installers
 from shoal.project.dependencies.installing import Installation
 from shoal.project.extensions import BUILD_SETTINGS, SOURCES, declares_any, find_extensions
 from shoal.project.rebuilding import Rebuild
 from shoal.project.registries.search import find_registries
 from shoal.run.checkout import ignored_paths
+from shoal.run.own_commands import OwnCommands, checks_of
 from shoal.workspace.command import Sandbox
 from shoal.workspace.manifests import manifest_patterns
 from shoal.workspace.prepared import Prepared
@@ -57,16 +61,23 @@ class Preparation:
                 "Leave out --ray, or install with a `setup` command and allow_hosts.",
             )
         root, subfolder, setup = Path(created.repo), created.subfolder, config.setup or ""
-        checks = "\n".join(filter(None, (config.check.command, config.check.score, config.cases.build)))
+        self._start, self._subfolder, self._finder = start, subfolder, OwnCommands(start, read)
+        self.commands = self._finder.of(config, subfolder)
+        """All that the user's `setup` and check come to run."""
         self._given, self._files, self._read, self._environ = config, folder / "preparation", read, environ
         shutil.rmtree(self._files, ignore_errors=True)
         self.installation = None
         if config.allow_installs:
-            by_user = installed_by(setup, checks, start, subfolder, read) & {"python", "node"}
-            self.installation = Installation(start, read, subfolder, checks, shared, by_user)
+            by_user = Installers(self.commands, start, read).ecosystems & {"python", "node"}
+            self.installation = Installation(start, read, subfolder, checks_of(config), shared, by_user)
         found = find_extensions(root, subfolder, start, read, ignored_paths(root), shared, environ)
         self._is_native = bool(found) or bool(self.installation and declares_any(start, subfolder, read))
-        if _BUILDS.search(f"{with_scripts(setup, start, subfolder, read)}\n{checks}"):
+        self._modules = [f"/{glob.escape(path)}" for each in found for path in each.modules]
+        binaries = [path for each in found for path in each.binaries]
+        others = (path for path in shared if not any(each.is_relative_to(root / path) for each in binaries))
+        self.stale_outputs = list(filter(None, map(self.unbuilt_output, others)))
+        """Build output that is shared, and that nothing builds again."""
+        if any(_BUILDS.search(each.text) for each in self.commands):
             found = []
         # Verdicts are stored by these settings, so a build that was given up under them stays so.
         reasons = folder / "not-rebuilt" / sha1(f"{setup} {config.allow_installs} {on_cluster}".encode()).hexdigest()
@@ -94,7 +105,8 @@ class Preparation:
             builds = [_at_root(each.script(anew=bool(given.check.score))) for each in self._rebuilds]
             update["setup"] = "\n".join([*self._before_builds(), *builds])
         watched = manifest_patterns(given)
-        patterns = {"manifests": [*watched, *SOURCES, *BUILD_SETTINGS]} if self._is_native and watched else {}
+        native = [*SOURCES, *BUILD_SETTINGS, *self._modules]
+        patterns = {"manifests": [*watched, *native]} if self._is_native and watched else {}
         return given.model_copy(update={**update, **patterns})
 
     def around(self, sandbox: Sandbox) -> Sandbox:
@@ -127,6 +139,13 @@ class Preparation:
             else f"Each workspace builds {listed(each.names, 3)} from its own sources."
             for each in self._rebuilds
         ]
+
+    def unbuilt_output(self, path: str) -> BuildOutput | None:
+        """If a build makes this ignored path, and neither `setup` nor the check runs that build."""
+        if self._start.file(path):  # It is a submodule.
+            return None
+        output = as_build_output(path, self._start, self._read, self._subfolder, self._finder.run_by)
+        return output if output and not output.is_rebuilt_by(self.commands) else None
 
     def installs(self, tree: Tree, manifest: str) -> bool:
         return bool(self.installation and self.installation.covers(tree, manifest))

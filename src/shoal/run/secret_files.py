@@ -29,11 +29,17 @@ _NAMES = GitIgnoreSpec.from_lines(
 _BARE_NAMES = ("credentials", "secrets", "secret", "token", "password")
 """As folders, these hold code as often as not."""
 _OTHER_SHAPES = re.compile(r"[sr]k_live_\w{16,}|PRIVATE KEY BLOCK-----\s+\S+|AGE-SECRET-KEY-\w+|hooks\.slack\.com/\S+")
-_ASSIGNED = re.compile(
+_ASSIGNMENT = (
     r"""(?:[_.-]key|apikey|token|secret|password|passwd|_pass|_auth)["']?[ \t]{0,20}(?::=|=>|[=:])[ \t]{0,20}"""
-    r"""["']?([\w+/=~!@#%^&*-]{8,}+)(?![.(\[])""",
-    re.IGNORECASE | re.ASCII,
 )
+_VALUES = (
+    r"""["']?([\w+/=~!@#%^&*-]{8,}+)(?![.(\[])""",
+    # In quotes, a dot is no attribute. A version, an address and a path are no secrets.
+    r"""["'`](?![\^~=<>v]{0,2}\d+\.\d+\.|\w+://|[.~]{0,2}/)([^\s"'`]{8,}+)["'`]""",
+    # Without quotes, it takes a long part to tell a token from an attribute.
+    r"""(?=[\w.-]{0,200}?(?=[a-z]{0,19}\d)[a-z\d]{20})([\w-]++\.[\w.-]++)(?![(\[])""",
+)
+_ASSIGNED = [re.compile(_ASSIGNMENT + value, re.IGNORECASE | re.ASCII) for value in _VALUES]
 _PLACEHOLDER = re.compile(r"example|your|changeme|dummy|xxxx|[<{$]|:(?:pass|password|postgres|secret)@", re.IGNORECASE)
 
 
@@ -62,5 +68,6 @@ def _keys_in(text: str) -> set[str]:
     text = text.replace("\0", "").replace("\r", "")  # That makes UTF-16 readable, and line ends alike.
     shaped = [*KEY_SHAPES.findall(text), *_OTHER_SHAPES.findall(text)]
     # Letters mixed with digits tell a value from the name of a variable.
-    assigned = [value for value in _ASSIGNED.findall(text) if re.search(r"\d", value) and not value.isdigit()]
+    values = (value for pattern in _ASSIGNED for value in pattern.findall(text))
+    assigned = [value for value in values if re.search(r"\d", value) and not value.replace(".", "").isdigit()]
     return {key for key in (*shaped, *assigned) if not _PLACEHOLDER.search(key)}

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,8 +10,8 @@ from shoal.core.config import Config
 from shoal.core.errors import UsageError
 from shoal.core.text import counted, listed, one_line
 from shoal.gitstore.command import git
-from shoal.run.checkout import conflicted_paths, ignored_paths, submodule_paths, uncommitted_paths
-from shoal.run.secret_files import has_secret_name, looks_secret
+from shoal.run.checkout import conflicted_paths, ignored_paths, uncommitted_paths
+from shoal.run.secret_files import looks_secret
 from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
 
 _MOST_INCLUDED = 20_000
@@ -68,22 +69,13 @@ def refuse_conflicts(root: Path, choice: Choice) -> None:
         )
 
 
-def submodule_notes(root: Path, subfolder: str, config: Config) -> list[str]:
-    """Agents see a submodule as it is on disk, so its uncommitted files cannot be left out. Raises for a secret."""
-    changed, secrets = [], []
-    for module in submodule_paths(root):
-        tracked, untracked = uncommitted_paths(root / module)
-        changed += [f"{module}/{path}" for path in (*tracked, *untracked)]
-        found = [path for path in (*tracked, *untracked) if looks_secret(root / module, path, path in tracked)]
-        found += [path for path in ignored_paths(root / module) if has_secret_name(path)]
-        secrets += [f"{module}/{path}" for path in found]
-    named = _named_paths(root, subfolder, config.include)
-    if shown := [path for path in secrets if path not in named and str(root / path) not in config.hide]:
-        raise UsageError(
-            f"Agents see submodules as they are on disk, where these files look like secrets: {listed(shown)}.",
-            "Move them out, or allow each with --include PATH.",
-        )
-    return [f"Agents see submodules as they are on disk, with uncommitted files: {listed(changed)}."] * bool(changed)
+def included_paths(root: Path, subfolder: str, config: Config) -> list[str]:
+    """What `include` names, less what has gone since the run began."""
+    paths = []
+    for name in config.include:
+        with suppress(UsageError):
+            paths += _named_paths(root, subfolder, [name])
+    return paths
 
 
 def _without_clutter(untracked: list[str], root: Path, home: Path, config: Config) -> list[str]:

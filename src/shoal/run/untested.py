@@ -1,6 +1,8 @@
-"""The changes that no check has tried: requirements that were not installed, and native code that was not built."""
+"""The changes that no check has tried: requirements that were not installed, and sources that were not built."""
 
 import posixpath
+import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +12,11 @@ from shoal.core.proof import Untested
 from shoal.core.text import listed, one_line
 from shoal.gitstore.tree import Tree
 from shoal.journal.events import RunCreated
-from shoal.project.dependencies.changes import Read, changed_requirements, installed_by, requirements_in
+from shoal.project.build_output import BuildOutput, may_be_source
+from shoal.project.dependencies.changes import Read, changed_requirements, content, requirements_in
 from shoal.project.dependencies.installed import satisfies, version_installed
+from shoal.project.dependencies.installers import Installers
+from shoal.project.dependencies.installing import NOT_READ
 from shoal.project.dependencies.requirements import ecosystem_of, is_lock_file, required_by
 from shoal.run.preparation import Preparation
 
@@ -37,28 +42,42 @@ class UntestedChanges:
         """With what an earlier run left untested, unless the user has installed or built that since."""
         if not self._config.is_judged:
             return []
-        changed = self._not_installed(tree)
-        built = self._preparation.not_rebuilt(tree, [*self._start.diff(tree), *self._earlier_sources()])
-        return [each for each in changed if not self._is_resolved(each.path)] + [Untested(path) for path in built]
+        sources = [*self._start.diff(tree), *self._earlier_sources()]
+        built = self._preparation.not_rebuilt(tree, sources)
+        root = Path(self._created.repo)
+        stale = [
+            Untested(path, output.path)
+            for output in self._preparation.stale_outputs
+            for path in filter(may_be_source, dict.fromkeys(sources))
+            if not output.is_built_from(root, path, content(tree, path, self._read))
+        ]
+        return [*self._untried(tree, self._not_installed(tree)), *map(Untested, built), *stale]
 
     def reason(self, untested: Sequence[Untested]) -> str:
         """Why a result that passes needs a review."""
         required = [each for each in untested if each.wanted is not None]
-        sources = [each.path for each in untested if each.wanted is None]
+        sources = [each.path for each in untested if each.wanted is None and not each.name]
         parts = [self._told(required)] if required else []
         if sources:
             parts.append(
                 f"The change to {listed(sources, 3)} is untested: the check ran with your checkout's compiled "
                 f"extension, which could not be rebuilt. {self._preparation.why_not_rebuilt()}"
             )
+        for output in self._preparation.stale_outputs:
+            if paths := [each.path for each in untested if each.wanted is None and each.name == output.path]:
+                parts.append(
+                    f"The change to {listed(paths, 3)} is untested: the check ran with your checkout's {output.path}, "
+                    f"which nothing rebuilt. Take it out of `share`, and {building_first(self._config, [output])}."
+                )
         return "\n".join(parts)
 
     def hint(self, tree: Tree) -> str:
         """For a tree that fails or did not land: the old packages may be the cause."""
-        changed = [each for each in self._not_installed(tree) if each.wanted or not self._is_resolved(each.path)]
+        changed = self._not_installed(tree)
+        untried = self._untried(tree, changed)
         # A setup of the user's that installs, or a tool with a network, says for itself what it could not find.
         has_tried = self._config.downloads or self._config.sandbox == "none"
-        lacking = [each for each in changed if not (has_tried and self._is_resolved(each.path))]
+        lacking = [each for each in changed if each in untried or (each.wanted and not has_tried)]
         return self._told(lacking) if lacking else ""
 
     def _not_installed(self, tree: Tree) -> list[Untested]:
@@ -71,11 +90,10 @@ class UntestedChanges:
     def _earlier_sources(self) -> Iterator[str]:
         return (each.path for each in self._created.untested if each.wanted is None)
 
-    def _is_resolved(self, path: str) -> bool:
-        config = self._config
-        checks = "\n".join(filter(None, (config.check.command, config.check.score, config.cases.build)))
-        resolved = installed_by(config.setup or "", checks, self._start, self._created.subfolder, self._read)
-        return ecosystem_of(path) in resolved
+    def _untried(self, tree: Tree, changes: Sequence[Untested]) -> list[Untested]:
+        """Those that the user's own commands do not install either."""
+        installers = Installers(self._preparation.commands if changes else [], tree, self._read)
+        return [each for each in changes if not installers.tries(each)]
 
     def _holds(self, tree: Tree, change: Untested) -> bool:
         return _agrees(requirements_in(tree, change.path, self._read), change)
@@ -99,9 +117,18 @@ class UntestedChanges:
         named = [each for each in changes if not is_lock_file(each.path)] or changes
         what = listed(dict.fromkeys(one_line(_described(each), 60) for each in named), 3)
         paths = listed(dict.fromkeys(each.path for each in changes), 3)
-        can_install = not self._config.allow_installs and any(ecosystem_of(e.path) in _INSTALLABLE for e in changes)
+        kinds = {ecosystem_of(each.path) for each in changes if posixpath.basename(each.path) not in NOT_READ}
+        can_install = not self._config.allow_installs and not kinds.isdisjoint(_INSTALLABLE)
         remedy = _FLAG if can_install else _SETUP
         return f"The dependencies in {paths} have changed ({what}), and were not installed for the check. {remedy}"
+
+
+def building_first(config: Config, outputs: Sequence[BuildOutput]) -> str:
+    """The remedy for build output that the check needs. Unlike `setup`, it leaves the dependencies shared."""
+    builds = dict.fromkeys(each.command or "YOUR_BUILD_COMMAND" for each in outputs)
+    check = config.check.command or "YOUR_CHECK"
+    check = f"({check})" if re.search(r"[;|\n]", check) else check
+    return f"build first: --check {shlex.quote(' && '.join([*builds, check]))}"
 
 
 def _agrees(required: set[tuple[str, str]], change: Untested) -> bool:

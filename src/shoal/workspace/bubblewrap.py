@@ -195,8 +195,8 @@ class Bubblewrap:
             options += _writable(command.workspace, root, [share.path for share in shares.inside])
         for share, shown in shares.inside.items():
             options += (*shown, root / share.path)
-            for inner in share.masks:
-                options += _mask(share.source / inner, root / share.path / inner, masks)
+            for inner in share.masks:  # Tox has to write where its logs were.
+                options += _mask(share.source / inner, root / share.path / inner, [] if share.takes_writes else masks)
         for mount in command.mounts:
             options += ("--bind" if mount.writable else "--ro-bind", mount.source, self.seen_at(mount))
         # Root needs no capability to change kernel settings through /proc.

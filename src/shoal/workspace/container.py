@@ -133,7 +133,8 @@ class Container:
             drop_links(command, share)
             if share.source.exists() and make_mount_point(command.workspace, share.path, folder=share.source.is_dir()):
                 yield bind(copy or share.source, self._root / share.path, writable=bool(copy))
-                present = (inner for inner in share.masks if (share.source / inner).exists())
+                # A copy lacks what is masked.
+                present = (inner for inner in share.masks if not copy and (share.source / inner).exists())
                 masks |= {self._root / share.path / inner: (share.source / inner).is_dir() for inner in present}
         yield from (bind(control / ("empty" if is_folder else "nothing"), path) for path, is_folder in masks.items())
         yield from (bind(mount.source, self.seen_at(mount), writable=mount.writable) for mount in command.mounts)

@@ -10,7 +10,7 @@ from shoal.workspace.ignore import Ignores
 
 _BY_LANGUAGE = (
     "pyproject.toml setup.py setup.cfg requirements*.txt requirements*.in **/requirements/*.txt constraints*.txt",
-    "*-requirements.txt *_requirements.txt",
+    "*[-_]requirements.txt *[-_]requirements.in **/requirements/*.in constraints*.in tox.ini tox.toml",
     "Pipfile Pipfile.lock poetry.lock uv.lock pdm.lock pylock.toml environment.yml environment.yaml",
     "package.json package-lock.json npm-shrinkwrap.json yarn.lock pnpm-lock.yaml pnpm-workspace.yaml bun.lock",
     "Cargo.toml Cargo.lock",

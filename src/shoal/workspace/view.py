@@ -138,7 +138,10 @@ def _shares(
         source = _real(root / path)
         private = _holds(source, [root, *homes]) or _within(source, secret)
         if os.path.exists(source) and not private and not _within(path, [share.path for share in shares]):
-            masks = tuple(inner.relative_to(source) for inner in secret if inner.is_relative_to(source))
+            # Tox logs the variables that each of the user's commands had.
+            logs = [*source.glob("log"), *source.glob("*/log")] if path.name == ".tox" else []
+            hidden = [*secret, *map(_real, logs)]
+            masks = tuple(inner.relative_to(source) for inner in hidden if inner.is_relative_to(source))
             shares.append(Share(path, source, masks, path in map(PurePath, writable)))
     return tuple(shares)
 

@@ -63,6 +63,8 @@ class Checkers:
     """Makefiles that do not exist, and that make would read if they did."""
     named: set[str] = field(default_factory=set)
     """Every word of the commands that could be a path, whether or not the file exists."""
+    commands: list[tuple[list[str], list[str]]] = field(default_factory=list)
+    """The words of each, and the folders that it may run in, likeliest first."""
 
 
 class Finder:
@@ -83,11 +85,18 @@ class Finder:
             folders = [folder, home]
             for each in commands_in(script):
                 if each.words[:1] == ["cd"] and len(each.words) > 1 and UNKNOWN not in each.words[1]:
-                    folders.insert(0, _joined(folders[0], each.words[1]))
+                    folders.insert(0, self._entered(each.words[1], folders))
                 elif each.words:
+                    self._found.commands.append((each.words, [*folders]))
                     self._found.named.update(_joined(folders[0], word.partition("::")[0]) for word in each.words)
                     self._examine(each, folders)
         return self._found
+
+    def _entered(self, name: str, folders: list[str]) -> str:
+        """An earlier `cd` may have ended with its subshell."""
+        places = [_joined(folder, name) for folder in folders]
+        known = (each for each in places if not each or any(path.startswith(f"{each}/") for path in self._paths))
+        return next(known, places[0])
 
     def _is_new(self, *step: str) -> bool:
         is_new = step not in self._seen and len(self._seen) < _MOST_STEPS

@@ -1,9 +1,9 @@
-"""The requirements that differ between two trees, and whether the user's own commands would install them."""
+"""The requirements that differ between two trees."""
 
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from shoal.core.proof import Untested
@@ -16,23 +16,6 @@ Read = Callable[[str], bytes]
 
 _FIXTURES = re.compile(r"(^|/)(_*fixtures?_*|testdata|test[-_]data|node_modules|__snapshots__)/")
 _AMONG_TESTS = re.compile(r"(^|/)(tests?|__tests__|specs?)/(?!requirements[^/]*$|requirements/[^/]*$)")
-_COMMAND = r"[^;&|\n]*"
-_INSTALLS = {
-    "python": rf"\bpip[\d.]*\b{_COMMAND} (install|sync)\b(?!{_COMMAND}--no-deps(?!{_COMMAND} -r))|\bpip-sync\b"
-    r"|\b(uv|poetry|pdm|pipenv|rye) (sync|install)\b",
-    "node": rf"\b(p?npm|yarn|bun)\b{_COMMAND} (ci|i|install)(?![\w:-])|(?m:\byarn( +--\S+)* *($|[;&|]))",
-    "conda": rf"\b(conda|\w*mamba)\b{_COMMAND} (create|install|update)\b",
-    # These tools resolve the manifest each time, and fail on what they cannot find.
-    "cargo": r"\b(cargo|maturin)\b",
-    "go": r"\bgo +(test|build|run|vet|mod|install)\b|\bgotestsum\b",
-    "java": r"\b(mvnw?|gradlew?)\b",
-    "ruby": r"\bbundle\b",
-    "php": rf"\bcomposer\b{_COMMAND} (install|update)\b",
-    "elixir": r"\bmix\b",
-    "dotnet": r"\bdotnet\b",
-}
-_RESOLVE_THEMSELVES = ("cargo", "go", "java", "ruby", "elixir", "dotnet")
-_RECIPES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile",), "task": ("Taskfile.yml",)}
 
 
 def content(tree: Tree, path: str, read: Read) -> bytes:
@@ -62,23 +45,6 @@ def changed_requirements(before: Tree, after: Tree, read: Read) -> list[Untested
             changed -= {each for each in changed if _only_builds(each[0], content(after, path, read))}
         found += [Untested(path, name, wanted) for name, wanted in sorted(changed)]
     return found
-
-
-def installed_by(setup: str, checks: str, start: Tree, folder: str, read: Read) -> set[str]:
-    """The ecosystems whose manifests the user's own commands install or resolve."""
-    every = with_scripts(f"{setup}\n{checks}", start, folder, read)
-    # A Makefile that the check uses has many targets, and the one that installs is not the one that tests.
-    direct = f"{with_scripts(setup, start, folder, read)}\n{checks}"
-    return {
-        name for name, sign in _INSTALLS.items() if re.search(sign, every if name in _RESOLVE_THEMSELVES else direct)
-    }
-
-
-def with_scripts(commands: str, start: Tree, folder: str, read: Read) -> str:
-    words = re.findall(r"[\w./-]+", commands)
-    paths = (posixpath.normpath(posixpath.join(folder, name)) for word in words for name in _RECIPES.get(word, [word]))
-    texts: Iterable[bytes] = (content(start, path, read) for path in paths if not ecosystem_of(path))
-    return "\n".join([commands, *(re.sub(r"(?m)^\s*#.*", "", text.decode(errors="replace")) for text in texts)])
 
 
 def _own_packages(tree: Tree, read: Read) -> Iterator[tuple[str, str]]:

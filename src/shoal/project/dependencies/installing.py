@@ -23,7 +23,7 @@ from shoal.project.extensions import declares_any
 
 ECOSYSTEMS = ("python", "node", "cargo", "go", "java")
 _FOR_TESTS = ("test", "tests", "testing", "dev")
-_NOT_READ = ("Pipfile", "Pipfile.lock", "pdm.lock", "pylock.toml")
+NOT_READ = ("Pipfile", "Pipfile.lock", "pdm.lock", "pylock.toml", "tox.ini", "tox.toml")
 
 
 class Installation:
@@ -60,7 +60,9 @@ class Installation:
         folders = self._folders.get(ecosystem, [])
         if ecosystem == "python" and name.endswith((".txt", ".in")):
             return any(_is_below(path, each) for each in folders)
-        return name not in _NOT_READ and any(each == folder or self._is_member(tree, path, each) for each in folders)
+        return name not in NOT_READ and any(
+            each == folder or is_member(tree, path, each, self._read) for each in folders
+        )
 
     def write_plan(
         self, file: Path, root: Path, pending: Sequence[Untested], built: Collection[str], environ: Mapping[str, str]
@@ -106,27 +108,10 @@ class Installation:
         return sorted(
             each
             for each in found
-            if not any(self._is_member(self._start, posixpath.join(each, name), other) for other in found - {each})
+            if not any(
+                is_member(self._start, posixpath.join(each, name), other, self._read) for other in found - {each}
+            )
         )
-
-    def _is_member(self, tree: Tree, path: str, folder: str) -> bool:
-        """Whether the manifest at `path` belongs to a workspace of packages that has its root in `folder`."""
-
-        def text(name: str) -> str:
-            return content(tree, posixpath.join(folder, name), self._read).decode(errors="replace") or "{}"
-
-        patterns: list[str] = []
-        with suppress(ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
-            if ecosystem_of(path) == "node":
-                listed = json.loads(text("package.json")).get("workspaces", [])
-                patterns += listed["packages"] if isinstance(listed, dict) else listed
-                patterns += yaml.safe_load(text("pnpm-workspace.yaml"))["packages"]
-            elif ecosystem_of(path) == "cargo":
-                patterns += tomllib.loads(text("Cargo.toml"))["workspace"]["members"]
-            elif ecosystem_of(path) == "python":
-                patterns += tomllib.loads(text("pyproject.toml"))["tool"]["uv"]["workspace"]["members"]
-        inner = posixpath.relpath(posixpath.dirname(path) or ".", folder or ".")
-        return _is_below(path, folder) and any(fnmatchcase(inner, posixpath.normpath(str(each))) for each in patterns)
 
     def _sets_in_use(self, folder: str, installed: Collection[str]) -> list[str]:
         """The extras and groups that the user has installed."""
@@ -146,6 +131,26 @@ class Installation:
     def _venv(self, folder: str) -> str:
         usual, other = posixpath.join(folder, ".venv"), posixpath.join(folder, "venv")
         return other if other in self._shared and usual not in self._shared else usual
+
+
+def is_member(tree: Tree, path: str, folder: str, read: Read) -> bool:
+    """Whether the manifest at `path` belongs to a workspace of packages that has its root in `folder`."""
+
+    def text(name: str) -> str:
+        return content(tree, posixpath.join(folder, name), read).decode(errors="replace") or "{}"
+
+    patterns: list[str] = []
+    with suppress(ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
+        if ecosystem_of(path) == "node":
+            listed = json.loads(text("package.json")).get("workspaces", [])
+            patterns += listed["packages"] if isinstance(listed, dict) else listed
+            patterns += yaml.safe_load(text("pnpm-workspace.yaml"))["packages"]
+        elif ecosystem_of(path) == "cargo":
+            patterns += tomllib.loads(text("Cargo.toml"))["workspace"]["members"]
+        elif ecosystem_of(path) == "python":
+            patterns += tomllib.loads(text("pyproject.toml"))["tool"]["uv"]["workspace"]["members"]
+    inner = posixpath.relpath(posixpath.dirname(path) or ".", folder or ".")
+    return _is_below(path, folder) and any(fnmatchcase(inner, posixpath.normpath(str(each))) for each in patterns)
 
 
 def _is_below(path: str, folder: str) -> bool:

@@ -45,7 +45,7 @@ def required_by(path: str, data: bytes) -> set[Required]:
 
 
 def _kind(path: str) -> tuple[str, _Reader] | None:
-    name = "requirements.txt" if fnmatch(f"/{path}", "*/requirements/*.txt") else posixpath.basename(path)
+    name = "requirements.txt" if re.search(r"(^|/)requirements/.*\.(txt|in)$", path) else posixpath.basename(path)
     return next(((kind, read) for kind, names, read in _KINDS if any(fnmatch(name, n) for n in names.split())), None)
 
 
@@ -88,6 +88,7 @@ def _pyproject(text: str) -> Iterator[Required]:
     tables = "tool.poetry.dependencies tool.poetry.dev-dependencies tool.poetry.group.*.dependencies tool.uv.sources"
     whole = tomllib.loads(text)
     yield from _pep508(line for key in lists.split() for each in _at(whole, *key.split(".")) for line in each)
+    yield from (each for table in _at(whole, "tool", "tox") for each in _tox_tables(table))
     yield from _python_table(each for key in tables.split() for each in _at(whole, *key.split(".")))
 
 
@@ -117,6 +118,19 @@ def _setup_cfg(text: str) -> Iterator[Required]:
     if parser.has_section("options.extras_require"):
         values += parser["options.extras_require"].values()
     return _requirements("\n".join(values))
+
+
+def _tox_ini(text: str) -> Iterator[Required]:
+    parser = configparser.RawConfigParser(strict=False)
+    parser.read_string(text)
+    values = (parser.get(section, key, fallback="") for section in parser.sections() for key in ("deps", "requires"))
+    # A line may begin with the environments that it is for.
+    return _requirements(re.sub(r"(?m)^[\w{},.!-]+:\s+", "", "\n".join(values)))
+
+
+def _tox_tables(table: object) -> Iterator[Required]:
+    keys = ("requires", "env_run_base.deps", "env_pkg_base.deps", "env.*.deps")
+    return _pep508(line for key in keys for each in _at(table, *key.split(".")) for line in each)
 
 
 def _pipfile(text: str) -> Iterator[Required]:
@@ -224,7 +238,10 @@ _KINDS: tuple[tuple[str, str, _Reader], ...] = (
     ("python", "pyproject.toml", _pyproject),
     ("python", "setup.py", _setup_py),
     ("python", "setup.cfg", _setup_cfg),
-    ("python", "requirements*.txt *[-_]requirements.txt requirements*.in constraints*.txt", _requirements),
+    ("python", "requirements*.txt *[-_]requirements.txt constraints*.txt", _requirements),
+    ("python", "requirements*.in *[-_]requirements.in constraints*.in", _requirements),
+    ("python", "tox.ini", _tox_ini),
+    ("python", "tox.toml", lambda text: _tox_tables(tomllib.loads(text))),
     ("python", "Pipfile", _pipfile),
     ("python", "Pipfile.lock", _pipfile_lock),
     ("python", "uv.lock poetry.lock pdm.lock pylock.toml", _python_lock),

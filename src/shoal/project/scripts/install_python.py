@@ -19,7 +19,7 @@ from typing import Any
 
 from python_tools import pip, run, succeeds, write_programs  # type: ignore[import-not-found]
 
-_LISTS = re.compile(r"(^|/)((.*[-_])?requirements[^/]*\.txt|(requirements[^/]*\.in)|requirements/[^/]*\.txt)$")
+_LISTS = re.compile(r"(^|/)((.*[-_])?requirements[^/]*|requirements/[^/]*)\.(txt|in)$")
 _USUAL_LISTS = re.compile(r"(tests?/|(dev|tests?)[-_])?requirements([-_/](base|dev|tests?|testing))?\.txt")
 _DATA = re.compile(r"(^|/)(_*fixtures?_*|test[-_]?data|node_modules|\.?venv)/|(^|/)tests?/(?!requirements)")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")

@@ -34,6 +34,8 @@ code=$?
 
 # A build may catch the compiler's error and go on without the extension, whose tests then skip.
 lacking=
+# A Python module also works when it is no longer compiled.
+mapfile -t sources < <(printf '%s\n' "${sources[@]}" | grep -v '\.py$')
 for binary in "${binaries[@]}"; do
     name=${binary##*/}
     name=${name%%.*}
