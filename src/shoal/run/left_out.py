@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,12 +15,20 @@ from shoal.gitstore.command import GitError, git
 from shoal.judge.trial import Trials
 from shoal.run.checkout import ignored_paths
 from shoal.run.engine import Engine
+from shoal.run.secret_files import has_secret_name, looks_secret
+from shoal.run.untested import building_first
 from shoal.workspace.environment import withheld_variables
 from shoal.workspace.ignore import ALWAYS_IGNORED, Ignores
 from shoal.workspace.share_copies import fits
 
 _MOST_PATHS = 200
 _MOST_TRIALS = 12
+_CONFIRMATIONS, _CONFIRMATIONS_IF_FLAKY = 3, 6
+_READ_BY_TOOLS = re.compile(
+    r"PYTHON(PATH|WARNINGS|UTF8|IOENCODING|HASHSEED)|DJANGO_(SETTINGS_MODULE|CONFIGURATION)|FLASK_APP|MPLBACKEND"
+    r"|QT_QPA_PLATFORM|NODE_(PATH|OPTIONS|ENV)|CLASSPATH|JAVA_TOOL_OPTIONS|CGO_\w+|GOEXPERIMENT|PERL5LIB|RUBY(LIB|OPT)"
+)
+_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL")
 # The user's build of an extension would hide what agents do to its sources.
 _EXTENSION = re.compile(r"\.(cpython-[^.]*|pypy[^.]*|abi3)\.so$")
 
@@ -39,6 +48,12 @@ async def require_nothing_left_out(engine: Engine, baseline: Verdict) -> None:
     items += [_Item(name, False) for name in _variables(engine)]
     if not items or not (gain := await _gain(engine, baseline, items)):
         return
+
+    async def attempt(with_items: bool) -> set[str]:
+        return await _gain(engine, baseline, items if with_items else [])
+
+    if not (gain := await confirmed(gain, attempt, only_skips=gain <= baseline.skipped)):
+        return
     # Only what is needed should be shown to agents, so parts are taken away for as long as the gain stays.
     trials, size = 1, (len(items) + 1) // 2
     while size and len(items) > 1:
@@ -49,6 +64,20 @@ async def require_nothing_left_out(engine: Engine, baseline: Verdict) -> None:
                 items = rest if await _gain(engine, baseline, rest) >= gain else items
         size = (min(size, len(items)) + 1) // 2 if size > 1 else 0
     raise _refusal(engine, items, len(gain & baseline.skipped))
+
+
+async def confirmed(gain: set[str], attempt: Callable[[bool], Awaitable[set[str]]], only_skips: bool) -> set[str]:
+    """The part of `gain` that every attempt with the items has, and none without, as a flaky test's would not be."""
+    first, done = gain, 0
+    needed = 1 if only_skips else _CONFIRMATIONS  # Tests hardly skip by chance.
+    while gain and done < needed:
+        done += 1
+        control = await attempt(False)
+        again = await attempt(True) if gain - control else set()
+        gain = (gain - control) & again
+        if control or again != first:
+            needed = _CONFIRMATIONS_IF_FLAKY
+    return gain
 
 
 def _files(engine: Engine, baseline: Verdict) -> list[str]:
@@ -70,15 +99,16 @@ def _files(engine: Engine, baseline: Verdict) -> list[str]:
 
 
 def _variables(engine: Engine) -> list[str]:
-    """Those that the project's files name. They are tried only where the check has no way out."""
+    """Those that the project's files name or its tools read. They are tried only where the check has no way out."""
     config = engine.plan.config
     names = withheld_variables(config, engine.environ, engine.grounds.secrets)
     if names and "env" not in config.model_fields_set and config.sandbox != "none":
+        named = ""
         with suppress(GitError):  # It also fails when nothing matches.
             options = ("-IhowF", "--no-line-number", "--no-column", "--no-color", "-f", "-")
             where = ("--", ":!*.md", ":!*.rst", ":!.github")
             named = git(engine.repo, "grep", *options, *where, stdin="\n".join(names).encode())
-            return sorted(set(named.split()) & set(names))
+        return [name for name in names if name in named.split() or _READ_BY_TOOLS.fullmatch(name)]
     return []
 
 
@@ -100,6 +130,12 @@ def _names(items: list[_Item], *, files: bool) -> list[str]:
 
 def _refusal(engine: Engine, items: list[_Item], skipped: int) -> UsageError:
     files, variables = _names(items, files=True), _names(items, files=False)
+    if outputs := [each for path in files if (each := engine.preparation.unbuilt_output(path))]:
+        # Sharing them would hide what agents do to their sources.
+        return UsageError(
+            f"The check needs {listed([each.path for each in outputs], 12)}, which a build makes and git ignores.",
+            f"So that it tests the agents' code, {building_first(engine.plan.config, outputs)}",
+        )
     shared = [path for path in engine.shared if not engine.start.tree.file(path)]
     wants, giving, keeping = [], [], []
     if files:
@@ -111,6 +147,9 @@ def _refusal(engine: Engine, items: list[_Item], skipped: int) -> UsageError:
         giving.append(_setting("env", variables))
         keeping.append(_setting("env", []))
     effect = f" Without them it skips {counted(skipped, 'test')}." if skipped else ""
+    secrets = [path for path in files if has_secret_name(f"{path}/") or looks_secret(engine.repo, path, False)]
+    if secrets := secrets + list(filter(_SECRET_VARIABLE.search, variables)):
+        effect += f" Take care: {listed(secrets)} looks like a secret, and sharing it shows it to the model."
     return UsageError(
         f"The check needs {' and '.join(wants)}.{effect}",
         f"Let agents and their models read them with {' '.join(giving)}, or go without: {' '.join(keeping)}.",
