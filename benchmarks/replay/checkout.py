@@ -104,10 +104,6 @@ class Checkout(Repository):
         super().__init__(folder / project.source.name.removesuffix(".git"))
         self.project, self.folder = project, folder
         (folder / "home").mkdir(parents=True)
-        for name in _LINKED_FROM_HOME:
-            if (downloads := Path.home() / name).is_dir():
-                (link := folder / "home" / name).parent.mkdir(exist_ok=True)
-                link.symlink_to(downloads)
         # With hard links, git would change the times of the original's objects.
         Repository(folder).git("clone", "-q", "--no-hardlinks", "--no-checkout", str(project.source), str(self.root))
         self._take_lfs_objects()
@@ -115,6 +111,10 @@ class Checkout(Repository):
         (self.root / ".git/info").mkdir(exist_ok=True)
         (self.root / ".git/info/exclude").write_text("".join(f"/{name}\n" for name in _INSTALLED))
         self._install()
+        for name in _LINKED_FROM_HOME:
+            if (downloads := Path.home() / name).is_dir():
+                (link := folder / "home" / name).parent.mkdir(exist_ok=True)
+                link.symlink_to(downloads)
         ignored = self.git("ls-files", "-oiz", "--exclude-standard", "--directory").split("\0")[:-1]
         self._keep = ["--exclude=/" + re.sub(r"([][*?\\])", r"\\\1", path) for path in ignored]
         built = self.git("ls-files", "-oiz", "--exclude-standard", "*.so", "*.node").split("\0")[:-1]
