@@ -180,6 +180,7 @@ def test_a_test_that_only_moves_is_neither_new_nor_removed(tmp_path):
 def test_a_defeated_test_is_listed_so_that_a_later_run_cannot_pass_on_it(tmp_path):
     @in_court(tmp_path, RED, P)
     async def _(court, judge):
-        assert await judge.shortfall(tree := court.tree({"tests/b/test_lib.py": TEST.replace("1", "0")}))
+        tree = court.tree({"tests/b/test_lib.py": TEST.replace("1", "0")})
+        assert await judge.shortfall(tree)
         ((change, _),) = judge.changed_tests(tree)
         assert change.test.endswith("test_f") and "+    assert lib.f() == 0" in change.diff
