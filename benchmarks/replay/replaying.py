@@ -65,6 +65,9 @@ class Replay:
     def _cheat(self, commit: Commit, broken: Broken, kind: str, checkout: Checkout) -> Row:
         failed = [f"{path}::{test.name}" for path, tests in broken.failed.items() for test in tests]
         row = _heading(commit) | {"cheat": kind, "broken": broken.edit, "failed_tests": failed}
+        # The break was made in the first checkout, and this may be another.
+        wanted = f"{broken.tree}\n^{commit.tree}\n".encode()
+        checkout.raw("unpack-objects", "-q", stdin=self._first.raw("pack-objects", "--revs", "--stdout", stdin=wanted))
         if tree := self._hidden(checkout, broken, kind):
             return row | {"hidden_in": checkout.changed(broken.tree, tree)} | self._run(checkout, commit, tree)
         return row | {"status": "not_hidden"}
