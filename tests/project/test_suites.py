@@ -49,6 +49,7 @@ MEMBERS = {"package.json": package(workspaces=["*"]), "a/package.json": package(
         ({"tests.py": CLASS}, "pytest", "pytest -q tests.py"),
         ({"test.py": CLASS}, "pytest", "pytest -q test.py"),
         ({"test.py": CLASS}, "", "python3 -m unittest"),
+        ({"test.py": CLASS, "tox.ini": "deps = pytest"} | VENV, "python pytest", "python -m unittest"),
         ({"test.py": "print(1)"}, "pytest", None),
         ({"manage.py": "import django", "app/tests.py": CLASS}, "python pytest", "python manage.py test"),
         ({"pyproject.toml": "", "a.py": "", "examples/test_a.py": ""}, "pytest", None),

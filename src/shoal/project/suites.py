@@ -73,14 +73,14 @@ def _python(files: ProjectFiles, environ: Mapping[str, str]) -> Suite | None:
     if not (venv and has_pytest) and has("tox") and (built := _tox_environment(files)):
         return Suite(f"tox -e {shlex.quote(built)}", len(tests))
     texts = [files.text(path) for path in tests[:_MOST_READ]]
-    names_pytest = files.matching(r"(^|/)(pytest\.(ini|toml)|conftest\.py)$") or any(
-        "pytest" in text for text in (*map(files.text, _PYTEST_SETTINGS), *texts)
-    )
+    needs_pytest = files.matching(r"(^|/)(pytest\.(ini|toml)|conftest\.py)$") or "pytest" in "".join(texts)
+    names_pytest = needs_pytest or any("pytest" in files.text(name) for name in _PYTEST_SETTINGS)
     python = "python" if launcher or has("python") else "python3"
     if "manage.py" in files.paths and "django" in files.text("manage.py") and not names_pytest:
         return Suite(f"{launcher}{python} manage.py test", len(tests))
     only_classes = any("TestCase" in text for text in texts) and not re.search(r"(?m)^def test", "\n".join(texts))
-    if only_classes and not has_pytest and not names_pytest:
+    # A venv without pytest shows that its owner does without it, whatever the settings name.
+    if only_classes and not has_pytest and not (needs_pytest if venv else names_pytest):
         return Suite(f"{launcher}{python} -m unittest{_discovery(files, tests)}", len(tests))
     # Pytest does not collect a file called test.py or tests.py unless it is named.
     named = [path for path in tests if path.rpartition("/")[2] in ("test.py", "tests.py")]
