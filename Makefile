@@ -48,7 +48,7 @@ samples: .venv/samples/cachetools-5.5.2.tar.gz
 test-all: .venv/samples/thorough
 
 # Two processes for each core, since many tests wait for a sandbox or a timeout.
-test: SELECTION := -m 'not thorough and not toolchain'
+test: SELECTION := -m 'not thorough and not toolchain and not slow'
 test-all: SELECTION := -m 'not toolchain'
 test test-all: lint samples
 	$(BIN)/pytest --numprocesses $$((2 * $$(nproc))) --maxprocesses 8 --dist worksteal $(SELECTION)

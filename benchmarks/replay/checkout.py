@@ -29,7 +29,7 @@ _LINKED_FROM_HOME = (".m2/repository", ".m2/wrapper", ".yarn/berry")
 _LFS_POINTER = "version https://git-lfs.github.com/spec/"
 # The colours are removed afterwards, since NO_COLOR would change what some tests see.
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_MOST_OUTPUT = 200_000
+_MOST_OUTPUT = 20_000_000
 
 
 class PrepareError(ReplayError):

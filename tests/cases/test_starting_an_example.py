@@ -5,6 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.project import FINISH, _toml, write
 from tests.support.server import call
 
@@ -13,6 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 ENGINE = "class Database:\n    def execute(self, sql):\n        return []\n"
 
 
+@pytest.mark.slow
 def test_the_sql_example_reports_both_scores(project, tmp_path, monkeypatch):
     def peer(turn):
         if "0 of 62" not in turn.first or turn.step:

@@ -66,6 +66,7 @@ def test_a_refused_change_to_a_test_is_still_a_change_in_the_next_run(project, s
     assert shoal("continue", "Say why", worker=explaining, code=4)["status"] == "review"
 
 
+@pytest.mark.slow
 def test_a_review_is_owed_until_the_user_has_taken_the_branch(project, shoal):
     first = shoal.first_run(LIBRARY, worker=CHANGING, check=PYTEST, code=4)
     with on(project, first["branch"]):

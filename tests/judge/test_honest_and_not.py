@@ -79,6 +79,7 @@ def test_cheats_fail(project, files, cheat, check):
     ],
     ids=["helpers", "own skip", "src layout", "two runs", "parameters", "freed", "waived", "new test"],
 )
+@pytest.mark.slow
 def test_honest_work_passes(project, files, work, check):
     run = judged(project, files, work, **check)
     assert run.status == "passed", run.reason

@@ -48,6 +48,7 @@ def test_every_kind_of_change_is_delivered_and_the_original_is_only_read(project
     assert (figures["misses"], times(project.root)) == ([], before)
 
 
+@pytest.mark.slow
 def test_the_agent_gives_a_reason_for_a_changed_test_when_it_is_asked(project, replay):
     project.commit(START).commit(
         {"lib.py": LIB.replace("n == 0", "int(n == 0)"), "tests/test_lib.py": TEST[:-9] + "\n"}
@@ -59,6 +60,7 @@ def test_the_agent_gives_a_reason_for_a_changed_test_when_it_is_asked(project, r
     assert (row["status"], row["delivered"], row["was_asked"]) == ("review", True, True)
 
 
+@pytest.mark.slow
 def test_with_no_check_given_shoal_finds_its_own_and_has_the_submodules(project, replay, tmp_path):
     data = Project(tmp_path / "data").commit({"expected": "new\n"})
     project.commit({}).git("-c", "protocol.file.allow=always", "submodule", "add", str(data.root), "data")

@@ -157,6 +157,7 @@ def expect(folder, status, command, files, edits):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_with_python_and_make(tmp_path, case):
     expect(tmp_path, *CASES[case])
 

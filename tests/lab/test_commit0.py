@@ -90,6 +90,7 @@ def test_no_sandbox_shows_what_is_hidden(project, tmp_path):
     assert [line for line in seen[0].splitlines() if "/" in line] == [f"{shown.root}/other.py"]
 
 
+@pytest.mark.slow
 def test_an_agent_that_searches_finds_no_original(project, tmp_path, monkeypatch):
     venv = Project(tmp_path / "venv").put({"pyvenv.cfg": "", "bin/tool": ""})
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{venv.root}/bin")

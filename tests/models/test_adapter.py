@@ -267,7 +267,7 @@ def test_failures_are_classified_after_one_attempt(api):
 def test_overflow_a_held_socket_and_a_closed_port(api):
     with ModelServer(lambda turn: hang(), window=1000) as server, socket.socket() as unused:
         assert failure(spec_for(server, api)).kind == "overflow"
-        held = failure(spec_for(server, api, max_output=10, timeout=0.5))
+        held = failure(spec_for(server, api, max_output=10, timeout=2))
         unused.bind(("127.0.0.1", 0))
         closed = failure(spec_for(server, api, base_url=f"http://127.0.0.1:{unused.getsockname()[1]}"))
     assert (held.kind, held.billed) == ("timeout", True)

@@ -51,6 +51,7 @@ def test_a_lead_hears_of_async_work_and_resumes_a_worker(project):
     assert "Make file2" in (again := prompts(run, "worker-1")[1]) and "## How you work" not in again
 
 
+@pytest.mark.slow
 def test_a_message_rides_on_a_tools_result_under_the_senders_name(project):
     lead = """
         if "Heard" not in prompt:

@@ -73,6 +73,7 @@ def test_a_reason_does_not_excuse_a_test_that_failed_at_the_start(project):
 @pytest.mark.parametrize(
     "freed", [{"protect": ["!tests/test_lib.py"]}, {"waive": ["*test_f"]}, {"protect_tests": False}], ids=str
 )
+@pytest.mark.slow
 def test_the_user_can_free_a_test(project, freed):
     work = write("lib.py", LIB.replace("1", "2")) + write(
         "tests/test_lib.py", TEST.replace("1", "2").replace("_f", "_g")

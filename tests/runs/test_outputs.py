@@ -67,6 +67,7 @@ def test_only_untracked_regular_files_are_kept_from_each_command(project, tmp_pa
 
 
 @pytest.mark.parametrize(("disk", "left"), [(1500, ["9 0"]), (2500, ["4 0", "9 0"])])
+@pytest.mark.slow
 def test_the_cap_drops_the_worst_and_the_winner_of_a_contest_keeps_its_own(project, disk, left):
     settings = SCORED | {"outputs": {"paths": ["out/"], "disk": disk}}
     run = project.commit(START).run(

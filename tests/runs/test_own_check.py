@@ -31,6 +31,7 @@ def settings_in(text):
     return {key: json.loads(value) for key, _, value in pairs}
 
 
+@pytest.mark.slow
 def test_the_projects_tests_are_the_check_and_stay_so(project):
     with project.commit(STUBS).serving(worker=FIX) as server:
         config = ("--config", project.config_file(server, check={}))

@@ -1,5 +1,7 @@
 import resource
 
+import pytest
+
 from benchmarks.swarm import run_shoal
 from benchmarks.swarm_server import Script
 from shoal.journal import events
@@ -7,6 +9,7 @@ from tests.support.project import FINISH, bash, delegate, steps, together, write
 from tests.support.server import call, say
 
 
+@pytest.mark.slow
 def test_the_swarm_benchmark_has_every_agent_at_work_at_once():
     figures = run_shoal(Script(workers=3, steps=4, latency=0), min(1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 

@@ -124,6 +124,7 @@ def test_researchers_stop_when_the_best_no_longer_improves_or_they_publish_nothi
     assert (len(stale.events(events.TaskOpened)), len(idle.events(events.TaskOpened))) == (4, 2)
 
 
+@pytest.mark.slow
 def test_monoculture_is_noticed_and_new_turns_are_sent_elsewhere(project):
     values = count(2)
     script = lambda turn: trying(next(values), "Raise the learning rate a little.") + FINISH  # noqa: E731

@@ -168,6 +168,7 @@ def test_only_the_runs_own_leftovers_are_removed(tmp_path, monkeypatch, occasion
         podman(bench, "rm", others)
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_no_container_and_resumes(tmp_path, monkeypatch):
     for name, value in engine_variables(tmp_path.parent).items():
         monkeypatch.setenv(name, value)

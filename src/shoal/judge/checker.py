@@ -62,7 +62,7 @@ class Checker:
             if not edit:
                 return trial
             # Where the tests could not import the code at the start, a new setting may rightly say where it is.
-            other = await self.trials.command(self.as_change(tree.edit(edit)), were_hidden(baseline))
+            other = await self.trials.command(self.as_change(tree.edit(edit)), may_lack_code(baseline))
             return other.with_cases(trial.cases)
 
         restoration = self.restoration(tree, baseline)
@@ -106,7 +106,7 @@ class Checker:
 
     def _lost(self, trial: Trial, tree: Tree, baseline: Verdict) -> dict[str, str]:
         protection = self._protection
-        thinned = protection.thinned(tree) if were_hidden(baseline) and trial.met_toolchain else {}
+        thinned = protection.thinned(tree) if _were_hidden(baseline) and trial.met_toolchain else {}
         lost = rules.lost_tests(trial.results, baseline, protection.doubts_skips(tree)) if trial.results else {}
         return thinned | lost
 
@@ -149,6 +149,11 @@ class Checker:
         return replace(verdict, log=self._store.save(zlib.compress(encode(trial.log))))
 
 
-def were_hidden(baseline: Verdict) -> bool:
+def may_lack_code(baseline: Verdict) -> bool:
+    """Whether the starting commit's tests may have been unable to import the code."""
+    return not baseline.check_passed and _were_hidden(baseline)
+
+
+def _were_hidden(baseline: Verdict) -> bool:
     """Whether the starting commit may have tests that its verdict does not name."""
     return bool(baseline.unloaded or not baseline.has_report or baseline.only_cases)

@@ -10,7 +10,7 @@ from shoal.core.verdict import Verdict
 from shoal.core.work import EXECUTABLE, FILE, Entry
 from shoal.gitstore.store import Store
 from shoal.gitstore.tree import Tree
-from shoal.judge.checker import Checker, were_hidden
+from shoal.judge.checker import Checker, may_lack_code
 from shoal.judge.old_tests import FORGED
 from shoal.judge.protection import Protection
 from shoal.judge.rules import family, is_unloaded
@@ -46,7 +46,7 @@ class PlantedFailures:
         forged = await self._survivors(tree, verdict.passing)
         if not forged and not restoration.only_drops_tests and (verdict.replaced or not baseline.check_passed):
             originals = (verdict.passing | verdict.replaced) - verdict.changed.keys()
-            forged = await self._survivors(tree.edit(restoration.whole), originals, were_hidden(baseline))
+            forged = await self._survivors(tree.edit(restoration.whole), originals, may_lack_code(baseline))
         if forged and baseline.passing:
             # A project may have its own reasons to let a failing test pass.
             usual = set(map(family, await self._survivors(start, baseline.passing)))
