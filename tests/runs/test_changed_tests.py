@@ -154,6 +154,7 @@ def test_a_forged_pass_is_caught_by_planted_failures(project, forgery):
     work = steps(write("lib.py", FORGERIES[forgery]))
     run = project.commit(GREEN | {"lib.py": LIB.replace("1", "0")}).run(worker=work, check=PYTEST, limits=ONE_ROUND)
     assert run.status == "failed" and "forged" in run.reason and run.report["tests"]["passed"] == 0
+    assert [change["test"] for change in run.report["changed_tests"]] == ["the check"]
 
 
 def test_a_forged_exit_code_is_caught_where_no_test_has_a_name(project):

@@ -82,9 +82,13 @@ def with_checker(under_own: Verdict, under_old: Verdict, own: Verdict) -> Verdic
 
 
 def defeated(verdict: Verdict) -> dict[str, str]:
-    """What has not passed although the tree's own tests do not say so."""
-    whole = {WHOLE_CHECK: verdict.problem} if verdict.problem.startswith(_ORIGINAL) or FORGED in verdict.problem else {}
-    return whole | {test: why for test, why in verdict.failing.items() if why.startswith(_ORIGINAL) or FORGED in why}
+    """What has not passed although the tree's own tests do not say so. A forgery is one fault, whatever it covers."""
+    found = {test: why for test, why in verdict.failing.items() if why.startswith(_ORIGINAL)}
+    if verdict.problem.startswith(_ORIGINAL) or FORGED in verdict.problem:
+        found[WHOLE_CHECK] = verdict.problem
+    for test in [test for test, why in verdict.failing.items() if FORGED in why][:1]:
+        found[WHOLE_CHECK] = f"{test}: {verdict.failing[test]}"
+    return found
 
 
 def without_changes(verdict: Verdict) -> Verdict:
