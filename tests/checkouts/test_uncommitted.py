@@ -86,6 +86,10 @@ def test_a_folder_with_no_commits_starts_from_all_but_its_secrets(project, start
         ("a.yml", "token: SG.q8Zr71kLmN0pQ2sT4uV6wX.8yZ0", True),
         ("a.py", 'token = oauth2.access_token\nTOKEN = "https://oauth2.a.b/token"', False),
         ("package.json", '{"jsonwebtoken": "^10.0.0-beta.1"}', False),
+        ("db.py", 'PASSWORD = "correcthorse"', True),
+        ("compose.yml", "db:\n  password: correcthorse\n", True),
+        ("run.sh", "export DB_PASSWORD=correcthorse\n", True),
+        ("form.py", 'labels = {"password": "Password:"}\npassword = entered_text\npassword: CharField', False),
         ("id_rsa.pub", "ssh-rsa AAAA", False),
     ],
 )

@@ -40,6 +40,14 @@ _VALUES = (
     r"""(?=[\w.-]{0,200}?(?=[a-z]{0,19}\d)[a-z\d]{20})([\w-]++\.[\w.-]++)(?![(\[])""",
 )
 _ASSIGNED = [re.compile(_ASSIGNMENT + value, re.IGNORECASE | re.ASCII) for value in _VALUES]
+# A password needs no digit where it cannot be a variable: in quotes, or alone on a line of settings.
+_PASSWORDS = (
+    re.compile(
+        r"""(?:password|passwd|_pass|secret)["']?[ \t]{0,20}(?::=|=>|[=:])[ \t]{0,20}["']([^\s"']{8,}+)["']""", re.I
+    ),
+    re.compile(r"(?:PASSWORD=|PASSWD=|_PASS=|SECRET=|(?i:password): {1,20}(?=[a-z]))([\w!@#%^&*+-]{8,}+)$", re.M),
+)
+_LABEL = re.compile(r"(?i:pass|secret)|^[A-Z]+_[A-Z_]+$|^[\^~<>=./]|://")
 _PLACEHOLDER = re.compile(r"example|your|changeme|dummy|xxxx|[<{$]|:(?:pass|password|postgres|secret)@", re.IGNORECASE)
 
 
@@ -70,4 +78,5 @@ def _keys_in(text: str) -> set[str]:
     # Letters mixed with digits tell a value from the name of a variable.
     values = (value for pattern in _ASSIGNED for value in pattern.findall(text))
     assigned = [value for value in values if re.search(r"\d", value) and not value.replace(".", "").isdigit()]
+    assigned += [value for pattern in _PASSWORDS for value in pattern.findall(text) if not _LABEL.search(value)]
     return {key for key in (*shaped, *assigned) if not _PLACEHOLDER.search(key)}
