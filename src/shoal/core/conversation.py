@@ -13,6 +13,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    usd: float | None = None
+    """The provider's own figure for the call, where it gives one."""
 
 
 class ToolCall(Struct, frozen=True):
@@ -36,12 +38,22 @@ class Reply(Struct, frozen=True, tag="reply", omit_defaults=True, weakref=True):
     """The reply reached the output limit."""
     opaque: str = ""
     """What the adapter needs to replay the reply exactly, such as reasoning signatures."""
+    refusal: str = ""
+    """Why the provider withheld or spoilt the reply. Such a reply holds no calls."""
 
 
-class ToolResult(Struct, frozen=True, tag="result"):
+class Image(Struct, frozen=True):
+    """A picture that a tool shows to the model."""
+
+    media_type: str
+    data: bytes
+
+
+class ToolResult(Struct, frozen=True, tag="result", omit_defaults=True):
     call_id: str
     name: str
     text: str
+    images: tuple[Image, ...] = ()
 
 
 Message = Prompt | Reply | ToolResult
@@ -57,6 +69,8 @@ class Request(Struct, frozen=True):
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSchema] = ()
+    max_output: int | None = None
+    """Tokens allowed for the reply, where that is less than the model's own `max_output`."""
 
 
 class Model(Protocol):
