@@ -50,6 +50,7 @@ class ModelConfig(Section):
     max_output: Count | None = None
     mode: Annotated[Mode | None, Word] = None
     thinking: Annotated[Literal["off", "low", "medium", "high"] | None, Word] = None
+    images: bool | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     timeout: Seconds | None = None
     concurrency: Count | None = None

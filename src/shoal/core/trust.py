@@ -24,7 +24,8 @@ _LIMITS = frozenset(
     | {"command_time", "max_command_time", "output", "compact_at", "file_size"}
 )
 _MODEL = frozenset(
-    {"id", "context", "max_output", "mode", "thinking", "temperature", "timeout", "concurrency", "requests_per_minute"}
+    {"id", "context", "max_output", "mode", "thinking", "images", "temperature"}
+    | {"timeout", "concurrency", "requests_per_minute"}
 )
 
 

@@ -76,6 +76,10 @@ class ModelSpec:
     concurrency: int | None
     requests_per_minute: int | None
     tariff: Tariff | None = field(repr=False, hash=False)
+    sees_images: bool = False
+    context_given: bool = False
+    max_output_given: bool = False
+    """The config set it. Otherwise it is a listed value or a guess."""
     program: Program | None = None
     """The outside program that calls this model, in place of Shoal's own agent."""
 
@@ -112,6 +116,8 @@ class ModelSpec:
         return bool(self.worst_case(self.context)) if self.tariff else self.hosted
 
     def cost(self, usage: Usage) -> float | None:
+        if usage.usd is not None:
+            return usage.usd
         return self.tariff.cost(usage) if self.tariff else None
 
     def worst_case(self, input_tokens: int) -> float | None:
@@ -158,6 +164,9 @@ def resolve_model(config: ModelConfig, environ: Mapping[str, str]) -> ModelSpec:
         concurrency=config.concurrency,
         requests_per_minute=config.requests_per_minute,
         tariff=tariff,
+        sees_images=hosted if config.images is None else config.images,
+        context_given=config.context is not None,
+        max_output_given=config.max_output is not None,
     )
 
 
