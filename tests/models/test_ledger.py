@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from shoal.journal.events import Reserved, Settled
 from shoal.journal.writer import Journal
-from shoal.models.ledger import Claim, Ledger, Parked
+from shoal.models.claim import Claim
+from shoal.models.ledger import Ledger, Parked
 
 
 def claim(usd, tokens=1, role="worker", agent="a"):

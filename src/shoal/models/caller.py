@@ -6,6 +6,8 @@ from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from shoal.core.conversation import Model, Reply, Request, Usage
 from shoal.core.errors import AgentError, RunError, ShoalError
 from shoal.core.wire import Provider
@@ -15,9 +17,10 @@ from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
 from shoal.models.brakes import Brakes
 from shoal.models.catalog import LOCAL, ModelSpec
+from shoal.models.claim import Claim
 from shoal.models.dispatch import Dispatch
 from shoal.models.failures import CallError, deadline
-from shoal.models.ledger import Claim, Ledger
+from shoal.models.ledger import Ledger
 from shoal.models.lender import Lender
 from shoal.models.outages import Patience
 
@@ -71,7 +74,7 @@ class Caller:
         spec = self._specs[role]
         if _instance(spec) not in self._models:
             await self.prepare()
-        claim = Claim(agent, key, role, spec.id, spec.worst_case(input_bound), input_bound + spec.max_output, ceilings)
+        claim = Claim.of(spec, agent, key, role, input_bound, ceilings)
         try:
             reply, _ = await self._dispatch.call(spec, claim, partial(self._ask, spec, request))
         except CallError as error:
@@ -95,7 +98,9 @@ class Caller:
         while self._models:
             await self._models.popitem()[1].close()
 
-    async def _ask(self, spec: ModelSpec, request: Request) -> tuple[Reply, Usage | None]:
+    async def _ask(self, spec: ModelSpec, request: Request, output: int) -> tuple[Reply, Usage | None]:
+        if output < spec.max_output:
+            request = replace(request, max_output=output)
         async with deadline(spec.timeout) if spec.provider == LOCAL else nullcontext():
             reply = await self._models[_instance(spec)].complete(request)
         return reply, reply.usage

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from shoal.core.errors import AgentError
 from shoal.core.work import Ceiling
+from shoal.models.claim import Claim
 from shoal.models.money import units
 
 
@@ -23,6 +24,10 @@ class Ceilings:
     def used_share(self, ceilings: Iterable[Ceiling]) -> float:
         return max((self._spent[each.account] / max(1, units(each.usd)) for each in ceilings), default=0.0)
 
+    def left(self, ceilings: Iterable[Ceiling]) -> int | None:
+        """The units of money that the tightest of them leaves."""
+        return min((units(each.usd) - self._spent[each.account] for each in ceilings), default=None)
+
     def in_the_way(self, ceilings: Iterable[Ceiling], usd: float | None, with_held: bool = False) -> Ceiling | None:
         """A ceiling that rules a call out for good or, `with_held`, until calls in flight settle."""
         for ceiling in ceilings if usd else ():
@@ -32,12 +37,13 @@ class Ceilings:
         return None
 
     @asynccontextmanager
-    async def holding(
-        self, ceilings: Sequence[Ceiling], usd: float | None, on_wait: Callable[[], None]
-    ) -> AsyncIterator[None]:
+    async def holding(self, claim: Claim, on_wait: Callable[[], None]) -> AsyncIterator[None]:
         """Keep room for a call's worst case. Raises AgentError if there can never be any."""
-        has_waited = False
-        while tight := self.in_the_way(ceilings, usd, with_held=True):
+        has_waited, ceilings = False, claim.ceilings
+        while True:
+            claim.shrink(self.left(ceilings))
+            if not (tight := self.in_the_way(ceilings, usd := claim.usd, with_held=True)):
+                break
             if spent := self.in_the_way(ceilings, usd):
                 raise AgentError(
                     f"a spending ceiling of ${spent.usd:g} leaves no room for its next call, "

@@ -15,15 +15,17 @@ from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
 from shoal.models.brakes import Brakes
 from shoal.models.catalog import ModelSpec
+from shoal.models.claim import Claim
 from shoal.models.failures import CallError
-from shoal.models.ledger import Claim, Ledger
+from shoal.models.ledger import Ledger
 from shoal.models.limiter import Limiter, Place
+from shoal.models.money import UNITS_A_DOLLAR
 from shoal.models.outages import Outages, Patience
 from shoal.models.retries import Retries
 
 T = TypeVar("T")
-Attempt = Callable[[], Awaitable[tuple[T, Usage | None]]]
-"""Makes a request once. It gives the reply and what that used, or raises `CallError`."""
+Attempt = Callable[[int], Awaitable[tuple[T, Usage | None]]]
+"""Asks once for a reply of at most so many tokens. It gives the reply and its usage, or raises `CallError`."""
 
 _OTHER_FILES = 256
 """Open files that are left for workspaces and the journal. Commands have a quarter of the limit."""
@@ -97,7 +99,7 @@ class Dispatch:
         if not claim.ceilings or self.ledger.exceeded_cap(claim):
             return nullcontext()
         waiting = partial(self._note_wait, claim, "ceiling", "calls in flight have reserved the rest of it")
-        return self.ledger.ceilings.holding(claim.ceilings, claim.usd, waiting)
+        return self.ledger.ceilings.holding(claim, waiting)
 
     async def _attempt(self, spec: ModelSpec, claim: Claim, attempt: Attempt[T]) -> tuple[T, Usage | None]:
         limiter = self._limiters[spec.endpoint]
@@ -129,7 +131,7 @@ class Dispatch:
         """Make the request and settle its claim, unless it is certain to have cost nothing."""
         limiter = self._limiters[spec.endpoint]
         try:
-            reply, usage = await attempt()
+            reply, usage = await attempt(claim.output)
         except CallError as error:
             if error.billed:
                 self.ledger.settle(claim, claim.usd, claim.tokens)
@@ -163,9 +165,9 @@ class Dispatch:
     def _why_not_granted(self, claim: Claim) -> str:
         match self.ledger.exceeded_cap(claim):
             case "usd":
-                return f"the next call could cost ${claim.usd:.4f}, which is more than is left"
+                return f"the next call could cost ${claim.least_units / UNITS_A_DOLLAR:.4f}, which is more than is left"
             case "tokens":
-                return f"the next call could take {claim.tokens:,} tokens, which is more than is left"
+                return f"the next call could take {claim.least_tokens:,} tokens, which is more than is left"
         return "calls in flight have reserved the rest of the cap"
 
 

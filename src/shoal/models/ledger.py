@@ -5,34 +5,23 @@ So a crash leaves charged exactly those calls that may have reached a provider.
 """
 
 import asyncio
+import math
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from shoal.core.conversation import Usage
-from shoal.core.work import MERGER, Ceiling
+from shoal.core.work import MERGER
 from shoal.journal.events import Reserved, Settled
 from shoal.journal.writer import Journal
 from shoal.models.ceilings import Ceilings
+from shoal.models.claim import Claim
 from shoal.models.money import UNITS_A_DOLLAR, units
 
 HELD_BACK_PERCENT = 5
 
 Cap = Literal["usd", "tokens"]
-
-
-@dataclass(frozen=True, eq=False)
-class Claim:
-    """The worst case of one attempt at a call."""
-
-    agent: str
-    key: str
-    role: str
-    model: str
-    usd: float | None
-    tokens: int
-    ceilings: tuple[Ceiling, ...] = ()
 
 
 class Parked(NamedTuple):
@@ -50,6 +39,17 @@ class _Account:
     cap: int | None
     spent: int = 0
     held: int = 0
+    usual: dict[str, float] = field(default_factory=dict)
+    """What a call has taken lately, by role, and under "" for the whole run."""
+
+    def learn(self, role: str, amount: int) -> None:
+        for name in (role, ""):
+            self.usual[name] = amount if name not in self.usual else self.usual[name] * 0.7 + amount * 0.3
+
+    def a_round(self, role: str, agents: int) -> float:
+        """What one call by an agent of `role` takes, together with one by each of the others."""
+        anyone = self.usual.get("", 0)
+        return self.usual.get(role, anyone) + anyone * (agents - 1)
 
 
 class Ledger:
@@ -66,12 +66,15 @@ class Ledger:
         self._idle.set()
         self.closed = False
         self.ceilings = Ceilings()
-        charges, accounts = {}, {}
-        for event in journal.events(Reserved):
+        charges, accounts, roles = {}, {}, {}
+        for event in journal.events(Reserved, Settled):
             charges[event.number] = event.usd, event.tokens
-            if event.accounts:
-                accounts[event.number] = event.accounts
-        charges.update((event.number, (event.usd, event.tokens)) for event in journal.events(Settled))
+            if isinstance(event, Reserved):
+                roles[event.number] = event.role
+                if event.accounts:
+                    accounts[event.number] = event.accounts
+            elif isinstance(event, Settled) and (role := roles.pop(event.number, "")) and event.usage:
+                self._learn(role, event.usd, event.tokens)
         self._last_number = max(charges, default=0)
         for number, charge in charges.items():
             self._spend(*charge, accounts.get(number, ()))
@@ -83,7 +86,7 @@ class Ledger:
     @property
     def parked(self) -> list[Parked]:
         return [
-            Parked(claim.agent, claim.model, claim.usd, claim.tokens, cap)
+            Parked(claim.agent, claim.model, claim.usd and claim.least_units / UNITS_A_DOLLAR, claim.least_tokens, cap)
             for claim in (*self._parked, *self._queue)
             if (cap := self.exceeded_cap(claim))
         ]
@@ -103,18 +106,23 @@ class Ledger:
         capped = (self._usd, self._tokens)
         return max((each.spent / max(each.cap, 1) for each in capped if each.cap is not None), default=0.0)
 
-    def exceeded_cap(self, claim: Claim, *, with_held: bool = False) -> Cap | None:
-        """The cap that rules `claim` out for good or, `with_held`, until calls in flight settle."""
-        percent = 100 - HELD_BACK_PERCENT if self._hold_back and claim.role != MERGER else 100
-        needs: tuple[tuple[Cap, _Account, int], ...] = (
-            ("usd", self._usd, units(claim.usd)),
-            ("tokens", self._tokens, claim.tokens),
+    def calls_left(self, claim: Claim, agents: int) -> float:
+        """About how many calls each of `agents` can still make, if `claim` is the next of one of them."""
+        usd, tokens = self._left(claim)
+        rooms = (
+            (usd, claim.least_units, self._usd.a_round(claim.role, agents)),
+            (tokens, claim.least_tokens, self._tokens.a_round(claim.role, agents)),
+            (self.ceilings.left(claim.ceilings), claim.least_units, self._usd.a_round(claim.role, 1)),
         )
-        for cap, account, amount in needs:
-            taken = account.spent + (account.held if with_held else 0)
-            if amount and account.cap is not None and taken + amount > account.cap * percent // 100:
-                return cap
-        return None
+        counts = ((left - least) / usual + 1 for left, least, usual in rooms if left is not None and least and usual)
+        return max(0, min(counts, default=math.inf))
+
+    def exceeded_cap(self, claim: Claim) -> Cap | None:
+        """The cap that rules `claim` out for good, however it shrinks."""
+        usd, tokens = self._left(claim)
+        if claim.usd and usd is not None and claim.least_units > usd:
+            return "usd"
+        return "tokens" if claim.tokens and tokens is not None and claim.least_tokens > tokens else None
 
     def set_cap(self, usd: float) -> float:
         """Returns the new cap, which is never below what is spent and reserved."""
@@ -126,10 +134,7 @@ class Ledger:
 
     def try_reserve(self, claim: Claim) -> bool:
         """Grant `claim` if it fits now and nobody is ahead of it."""
-        if self.closed or self._queue or self.exceeded_cap(claim, with_held=True):
-            return False
-        self._grant(claim)
-        return True
+        return not (self.closed or self._queue or self.exceeded_cap(claim)) and self._grant_beside_held(claim)
 
     async def reserve(self, claim: Claim) -> None:
         """Wait in line for `claim` to be granted. One that can never fit waits until it is cancelled."""
@@ -163,6 +168,8 @@ class Ledger:
         self._usd.held -= units(claim.usd)
         self._tokens.held -= claim.tokens
         self._spend(usd, tokens, (ceiling.account for ceiling in claim.ceilings))
+        if usage:
+            self._learn(claim.role, usd, tokens)
         if not self._granted:
             self._idle.set()
         self._serve()
@@ -217,12 +224,37 @@ class Ledger:
                 pass
             elif self.exceeded_cap(claim):
                 self._parked[claim] = granted
-            elif self.exceeded_cap(claim, with_held=True):
-                return
-            else:
-                self._grant(claim)
+            elif self._grant_beside_held(claim):
                 granted.set_result(None)
+            else:
+                return
             del self._queue[claim]
+
+    def _left(self, claim: Claim) -> tuple[int | None, int | None]:
+        """What the caps on money and on tokens leave for `claim`, if the calls in flight cost nothing."""
+        percent = 100 - HELD_BACK_PERCENT if self._hold_back and claim.role != MERGER else 100
+        usd, tokens = (
+            None if account.cap is None else account.cap * percent // 100 - account.spent
+            for account in (self._usd, self._tokens)
+        )
+        return usd, tokens
+
+    def _grant_beside_held(self, claim: Claim) -> bool:
+        """A reply is shortened for what is spent, but not for what is only reserved: then the call waits."""
+        usd, tokens = self._left(claim)
+        claim.shrink(usd, tokens)
+        needs = ((self._usd, usd, units(claim.usd)), (self._tokens, tokens, claim.tokens))
+        if any(
+            amount and account.held and left is not None and account.held + amount > left
+            for account, left, amount in needs
+        ):
+            return False
+        self._grant(claim)
+        return True
+
+    def _learn(self, role: str, usd: float | None, tokens: int) -> None:
+        self._usd.learn(role, units(usd))
+        self._tokens.learn(role, tokens)
 
     def _grant(self, claim: Claim) -> None:
         self._granted[claim] = None

@@ -84,7 +84,8 @@ class Batch:
         for start in range(reused, len(prompt), _TOKENS_A_READ):
             logits, cache = self._forward(cache, input_ids=torch.tensor([prompt[start : start + _TOKENS_A_READ]]))
         self._remember(prompt, cache)
-        row = _Row(job, len(prompt), reused, min(self._max_output, self._context - len(prompt)), self._draw(logits))
+        most = min(job.request.max_output or self._max_output, self._context - len(prompt))
+        row = _Row(job, len(prompt), reused, most, self._draw(logits))
         if reply := self._reply(row):
             return [(job, reply)]
         self._cache = _cache_of(_stacked(_state_of(self._cache), _state_of(cache))) if self._rows else cache

@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 from types import MappingProxyType
 from urllib.parse import unquote
 
@@ -16,9 +15,9 @@ from shoal.core.wire import WireReply, WireRequest
 from shoal.core.work import Ceiling
 from shoal.journal.pauses import Pauses
 from shoal.models.catalog import ModelSpec
+from shoal.models.claim import Claim
 from shoal.models.connections import Connections
 from shoal.models.dispatch import Dispatch
-from shoal.models.ledger import Claim
 from shoal.models.money import UNITS_A_DOLLAR
 from shoal.models.relay.anthropic import ANTHROPIC
 from shoal.models.relay.bounds import InputBounds
@@ -106,7 +105,14 @@ class ProgramProvider:
     async def _forward(self, key: str, wire: WireFormat, asked: WireRequest, model: str | None) -> WireReply:
         spec, vetted = self._vet(wire, asked, model)
         is_needed = spec.name == self._spec.name  # The run can do without a cheaper one for a side job.
-        attempt = partial(send, self._relays.connections(self._spec), wire, spec, vetted, asked.headers, is_needed)
+
+        async def attempt(output: int) -> tuple[WireReply, Usage | None]:
+            sent = vetted
+            if output < vetted.max_output:
+                body = msgspec.json.decode(asked.body, type=Json)
+                sent = wire.vet(asked.target, body, replace(spec, max_output=output))
+            return await send(self._relays.connections(self._spec), wire, spec, sent, asked.headers, is_needed)
+
         try:
             reply, usage = await self._relays.dispatch.call(spec, self._worst_case(key, spec, vetted), attempt)
         except RejectedError as rejection:
@@ -120,8 +126,8 @@ class ProgramProvider:
     def _worst_case(self, key: str, spec: ModelSpec, vetted: Vetted) -> Claim:
         bound = self._bounds.of(spec.name, vetted)
         bound = window(spec) if (has_document := bound > DOCUMENT_TOKENS // 2) else bound
-        usd = replace(spec, max_output=vetted.max_output).worst_case(bound)
-        claim = Claim(self._agent, key, self._role, spec.id, usd, bound + vetted.max_output, self._ceilings)
+        limited = replace(spec, max_output=vetted.max_output)
+        claim = Claim.of(limited, self._agent, key, self._role, bound, self._ceilings)
         if has_document and self._ledger.exceeded_cap(claim):  # Waiting would end a run that has most of its cap left.
             raise RefusedError("A PDF could fill the model's window, which the budget does not allow. Use its text.")
         return claim

@@ -97,5 +97,5 @@ def counted(input_tokens: int, output: int, cache_read: int | None = 0, cache_wr
 
 
 def is_sound(usage: Usage) -> bool:
-    are_counts = all(type(count) is int and 0 <= count < 2**40 for count in msgspec.structs.astuple(usage))
+    are_counts = all(type(count) is int and 0 <= count < 2**40 for count in msgspec.structs.astuple(usage)[:4])
     return are_counts and usage.input >= usage.cache_read + usage.cache_write
