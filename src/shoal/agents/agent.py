@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from shoal.agents.briefing import brief_of
 from shoal.agents.calls import CallRunner
 from shoal.agents.compaction import fresh_start
@@ -9,8 +11,10 @@ from shoal.agents.desk import Desk
 from shoal.agents.kit import Kit
 from shoal.agents.modes import numbered
 from shoal.agents.place import Place
+from shoal.agents.prefix import change_notice, store_system, stored_system
 from shoal.agents.tool import Call
 from shoal.agents.transcript import TaskState, Transcript
+from shoal.agents.warnings import due_warnings
 from shoal.core.conversation import Prompt, Reply, Request
 from shoal.core.errors import AgentError, ContextOverflowError
 from shoal.core.protocols import Hub
@@ -21,7 +25,6 @@ from shoal.journal.writer import Journal
 from shoal.models.brakes import StoppedError
 
 _REPEATS_TO_WARN, _REPEATS_TO_STOP = 4, 8
-_WARN_AT = (0.9, 0.75, 0)
 _MOST_OVERFLOWS = 3
 
 
@@ -43,6 +46,7 @@ class Agent:
         try:
             if self._task.spec.output == "answer":
                 return await self._answer()
+            await store_system(self._hub, self._kit)
             if self._task.key not in state.prompts:
                 brief = await self._brief(with_first=not self._transcript.messages)
                 begun = f"\n\n{self._kit.templates.render('begun')}" if state.was_programs else ""
@@ -77,12 +81,18 @@ class Agent:
             await self._compact(summarise=True)
         for _ in range(_MOST_OVERFLOWS):
             try:
-                return await self._ask(await mode.request(transcript, self._call()), self._bound())
+                return await self._ask(await self._request(), self._bound())
             except ContextOverflowError:
                 # The window is smaller than Shoal was told, or this text takes more tokens than most.
                 self._window.room = min(self._window.room, self._window.estimate(transcript)) * 4 // 5
                 await self._compact(summarise=False)
         raise AgentError("its context does not fit the model's window, even after compaction")
+
+    async def _request(self) -> Request:
+        request, prefix = await self._kit.mode.request(self._transcript, self._call()), self._transcript.prefix
+        if prefix and prefix != self._kit.prefix:
+            return Request(await stored_system(self._hub, prefix.system), request.messages, request.tools)
+        return request
 
     async def _ask(self, request: Request, bound: int | None) -> None:
         if bound is None:
@@ -113,6 +123,9 @@ class Agent:
             raise AgentError(f"it reached the limit of {limits.steps} steps without calling finish")
 
     async def _pass_on_news(self) -> None:
+        if (told := self._transcript.told) != self._kit.prefix and self._kit.mode.keeps_context:
+            text = change_notice(self._kit, await stored_system(self._hub, told.system) if told else "")
+            self._record(Prompted(agent=self._task.agent, text=text, prefix=self._kit.prefix))
         key = f"{self._step}/news"
         if key not in self._state.prompts and (letters := await self._call(key).read_letters()):
             self._prompt(key, letters)
@@ -126,19 +139,16 @@ class Agent:
             for key, notice in (await self._hub.notices(self._task.key, base)).items():
                 self._prompt(key, notice)
         pressure = {**await self._hub.pressure(self._task.key), "steps": self._state.steps / self._kit.limits.steps}
-        for what, used in pressure.items():
-            level = next(level for level in _WARN_AT if used >= level)
-            if level != self._transcript.warned.get(what, 0):
-                left = max(0, round(100 - used * 100))
-                text = self._kit.templates.render("warning", what=what, left=left, short=bool(level))
-                self._record(Prompted(agent=self._task.agent, text=text, warning=(what, level)))
+        calls = await self._hub.calls_left(self._task.key, self._bound() if self._kit.mode.keeps_context else 0)
+        for what, level, text in due_warnings(pressure, calls, self._transcript.warned, self._kit.templates):
+            self._record(Prompted(agent=self._task.agent, text=text, warning=(what, level)))
 
     async def _compact(self, summarise: bool) -> None:
         transcript, templates, key = self._transcript, self._kit.templates, f"{self._step}/summary"
         summary = self._state.asides.get(key)
         if not summary and summarise and self._window.estimate(transcript) < self._window.room:
             # The request extends the conversation, so that the provider's cache serves nearly all of it.
-            request, ask = await self._kit.mode.request(transcript, self._call()), templates.render("summarise")
+            request, ask = await self._request(), templates.render("summarise")
             request = Request(request.system, [*request.messages, Prompt(ask)], request.tools)
             bound = self._bound() + len(encode(ask)) + 100
             with suppress(AgentError):
@@ -179,5 +189,7 @@ class Agent:
             self._record(Prompted(agent=self._task.agent, key=key, text=text))
 
     def _record(self, event: Event) -> None:
+        if isinstance(event, Prompted) and (event.fresh or not self._transcript.messages):
+            event = replace(event, prefix=self._kit.prefix)
         self._journal.add(event)
         self._transcript.apply(event)

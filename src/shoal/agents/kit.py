@@ -1,6 +1,7 @@
 """What all the agents of one role have in common."""
 
 import json
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from shoal.core.config import Limits
 from shoal.core.errors import UsageError
 from shoal.core.resources_config import Needs
 from shoal.core.text import encode, excerpt
+from shoal.journal.events.transcript import Prefix
 from shoal.models.catalog import ModelSpec
 
 MOST_INSTRUCTION_BYTES = 40_000
@@ -63,6 +65,8 @@ class Kit:
         )
         system = "" if model.mode == "files" else self.templates.render(role.prompt)
         self.system = system
+        parts = encode(system), msgspec.json.encode([model.id, model.mode, schemas])
+        self.prefix = Prefix(*(sha256(part).hexdigest()[:16] for part in parts))
         self._fixed = len(encode(system)) + len(json.dumps(msgspec.to_builtins(schemas)))
         self.mode: Mode
         if model.mode == "tools":

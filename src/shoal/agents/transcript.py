@@ -5,10 +5,13 @@ from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from shoal.core.conversation import Message, Prompt, Reply, ToolCall, ToolResult
 from shoal.core.text import encode
 from shoal.core.work import Handoff, Outcome
 from shoal.journal import events
+from shoal.journal.events.transcript import Prefix
 
 _FRAMING_BYTES = 100
 """What a provider may add around one message or call."""
@@ -79,6 +82,10 @@ class Transcript:
         self.unmeasured = 0
         """An upper bound on the tokens added since then."""
         self.measured_by = ""
+        self.prefix: Prefix | None = None
+        """What this conversation's requests start with."""
+        self.told: Prefix | None = None
+        """The latest prefix, of which a message has told the agent."""
 
     def apply(self, event: events.Event) -> None:
         task = self.task
@@ -95,6 +102,8 @@ class Transcript:
             case events.Prompted():
                 if event.fresh:
                     self._forget()
+                if event.prefix:
+                    self._learn_of(event.prefix)
                 if event.warning:
                     self.warned[event.warning[0]] = event.warning[1]
                 task.prompts.add(event.key)
@@ -123,7 +132,15 @@ class Transcript:
 
     def _forget(self) -> None:
         self.messages, self.size, self.reasoning, self.measured = [], 0, 0, None
+        self.prefix = self.told = None
         self.warned.clear()
+
+    def _learn_of(self, prefix: Prefix) -> None:
+        """The old system prompt is kept. Old tools cannot be, and signed thinking is not valid without them."""
+        self.told = prefix
+        if not self.prefix or self.prefix.tools != prefix.tools:
+            self.prefix = prefix
+            self.messages = [replace(each, opaque="") if isinstance(each, Reply) else each for each in self.messages]
 
     def _apply_reply(self, reply: Reply) -> None:
         self.task.steps += 1

@@ -120,6 +120,9 @@ class Hub(Protocol):
     async def pressure(self, task: str) -> Mapping[str, float]:
         """The shares that are used up of the run's `money` and `time`, and of the task's tightest `ceiling`."""
 
+    async def calls_left(self, task: str, input_bound: int) -> float:
+        """About how many more model calls the caps leave for the task's agent, beside the others at work."""
+
     async def allowance(self, task: str) -> float | None:
         """The lowest of the task's ceilings and the run's cap, in dollars."""
 

@@ -138,7 +138,7 @@ class Conductor:
         if not has_begun:
             await asyncio.to_thread(cell.make_repository)
         team = find_team(cell.config.team)
-        session = Session(cell.config, team, self._environ, live.apply, self._lender, self._cluster)
+        session = Session(cell.config, team, self._environ, live.apply, self._lender, self._cluster, is_measured=True)
         self._sessions[cell.folder] = session
         if not self.is_stopping:
             await (session.resume(run) if run and has_begun else session.start(cell.home, cell.repo, None))

@@ -253,8 +253,9 @@ class Ledger:
         return True
 
     def _learn(self, role: str, usd: float | None, tokens: int) -> None:
-        self._usd.learn(role, units(usd))
-        self._tokens.learn(role, tokens)
+        if role != "probe":
+            self._usd.learn(role, units(usd))
+            self._tokens.learn(role, tokens)
 
     def _grant(self, claim: Claim) -> None:
         self._granted[claim] = None

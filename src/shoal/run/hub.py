@@ -17,6 +17,7 @@ from shoal.core.wire import Provider
 from shoal.core.work import USER, Change, Decision, Handoff, Landing, Letter, Outlook, Rebased, Task, TaskSpec
 from shoal.discovery.research import Research
 from shoal.journal.events import Decided, Noted
+from shoal.models.claim import Claim
 from shoal.run.engine import Engine
 from shoal.run.inspection import Inspection, matching
 from shoal.run.landings import Landings
@@ -71,6 +72,11 @@ class RunHub:
         ledger = self._engine.ledger
         ceiling = ledger.ceilings.used_share(self._board.tasks[task].ceilings)
         return {"money": ledger.used_share, "time": self._time_used(), "ceiling": ceiling}
+
+    async def calls_left(self, task: str, input_bound: int) -> float:
+        owner, plan = self._board.tasks[task], self._engine.plan
+        claim = Claim.of(plan.models[owner.spec.role], owner.agent, task, owner.spec.role, input_bound, owner.ceilings)
+        return self._engine.ledger.calls_left(claim, max(1, min(len(self._board.open), plan.agents + 1)))
 
     async def allowance(self, task: str) -> float | None:
         return self._board.allowance(self._board.tasks[task])

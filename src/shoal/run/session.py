@@ -37,9 +37,10 @@ from shoal.run.warden import Warden
 from shoal.trunk.trunk import Draft
 from shoal.workspace.paths import remove_tree
 
-_GRACE_SECONDS = 5
+_DRAIN_SECONDS = 5
 """For calls in flight, which are paid for whether or not their replies are kept."""
-_SALVAGE_SECONDS: Mapping[str, float | None] = {"budget": None, "time": 30}
+GRACE_SECONDS = 30
+"""How long the last checks may go on past the time limit, however the run ended."""
 
 
 class Session:
@@ -51,7 +52,10 @@ class Session:
         listener: Callable[[Event], None],
         lender: Lender | None = None,
         cluster: Cluster | None = None,
+        is_measured: bool = False,
     ) -> None:
+        """A run that `is_measured` for a study gets its held-out score even when its time is up."""
+        self._is_measured = is_measured
         self._config, self._team = config, team
         self._environ = environ
         self._listener = listener
@@ -149,8 +153,9 @@ class Session:
             for event in (started, *notes):
                 journal.add(event)
             helm = Helm(engine, left, before, self.stop)
-            ending = await self._supervise(engine, Warden(engine, tracker.progress, helm), helm)
-            journal.add(ended := await self._conclude(engine, ending))
+            warden = Warden(engine, tracker.progress, helm)
+            ending = await self._supervise(engine, warden, helm)
+            journal.add(ended := await self._conclude(engine, warden, ending))
             if ended.status not in RESUMABLE:
                 remove_tree(run.scratch)
             await self._unless(self._hurry, hooks.settled(), None)
@@ -184,7 +189,7 @@ class Session:
         await asyncio.wait(contenders, return_when=asyncio.FIRST_COMPLETED)
         first = next(each for each in contenders if each.done())
         engine.ledger.close()
-        await self._unless(self._hurry, engine.ledger.drained(), _GRACE_SECONDS)
+        await self._unless(self._hurry, engine.ledger.drained(), _DRAIN_SECONDS)
         for each in contenders:
             each.cancel()
         await asyncio.gather(hub.staff.dismiss(), *contenders, return_exceptions=True)
@@ -197,17 +202,18 @@ class Session:
             raise error
         return Ending("error", _explain(error, engine.folder))
 
-    async def _conclude(self, engine: Engine, ending: Ending) -> SessionEnded:
+    async def _conclude(self, engine: Engine, warden: Warden, ending: Ending) -> SessionEnded:
         try:
             await engine.journal.flush()
             salvaged: list[Draft] = []
-            if ending.status in _SALVAGE_SECONDS:
+            if ending.status in ("budget", "time"):
                 with suppress(ShoalError, OSError):  # What has landed is delivered whatever happens here.
-                    await self._unless(self._stopping, salvage(engine, salvaged), _SALVAGE_SECONDS[ending.status])
+                    await self._unless(self._stopping, salvage(engine, salvaged), warden.seconds_left(GRACE_SECONDS))
             ended, delivered = await deliver(engine, ending, salvaged)
             if engine.held_out and ending.status != "error":
+                seconds = None if self._is_measured else warden.seconds_left(GRACE_SECONDS)
                 with suppress(ShoalError, OSError):
-                    await self._unless(self._stopping, engine.held_out.score(delivered.oid, delivered.tree), None)
+                    await self._unless(self._stopping, engine.held_out.score(delivered.oid, delivered.tree), seconds)
             return ended
         except Exception as error:
             cause = _explain(error, engine.folder)

@@ -37,6 +37,11 @@ class Warden:
         limit = self._engine.plan.config.time
         return self._seconds_worked() / limit if limit else 0.0
 
+    def seconds_left(self, grace: float) -> float | None:
+        """Until `grace` seconds past the time limit, if there is one."""
+        limit = self._engine.plan.config.time
+        return max(0.0, limit + grace - self._seconds_worked()) if limit else None
+
     async def watch(self, staff: Staff) -> Ending:
         while True:
             self._helm.take_requests()

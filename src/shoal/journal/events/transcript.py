@@ -1,10 +1,20 @@
 """Events of an agent's transcript."""
 
+from typing import NamedTuple
+
 from msgspec import field
 
 from shoal.core.conversation import Reply, ToolCall
 from shoal.core.work import Files, Handoff, Outcome
 from shoal.journal.events.base import Event
+
+
+class Prefix(NamedTuple):
+    """Digests of what stands before the messages in a request."""
+
+    system: str
+    tools: str
+    """Of the tools, together with the model and its mode."""
 
 
 class Prompted(Event):
@@ -13,6 +23,8 @@ class Prompted(Event):
     """The context starts again from this text, as it does after compaction."""
     warning: tuple[str, float] | None = None
     """What is running short, and the share of it used. A share of zero withdraws the warning."""
+    prefix: Prefix | None = None
+    """The role's prefix now, if the conversation has not yet been told of it."""
 
 
 class Replied(Event):
