@@ -44,7 +44,7 @@ def shell(command):
 
     def step(turn):
         name, key = next((turn.tool(name), key) for name, key in _SHELLS.items() if turn.tool(name))
-        wants_reason = turn.streams and name == "bash"
+        wants_reason = turn.outside and name == "bash"
         return call(name, **{key: command}, **({"description": "Run it"} if wants_reason else {}))
 
     return step

@@ -6,25 +6,28 @@ with ModelServer(lambda turn: call("finish", summary="Done.")) as server:
 assert not server.rejections and not server.prefix_breaks
 """
 
-import hashlib
 import json
-import re
-import socket
+import math
 import threading
+import time
 import traceback
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support import server_checks as checks
 from tests.support.server_formats import FORMATS, Chat, Outgoing, format_at
+from tests.support.server_http import Listener, Response
 from tests.support.server_script import (
     Answer,
     Refusal,
     Turn,
+    all_thinking,
     call,
+    disconnect,
     drop,
     empty,
+    error_in_200,
     garbled,
     hang,
     http_error,
@@ -33,7 +36,11 @@ from tests.support.server_script import (
     raw_error,
     require,
     say,
+    silence,
+    stream_error,
     tokens,
+    unfinished,
+    upstream_error,
 )
 
 __all__ = [
@@ -41,9 +48,12 @@ __all__ = [
     "Answer",
     "ModelServer",
     "Turn",
+    "all_thinking",
     "call",
+    "disconnect",
     "drop",
     "empty",
+    "error_in_200",
     "garbled",
     "hang",
     "http_error",
@@ -51,25 +61,38 @@ __all__ = [
     "raw_call",
     "raw_error",
     "say",
+    "silence",
+    "stream_error",
+    "unfinished",
+    "upstream_error",
 ]
 
 KEY = "test-key-5f0c1e7a9b"
 _COUNTS = {"/count_tokens": "input_tokens", ":countTokens": "totalTokens"}
 _LONGEST_REPLY = 128_000
+_PING_SECONDS = 0.05
+_FREE_FAULTS = ("raw", "status", "quota", "upstream", "body", "stream", "disconnect")
 
 
 class ModelServer:
     """`script(turn)` answers each valid request, on that request's thread.
 
-    With `window`, a request is refused if its input and its output cap together are more tokens than that.
+    With `window`, a request is refused if its input and its output cap together are more tokens than that, in the
+    words of the format or of `overflow`: vllm or llama.cpp. With `alternate`, Chat Completions gives 500 unless the
+    user and the assistant take turns. With `binds`, Claude's thinking is valid only under the system prompt and the
+    tools that it was signed under. Without `sees`, images are refused.
 
-    A streamed request is an outside program's, and is held only to what providers require: it may have no output
-    cap, an empty result or dropped reasoning, and need not extend the request before it.
+    An outside program's request is held only to what providers require: it may have no output cap, an empty result
+    or dropped reasoning, and need not extend the request before it.
     """
 
-    def __init__(self, script, window=None):
+    def __init__(self, script, window=None, *, overflow=None, alternate=False, binds=False, sees=True):
         self.script = script
-        self.window = window
+        self.window, self.overflow, self.alternate, self.binds, self.sees = window, overflow, alternate, binds, sees
+        self.pages = {}
+        """The JSON to give at other paths, such as /props, to any method and with no key."""
+        self.turned_away = []
+        """When each request came that a spell answered, by `time.monotonic`."""
         self.turns = []
         """The requests that reached the script."""
         self.rejections = []
@@ -89,18 +112,32 @@ class ModelServer:
         self._replies = 0
         self._requests = {}
         """For each reply, the length and digest of every request that got it."""
-        self._http = _Listener(self)
+        self._bill = []
+        """The input, output and scripted cost of each billed request."""
+        self._spell = None, 0, 0
+        self._http = Listener(self.respond)
 
     def __enter__(self):
-        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
+        self._http.start()
         return self
 
     def __exit__(self, *_):
-        self._http.shutdown()
-        self._http.server_close()
-        for connection in list(self._http.connections):
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+        self._http.stop()
+
+    def spell(self, answer, seconds=math.inf, requests=math.inf):
+        """Give every valid request this answer, unseen by the script, until either limit. None ends the spell."""
+        with self._lock:
+            self._spell = answer, time.monotonic() + seconds, len(self.turned_away) + requests
+
+    @contextmanager
+    def down(self):
+        """Cut every connection, and refuse new ones."""
+        self._http.stop()
+        try:
+            yield
+        finally:
+            self._http = Listener(self.respond, self._http.server_port)
+            self._http.start()
 
     def base_url(self, api):
         base = next(wire.base for wire in FORMATS if wire.api == api)
@@ -120,11 +157,16 @@ class ModelServer:
 
     def dollars(self, input_price=1.0, output_price=4.0):
         """What the server would bill, whether or not the client lived to read each reply."""
-        return (self.input_tokens * input_price + self.output_tokens * output_price) / 1e6
+        by_tokens = [(read, written) for read, written, cost in self._bill if cost is None]
+        priced = sum(read for read, _ in by_tokens) * input_price + sum(out for _, out in by_tokens) * output_price
+        return priced / 1e6 + sum(cost or 0 for _, _, cost in self._bill)
 
     def respond(self, target, headers, data):
-        """The status, body and scripted answer for one request."""
+        """The response to one request. A GET has no data."""
         path, _, query = target.partition("?")
+        if path in self.pages or data is None:
+            page = self.pages.get(path, {"error": "Not found."})
+            return _whole(200 if path in self.pages else 404, page, Answer())
         self.headers.append(headers)
         wire, answer = Chat(), Answer()
         try:
@@ -132,47 +174,78 @@ class ModelServer:
             if wire.key(headers) != KEY:
                 raise Refusal(f"Incorrect API key provided: {wire.key(headers)}", "key", 401)
             require(":stream" not in path or "alt=sse" in query, "this server streams only with alt=sse")
-            turn = self._read(wire, path, data)
+            turn = self._read(wire, path, headers, data)
             if field := _count_field(path):
-                return 200, json.dumps({field: turn.input_tokens}), answer
-            answer = self._ask(turn)
-            if answer.fault == "raw":
-                return answer.status, answer.text, answer
-            if answer.fault in ("status", "quota"):
-                raise Refusal(answer.text, answer.fault, answer.status)
-            body = self._write(wire, turn, answer)
-            text = wire.stream(body, turn.body) if turn.streams else json.dumps(body)
-            return 200, answer.text if answer.fault == "garbled" else text, answer
+                return _whole(200, {field: turn.input_tokens}, answer)
+            answer = self._in_spell() or self._ask(turn)
+            return self._give(wire, turn, answer)
         except Refusal as refusal:
             if refusal.kind in ("invalid", "overflow"):
                 self.rejections.append(refusal.message)
-            status, body = wire.error(refusal)
-            return status, json.dumps(body), answer
+            return _whole(*wire.error(refusal), answer)
 
-    def _read(self, wire, path, data):
+    def _give(self, wire, turn, answer):
+        out, fault = self._write(turn, answer), answer.fault
+        if fault in ("raw", "garbled"):
+            return Response(answer.status, [(0, answer.text)], answer, answer.text.startswith(("event:", "data:")))
+        status, error = wire.error(Refusal(answer.message, fault, answer.status))
+        if fault in ("status", "quota", "upstream", "body") or (fault == "stream" and not turn.streams):
+            has_begun = fault == "body" or (fault == "stream" and wire.api == "openrouter")
+            return _whole(200 if has_begun else status, error, answer)
+        body = wire.write(out)
+        if not answer.usage:
+            del body[wire.usage_field]
+        if not turn.streams:
+            text = json.dumps(body)
+            return Response(200, [(0, text[: len(text) // 2] if fault == "unfinished" else text)], answer)
+        opening, output, ending = wire.stream.events(body, turn.body, out)
+        if fault == "stream":
+            output = output or (ending[:1] if answer.billed else [])
+            ending = wire.stream.failure(body, status, error)
+        if fault == "unfinished":
+            output, ending = output[: (len(output) + 1) // 2], []
+        beats = math.ceil(answer.pings / _PING_SECONDS)
+        pieces = [(0, event) for event in opening] + [(_PING_SECONDS, wire.stream.ping)] * beats
+        pieces += [(answer.seconds / len(output + ending), event) for event in output + ending]
+        return Response(200, pieces, answer, streams=True)
+
+    def _read(self, wire, path, headers, data):
         try:
-            body = _strict_json(data)
+            body = checks.strict_json(data)
             turn = wire.read(body, path)
             turn.streams = bool(body.get("stream")) or ":stream" in path
+            turn.outside = turn.streams and "pydantic-ai" not in headers.get("user-agent", "")
+            turn.images = list(checks.images_in(body.get("messages") or body.get("input") or body.get("contents")))
             if _count_field(path):
                 return turn
-            _check(turn)
+            checks.check(turn)
         except (KeyError, TypeError, ValueError) as error:
             raise Refusal(f"malformed request: {error!r}") from error
+        checks.check_images(turn, self.sees)
+        if self.alternate and turn.api == "chat":
+            checks.check_alternation(turn)
         replies = [message for message in turn.messages if message.role == "assistant"]
         earlier = None
         for step, reply in enumerate(replies):
             earlier = self._requests.get(self._identity(turn, step, reply.text, reply.calls))
-            is_required = earlier and wire.signs and not turn.streams
+            is_required = earlier and wire.signs and not turn.outside
             require(reply.thoughts or not is_required, f"the reasoning of reply {step} was dropped")
             for thought, signature in reply.thoughts:
-                require(signature == _sign(turn, thought), f"invalid signature on the reasoning of reply {step}")
-        if self.window and (size := turn.input_tokens + (turn.max_output or 0)) > self.window:
-            raise Refusal(f"{size} tokens > {self.window} maximum", "overflow")
-        earlier = [] if turn.streams else list(earlier or [])
-        if earlier and not any(_digest(turn.prefix[:length]) == digest for length, digest in earlier):
+                checks.check_signature(turn, step, thought, signature, self.binds)
+        if self.window:
+            checks.check_window(turn, self.window, self.overflow)
+        earlier = [] if turn.outside else list(earlier or [])
+        if earlier and not any(checks.digest(turn.prefix[:length]) == digest for length, digest in earlier):
             self.prefix_breaks.append(turn)
         return turn
+
+    def _in_spell(self):
+        with self._lock:
+            answer, until, most = self._spell
+            if answer is None or time.monotonic() >= until or len(self.turned_away) >= most:
+                return None
+            self.turned_away.append(time.monotonic())
+            return answer
 
     def _ask(self, turn):
         with self._lock:
@@ -189,28 +262,31 @@ class ModelServer:
             with self._lock:
                 self.active -= 1
 
-    def _write(self, wire, turn, answer):
+    def _write(self, turn, answer):
+        """The reply as far as the request's output cap lets it go, entered in the bill unless it is a free failure."""
+        cap = turn.max_output or _LONGEST_REPLY
+        thinking = min(answer.thinking, cap)
         written = tokens(answer.text + "".join(c.name + c.arguments for c in answer.calls))
-        output = min(
-            written if answer.output_tokens is None else answer.output_tokens, turn.max_output or _LONGEST_REPLY
-        )
-        read, request = turn.input_tokens, (len(turn.prefix), _digest(turn.prefix))
+        if answer.thinking + written > cap and not answer.fault:
+            answer = _cut_off(answer, cap - thinking)
+        output = min(thinking + (written if answer.output_tokens is None else answer.output_tokens), cap)
+        read, request = turn.input_tokens, (len(turn.prefix), checks.digest(turn.prefix))
         cached = min(answer.cache_read, read)
         with self._lock:
-            self.cached_tokens += cached
-            self.input_tokens += read
-            self.output_tokens += output
             self._replies += 1
             name = f"{self._tag}{self._replies:06}"
             calls = [replace(c, id=f"call_{name}_{n}") if c.id is None else c for n, c in enumerate(answer.calls)]
-            self._requests.setdefault(self._identity(turn, turn.step, answer.text, calls), set()).add(request)
+            if answer.billed or answer.fault not in _FREE_FAULTS:
+                self.cached_tokens += cached
+                self.input_tokens += read
+                self.output_tokens += output
+                self._bill.append((read, output, answer.cost))
+                self._requests.setdefault(self._identity(turn, turn.step, answer.text, calls), set()).add(request)
         thought = f"Thought {name}."
-        signature = _sign(turn, thought) if answer.text or calls else ""
+        signature = checks.sign(turn, thought) if answer.text or calls or thinking else ""
         said = answer.text, calls, thought, signature, answer.cut_off
-        body = wire.write(Outgoing(name, turn.model, *said, read, output, cached, turn.custom_tools))
-        if not answer.usage:
-            del body[wire.usage_field]
-        return body
+        extras = thinking, min(answer.cache_write, read - cached), answer.stop, answer.cost, 20 if answer.seconds else 2
+        return Outgoing(name, turn.model, *said, read, output, cached, turn.custom_tools, *extras)
 
     def _identity(self, turn, step, text, calls):
         """What a reply is known by when it comes back."""
@@ -224,90 +300,15 @@ def _count_field(path):
     return next((field for ending, field in _COUNTS.items() if path.endswith(ending)), None)
 
 
-def _check(turn):
-    require(turn.max_output or turn.streams, "the request has no output cap that this server heeds")
-    require(turn.messages and turn.messages[0].role == "user", "the first message must be the user's")
-    require(turn.messages[-1].role != "assistant", "the last message must not be the assistant's")
-    seen, unanswered = set(), set()
-    for number, message in enumerate(turn.messages):
-        may_be_empty = turn.streams and message.role == "tool"
-        require(message.text.strip() or message.calls or may_be_empty, f"message {number} is empty")
-        if message.role == "tool":
-            require(message.call_id in unanswered, f"the result {message.call_id!r} answers no open call")
-            unanswered.remove(message.call_id)
-            continue
-        require(not unanswered, f"calls without a result right after them: {sorted(unanswered)}")
-        for made in message.calls:
-            require(made.id and made.id not in seen, f"the call id {made.id!r} is missing or not unique")
-            require(re.fullmatch(r"[\w-]{1,64}", made.name, re.ASCII), f"invalid tool name {made.name!r}")
-            require(isinstance(_strict_json(made.arguments), dict), f"the arguments of {made.id} are not an object")
-            seen.add(made.id)
-            unanswered.add(made.id)
-    require(not unanswered, f"calls without a result: {sorted(unanswered)}")
+def _whole(status, body, answer):
+    return Response(status, [(0, json.dumps(body))], answer)
 
 
-def _strict_json(text):
-    """Parse, refusing what Python alone accepts: NaN, infinities and lone surrogates."""
-    value = json.loads(text)
-    json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-    return value
-
-
-def _digest(value):
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
-
-
-def _sign(turn, thought):
-    """Any server can verify this, so a conversation can move to a new one, but not to another model."""
-    return _digest([turn.api, turn.model, thought])[:32]
-
-
-class _Listener(ThreadingHTTPServer):
-    request_queue_size = 1024
-
-    def __init__(self, owner):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.owner = owner
-        self.connections = set()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self):
-        self.server.connections.add(self.connection)
-        try:
-            with suppress(OSError):  # Tests kill their clients.
-                super().handle()
-        finally:
-            self.server.connections.discard(self.connection)
-
-    def do_POST(self):
-        size = int(self.headers.get("content-length", 0))
-        data = self.rfile.read(size)
-        if not data or len(data) < size:
-            self.close_connection = True
-            return
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        status, text, answer = self.server.owner.respond(self.path, headers, data)
-        body = text.encode()
-        self.send_response(status)
-        is_stream = text.startswith(("event:", "data:"))
-        self.send_header("content-type", "text/event-stream" if is_stream else "application/json")
-        self.send_header("content-length", str(len(body)))
-        if answer.retry_after is not None:
-            self.send_header("retry-after", str(answer.retry_after))
-        for name, value in answer.headers:
-            self.send_header(name, value)
-        self.end_headers()
-        if answer.fault not in ("hang", "drop"):
-            self.wfile.write(body)
-            return
-        self.wfile.write(body[: len(body) // 2])
-        self.close_connection = True
-        if answer.fault == "hang":
-            self.rfile.read(1)
-
-    def log_message(self, *_):
-        pass
+def _cut_off(answer, allowed):
+    text, calls = answer.text[: allowed * 4], []
+    left = allowed * 4 - len(text)
+    for made in answer.calls:
+        if left > len(made.name):
+            calls.append(replace(made, arguments=made.arguments[: left - len(made.name)]))
+        left -= len(made.name + made.arguments)
+    return replace(answer, text=text, calls=tuple(calls), cut_off=True)

@@ -26,6 +26,16 @@ class Outgoing:
     cache_read: int
     custom_tools: frozenset[str] = frozenset()
     """Those that take free text, which a script gives as the argument `input`."""
+    thinking: int = 0
+    """They are among the output tokens."""
+    cache_write: int = 0
+    stop: str = ""
+    cost: float | None = None
+    pieces: int = 2
+    """Into how many a stream cuts each text."""
+
+
+DECLINED = "I cannot help with that."
 
 
 def _text(content):
@@ -73,7 +83,7 @@ def _assistant(messages):
 
 class Anthropic:
     api, base, path, signs, usage_field = "anthropic", "", r"/v1/messages(/count_tokens)?", True, "usage"
-    stream = staticmethod(server_streams.anthropic)
+    stream = server_streams.Anthropic()
 
     def key(self, headers):
         return headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
@@ -90,7 +100,7 @@ class Anthropic:
                 if block["type"] == "tool_result":
                     messages.append(Message("tool", _text(block.get("content")), call_id=block["tool_use_id"]))
                 elif message["role"] == "system":
-                    require(body.get("stream"), "the system prompt is not a message")
+                    continue
                 elif message["role"] == "user":
                     messages.append(Message("user", _part_text(block)))
                 elif block["type"] == "thinking":
@@ -100,6 +110,10 @@ class Anthropic:
                     _assistant(messages).calls.append(Call(block["name"], json.dumps(block["input"]), block["id"]))
                 else:
                     _assistant(messages).text += block["text"]
+        if budget := (body.get("thinking") or {}).get("budget_tokens"):
+            require(budget >= 1024, "thinking.enabled.budget_tokens: Input should be greater than or equal to 1024")
+            is_below = budget < body.get("max_tokens", budget + 1)
+            require(is_below, "`max_tokens` must be greater than `thinking.budget_tokens`")
         names = [tool["name"] for tool in tools]
         return Turn(self.api, body["model"], _text(system), names, messages, body.get("max_tokens"), body, prefix)
 
@@ -109,19 +123,22 @@ class Anthropic:
         content += [
             {"type": "tool_use", "name": c.name, "input": _object(c.arguments), **_id("id", c)} for c in out.calls
         ]
+        refused = out.stop in ("refusal", "filter", "blocked")
+        reason = "refusal" if refused else "max_tokens" if out.cut_off else "tool_use" if out.calls else "end_turn"
         return {
             "id": f"msg_{out.id}",
             "type": "message",
             "role": "assistant",
             "model": out.model,
             "content": content,
-            "stop_reason": "max_tokens" if out.cut_off else "tool_use" if out.calls else "end_turn",
+            "stop_reason": reason,
+            "stop_details": {"type": "refusal", "category": "cyber", "explanation": DECLINED} if refused else None,
             "stop_sequence": None,
             "usage": {
-                "input_tokens": out.input - out.cache_read,
+                "input_tokens": out.input - out.cache_read - out.cache_write,
                 "output_tokens": out.output,
                 "cache_read_input_tokens": out.cache_read,
-                "cache_creation_input_tokens": 0,
+                "cache_creation_input_tokens": out.cache_write,
             },
         }
 
@@ -136,6 +153,7 @@ class Anthropic:
             404: "not_found_error",
             413: "request_too_large",
             429: "rate_limit_error",
+            504: "timeout_error",
             529: "overloaded_error",
         }.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
         return refusal.status, {"type": "error", "error": {"type": kind, "message": message}}
@@ -143,7 +161,7 @@ class Anthropic:
 
 class Chat:
     api, base, path, signs, usage_field = "chat", "/v1", r"/v1/chat/completions", False, "usage"
-    stream = staticmethod(server_streams.chat)
+    stream = server_streams.Chat()
 
     def key(self, headers):
         return headers.get("authorization", "").removeprefix("Bearer ")
@@ -158,6 +176,8 @@ class Chat:
                 require(not messages, "a system message must come first")
                 system += text
                 continue
+            has_image = any(part["type"] == "image_url" for part in prefix[-1]["content"])
+            require(message["role"] == "user" or not has_image, "Image URLs are only allowed for the role 'user'")
             calls = [Call(id=c["id"], **c["function"]) for c in message.get("tool_calls", [])]
             require(all(len(c.id) <= 40 for c in calls), "tool_calls.id is longer than 40 characters")
             thoughts = [(detail["text"], detail["signature"]) for detail in message.get("reasoning_details", [])]
@@ -175,6 +195,12 @@ class Chat:
                 for c in out.calls
             ]
         reason = "length" if out.cut_off else "tool_calls" if out.calls else "stop"
+        if out.thinking and not self.signs:
+            message["reasoning_content"] = out.thought
+        if out.stop == "refusal" and not self.signs:
+            message["refusal"], reason = DECLINED, "stop"
+        elif out.stop in ("refusal", "filter", "blocked"):
+            reason = "content_filter"
         return {
             "id": f"chatcmpl-{out.id}",
             "object": "chat.completion",
@@ -186,6 +212,7 @@ class Chat:
                 "completion_tokens": out.output,
                 "total_tokens": out.input + out.output,
                 "prompt_tokens_details": {"cached_tokens": out.cache_read},
+                "completion_tokens_details": {"reasoning_tokens": out.thinking},
             },
         }
 
@@ -202,11 +229,18 @@ class Chat:
 
 class OpenRouter(Chat):
     api, base, path, signs = "openrouter", "/api/v1", r"/api/v1/chat/completions", True
+    stream = server_streams.OpenRouter()
 
     def write(self, out):
         body = super().write(out) | {"provider": "Scripted"}
         choice = body["choices"][0]
-        choice["native_finish_reason"] = choice["finish_reason"]
+        native = {"refusal": "refusal", "filter": "SAFETY", "malformed": "MALFORMED_FUNCTION_CALL"}
+        choice["native_finish_reason"] = native.get(out.stop, choice["finish_reason"])
+        if out.stop == "malformed":
+            choice["finish_reason"] = "error"
+        body["usage"]["prompt_tokens_details"]["cache_write_tokens"] = out.cache_write
+        if out.cost is not None:
+            body["usage"] |= {"cost": out.cost, "is_byok": False, "cost_details": {"upstream_inference_cost": None}}
         if out.signature:
             detail = {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0}
             choice["message"]["reasoning_details"] = [detail | {"text": out.thought, "signature": out.signature}]
@@ -214,12 +248,15 @@ class OpenRouter(Chat):
 
     def error(self, refusal):
         status = 402 if refusal.kind == "quota" else refusal.status
+        if refusal.kind == "upstream":
+            metadata = {"raw": json.dumps(Anthropic().error(refusal)[1]), "provider_name": "Scripted"}
+            return status, {"error": {"code": status, "message": "Provider returned error", "metadata": metadata}}
         return status, {"error": {"code": status, "message": super().error(refusal)[1]["error"]["message"]}}
 
 
 class Responses(Chat):
     api, path, signs = "responses", r"/v1/responses", True
-    stream = staticmethod(server_streams.responses)
+    stream = server_streams.Responses()
 
     def read(self, body, path):
         tools, system = body.get("tools", []), body.get("instructions") or ""
@@ -248,17 +285,21 @@ class Responses(Chat):
                 _assistant(messages).text += _text(item["content"])
         custom = frozenset(name for name, tool in declared.items() if tool["type"] == "custom")
         cap = body.get("max_output_tokens")
+        require(cap is None or cap >= 16, "Invalid 'max_output_tokens': integer below minimum value. Expected >= 16")
         return Turn(self.api, body["model"], system, list(declared), messages, cap, body, prefix, custom)
 
     def write(self, out):
-        status, output = "incomplete" if out.cut_off else "completed", []
+        why = "content_filter" if out.stop in ("filter", "blocked") else "max_output_tokens" if out.cut_off else None
+        status, output = "incomplete" if why else "completed", []
         if out.signature:
             summary = [{"type": "summary_text", "text": out.thought}]
             output += [
                 {"type": "reasoning", "id": f"rs_{out.id}", "summary": summary, "encrypted_content": out.signature}
             ]
-        if out.text:
+        if out.text or out.stop == "refusal":
             content = [{"type": "output_text", "text": out.text, "annotations": []}]
+            if out.stop == "refusal":
+                content = [{"type": "refusal", "refusal": DECLINED}]
             output += [
                 {"type": "message", "id": f"msg_{out.id}", "role": "assistant", "status": status, "content": content}
             ]
@@ -275,7 +316,7 @@ class Responses(Chat):
             "created_at": 1,
             "model": out.model,
             "status": status,
-            "incomplete_details": {"reason": "max_output_tokens"} if out.cut_off else None,
+            "incomplete_details": {"reason": why} if why else None,
             "output": output,
             "parallel_tool_calls": True,
             "tool_choice": "auto",
@@ -285,7 +326,7 @@ class Responses(Chat):
                 "output_tokens": out.output,
                 "total_tokens": out.input + out.output,
                 "input_tokens_details": {"cached_tokens": out.cache_read},
-                "output_tokens_details": {"reasoning_tokens": 0},
+                "output_tokens_details": {"reasoning_tokens": out.thinking},
             },
         }
 
@@ -293,7 +334,7 @@ class Responses(Chat):
 class Gemini:
     api, base, signs, usage_field = "gemini", "", True, "usageMetadata"
     path = r"/v1beta/models/(.+):(?:generateContent|streamGenerateContent|countTokens)"
-    stream = staticmethod(server_streams.gemini)
+    stream = server_streams.Gemini()
 
     def key(self, headers):
         return headers.get("x-goog-api-key")
@@ -307,13 +348,14 @@ class Gemini:
             for part in content["parts"]:
                 prefix.append([content["role"], part])
                 if result := part.get("functionResponse"):
-                    messages.append(Message("tool", "".join(result["response"].values()), call_id=result["id"]))
+                    said = "".join(v if isinstance(v, str) else json.dumps(v) for v in result["response"].values())
+                    messages.append(Message("tool", said + _text(result.get("parts")), call_id=result["id"]))
                 elif content["role"] == "user":
                     messages.append(Message("user", _part_text(part)))
                 elif made := part.get("functionCall"):
                     _assistant(messages).calls.append(Call(made["name"], json.dumps(made["args"]), made["id"]))
                 else:
-                    _assistant(messages).text += part["text"]
+                    _assistant(messages).text += "" if part.get("thought") else part["text"]
                 signature = base64.urlsafe_b64decode(part.get("thoughtSignature", "")).decode()
                 # Google documents this value for calls that another model made.
                 if signature not in ("", "skip_thought_signature_validator"):
@@ -325,17 +367,26 @@ class Gemini:
     def write(self, out):
         parts = [{"text": out.text}] if out.text else []
         parts += [{"functionCall": {"name": c.name, "args": _object(c.arguments), **_id("id", c)}} for c in out.calls]
-        if out.signature:
+        if out.signature and parts:
             signed = parts[-len(out.calls)]
             signed["thoughtSignature"] = base64.b64encode(f"{out.thought}|{out.signature}".encode()).decode()
-        reason = "MAX_TOKENS" if out.cut_off else "STOP"
+        if out.thinking:
+            parts.insert(0, {"text": out.thought, "thought": True})
+        stops = {"refusal": "PROHIBITED_CONTENT", "filter": "SAFETY", "malformed": "MALFORMED_FUNCTION_CALL"}
+        candidate = {"index": 0, "finishReason": stops.get(out.stop, "MAX_TOKENS" if out.cut_off else "STOP")}
+        if out.stop == "malformed":
+            candidate["finishMessage"] = "Malformed function call: print(default_api.write("
+        if parts or not out.stop:
+            candidate["content"] = {"role": "model", "parts": parts}
+        blocked = {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}
         return {
             "responseId": out.id,
             "modelVersion": out.model,
-            "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": reason}],
+            **(blocked if out.stop == "blocked" else {"candidates": [candidate]}),
             "usageMetadata": {
                 "promptTokenCount": out.input,
-                "candidatesTokenCount": out.output,
+                "candidatesTokenCount": out.output - out.thinking,
+                **({"thoughtsTokenCount": out.thinking} if out.thinking else {}),
                 "totalTokenCount": out.input + out.output,
                 "cachedContentTokenCount": out.cache_read,
             },
@@ -352,6 +403,7 @@ class Gemini:
             violation = {"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}
             status, details = 429, [{"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [violation]}]
         names = {400: "INVALID_ARGUMENT", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE"}
+        names[504] = "DEADLINE_EXCEEDED"
         error = {"code": status, "message": message, "status": names.get(status, "INTERNAL"), "details": details}
         return status, {"error": error}
 

@@ -42,7 +42,10 @@ class Turn:
     """What a provider's cache would see, piece by piece: the tools, the system prompt, then the conversation."""
     custom_tools: frozenset[str] = frozenset()
     streams: bool = False
-    """Only outside programs do."""
+    outside: bool = False
+    """An outside program streamed it, not Shoal's own client."""
+    images: list[tuple[str, bytes]] = field(default_factory=list, repr=False)
+    """Each one's media type and content. A message's text has `[image]` in its place."""
 
     def tool(self, name):
         """What the tool is called in this request, whatever a program has put before its name. None if it is absent."""
@@ -76,8 +79,22 @@ class Answer:
     output_tokens: int | None = None
     """Like the count that it replaces, this is held to the request's output cap."""
     cache_read: int = 0
+    cache_write: int = 0
     cut_off: bool = False
+    thinking: int = 0
+    """Tokens spent before the text and the calls, which are cut where they pass the request's output cap."""
+    stop: str = ""
+    """refusal, filter, blocked or malformed. Each format says it in the nearest way that it has."""
+    cost: float | None = None
+    """Dollars billed in place of the tokens. OpenRouter alone reports it."""
+    seconds: float = 0
+    """How long the reply takes. A stream has something to say all the while."""
+    pings: float = 0
+    """Seconds between a stream's opening and its output, in which only keep-alives come."""
+    billed: bool = False
+    """An error or a disconnection is billed as the reply would have been."""
     fault: str = ""
+    message: str = ""
     status: int = 200
     retry_after: float | str | None = None
     headers: tuple[tuple[str, str], ...] = ()
@@ -86,12 +103,16 @@ class Answer:
         return replace(self, text=self.text + other.text, calls=self.calls + other.calls)
 
     def with_(self, **changes):
-        """Set `usage=False`, `output_tokens=N`, `cache_read=N` or `cut_off=True`."""
+        """Set any field, such as `usage=False`, `output_tokens=N` or `stop="refusal"`."""
         return replace(self, **changes)
+
+    def then_error(self, status, message="Scripted failure."):
+        """A stream with this much output, which is billed, and then an error in place of its end."""
+        return replace(self, fault="stream", status=status, message=message, billed=bool(self.text or self.calls))
 
 
 class Refusal(Exception):
-    """An error reply. `kind` is invalid, key, overflow, quota or status."""
+    """An error reply. `kind` is invalid, key, overflow, quota, status or upstream."""
 
     def __init__(self, message, kind="invalid", status=400):
         super().__init__(message)
@@ -128,7 +149,42 @@ def empty():
 
 
 def http_error(status, retry_after=None, message="Scripted failure."):
-    return Answer(text=message, fault="status", status=status, retry_after=retry_after)
+    return Answer(message=message, fault="status", status=status, retry_after=retry_after)
+
+
+def upstream_error(status, message):
+    """An error that OpenRouter passes on in `metadata.raw`. Other formats give it as their own."""
+    return Answer(message=message, fault="upstream", status=status)
+
+
+def error_in_200(status, message="Scripted failure."):
+    """Status 200, and the body of an error with this status, also where a stream was asked for."""
+    return Answer(message=message, fault="body", status=status)
+
+
+def stream_error(status, message="Scripted failure."):
+    """A stream that opens and then fails with no output. A request that is not streamed gets the HTTP error."""
+    return empty().then_error(status, message)
+
+
+def all_thinking():
+    """A reply that thinks until it reaches the request's output cap."""
+    return Answer(thinking=10**9)
+
+
+def disconnect():
+    """A socket that closes before the first byte of a response."""
+    return Answer(fault="disconnect")
+
+
+def silence():
+    """A socket that stays open and gives no byte, for a reply that is billed."""
+    return Answer(text="This reply never arrives.", fault="silence")
+
+
+def unfinished():
+    """A well-formed response that holds only the first half of a reply."""
+    return Answer(text="This reply never arrives whole.", fault="unfinished")
 
 
 def raw_error(status, body, headers=None):
@@ -137,7 +193,7 @@ def raw_error(status, body, headers=None):
 
 
 def quota_spent():
-    return Answer(text="The quota is spent.", fault="quota", status=400)
+    return Answer(message="The quota is spent.", fault="quota", status=400)
 
 
 def hang():
