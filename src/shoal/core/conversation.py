@@ -39,7 +39,9 @@ class Reply(Struct, frozen=True, tag="reply", omit_defaults=True, weakref=True):
     opaque: str = ""
     """What the adapter needs to replay the reply exactly, such as reasoning signatures."""
     refusal: str = ""
-    """Why the provider withheld or spoilt the reply. Such a reply holds no calls."""
+    """Why the provider withheld or spoilt the reply. Such a reply holds no text and no calls."""
+    correctable: bool = False
+    """The refusal is for a slip that the model can mend once it is told, such as a malformed call."""
 
 
 class Image(Struct, frozen=True):
