@@ -93,7 +93,7 @@ def test_context_and_output_defaults():
         resolve("openai:x", context=8000),
         resolve("openai:x", context=8000, max_output=7000),
     ]
-    expected = [(1_000_000, 8192), (128_000, 8192), (32_000, 8000), (8000, 2000), (8000, 7000)]
+    expected = [(1_000_000, 32_000), (128_000, 8192), (32_000, 8000), (8000, 2000), (8000, 7000)]
     assert [(spec.context, spec.max_output) for spec in specs] == expected
 
 

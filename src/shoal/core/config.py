@@ -29,6 +29,7 @@ DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 DEFAULT_BUDGET = 10.0
 
 Mode = Literal["tools", "commands", "files"]
+Thinking = Literal["on", "off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Price(Section):
@@ -49,7 +50,7 @@ class ModelConfig(Section):
     context: Count | None = None
     max_output: Count | None = None
     mode: Annotated[Mode | None, Word] = None
-    thinking: Annotated[Literal["off", "low", "medium", "high"] | None, Word] = None
+    thinking: Annotated[Thinking | None, Word] = None
     images: bool | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     timeout: Seconds | None = None
@@ -137,6 +138,8 @@ class Config(Section):
     claims: ClaimsConfig = ClaimsConfig()
     board: BoardConfig = BoardConfig()
     roles: dict[str, str] = {}
+    thinking: dict[str, Annotated[Thinking, Word]] = {}
+    """By role."""
     models: dict[str, ModelConfig] = {}
     programs: dict[str, ProgramConfig] = {}
     mcp: dict[str, McpConfig] = {}

@@ -21,7 +21,7 @@ from shoal.core.validation import Table, did_you_mean, dotted, explain, layer_er
 TeamOptions = Mapping[str, type[BaseModel]]
 """The class of each team's options, by the team's name. Looking up the path of a team's file runs that file."""
 
-_NEVER_ROLES = ("goal", "team", "agents", "budget", "time", "sandbox")
+_NEVER_ROLES = ("goal", "team", "agents", "budget", "time", "sandbox", "thinking")
 _KEY_PART = r"""\s*(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')\s*"""
 _ASSIGNMENT = rf"(?s)({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)"
 
@@ -37,6 +37,8 @@ def checked_layer(table: Table, teams: TeamOptions, folder: Path) -> Table:
     layer: Table = respell(Config, table)
     if isinstance(layer.get("check"), str):
         layer["check"] = {"command": layer["check"]}
+    if isinstance(layer.get("thinking"), str):
+        layer["thinking"] = {"default": layer["thinking"]}
     layer |= {key: {"enabled": layer[key]} for key in MECHANISMS if isinstance(layer.get(key), bool)}
     if errors := layer_errors(Config, layer):
         raise explain(Config, errors, "")
@@ -46,7 +48,7 @@ def checked_layer(table: Table, teams: TeamOptions, folder: Path) -> Table:
         teams.get(layer["team"])
     elif "team" in layer:
         layer["team"] = _team_name(layer["team"], teams)
-    for key in {"roles", "prompts", "resources", "programs"} & layer.keys():
+    for key in {"roles", "thinking", "prompts", "resources", "programs"} & layer.keys():
         layer[key] = rekeyed(((name.lower(), value) for name, value in layer[key].items()), key)
     if "teams" in layer:
         tables = rekeyed(((team_word(name), options) for name, options in layer["teams"].items()), "teams")

@@ -51,6 +51,7 @@ class Flags:
     config_file: Path | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     """A table from a caller in Python."""
+    thinking: Sequence[str] = ()
 
 
 def user_file(environ: Mapping[str, str]) -> Path:
@@ -134,7 +135,8 @@ def user_layer(environ: Mapping[str, str], teams: TeamOptions) -> Table:
 def flag_layers(flags: Flags, teams: TeamOptions) -> Iterator[Table]:
     given = [nested(key.split("."), value) for key, value in flags.values.items() if value is not None]
     with within("On the command line"):
-        layers = [checked_layer(table, teams, Path()) for table in (*given, *map(_role_table, flags.models))]
+        given += [*map(_role_table, flags.models), *map(_thinking_table, flags.thinking)]
+        layers = [checked_layer(table, teams, Path()) for table in given]
     if flags.settings:  # Below the arguments that have names of their own.
         yield trusted_layer(undotted(flags.settings), Path(), "settings", teams)
     yield from layers
@@ -191,6 +193,11 @@ def _with_flags(table: Table, flags: Flags) -> Config:
 
 def _role_table(flag: str) -> Table:
     return {"roles": dict([named_model(flag)])}
+
+
+def _thinking_table(flag: str) -> Table:
+    role, _, level = flag.rpartition("=")
+    return {"thinking": {role.strip() or "default": level}}
 
 
 def named_model(flag: str) -> tuple[str, str]:

@@ -4,6 +4,7 @@ Only the keys listed here pass, so a new setting is refused until someone decide
 `spending` bounds the values of those that can make a run cost more.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from shoal.core.validation import KeyPath, Table, dotted
 
 _TOP = frozenset(
     {"goal", "team", "agents", "budget", "time", "gate", "uncommitted", "setup", "ignore", "allow_markers"}
-    | {"workspaces", "roles", "teams", "prompts", "manifests", "lock_files", "stall", "services"}
+    | {"workspaces", "roles", "thinking", "teams", "prompts", "manifests", "lock_files", "stall", "services"}
     | {"decisions", "guide", "megafiles", "breakage", "review", "claims", "board", "cases", "artifact", "oracle"}
 )
 _CHECK = frozenset(
@@ -45,14 +46,18 @@ def overreach(layer: Table, *trusted: Table) -> str | None:
 
 
 def program_choice(layer: Table, config: Config) -> str | None:
-    """Like `overreach`, for a model that is an outside program. `config` has all layers, since any can define one."""
+    """Like `overreach`, for a model that is an outside program or in a cloud account. `config` has all layers."""
     for name in layer.get("models", {}):
         if (named := program_named(name, config.programs)) and named[0] in config.programs:
             return f"make {dotted(('models', name))} stand in for your program {named[0]}"
     roles = ((("roles", role), name) for role, name in layer.get("roles", {}).items())
-    ids = ((("models", name, "id"), model.get("id", "")) for name, model in layer.get("models", {}).items())
+    ids = [(("models", name, "id"), model.get("id", "")) for name, model in layer.get("models", {}).items()]
     choices = [*roles, *_model_keys(layer.get("teams"), ("teams",)), *_model_keys(layer.get("review"), ("review",))]
     meant = ((key, config.models[name].id if name in config.models else name) for key, name in choices)
+    for key, model in (*choices, *ids):
+        # A cloud's credentials are on a machine for other purposes, so they are no consent to spend on models.
+        if cloud := re.match(r"\s*(bedrock|vertex)\s*[:/]", model, re.IGNORECASE):
+            return f"name a model on {cloud[1].lower()} as {dotted(key)}, which would use your cloud account"
     for key, model in (*meant, *ids):
         if named := program_named(model, config.programs):
             return f"name the program {named[0]} as {dotted(key)}"

@@ -4,54 +4,25 @@ import difflib
 import importlib.util
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from types import MappingProxyType
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from shoal.core.config import Mode, ModelConfig, Price
+from shoal.core.config import Mode, ModelConfig, Price, Thinking
 from shoal.core.conversation import Usage
 from shoal.core.errors import UsageError
-from shoal.models.prices import Tariff, look_up
+from shoal.models import families
+from shoal.models.prices import Tariff, completed, look_up
+from shoal.models.providers import CLOUDS, PROVIDERS, Api, Provider, SignIn, serving
+from shoal.models.providers import LOCAL as LOCAL
+from shoal.models.providers import usual_key_variables as usual_key_variables
 from shoal.programs.program import Program
 
-LOCAL = "local"
-
-Api = Literal["anthropic", "chat", "responses", "gemini", "local"]
-
-
-class _Provider(NamedTuple):
-    api: Api
-    url: str = ""
-    key_variables: tuple[str, ...] = ()
-    listed_as: str = ""
-    """Its name in genai-prices. Only hosted services have one."""
-    url_variable: str = ""
-    context: int = 128_000
-    max_output: int = 8192
-    timeout: float = 600
-
-
-_PROVIDERS = MappingProxyType(
-    {
-        "anthropic": _Provider(
-            "anthropic", "https://api.anthropic.com", ("ANTHROPIC_API_KEY",), "anthropic", "ANTHROPIC_BASE_URL"
-        ),
-        "openai": _Provider("responses", "https://api.openai.com/v1", ("OPENAI_API_KEY",), "openai", "OPENAI_BASE_URL"),
-        "gemini": _Provider(
-            "gemini", "https://generativelanguage.googleapis.com", ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "google"
-        ),
-        "openrouter": _Provider("chat", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter"),
-        "ollama": _Provider("chat", "http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",), context=32_000),
-        "vllm": _Provider("chat", "http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), context=32_000),
-        "llamacpp": _Provider("chat", "http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",), context=32_000),
-        LOCAL: _Provider("local", context=16_000, max_output=1024, timeout=3600),
-    }
-)
-
-
-def usual_key_variables() -> set[str]:
-    return {variable for provider in _PROVIDERS.values() for variable in provider.key_variables}
+_SLOWEST = 10
+"""Tokens a second, for judging how long a call may last."""
+_OUTSIDE_GLOBAL = 1.1
+"""Vertex AI's surcharge in a region. Its listed prices are for the global endpoint."""
+# AWS quotes the session token when it refuses a signature.
+_TOKEN = re.compile(r"(?<=x-amz-security-token:)[\w+/=]+|ya29\.[\w.-]+", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,12 +42,20 @@ class ModelSpec:
     max_output: int
     mode: Mode
     timeout: float
-    thinking: Literal["off", "low", "medium", "high"] | None
+    """The longest silence in a reply."""
+    thinking: Thinking | None
+    """As asked for. The model may lack that level."""
     temperature: float | None
     concurrency: int | None
     requests_per_minute: int | None
     tariff: Tariff | None = field(repr=False, hash=False)
-    sees_images: bool = False
+    images: bool | None = None
+    sign_in: SignIn | None = None
+    """The cloud credentials that are used in place of a key."""
+    region: str = ""
+    project: str = ""
+    notes: tuple[str, ...] = ()
+    """What the user should hear at the start."""
     context_given: bool = False
     max_output_given: bool = False
     """The config set it. Otherwise it is a listed value or a guess."""
@@ -97,7 +76,26 @@ class ModelSpec:
     @property
     def listed_as(self) -> str:
         """The provider's name in the list of prices, if it has one."""
-        return _PROVIDERS[self.provider].listed_as if self.provider else ""
+        return PROVIDERS[self.provider].listed_as if self.provider else ""
+
+    @property
+    def secret_variables(self) -> tuple[str, ...]:
+        return (self.key_variable, *(self.sign_in.variables if self.sign_in else ()))
+
+    @property
+    def sees_images(self) -> bool:
+        if self.images is not None or self.provider == LOCAL:
+            return bool(self.images) and self.provider != LOCAL
+        if self.provider == "openrouter" and not families.family(self.name):
+            from pydantic_ai.providers._openrouter_input_modalities import OPENROUTER_INPUT_MODALITIES
+
+            return "image" in OPENROUTER_INPUT_MODALITIES.get(self.name.partition(":")[0], ())
+        return families.sees(self.name)
+
+    @property
+    def longest_call(self) -> float:
+        """In seconds. A reply that keeps coming has no deadline."""
+        return self.timeout + self.max_output / _SLOWEST
 
     @property
     def has_login(self) -> bool:
@@ -121,71 +119,110 @@ class ModelSpec:
         return self.tariff.cost(usage) if self.tariff else None
 
     def worst_case(self, input_tokens: int) -> float | None:
-        return self.tariff.worst_case(input_tokens, self.max_output, self.timeout) if self.tariff else None
+        return self.tariff.worst_case(input_tokens, self.max_output, self.longest_call) if self.tariff else None
 
     def redact(self, text: str) -> str:
-        return text.replace(self.key, "[key]") if self.key else text
+        return _TOKEN.sub("[key]", text.replace(self.key, "[key]") if self.key else text)
+
+    def with_context(self, context: int) -> "ModelSpec":
+        """With this window, and the `max_output` that suits it unless the config gave one."""
+        if self.max_output_given:
+            return replace(self, context=context)
+        limit = families.output_limit(self.name)
+        if self.provider == LOCAL:
+            wanted = 1024
+        elif self.thinking in ("xhigh", "max") and not self.program:
+            wanted = 64_000
+        # Outside programs write whole files in one reply, and cannot be told to do so in parts.
+        elif self.program or limit or families.thinks(self.name) or self.thinking not in (None, "off"):
+            wanted = 32_000
+        else:
+            wanted = 8192
+        return replace(self, context=context, max_output=max(1, min(wanted, limit or wanted, context // 4)))
 
 
 def resolve_model(config: ModelConfig, environ: Mapping[str, str]) -> ModelSpec:
     provider_name, name = _split(config.id)
-    provider, model = _PROVIDERS[provider_name], f"{provider_name}:{name}"
+    provider, model = serving(provider_name, name, environ), f"{provider_name}:{name}"
     if provider_name == LOCAL:
         _check_local(config, model)
     given_url = _given_url(config, provider, environ, model)
     url = given_url or provider.url
-    hosted = bool(provider.listed_as) and urlsplit(url).hostname == urlsplit(provider.url).hostname
+    is_own_service = bool(provider.listed_as) and urlsplit(url).hostname == urlsplit(provider.url).hostname
+    hosted = is_own_service or provider_name in CLOUDS
     key_variable, key = _key(config, provider, environ, model, needed=hosted)
+    if provider_name in CLOUDS:
+        _check_cloud(provider_name, provider, model, url, key)
 
     tariff, listed_context = look_up(provider.listed_as, name) if provider.listed_as else (None, None)
+    notes: list[str] = []
     if config.price or provider_name == LOCAL:
-        tariff = Tariff.given(config.price or Price(input=0, output=0))
-    context = config.context or listed_context or provider.context
-    if config.max_output and config.max_output >= context:
+        price = config.price or Price(input=0, output=0)
+        if hosted or families.family(name):
+            price, notes = completed(price, model, families.pays_to_write_cache(name))
+        tariff = Tariff.given(price)
+    elif tariff and provider_name == "vertex" and provider.region != "global":
+        tariff = replace(tariff, factor=_OUTSIDE_GLOBAL)
+    context, max_output = config.context or listed_context or provider.context, config.max_output or 0
+    if max_output > (limit := families.output_limit(name) or max_output):
+        notes.append(f"{model} writes at most {limit:,} tokens in a reply, so that is its max_output.")
+        max_output = limit
+    if max_output >= context:
         raise UsageError(
-            f"{model} has a max_output of {config.max_output:,} tokens, which fills its context of {context:,}.",
+            f"{model} has a max_output of {max_output:,} tokens, which fills its context of {context:,}.",
             "Lower max_output or raise context.",
         )
+    api = _api(config, provider_name, provider, bool(given_url), model)
     return ModelSpec(
         provider=provider_name,
         name=name,
-        api=_api(config, provider_name, bool(given_url), model),
+        api=api,
         base_url=url,
         hosted=hosted,
         own_url=config.base_url is not None,
         key=key,
         key_variable=key_variable,
         context=context,
-        max_output=config.max_output or max(1, min(provider.max_output, context // 4)),
+        max_output=max_output,
         mode=config.mode or ("files" if provider_name == LOCAL else "tools"),
         timeout=config.timeout or provider.timeout,
-        thinking=config.thinking,
+        thinking=config.thinking or _usual_thinking(config, provider_name, name, api),
         temperature=config.temperature,
         concurrency=config.concurrency,
         requests_per_minute=config.requests_per_minute,
         tariff=tariff,
-        sees_images=hosted if config.images is None else config.images,
+        images=config.images,
+        sign_in=None if key else provider.sign_in,
+        region=provider.region,
+        project=provider.project,
+        notes=tuple(notes),
         context_given=config.context is not None,
         max_output_given=config.max_output is not None,
-    )
+    ).with_context(context)
+
+
+def _usual_thinking(config: ModelConfig, provider: str, name: str, api: Api) -> Thinking | None:
+    # Claude and GPT refuse a temperature while they think, and Chat Completions may refuse an effort beside tools.
+    can_ask = config.temperature is None and (api not in ("chat", "local") or provider == "openrouter")
+    return "on" if can_ask and families.family(name) and families.thinks(name) else None
 
 
 def names_provider(model: str) -> bool:
     written, *rest = re.split("[:/]", model, maxsplit=1)
-    return bool(rest) and written.strip().lower() in (*_PROVIDERS, "google")
+    return bool(rest) and written.strip().lower() in (*PROVIDERS, "google")
 
 
 def _split(model: str) -> tuple[str, str]:
     written, *rest = (part.strip() for part in re.split("[:/]", model, maxsplit=1))
-    providers = f"The providers are {', '.join(_PROVIDERS)}."
+    providers = f"The providers are {', '.join(PROVIDERS)}."
     if not rest:
         raise UsageError(
             f"The model {model!r} names no provider and no table under [models].",
-            f"Write provider:name, such as anthropic:claude-opus-4-8. {providers}",
+            f"Write provider:name, such as anthropic:claude-opus-5-5. {providers}",
         )
     provider, name = "gemini" if written.lower() == "google" else written.lower(), rest[0]
-    if provider not in _PROVIDERS:
-        close = difflib.get_close_matches(provider, [*_PROVIDERS, "google"], 1)
+    if provider not in PROVIDERS:
+        close = difflib.get_close_matches(provider, [*PROVIDERS, "google"], 1)
         raise UsageError(
             f"The model {model!r} has an unknown provider, {written!r}.",
             f"Did you mean {close[0]}:{name}?"
@@ -214,20 +251,33 @@ def _check_local(config: ModelConfig, model: str) -> None:
         )
 
 
-def _api(config: ModelConfig, provider: str, has_url: bool, model: str) -> Api:
-    usual = "chat" if provider == "openai" and has_url else _PROVIDERS[provider].api
-    if config.api not in (None, usual) and (usual not in ("chat", "responses") or provider == "openrouter"):
+def _check_cloud(name: str, provider: Provider, model: str, url: str, key: str) -> None:
+    if name == "bedrock" and not provider.region and not (url and key):
+        raise UsageError(f"{model} needs a region, and none is named.", "Set AWS_REGION, as to us-east-1.")
+    if not url:
+        variable = provider.url_variables[0]
+        raise UsageError(f"{model} needs an address, and {variable} is not set.", "Set it to your resource's endpoint.")
+    if name == "bedrock" and not key and not importlib.util.find_spec("botocore"):
+        raise UsageError(
+            f"{model} has no key, and AWS credentials need botocore, which is not installed.",
+            f"Set {provider.key_variables[0]}, or install Shoal with its `bedrock` extra.",
+        )
+
+
+def _api(config: ModelConfig, name: str, provider: Provider, has_url: bool, model: str) -> Api:
+    usual = "chat" if name == "openai" and has_url else provider.api
+    if config.api not in (None, usual) and (usual not in ("chat", "responses") or name == "openrouter"):
         raise UsageError(
             f'{model} cannot be used with api = "{config.api}".', "Remove api, or use the provider openai."
         )
     return config.api or usual
 
 
-def _given_url(config: ModelConfig, provider: _Provider, environ: Mapping[str, str], model: str) -> str:
+def _given_url(config: ModelConfig, provider: Provider, environ: Mapping[str, str], model: str) -> str:
     if config.base_url is not None:
         source, url = f"The base_url of {model}", config.base_url.strip()
-    elif url := environ.get(provider.url_variable, "").strip():
-        source = provider.url_variable
+    elif source := next((name for name in provider.url_variables if environ.get(name, "").strip()), ""):
+        url = environ[source].strip()
     else:
         return ""
     # The address is not quoted, because a wrong one may hold a secret.
@@ -240,14 +290,14 @@ def _given_url(config: ModelConfig, provider: _Provider, environ: Mapping[str, s
         valid = False
     if not valid or " " in url or not url.isprintable():
         raise UsageError(f"{source} is not an http or https address.", "Write one like http://127.0.0.1:8000/v1.")
-    url = url.rstrip("/")
+    url = url.rstrip("/") + ("" if parts.path.strip("/") else provider.path)
     if provider.api in ("anthropic", "gemini"):
         return re.sub("/v1(beta)?$", "", url)  # Their clients add the version.
-    return url if provider.listed_as or parts.path.strip("/") else f"{url}/v1"
+    return url
 
 
 def _key(
-    config: ModelConfig, provider: _Provider, environ: Mapping[str, str], model: str, needed: bool
+    config: ModelConfig, provider: Provider, environ: Mapping[str, str], model: str, needed: bool
 ) -> tuple[str, str]:
     """The variable that holds the key, and the key."""
     variables = provider.key_variables
@@ -270,6 +320,6 @@ def _key(
                     "Set it to the key alone.",
                 )
             return variable, key
-    if needed:
+    if needed and not (provider.sign_in and config.api_key_env is None):
         raise UsageError(f"{model} needs a key, and {variables[0]} is not set.", f"Set {variables[0]} to your key.")
     return "", ""

@@ -1,10 +1,13 @@
 """Building a provider's client. Each SDK is imported only when a model needs it."""
 
+from typing import cast
+
 import httpx2
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from shoal.models.catalog import ModelSpec
+from shoal.models.thinking import thinking_settings
 
 # Given no key, an SDK would take one from the environment.
 _NO_KEY = "none"
@@ -15,8 +18,7 @@ def connect(spec: ModelSpec, http: httpx2.AsyncClient) -> tuple[Model, ModelSett
     settings = ModelSettings(max_tokens=spec.max_output, cache=True, framing_announcement="never")
     if spec.temperature is not None:
         settings["temperature"] = spec.temperature
-    if spec.thinking:
-        settings["thinking"] = False if spec.thinking == "off" else spec.thinking
+    settings.update(cast(ModelSettings, thinking_settings(spec)))
     return _model(spec, http, spec.key or _NO_KEY), settings
 
 

@@ -12,8 +12,6 @@ from shoal.models.catalog import LOCAL, ModelSpec, names_provider, resolve_model
 from shoal.models.prices import Tariff
 from shoal.programs.program import Program, set_up
 
-_MAX_OUTPUT = 32_000
-"""These programs write whole files in one reply, and cannot be told to do so in parts."""
 _CONTEXT_UNDER_LOGIN = 200_000
 _SPEAKS_RESPONSES = r"\s*(openai|vllm|ollama|llamacpp)\s*[:/]"
 _NICKNAMES = ("opus", "sonnet", "haiku", "opusplan", "default", "auto", "pro", "flash", "flash-lite")
@@ -21,9 +19,13 @@ _NICKNAMES = ("opus", "sonnet", "haiku", "opusplan", "default", "auto", "pro", "
 
 def resolve_player(config: Config, role: str, environ: Mapping[str, str]) -> ModelSpec:
     table = config.model_for(role)
-    if not (named := program_named(table.id, list(config.programs))):
-        return resolve_model(table, environ)
-    name, model = named
+    thinking = config.thinking.get(role) or config.thinking.get("default") or table.thinking
+    if named := program_named(table.id, list(config.programs)):
+        return replace(_program(config, table, *named, environ), thinking=thinking)
+    return resolve_model(table.model_copy(update={"thinking": thinking}), environ)
+
+
+def _program(config: Config, table: ModelConfig, name: str, model: str, environ: Mapping[str, str]) -> ModelSpec:
     program = set_up(name, config.programs.get(name) or ProgramConfig(), environ)
     if model in config.models and config.models[model] is not table:
         table, model = _laid_over(config.models[model], table), config.models[model].id
@@ -53,12 +55,17 @@ def resolve_player(config: Config, role: str, environ: Mapping[str, str]) -> Mod
         raise UsageError(f"For {name}: {error.message}", f"{error.hint} {login}".strip()) from None
     if spec.provider == LOCAL or spec.api not in driver.apis:
         raise UsageError(f"{name} cannot use {spec.id}.", f"It speaks only these formats: {listed(driver.apis)}.")
+    if spec.provider == "vertex" or spec.sign_in:
+        raise UsageError(
+            f"{name} cannot use {spec.id}: the gateway passes on only requests that a key authorises.",
+            "Name the model without the program, or on Bedrock set AWS_BEARER_TOKEN_BEDROCK.",
+        )
     if spec.hosted and not spec.tariff and spec.name.lower() in _NICKNAMES:
         raise UsageError(
             f"{spec.name} is a short name that {name} knows, but its provider does not.",
             f"Write the model's whole name, or {name} alone for {driver.default_model}.",
         )
-    return replace(spec, program=program, max_output=table.max_output or min(_MAX_OUTPUT, spec.context // 4))
+    return replace(spec, program=program).with_context(spec.context)
 
 
 def _laid_over(inner: ModelConfig, outer: ModelConfig) -> ModelConfig:
@@ -85,7 +92,7 @@ def _under_login(program: Program, table: ModelConfig, model: str, budget: float
         key="",
         key_variable="",
         context=context,
-        max_output=table.max_output or min(_MAX_OUTPUT, context // 4),
+        max_output=table.max_output or 0,
         mode="tools",
         timeout=0,
         thinking=None,
@@ -93,8 +100,9 @@ def _under_login(program: Program, table: ModelConfig, model: str, budget: float
         concurrency=None,
         requests_per_minute=None,
         tariff=Tariff.given(table.price) if table.price else None,
+        max_output_given=table.max_output is not None,
         program=program,
-    )
+    ).with_context(context)
 
 
 def _require_network(program: Program, config: Config) -> None:

@@ -12,11 +12,20 @@ from genai_prices.types import ModelInfo, ModelPrice
 from shoal.core.config import Price
 from shoal.core.conversation import Usage
 
+PRICE_HINT = (
+    "Give it under [models.NAME] in your own config, in dollars for a million tokens, with every rate that is billed: "
+    "price = { input = 4.0, output = 20.0, cache_read = 0.2, cache_write = 5.0 }"
+)
+_TO_WRITE_CACHE = 1.25
+"""What Anthropic and OpenAI charge for it, as a multiple of the input price."""
+_HOUR = 3600
+
 
 @dataclass(frozen=True)
 class Tariff:
     source: ModelPrice | ModelInfo
     """A listed model's price can depend on the date and the time of day."""
+    factor: float = 1.0
 
     @classmethod
     def given(cls, price: Price) -> "Tariff":
@@ -29,21 +38,22 @@ class Tariff:
         return isinstance(self.source, ModelPrice)
 
     def cost(self, usage: Usage) -> float:
-        return _dollars(self._price_in(0), usage)
+        return self.factor * _dollars(self._price_in(0), usage)
 
     def worst_case(self, input_tokens: int, output_tokens: int, seconds: float) -> float:
         """The most that a call which ends within `seconds` can cost, however the cache treats its input."""
-        now, later = self._price_in(0), self._price_in(seconds)
-        return max(
+        seconds = min(seconds, 24 * _HOUR)
+        prices = {id(price): price for price in map(self._price_in, (*range(0, int(seconds), _HOUR), seconds))}
+        return self.factor * max(
             _dollars(price, usage)
-            for price in ([now] if later is now else [now, later])
+            for price in prices.values()
             for usage in _extremes(price, input_tokens, output_tokens)
         )
 
     def _price_in(self, seconds: float) -> ModelPrice:
         if isinstance(self.source, ModelPrice):
             return self.source
-        return self.source.get_prices(datetime.now(UTC) + timedelta(seconds=min(seconds, 86400)))
+        return self.source.get_prices(datetime.now(UTC) + timedelta(seconds=seconds))
 
 
 def look_up(provider: str, name: str) -> tuple[Tariff | None, int | None]:
@@ -56,6 +66,20 @@ def look_up(provider: str, name: str) -> tuple[Tariff | None, int | None]:
     price = listed.get_prices(datetime.now(UTC))
     known = (price.input_mtok is not None and price.output_mtok is not None) or name.endswith(":free")
     return Tariff(listed) if known else None, listed.context_window
+
+
+def completed(price: Price, model: str, pays_to_write: bool) -> tuple[Price, list[str]]:
+    """A hosted model's price with no rate too low for being left out, and what to tell the user about that."""
+    notes = []
+    if price.input and price.cache_read is None:
+        notes.append(
+            f"The price of {model} has no cache_read, so cached input, which is most input, counts at the full "
+            f"${price.input:g}. Providers often bill a tenth of that or less: give the rate, or the cap comes early."
+        )
+    if price.input and price.cache_write is None and pays_to_write:
+        price = price.model_copy(update={"cache_write": price.input * _TO_WRITE_CACHE})
+        notes.append(f"The price of {model} has no cache_write, so ${price.cache_write:g} is assumed.")
+    return price, notes
 
 
 def _extremes(price: ModelPrice, input_tokens: int, output_tokens: int) -> Iterator[Usage]:
