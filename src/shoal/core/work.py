@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = 0o100644, 0o100755, 0o120000, 0o160000, 0o040000
 MERGER = "merger"
+PROBE = "probe"
+"""What the small calls that try a failing model are charged to, in place of a role."""
 RECONCILER, SPLITTER, REVIEWER = "reconciler", "splitter", "reviewer"
 USER = "the user"
 INCOMING = ".shoal-incoming"
