@@ -43,6 +43,9 @@ class Run:
     commit: str | None
     take: str | None
     cost_usd: float | None
+    billed_usd: float | None
+    assumed_usd: float
+    assumed_calls: int
     cost_by_role: dict[str, float | None]
     cost_by_model: dict[str, float | None]
     cost_by_agent: dict[str, float | None]

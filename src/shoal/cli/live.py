@@ -44,6 +44,8 @@ def screen(progress: Progress, now: float, width: int, height: int) -> list[Text
 
 def _head(progress: Progress, now: float) -> list[Text]:
     spent, reserved = cost_and_cap(progress), progress.spend.reserved_usd
+    if assumed := progress.spend.assumed_usd:
+        spent += f" ({dollars(assumed, progress.spend.total.known_usd)} assumed)"
     limit = progress.session.config.get("time") if progress.session else None
     lines = [
         Text.assemble(

@@ -81,6 +81,10 @@ def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
     if gpus := gpu_use(progress):
         yield "GPUs", gpus
     yield "Cost", f"{cost_and_cap(progress)}, in {counted(total.calls, 'call')}"
+    if spend.assumed_usd:
+        billed, assumed = (dollars(part or 0, total.known_usd) for part in (spend.billed_usd, spend.assumed_usd))
+        calls = counted(spend.assumed_calls, "call")
+        yield "", f"{billed} billed, and {assumed} assumed: the worst case of {calls} with no reported usage"
     if progress.unreported:
         yield "", f"+ unknown: not yet reported by {listed(sorted(progress.unreported), 3)}"
     if spend.reserved_usd:

@@ -14,7 +14,7 @@ from shoal.journal.events import Event
 from shoal.journal.progress import Progress
 from shoal.journal.reader import JournalReader
 
-VERSION = 7
+VERSION = 8
 """Raise it with any change to what `Progress` holds or how it folds."""
 EVENTS_APART = 10_000
 

@@ -51,6 +51,14 @@ class Spend:
     in_flight: dict[int, Reserved] = field(default_factory=dict)
     lost_calls: int = 0
     """Calls that were cut off, and stay charged at their worst case."""
+    assumed_calls: int = 0
+    """Those, and every other call that is charged at its worst case because the provider gave no count."""
+    assumed_usd: float = 0.0
+
+    @property
+    def billed_usd(self) -> float | None:
+        """What the providers' own counts come to."""
+        return None if self.total.usd is None else max(0.0, self.total.usd - self.assumed_usd)
 
     @property
     def reserved_usd(self) -> float:
@@ -73,6 +81,9 @@ class Spend:
 
     def _charge(self, call: Reserved, usd: float | None, tokens: int, usage: Usage | None) -> None:
         self.total.add(usd, tokens, usage)
+        if tokens and not usage:
+            self.assumed_calls += 1
+            self.assumed_usd += usd or 0.0
         for tallies, name in ((self.by_role, call.role), (self.by_model, call.model), (self.by_agent, call.agent)):
             if name not in tallies:
                 tallies[name] = Tally()

@@ -25,7 +25,7 @@ _MOST_NEWS, _NEWS_WIDTH = 25, 300
 _MOST_NAMES = 10
 _FACTS = (
     *("run", "status", "resumable", "team", "branch", "commit", "cost_usd", "budget_usd", "agents"),
-    *("unpriced_calls", "uncounted_calls"),
+    *("assumed_usd", "unpriced_calls", "uncounted_calls"),
     *("landed", "conflicts", "score", "score_at_start", "tests", "tests_at_start", "stalled", "seconds"),
     *("tests_skipped", "tests_skipped_at_start"),
 )

@@ -48,6 +48,8 @@ def overview(source: Source) -> Document:
         "places": progress.session.agents if progress.session else 0,
         "minimize": progress.config.get("check", {}).get("minimize", False),
         "total": tally(total) | {"reserved": progress.spend.reserved_usd, "cache": total.cache_hit_rate},
+        "billed": progress.spend.billed_usd,
+        "assumed": progress.spend.assumed_usd,
         "by_role": {name: tally(each) for name, each in progress.spend.by_role.items()},
         "by_model": {name: tally(each) for name, each in progress.spend.by_model.items()},
         "verdict": verdict and _verdict(verdict),

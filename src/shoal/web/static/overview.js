@@ -28,9 +28,10 @@ function tiles(run) {
   const others = (isLive ? ["waiting", "stuck", "finished", "unfinished"] : ["unfinished"]).filter(number);
   const lead = isLive ? "working" : "finished";
   const cache = total.cache === null ? "" : ` · ${percent(total.cache)} from cache`;
+  const split = run.assumed ? ` · ${dollars(run.billed)} billed, ${dollars(run.assumed)} assumed` : "";
   return h("div.tiles",
     standingTile(run),
-    tile("Spent", cost(total), `${budget === null ? "No cap" : `of ${dollars(budget)}`}${cache}`, budget > 0 && bar((total.usd ?? 0) / budget)),
+    tile("Spent", cost(total), `${budget === null ? "No cap" : `of ${dollars(budget)}`}${split}${cache}`, budget > 0 && bar((total.usd ?? 0) / budget)),
     tile("Agents", `${count(number(lead))} ${lead}`, others.map((state) => `${count(number(state))} ${state}`).join(" · ") || `Up to ${count(run.places)} at once`),
     run.records.result ? tile("Results", count(run.records.result), counted(run.records.verification ?? 0, "verification"))
       : tile("Landed", count(run.landed), counted(run.conflicts, "conflict")));
