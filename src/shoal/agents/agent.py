@@ -40,6 +40,7 @@ class Agent:
             self._transcript.apply(event)
         self._state: TaskState = self._transcript.task
         self._has_asked = False
+        self._has_lost_background = self._state.had_background
 
     async def work(self) -> Handoff:
         state = self._state
@@ -123,6 +124,9 @@ class Agent:
             raise AgentError(f"it reached the limit of {limits.steps} steps without calling finish")
 
     async def _pass_on_news(self) -> None:
+        if self._has_lost_background:
+            self._prompt(f"{self._step}/resumed", self._kit.templates.render("resumed"))
+            self._has_lost_background = False
         if (told := self._transcript.told) != self._kit.prefix and self._kit.mode.keeps_context:
             text = change_notice(self._kit, await stored_system(self._hub, told.system) if told else "")
             self._record(Prompted(agent=self._task.agent, text=text, prefix=self._kit.prefix))

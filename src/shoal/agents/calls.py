@@ -8,8 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from shoal.agents.file_tools import BASH
+from shoal.agents.images import VIEW
 from shoal.agents.tool import Call, Result, Tool, WaitFor
 from shoal.agents.transcript import TaskState
+from shoal.agents.window import IMAGES_A_STEP
 from shoal.cluster.losses import CommandInterruptedError
 from shoal.core.conversation import ToolCall
 from shoal.core.errors import ToolError
@@ -64,6 +66,8 @@ class CallRunner:
         except (ValueError, RecursionError) as error:
             advice = _CUT_OFF if state.last_reply.cut_off else ""
             return Result(f"The call was not made: {_explain(error)}.{advice}", "malformed")
+        if tool is VIEW and state.images >= IMAGES_A_STEP:
+            return Result(f"Not shown: one reply can look at {IMAGES_A_STEP} images. Ask again in the next.", "failed")
         if call.key in state.started and not tool.repeatable:
             return Result(_INTERRUPTED, "interrupted")
         if call.role.follows_trunk and tool.name == BASH.name:
@@ -112,6 +116,8 @@ class CallRunner:
                 outcome=result.outcome,
                 changed_files=changed,
                 handoff=result.handoff,
+                images=result.images,
+                background=call.task.key in call.desk.with_background,
             )
         )
 

@@ -43,6 +43,8 @@ class Desk:
         self.is_shared = name.startswith(SHARED)
         self.users = 0
         """The agents that are at a task here."""
+        self.with_background: set[str] = set()
+        """The tasks that have started background commands here."""
         self._turned_down: tuple[Files, Landing] | None = None
         self._hub = hub
         self._journal = journal
@@ -52,6 +54,19 @@ class Desk:
         """Whether anything changed."""
         async with self.editing:
             return await self._save()
+
+    async def end_background(self, task: Task) -> str:
+        """Before the files are handed in. Returns what the agent must see to first, if anything."""
+        if task.key not in self.with_background:
+            return ""
+        changed = await self.workspace.end_background(task.key)
+        await self.save()
+        return (
+            f"Your background commands have been ended. Commands changed {listed(changed)} while they ran, "
+            "so make sure that none of that is half written or unwanted."
+            if changed
+            else ""
+        )
 
     async def replace(self, change: Change) -> None:
         async with self.editing:
@@ -80,6 +95,8 @@ class Desk:
             self._journal.add(Waiting(agent=task.agent, on="landing"))
         async with self._landing:
             await self.save()
+            if self.change.files and (doubt := await self.end_background(task)):
+                raise ToolError(f"{doubt} Then call again.")
             self.require_saved()
             offered = self.change
             if licensed:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+from shoal.agents.nearest import nearest_match
 from shoal.core.errors import ToolError
 from shoal.core.text import encode
 
@@ -55,7 +56,9 @@ class FileText:
         if not found and self.encoding == _UNKNOWN and not old.isascii():
             raise ToolError(f"{self.path} is not in UTF-8, so only text in plain ASCII can be found in it.")
         if not found:
-            raise ToolError(f"That text is not in {self.path}. Read the file and copy it exactly, with its spacing.")
+            nearest = nearest_match(self.shown, old.replace("\r\n", "\n"))
+            advice = nearest or "Read the file and copy it exactly, with its spacing."
+            raise ToolError(f"That text is not in {self.path}. {advice}")
         if found > 1 and not everywhere:
             raise ToolError(f"That text stands {found} times in {self.path}. Add surrounding lines, or set `all`.")
         usual = self._usual_end

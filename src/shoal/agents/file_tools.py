@@ -1,5 +1,6 @@
 """`bash`, `edit` and `write`."""
 
+import math
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from shoal.core.text import counted
 class BashArguments(BaseModel):
     command: str
     timeout: float | None = Field(None, gt=0, description="Seconds to allow, for a slow command.")
+    background: bool = Field(False, description="Leave it running, such as a server that later commands will use.")
 
 
 class EquippedBashArguments(BashArguments):
@@ -35,10 +37,15 @@ class WriteArguments(BaseModel):
 
 
 async def _bash(call: Call, arguments: BashArguments, needs: Needs | None = None) -> Result:
-    timeout = min(arguments.timeout or call.limits.command_time, call.limits.max_command_time)
+    limits, key, background = call.limits, call.task.key, arguments.background
+    timeout = min(arguments.timeout or (math.inf if background else limits.command_time), limits.max_command_time)
+    if background and needs:
+        raise ToolError(f"A background command cannot have {needs}. Set `light` on it, and on those that use it.")
+    if background:
+        call.desk.with_background.add(key)
     # A little is left for the line on how it ended and for the name of the file with the rest.
-    limit = min(call.limits.output, call.room - 300)
-    ended = await call.desk.workspace.run(arguments.command, timeout, limit, needs=needs)
+    limit = min(limits.output, call.room - 300)
+    ended = await call.desk.workspace.run(arguments.command, timeout, limit, None, needs, None, key, background)
     if ended.killed:
         return Result(f"{ended.output}\n[The command was stopped: it {ended.killed}.]".lstrip(), "failed")
     if ended.code:

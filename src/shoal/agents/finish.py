@@ -84,6 +84,8 @@ async def _reason_to_go_on(call: Call) -> Result | None:
         await call.place.take()
     if letters := await call.read_letters():
         return Result(f"Not finished yet: this arrived first. Act on it if need be, then finish again.\n\n{letters}")
+    if call.task.spec.output != "report" and (doubt := await call.desk.end_background(call.task)):
+        return Result(f"Not finished yet. {doubt} Then finish again.", "failed")
     # An agent program writes files with tools of its own, so this is the first chance to tell it.
     if call.task.spec.output != "report" and (ignored := call.desk.news_of_ignored(call.task.agent)):
         return Result(f"Not finished yet. {ignored} Then finish again.", "failed")

@@ -8,6 +8,7 @@ import msgspec
 
 from shoal.agents.file_tools import EDIT, WRITE, bash_with
 from shoal.agents.finish import FINISH
+from shoal.agents.images import VIEW
 from shoal.agents.modes import FencedCommands, Mode, NativeTools
 from shoal.agents.templates import Templates
 from shoal.agents.tool import Role, Tool
@@ -43,6 +44,8 @@ class Kit:
         self.room = model.context - model.max_output
         shown = excerpt(instructions, min(MOST_INSTRUCTION_BYTES, self.room * BYTES_A_TOKEN // 8), "those files")
         common: list[Tool[Any]] = [FINISH] if model.program else [bash_with(needs), EDIT, WRITE, FINISH]
+        if model.sees_images and model.mode == "tools" and not model.program:
+            common.insert(-1, VIEW)
         tools = {tool.name: tool for tool in (*common, *role.tools)}
         if model.program and needs:
             tools.pop("check", None)  # It has all it needs to run the tests itself.

@@ -1,5 +1,6 @@
 """Roles and tools, and what a tool can do on behalf of its agent."""
 
+import io
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -13,9 +14,9 @@ from shoal.agents.inquiry import Inquiry
 from shoal.agents.place import Place
 from shoal.agents.templates import Templates
 from shoal.core.config import Limits
-from shoal.core.conversation import ToolSchema
+from shoal.core.conversation import Image, ToolSchema
 from shoal.core.protocols import Hub
-from shoal.core.text import encode, excerpt
+from shoal.core.text import encode, file_excerpt
 from shoal.core.work import Change, Handoff, Outcome, Task, TaskSpec
 
 A = TypeVar("A", bound=BaseModel)
@@ -28,6 +29,7 @@ class Result:
     text: str
     outcome: Outcome = "ok"
     handoff: Handoff | None = None
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -168,4 +170,4 @@ class Call:
     async def bounded(self, text: str, limit: int) -> str:
         if len(encode(text)) <= limit:
             return text
-        return excerpt(text, limit, await self.desk.workspace.keep_text(text))
+        return file_excerpt(io.BytesIO(encode(text)), limit, await self.desk.workspace.keep_text(text))

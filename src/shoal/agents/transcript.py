@@ -24,11 +24,13 @@ _VOLATILE = re.compile(r"\d+\.\d+|\b(0x)?[0-9a-f]{6,}\b|\d+:\d\d")
 class _Step:
     call: ToolCall
     result: str
+    images: int
+    """Their hash."""
 
     @cached_property
     def signature(self) -> int:
         """Worked out late, since most steps that a resume reads are too old to matter."""
-        return hash((self.call.name, self.call.arguments, _VOLATILE.sub("", self.result)))
+        return hash((self.call.name, self.call.arguments, _VOLATILE.sub("", self.result), self.images))
 
 
 @dataclass
@@ -53,6 +55,9 @@ class TaskState:
     refusals: int = 0
     recent: deque[_Step] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_CALLS))
     handoff: Handoff | None = None
+    images: int = 0
+    """How many the calls of the last reply have shown."""
+    had_background: bool = False
     was_programs: bool = False
     """An outside program has worked on it."""
 
@@ -82,6 +87,8 @@ class Transcript:
         self.unmeasured = 0
         """An upper bound on the tokens added since then."""
         self.measured_by = ""
+        self.images = self.unmeasured_images = 0
+        """Neither `size` nor `unmeasured` counts them."""
         self.prefix: Prefix | None = None
         """What this conversation's requests start with."""
         self.told: Prefix | None = None
@@ -133,6 +140,7 @@ class Transcript:
     def _forget(self) -> None:
         self.messages, self.size, self.reasoning, self.measured = [], 0, 0, None
         self.prefix = self.told = None
+        self.images = self.unmeasured_images = 0
         self.warned.clear()
 
     def _learn_of(self, prefix: Prefix) -> None:
@@ -147,9 +155,11 @@ class Transcript:
         self.task.bad_steps += 1
         self.task.last_reply = reply
         self.task.setbacks.clear()
+        self.task.images = 0
         self.reasoning += reply.usage.output if reply.usage else len(reply.opaque)
         if reply.usage:
             self.measured, self.unmeasured = reply.usage.input, reply.usage.output
+            self.unmeasured_images = 0
         else:
             self.unmeasured += len(reply.opaque)
         self._add(reply)
@@ -168,8 +178,12 @@ class Transcript:
         if event.outcome != "malformed":
             task.bad_steps = 0
         if event.outcome != "interrupted":  # Trying again after a crash is no loop.
-            task.recent.append(_Step(call, event.text))
-        self._add(ToolResult(call.id, call.name, event.text))
+            task.recent.append(_Step(call, event.text, hash(event.images)))
+        task.had_background |= event.background
+        task.images += len(event.images)
+        self.images += len(event.images)
+        self.unmeasured_images += len(event.images)
+        self._add(ToolResult(call.id, call.name, event.text, event.images))
 
     def _open(self, calls: tuple[ToolCall, ...]) -> None:
         task = self.task

@@ -20,7 +20,7 @@ class CommandInterruptedError(ToolError):
         super().__init__(
             "The command was interrupted: the machine that ran it was lost. Your files are as they were before it, on "
             "another machine, except for ignored files and those outside the repository. "
-            "Run it again if you still need it."
+            "No background command is left. Run it again if you still need it."
         )
 
 

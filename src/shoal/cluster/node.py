@@ -120,6 +120,8 @@ class Node:
         for task in others:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
+        for each in self._open.values():
+            await each.workspace.end_all_background("the run has ended")
         await self._closing.aclose()
 
     async def open(self, name: int, owner: str, change: Change, shared: bool, setup: bool) -> Report:
@@ -137,10 +139,15 @@ class Node:
         needs: Needs | None,
         tunnel: int,
         services: Sequence[str],
+        task: str,
+        background: bool,
     ) -> Report:
         with self._mouth.services(tunnel, services) as relays:
-            ended = await self._open[name].workspace.run(script, timeout, limit, env, needs, relays)
+            ended = await self._open[name].workspace.run(script, timeout, limit, env, needs, relays, task, background)
         return await self._report(name, ended)
+
+    async def end_background(self, name: int, task: str) -> Report:
+        return await self._report(name, await self._open[name].workspace.end_background(task))
 
     async def read(self, name: int, path: str) -> Report:
         workspace = self._open[name].workspace

@@ -17,7 +17,7 @@ from shoal.core.work import Change
 
 _MOVED = (
     "[The machine that held your workspace was lost. Your files are as you left them, on another, "
-    "except for ignored files and those outside the repository.]\n"
+    "except for ignored files and those outside the repository. No background command is left.]\n"
 )
 
 
@@ -61,6 +61,8 @@ class RemoteWorkspace:
         env: Mapping[str, str] | None = None,
         needs: Needs | None = None,
         services: Mapping[str, Service] | None = None,
+        task: str = "",
+        background: bool = False,
     ) -> CommandResult:
         before = self._node
         node = await (despite_losses(self._opened) if self._owner else self._opened())
@@ -77,7 +79,7 @@ class RemoteWorkspace:
                     holding.push_async_callback(asyncio.wait, [serving])
                     holding.callback(serving.cancel)
                 arguments = script, timeout, limit, dict(env or {}), needs, tunnel, list(services or ())
-                ended: CommandResult = await self._change(node, "run", *arguments)
+                ended: CommandResult = await self._change(node, "run", *arguments, task, background)
         except NodeLostError:
             if not self._owner:
                 raise
@@ -86,6 +88,12 @@ class RemoteWorkspace:
             raise CommandInterruptedError from None
         notice, self._has_moved = _MOVED if self._has_moved else "", False
         return CommandResult(ended.code, notice + ended.output, ended.killed)
+
+    async def end_background(self, task: str) -> list[str]:
+        if node := self._node:
+            with suppress(NodeLostError):  # They went with it.
+                return list(await self._change(node, "end_background", task))
+        return []
 
     async def read(self, path: str) -> bytes:
         return bytes(await self._anywhere("read", path))

@@ -57,8 +57,17 @@ class Workspace(Protocol):
         env: Mapping[str, str] | None = None,
         needs: Needs | None = None,
         services: Mapping[str, Service] | None = None,
+        task: str = "",
+        background: bool = False,
     ) -> CommandResult:
-        """The command finds each of `services` at the address in the variable of that name."""
+        """The command finds each of `services` at the address in the variable of that name.
+
+        A `background` command goes on after this returns. Until it ends, those of the same `task` share its sandbox,
+        unless they have `needs`. A command with a `task` has no `env` or `services`.
+        """
+
+    async def end_background(self, task: str) -> list[str]:
+        """End the task's background commands. Returns the files that they may have left half written."""
 
     async def read(self, path: str) -> bytes: ...
 

@@ -7,7 +7,7 @@ import msgspec
 
 from shoal.export.folder import replacing
 from shoal.export.source import Source
-from shoal.journal.events import Event, Replied, SessionStarted
+from shoal.journal.events import CallReturned, Event, Replied, SessionStarted
 
 FILE = "events.jsonl"
 
@@ -23,6 +23,8 @@ def event_line(source: Source, number: int, event: Event) -> dict[str, Any]:
     data = msgspec.to_builtins(event)
     if isinstance(event, Replied):
         data["reply"].pop("opaque", None)
+    elif isinstance(event, CallReturned) and event.images:  # No redaction could find a key in one.
+        data["images"] = [{"media_type": each.media_type, "bytes": len(each.data)} for each in event.images]
     elif isinstance(event, SessionStarted):
         data["config"] = source.redactor.config(event.config)
     common = {"number": number, "kind": data["kind"], "time": event.time, "agent": event.agent, "key": event.key}

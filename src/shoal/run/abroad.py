@@ -49,6 +49,7 @@ class Abroad:
         orders = orders_for(
             config, grounds.checkout, grounds.subfolder, shared, hidden, grounds.environ, grounds.secrets, programs
         )
+        plan.has_rg = False  # A node may lack it.
         self.fleet = Fleet(cluster, orders, grounds.store, lambda: trunk.head.oid, journal)
         assert isinstance(grounds.turns, ClusterTurns)
         self.workspaces = RemoteWorkspaces(self.fleet, grounds.turns)

@@ -1,6 +1,7 @@
 """All that follows from a run's config and team alone. Making it spends nothing and writes nothing."""
 
 import difflib
+import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -47,6 +48,8 @@ class Plan:
         self.budget = self._choose_budget()
         self.agents = config.agents or team.places(self.options)
         self.total_agents = config.limits.total_agents or max(AGENTS_IN_ALL, 4 * self.agents)
+        has_own_programs = config.sandbox in ("bubblewrap", "none")
+        self.has_rg = has_own_programs and bool(shutil.which("rg", path=environ.get("PATH")))
 
     @property
     def program(self) -> str:
@@ -80,6 +83,7 @@ class Plan:
             "minutes": round(config.time / 60) if config.time else None,
             "read": config.read,
             "services": config.services,
+            "has_rg": self.has_rg,
             "command_time": f"{config.limits.command_time:g}",
         }
         own = self.team.prompts

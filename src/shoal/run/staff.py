@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from msgspec.structs import replace
 
@@ -135,6 +135,10 @@ class Staff:
             handoff = await (OutsideAgent(*given, self._loans) if kit.model.program else Agent(*given)).work()
         except ToolError as error:
             handoff = Handoff(task.key, task.agent, "", problem=f"its workspace is unusable. {error}")
+        finally:
+            if task.key in desk.with_background:
+                with suppress(ToolError):  # They have ended, and only the look at the files failed.
+                    await desk.workspace.end_background(task.key)
         if task.spec.output == "explore" and not handoff.problem:
             return handoff  # Its files are in the memory.
         untouched = task.spec.output != "land" and task.spec.start and desk.change.files == task.spec.start.files

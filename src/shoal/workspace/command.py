@@ -53,6 +53,8 @@ class Command:
     """Further sockets, each at this port. They need `ports`, and a network of the command's own."""
     is_agent: bool = False
     """It is an agent program, which may itself be waiting for other commands."""
+    holds_jobs: bool = False
+    """It runs an agent's background commands. That agent too may be waiting for other commands."""
 
     # The rest serve the reference program, and only bubblewrap heeds them.
     descriptors: Sequence[int] = ()

@@ -22,6 +22,8 @@ class Edits:
         self.written: set[str] | None = set()
         """The only paths that can have changed since the last look. None if any can."""
         self.unsaved: dict[str, str] = {}
+        self.by_hand: dict[str, int] = {}
+        """The hash of what `write` last put in each file."""
         self._found: list[tuple[Files, Scan]] = []
         """Looks that no snapshot holds yet. A checkout reports an edit once, even if whoever asked is cancelled."""
 
@@ -35,6 +37,15 @@ class Edits:
         for changed, _ in self._found:
             files |= changed
         return self.base.edit(files)
+
+    def changed_by_commands(self, checkout: Checkout, before: Tree) -> list[str]:
+        """All edits so far have been found."""
+        changed = set(before.diff(self.as_found()))
+        for path in changed & self.by_hand.keys():
+            with suppress(OSError, ValueError):
+                if hash(checkout.read(path)) == self.by_hand[path]:
+                    changed.remove(path)
+        return sorted(changed)
 
     def snapshot(self, ignored: list[str]) -> Snapshot:
         while self._found:

@@ -1,12 +1,14 @@
 """Workspaces on this machine. Each gets its files on first use, and its commands run in the run's sandbox."""
 
 import asyncio
+import math
 import os
 import posixpath
 import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from shoal.core.config import Config
@@ -17,10 +19,12 @@ from shoal.core.text import encode, listed
 from shoal.core.work import Change
 from shoal.gitstore.store import Store
 from shoal.workspace import paths
+from shoal.workspace.background import Background
 from shoal.workspace.checkout import Checkout, Layout
 from shoal.workspace.edits import Edits
 from shoal.workspace.go_cache import GoCache
 from shoal.workspace.ignore import ALWAYS_IGNORED
+from shoal.workspace.jobs import Jobs
 from shoal.workspace.manifests import Manifests
 from shoal.workspace.output import as_tool_error, take_output
 from shoal.workspace.overlay import Overlay
@@ -93,6 +97,8 @@ class LocalWorkspace:
         self._commands = 0
         self._hosted: set[Path] = set()
         """The sockets of the agent programs that are running here."""
+        self._backgrounds: dict[str, Background] = {}
+        """By task."""
         self._idle = asyncio.Event()
         self._is_warm = warm or bool(owner)
         self._leaves_seed = warm and not owner
@@ -119,21 +125,61 @@ class LocalWorkspace:
         env: Mapping[str, str] | None = None,
         needs: Needs | None = None,
         services: Mapping[str, Service] | None = None,
+        task: str = "",
+        background: bool = False,
     ) -> CommandResult:
         async with AsyncExitStack() as using, AsyncExitStack() as hosting:
             await using.enter_async_context(self._using)
             # Setup waits for running commands to end, and one with services may be waiting for this one.
             notice = await self._set_up_again(limit // 3) if self._owner and not self._hosted else ""
-            script = await self._readied(script)
+            if background:
+                await self._prepare_background(task)
+            given, script, beside = script, await self._readied(script), self._backgrounds.get(task)
             ports = await hosting.enter_async_context(serving(services or {}, self._folder))
             self._hosted.update(ports.values())
             hosting.callback(self._hosted.difference_update, ports.values())
             if not self._is_overlay:
                 await using.aclose()
-            ended = await self._execute(
-                script, timeout, max(limit - len(encode(notice)), limit // 2), env, needs, ports, gets_services=True
-            )
-        return CommandResult(ended.code, notice + ended.output + await self._hold_build_cap(), ended.killed)
+            room = max(limit - len(encode(notice)), limit // 2)
+            if beside and background:
+                ended = await beside.start(script, given, timeout, room)
+            elif beside and beside.is_running and not needs:
+                ended = await beside.run(script, timeout, room)
+            else:
+                ended = await self._execute(script, timeout, room, env, needs, ports, gets_services=True)
+        news = await beside.news(limit // 4) if beside else ""
+        return CommandResult(ended.code, notice + ended.output + news + await self._hold_build_cap(), ended.killed)
+
+    async def end_background(self, task: str) -> list[str]:
+        if not (background := self._backgrounds.get(task)):
+            return []
+        was_running = background.is_running
+        await background.end("your work was to be handed in")
+        if not was_running:
+            return []
+        async with self._using:
+            await self._look()
+            return self._edits.changed_by_commands(await self._made(), background.files_before)
+
+    async def _prepare_background(self, task: str) -> None:
+        await self._made()
+        await self._look()
+        if isinstance(self._checkout, Overlay):  # Its folders must not change while it is mounted.
+            with as_tool_error("copy", "the workspace"):
+                self._checkout, self._is_overlay = await self._stock.flatten(self._checkout), False
+        files = self._edits.as_found()
+        background = self._backgrounds.setdefault(task, Background(self._open_jobs, self._new_output_file, files))
+        if not background.is_running:
+            background.files_before = files
+
+    def _open_jobs(self) -> Jobs:
+        mount = Mount(self._folder / f"jobs-{secrets.token_hex(4)}", Path("/shoal/jobs"))
+        execute = partial(self._execute, timeout=math.inf, limit=_SETUP_OUTPUT, gets_services=True, jobs=mount)
+        return Jobs(mount.source, self._site.sandbox.seen_at(mount), execute)
+
+    async def end_all_background(self, why: str) -> None:
+        for background in list(self._backgrounds.values()):
+            await background.end(why)
 
     async def _set_up_again(self, limit: int) -> str:
         """If it is due. Returns what the agent is told."""
@@ -142,6 +188,7 @@ class LocalWorkspace:
         await self._look()
         if not (cause := self._setup.why_due()):
             return ""
+        await self.end_all_background("setup had to run again")
         if self._commands:  # What another agent's command writes must not pass for setup's.
             await self._idle.wait()
             await self._look()
@@ -184,6 +231,7 @@ class LocalWorkspace:
         needs: Needs | None = None,
         ports: Mapping[str, Path] | None = None,
         gets_services: bool = False,
+        jobs: Mount | None = None,
     ) -> CommandResult:
         site, (log, seen) = self._site, self._new_output_file()
         go_cache = next((each for each in site.layout.builds if posixpath.basename(each) == _GO_CACHE), None)
@@ -195,7 +243,7 @@ class LocalWorkspace:
             self._scratch,
             log,
             timeout,
-            (self._output, site.objects),
+            (self._output, site.objects, *filter(None, [jobs])),
             {**caches, **(env or {})},
             self._checkout.lower.root if isinstance(self._checkout, Overlay) else None,
             owner=self._owner,
@@ -203,6 +251,7 @@ class LocalWorkspace:
             ports=ports or {},
             gets_services=gets_services,
             is_agent=bool(ports),
+            holds_jobs=bool(jobs),
         )
         self._commands += 1
         self._idle.clear()
@@ -216,6 +265,8 @@ class LocalWorkspace:
             self._commands -= 1
             self._edits.written = None
             self._was_cut_off |= not ended or bool(ended.killed)
+            if jobs and not ended:  # That is how it usually ends.
+                log.unlink(missing_ok=True)
             if not self._commands:
                 self._idle.set()
         return CommandResult(ended.code, take_output(log, limit, seen), ended.killed)
@@ -248,6 +299,7 @@ class LocalWorkspace:
                 written, self._edits.written = self._edits.written, None
                 if checkout.write(inner, data) and written is not None:
                     self._edits.written = written | {inner}
+                self._edits.by_hand[inner] = hash(data)
 
     async def keep_text(self, text: str) -> str:
         file, seen = self._new_output_file()
@@ -268,6 +320,8 @@ class LocalWorkspace:
                 before, unsaved = self._store.tree_with(self._edits.change), self._edits.unsaved
                 with as_tool_error("update", "the workspace"):
                     files = await self._stock.move(checkout, before, change, lambda: not self._commands, unsaved)
+                for background in self._backgrounds.values():
+                    background.files_before = background.files_before.edit(files)
                 if files:
                     self._settled_at = time.monotonic() + CLOCK_TICK
                     if unsaved or any(path.endswith(".gitignore") for path in files):
@@ -275,6 +329,7 @@ class LocalWorkspace:
             self._edits.change, self._is_start = change, False
 
     async def remove(self) -> None:
+        await self.end_all_background("the workspace was given up")
         checkout, self._checkout = self._checkout, None
         if checkout:
             # A build that was cut off may have left half a file that looks up to date.

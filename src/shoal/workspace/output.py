@@ -1,13 +1,12 @@
 """What a workspace shows of a command's output, and of an error on its files."""
 
 import errno
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from shoal.core.errors import ToolError
-from shoal.core.text import join_ends
+from shoal.core.text import file_excerpt
 
 
 @contextmanager
@@ -24,14 +23,14 @@ def as_tool_error(verb: str, path: str) -> Iterator[None]:
         raise ToolError(f"Cannot {verb} {path}: {cause}.") from error
 
 
+def read_output(log: Path, limit: int, seen: str) -> str:
+    with log.open("rb") as file:
+        return file_excerpt(file, limit, seen)
+
+
 def take_output(log: Path, limit: int, seen: str) -> str:
     """A command's output. The file stays only if there was too much to show."""
-    with log.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        if size > limit:
-            head = file.read(limit // 2)
-            file.seek(size - limit // 2)
-            return join_ends(head, file.read(limit // 2), size, seen)
-        text = file.read(limit).decode(errors="replace")
-    log.unlink()
+    text = read_output(log, limit, seen)
+    if log.stat().st_size <= limit:
+        log.unlink()
     return text

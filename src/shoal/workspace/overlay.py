@@ -6,6 +6,7 @@ rules: a character device (a whiteout) hides its name, and an opaque folder hide
 
 import errno
 import os
+import shutil
 import stat
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
@@ -16,7 +17,7 @@ from shoal.core.work import EXECUTABLE, FILE, FOLDER, SUBMODULE, SYMLINK, Change
 from shoal.gitstore.tree import Tree
 from shoal.workspace import paths
 from shoal.workspace.checkout import Checkout, Layout
-from shoal.workspace.scan import Known, Scan, folders_of
+from shoal.workspace.scan import Known, Scan, folders_of, stamp_of
 
 _OPAQUE = "user.overlay.opaque"
 
@@ -97,6 +98,37 @@ class Overlay(Checkout):
             path for path in hidden if path not in self.known and (path in self._deleted or not scan.cannot_see(path))
         }
         return {path: self._entry(path) for path, entry in before.items() if self._entry(path) != entry}, scan
+
+    def flattened(self) -> Checkout:
+        """The same folder as a plain checkout, with all that showed through copied in. It has just been looked at."""
+        whiteouts: list[Path] = []
+        self._copy_up("", whiteouts)
+        for whiteout in whiteouts:  # Last, so that it is still a sound overlay if copying fails.
+            whiteout.unlink()
+        plain = Checkout(self.root, self._layout)
+        unseen = self.lower.entries.keys() - self._deleted
+        plain.known = {path: Known(self.lower.entries[path], None) for path in unseen} | self.known
+        plain.git_head, plain.filtered, plain.untracked = self.git_head, self.filtered, self.untracked
+        return plain
+
+    def _copy_up(self, prefix: str, whiteouts: list[Path]) -> None:
+        for item in list(os.scandir(self.lower.root / prefix)):
+            path, is_folder = prefix + item.name, item.is_dir(follow_symlinks=False)
+            target = self.root / path
+            if os.path.lexists(target):
+                mode = target.lstat().st_mode
+                if stat.S_ISCHR(mode):
+                    whiteouts.append(target)
+                elif is_folder and stat.S_ISDIR(mode) and not _is_opaque(target):
+                    self._copy_up(f"{path}/", whiteouts)
+            elif is_folder:
+                target.mkdir()
+                self._copy_up(f"{path}/", whiteouts)
+                shutil.copystat(item, target)
+            else:
+                shutil.copy2(item, target, follow_symlinks=False)
+                if entry := self.lower.entries.get(path):
+                    self.known[path] = Known(entry, stamp_of(target.lstat()))
 
     def _entry(self, path: str) -> Entry | None:
         if known := self.known.get(path):
@@ -216,7 +248,7 @@ def _mode_at(folder: int, name: str) -> int:
         return 0
 
 
-def _is_opaque(folder: int) -> bool:
+def _is_opaque(folder: int | Path) -> bool:
     return _OPAQUE in os.listxattr(folder) and os.getxattr(folder, _OPAQUE) == b"y"
 
 

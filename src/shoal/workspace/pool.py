@@ -30,6 +30,8 @@ class Pool:
         self._free_gpus, self._free_cores = list(gpus), list(self.cores)
         self._everywhere = frozenset[int]().union(*cores)
         self._holders: set[Allotment] = set()
+        self.must_empty = False
+        """Some commands ask for every core, and so wait for all others to end."""
 
     @classmethod
     def for_config(cls, config: Config, environ: Mapping[str, str], machine: Machine, program: str = "") -> "Pool":
@@ -52,7 +54,8 @@ class Pool:
                     f"resources.{name} asks for {needs.cores:,} cores, and Shoal may use {len(pool.cores)} here.",
                     "Ask for fewer. The hardware threads of one core count once.",
                 )
-            if program and needs.cores and needs.cores == len(pool.cores):
+            pool.must_empty |= 0 < needs.cores == len(pool.cores)
+            if program and pool.must_empty:
                 raise UsageError(
                     f"resources.{name} asks for every core, which waits for all commands to end, and {program} is "
                     "one that may wait for it in turn.",

@@ -26,6 +26,14 @@ _NOT_STARTED = 125
 _SECONDS_TO_DIE = 5
 
 
+def past_time_limit(timeout: float) -> str:
+    return f"ran past its {timeout:g} s time limit"
+
+
+def past_output_limit() -> str:
+    return f"printed more than its limit of {MAX_OUTPUT // 10**6} MB"
+
+
 @contextmanager
 def host_failures() -> Iterator[None]:
     try:
@@ -131,7 +139,7 @@ class Process:
         if self._failure:
             raise self._failure
         if self._size > MAX_OUTPUT:
-            killed = f"printed more than its limit of {MAX_OUTPUT // 10**6} MB"
+            killed = past_output_limit()
         if killed:
             return Exit(128 + signal.SIGKILL, killed)
         if not self._started:
@@ -152,7 +160,7 @@ class Process:
             if self._over.is_set() or self._process.poll() is not None:
                 return ""
             if loop.time() >= deadline:
-                return f"ran past its {timeout:g} s time limit"
+                return past_time_limit(timeout)
             if self._started and (excess := watchdog.excess()):
                 return excess
             self._affinity.enforce()

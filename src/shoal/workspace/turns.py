@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shoal.core.config import Config
+from shoal.core.errors import ToolError
 from shoal.core.resources_config import Needs
 from shoal.journal.writer import Journal
 from shoal.workspace.affinity import Affinity
@@ -95,7 +96,9 @@ class Turns:
             finally:
                 self._pool.take_back(guest)
             return
-        allotment = Allotment(command.needs or Needs(), is_agent=command.is_agent)
+        if command.holds_jobs and self._pool.must_empty:
+            raise ToolError("Nothing can run in the background here: some commands of this run need the whole machine.")
+        allotment = Allotment(command.needs or Needs(), is_agent=command.is_agent or command.holds_jobs)
         try:
             async with AsyncExitStack() as holding:
                 with self._waits.shown(command.owner, str(allotment.needs)):

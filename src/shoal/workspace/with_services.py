@@ -65,6 +65,8 @@ class WithServices:
                 variables |= _lay_out(service, folder / name, seen / name, port)
             # An agent may have broken the service's own code, and needs its commands to mend that.
             otherwise = ":" if command.owner else f"exit {_NOT_RUN}"
+            if command.holds_jobs:  # It ends too late to tell the agent, so `run-jobs` does.
+                otherwise = f"export SHOAL_FAILED_SERVICES={word(seen)}"
             exports = "".join(f"export {word(f'{name}={value}')}; " for name, value in variables.items())
             start = f'"$BASH" {word(seen / _START.name)} {word(seen)} {"yes" if self._is_confined else "no"}'
             # On the script's first line, so that bash's messages keep their line numbers.

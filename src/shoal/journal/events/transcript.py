@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from shoal.core.conversation import Reply, ToolCall
+from shoal.core.conversation import Image, Reply, ToolCall
 from shoal.core.work import Files, Handoff, Outcome
 from shoal.journal.events.base import Event
 
@@ -53,6 +53,9 @@ class CallReturned(Event):
     changed_files: bool = False
     handoff: Handoff | None = None
     """Set when the call ended the task."""
+    images: tuple[Image, ...] = ()
+    background: bool = False
+    """The task has started a background command in this session."""
 
 
 class FilesSaved(Event):
