@@ -31,6 +31,7 @@ from shoal.cli.flags import (
     Run,
     Score,
     TeamName,
+    Thinking,
     Time,
 )
 from shoal.core.errors import UsageError
@@ -100,6 +101,7 @@ def run(
     team: TeamName = None,
     agents: Agents = None,
     model: Models = None,
+    thinking: Thinking = None,
     check: Check = None,
     no_check: NoCheck = False,
     score: Score = None,
@@ -125,7 +127,7 @@ def run(
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
     judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
-    flags = Flags(given, model or (), protect or (), read or (), assignments or (), config)
+    flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
     raise typer.Exit(running.start(repo, from_ref, flags, as_json, detach, ray))
 
 
@@ -137,6 +139,7 @@ def resume(
     time: Time = None,
     agents: Agents = None,
     model: Models = None,
+    thinking: Thinking = None,
     allow_installs: AllowInstalls = False,
     assignments: Assignments = None,
     ray: Ray = None,
@@ -148,7 +151,7 @@ def resume(
     from shoal.core.settings import Flags
 
     values = {"budget": budget, "time": time, "agents": agents, "allow_installs": allow_installs or None}
-    flags = Flags(values, model or (), assignments=assignments or ())
+    flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or ())
     raise typer.Exit(running.resume(repo, run, flags, as_json, detach, ray))
 
 
@@ -169,6 +172,7 @@ def continue_(
     team: TeamName = None,
     agents: Agents = None,
     model: Models = None,
+    thinking: Thinking = None,
     check: Check = None,
     no_check: NoCheck = False,
     score: Score = None,
@@ -193,7 +197,7 @@ def continue_(
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
     judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
-    flags = Flags(given, model or (), protect or (), read or (), assignments or (), config)
+    flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
     raise typer.Exit(sequels.work_on(repo, run, unlanded, flags, as_json, detach, ray))
 
 
@@ -204,6 +208,7 @@ def merge(
     squash: Annotated[bool, Option("--squash", help="One commit for each top-level task.")] = False,
     repo: Repo = HERE,
     model: Models = None,
+    thinking: Thinking = None,
     check: Check = None,
     budget: Budget = None,
     time: Time = None,
@@ -220,7 +225,7 @@ def merge(
 
     _require_values({"--check": check, "--onto": onto})
     values = {"budget": budget, "time": time, "check.command": check, "allow_installs": allow_installs or None}
-    flags = Flags(values, model or (), assignments=assignments or (), config_file=config)
+    flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
     raise typer.Exit(sequels.merge(repo, run, onto, squash, flags, as_json, detach, ray))
 
 
@@ -341,6 +346,7 @@ def init(repo: Repo = HERE) -> None:
 def doctor(
     repo: Repo = HERE,
     model: Models = None,
+    thinking: Thinking = None,
     check: Check = None,
     no_check: NoCheck = False,
     config: ConfigFile = None,
@@ -352,4 +358,8 @@ def doctor(
 
     _require_values({"--check": check})
     values = {"check.command": _check(check, no_check)}
-    raise typer.Exit(examine(repo, Flags(values, model or (), assignments=assignments or (), config_file=config)))
+    raise typer.Exit(
+        examine(
+            repo, Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
+        )
+    )

@@ -16,6 +16,10 @@ Models = Annotated[
     list[str] | None,
     Option("--model", metavar="[ROLE=]MODEL", help="provider:model, or a name under [models]. Repeatable."),
 ]
+Thinking = Annotated[
+    list[str] | None,
+    Option("--thinking", metavar="[ROLE=]LEVEL", help="on, off, minimal, low, medium, high, xhigh or max. Repeatable."),
+]
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A config file that you trust.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, as in limits.steps=100. Repeatable.")
