@@ -19,6 +19,7 @@ from shoal.journal.progress import RESUMABLE
 from shoal.journal.tracker import Tracker
 from shoal.journal.writer import Journal
 from shoal.models.lender import Lender
+from shoal.models.thinking import remarks
 from shoal.project.completion import Completed, complete_config
 from shoal.run.checkout import locate
 from shoal.run.engine import Engine
@@ -150,7 +151,8 @@ class Session:
             config = plan.config.model_dump(mode="json")
             started = SessionStarted(config=config, budget=plan.budget, agents=plan.agents, models=models)
             before = tracker.progress.session
-            for event in (started, *notes):
+            said = dict.fromkeys(text for role in plan.roles_in_use for text in remarks(plan.models[role]))
+            for event in (started, *notes, *(Noted(text=text) for text in said)):
                 journal.add(event)
             helm = Helm(engine, left, before, self.stop)
             warden = Warden(engine, tracker.progress, helm)
