@@ -17,7 +17,10 @@ from shoal.core.config import Config, ModelConfig
 from shoal.core.errors import ShoalError, UsageError
 from shoal.core.settings import Flags, load_config, repository_file, user_file
 from shoal.core.text import counted, listed, one_line
+from shoal.models.catalog import ModelSpec
 from shoal.models.players import resolve_player
+from shoal.models.prices import PRICE_HINT
+from shoal.models.thinking import level_in_effect, remarks
 from shoal.project.completion import complete_config
 from shoal.run.checkout import locate
 from shoal.run.home import shoal_home
@@ -191,13 +194,20 @@ def _servers(plan: Plan) -> Iterator[Finding]:
 
 
 def _models(config: Config, gravity: Level) -> Iterator[Finding]:
-    users: dict[ModelConfig, list[str]] = {model: [] for model in config.models.values()}
-    for role in config.roles or ["default"]:
-        users.setdefault(config.model_for(role), []).append(role)
-    for model, roles in users.items():
+    users: dict[tuple[ModelConfig, str | None], list[str]] = {}
+    for role in dict.fromkeys([*(config.roles or ["default"]), *config.thinking]):
+        if role in config.roles or "default" in config.roles or not config.roles:
+            users.setdefault((config.model_for(role), config.thinking_for(role)), []).append(role)
+    used = {model for model, _ in users}
+    users |= {(model, None): [] for model in config.models.values() if model not in used}
+    for (model, _), roles in users.items():
         name = ", ".join(roles) or "no role"
+        table = next((key for key, each in config.models.items() if each == model), model.id)
+        alone = config if roles else config.model_copy(update={"roles": {"default": table}})
         try:
-            yield Finding("ok", "model", f"{name}: {_model_facts(model, config)}")
+            spec = resolve_player(alone, roles[0] if roles else "default", os.environ)
+            yield Finding("ok", "model", f"{name}: {_model_facts(spec, config)}")
+            yield from (Finding("note", "model", text) for text in remarks(spec))
         except UsageError as error:
             yield Finding(gravity if roles else "note", "model", f"{name}: {_explained(error)}")
 
@@ -209,9 +219,7 @@ def _local_extra() -> Finding:
     return Finding("note", "local", "The local extra is not installed. Only local: models need it.")
 
 
-def _model_facts(model: ModelConfig, config: Config) -> str:
-    name = next((name for name, table in config.models.items() if table == model), model.id)
-    spec = resolve_player(config.model_copy(update={"roles": {"default": name}}), "default", os.environ)
+def _model_facts(spec: ModelSpec, config: Config) -> str:
     if spec.program and spec.program.login:
         driver = spec.program.driver
         sought = [*(f"~/{name}" for name in driver.login_files), *driver.login_env]
@@ -219,13 +227,12 @@ def _model_facts(model: ModelConfig, config: Config) -> str:
         absence = f". None was found in {listed(sought)}" if sought and not is_found else ""
         return f"{spec.id}, under your login, so caps are soft{absence}"
     if not spec.priced and (spec.paid or config.budget is not None):
-        raise UsageError(
-            f"{spec.id} has no known price, so a cost cap cannot be kept.",
-            "Give it price = { input = ..., output = ... } under [models.NAME] in your own config.",
-        )
+        raise UsageError(f"{spec.id} has no known price, so a cost cap cannot be kept.", PRICE_HINT)
     price = "price unknown" if not spec.priced else "price known" if spec.paid else "free"
     key = f"key in {spec.key_variable}" if spec.key_variable else "no key needed"
-    return f"{spec.id}, {key}, {price}, {spec.context:,} tokens of context"
+    key = f"{spec.sign_in.name} (not tried)" if spec.sign_in else key
+    thinking = f", thinking {level}" if (level := level_in_effect(spec)) else ""
+    return f"{spec.id}, {key}, {price}, {spec.context:,} tokens of context, {spec.max_output:,} a reply{thinking}"
 
 
 def _explained(error: UsageError) -> str:

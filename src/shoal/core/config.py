@@ -156,6 +156,9 @@ class Config(Section):
         """Whether commands can fetch packages."""
         return bool(self.network or self.allow_hosts or self.allow_installs)
 
+    def thinking_for(self, role: str) -> Thinking | None:
+        return self.thinking.get(role) or self.thinking.get("default") or self.model_for(role).thinking
+
     def model_for(self, role: str) -> ModelConfig:
         name = self.roles.get(role) or self.roles.get("default") or DEFAULT_MODEL
         return self.models.get(name) or ModelConfig(id=name)

@@ -19,7 +19,7 @@ _NICKNAMES = ("opus", "sonnet", "haiku", "opusplan", "default", "auto", "pro", "
 
 def resolve_player(config: Config, role: str, environ: Mapping[str, str]) -> ModelSpec:
     table = config.model_for(role)
-    thinking = config.thinking.get(role) or config.thinking.get("default") or table.thinking
+    thinking = config.thinking_for(role)
     if named := program_named(table.id, list(config.programs)):
         return replace(_program(config, table, *named, environ), thinking=thinking)
     return resolve_model(table.model_copy(update={"thinking": thinking}), environ)
