@@ -3,18 +3,17 @@
 import difflib
 import importlib.util
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from shoal.core.config import Mode, ModelConfig, Price, Thinking
+from shoal.core.config import Config, Mode, ModelConfig, Price, Thinking
 from shoal.core.conversation import Usage
 from shoal.core.errors import UsageError
 from shoal.models import families
 from shoal.models.prices import Tariff, completed, look_up
-from shoal.models.providers import CLOUDS, PROVIDERS, Api, Provider, SignIn, serving
+from shoal.models.providers import CLOUDS, PROVIDERS, Api, Provider, SignIn, serving, usual_key_variables
 from shoal.models.providers import LOCAL as LOCAL
-from shoal.models.providers import usual_key_variables as usual_key_variables
 from shoal.programs.program import Program
 
 _SLOWEST = 10
@@ -205,6 +204,12 @@ def _usual_thinking(config: ModelConfig, provider: str, name: str, api: Api) -> 
     # Claude and GPT refuse a temperature while they think, and Chat Completions may refuse an effort beside tools.
     can_ask = config.temperature is None and (api not in ("chat", "local") or provider == "openrouter")
     return "on" if can_ask and families.family(name) and families.thinks(name) else None
+
+
+def key_variables(config: Config, in_use: Iterable[ModelSpec]) -> set[str | None]:
+    """The variables that hold a model's secret. A cloud's general credentials count only if a model uses them."""
+    named = {model.api_key_env for model in config.models.values()}
+    return named | usual_key_variables() | {name for model in in_use for name in model.secret_variables}
 
 
 def names_provider(model: str) -> bool:

@@ -79,7 +79,7 @@ class Engine:
         self.untested = UntestedChanges(config, created, self.start.tree, read, self.preparation, environ)
         config = self.preparation.config
         self.reference = Reference(config, folder.path, self.repo, environ) if config.reference.program else None
-        secrets = {model.key_variable for model in plan.models.values()}
+        secrets = {name for model in plan.models.values() for name in model.secret_variables}
         self.turns = (
             ClusterTurns.of_run(asked_at_home(config), environ, journal)
             if cluster

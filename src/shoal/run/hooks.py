@@ -13,7 +13,7 @@ from shoal.core.text import one_line, printable
 from shoal.journal.events import Event, Noted, Paused, Stalled, Unpaused
 from shoal.journal.progress import Progress
 from shoal.journal.report import reason, report
-from shoal.models.catalog import usual_key_variables
+from shoal.models.catalog import key_variables
 from shoal.run.home import RunFolder
 from shoal.run.plan import Plan
 
@@ -24,7 +24,7 @@ class Hooks:
     def __init__(self, plan: Plan, environ: Mapping[str, str], run: RunFolder, progress: Progress) -> None:
         """`progress` must take in each event before `hear` does."""
         self._config, self._run, self._progress = plan.config.hooks, run, progress
-        names = usual_key_variables() | {model.api_key_env for model in plan.config.models.values()}
+        names = key_variables(plan.config, plan.models.values())
         keys = {model.key for model in plan.models.values() if model.key}
         self._environ = {name: value for name, value in environ.items() if name not in names and value not in keys}
         self._pauses: set[str] = set()

@@ -68,6 +68,7 @@ def open_sandbox(
         downloaded=tools.shown,
         written=tools.written,
         has_image=has_image,
+        environ=environ,
     )
     turns = turns or Turns.of_run(config, environ)
     if has_image:

@@ -25,6 +25,11 @@ _CREDENTIALS = (
     *("npmrc", ".npmrc", "etc/npmrc", "credentials", "credentials.toml", ".git-credentials", "netrc", ".netrc"),
     *(".ssh", ".gnupg", ".aws", ".kube", ".docker", ".cargo/credentials", ".cargo/credentials.toml"),
 )
+_CREDENTIAL_FILES = (
+    *("GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"),
+    *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+)
+"""Variables that name a cloud's credentials, which may lie in a folder that commands see, such as /etc."""
 _SYSTEM_SECRETS = (
     *("ssh", "ssl/private", "pki/tls/private", "letsencrypt", "environment", "gitconfig"),
     *("apt/auth.conf", "apt/auth.conf.d", "docker", "kubernetes"),
@@ -77,6 +82,7 @@ def plan_view(
     downloaded: Sequence[Path] = (),
     written: Sequence[Path] = (),
     has_image: bool = False,
+    environ: Mapping[str, str] | None = None,
 ) -> View:
     root = _real(checkout)
     if _holds(root, [*_REPLACED, Path("/usr"), Path("/etc")]):
@@ -103,7 +109,8 @@ def plan_view(
         secret += map(_real, library_copies(libraries, [*shown, *(share.source for share in shares)]))
         shares = _shares(borrowed, shared, root, homes, secret)
 
-    masked = {*homes, *state, *_system_secrets()}
+    named = (Path(path) for name in _CREDENTIAL_FILES if (path := (environ or {}).get(name)) and os.path.isfile(path))
+    masked = {*homes, *state, *_system_secrets(), *map(_real, named)}
     for folder in {*homes, *map(_real, tools), *map(_real, asked), *map(Path, _SYSTEM_SETTINGS)}:
         masked.update(_real(folder / name) for name in _CREDENTIALS if os.path.exists(folder / name))
     # The user may ask for a credentials file by name; nothing reveals the run's own state.

@@ -14,7 +14,7 @@ from shoal.core.programs_config import McpConfig
 from shoal.core.resources_config import TEAM_ROLES
 from shoal.core.text import listed, one_line
 from shoal.core.validation import did_you_mean, dotted
-from shoal.models.catalog import usual_key_variables
+from shoal.models.catalog import key_variables
 from shoal.run.mcp_servers.connection import Connection
 from shoal.run.mcp_servers.tools import ServerTool, as_tool, tool_name
 from shoal.run.mcp_servers.transports import Variables, transport_for
@@ -29,7 +29,7 @@ class Servers:
         """A server that no role of this run uses is neither checked nor started."""
         self._plan = plan
         self.roles = {name: self._roles_of(name, config) for name, config in sorted(plan.config.mcp.items())}
-        key_names = usual_key_variables() | {model.api_key_env for model in plan.config.models.values()}
+        key_names = key_variables(plan.config, plan.models.values())
         variables = Variables(environ, key_names, {model.key for model in plan.models.values() if model.key})
         self._connections: dict[str, Connection] = {}
         for name in filter(self.roles.get, self.roles):
