@@ -34,7 +34,7 @@ class Claim:
         """The claim of a call that may write as much as `spec` allows."""
         usd, output, price = spec.worst_case(input_bound), spec.max_output, 0
         if spec.tariff and output > LEAST_OUTPUT:
-            least = spec.tariff.worst_case(input_bound, LEAST_OUTPUT, spec.timeout)
+            least = spec.tariff.worst_case(input_bound, LEAST_OUTPUT, spec.longest_call)
             price = (units(usd) - units(least)) // (output - LEAST_OUTPUT)
         return cls(agent, key, role, spec.id, usd, input_bound + output, ceilings, output, price)
 
