@@ -22,6 +22,7 @@ from shoal.core.validation import validate
 from shoal.core.work import RECONCILER
 from shoal.models.catalog import ModelSpec
 from shoal.models.players import resolve_player
+from shoal.models.prices import PRICE_HINT
 from shoal.run.team import Team
 
 
@@ -113,7 +114,7 @@ class Plan:
 
     def _resolve_models(self, environ: Mapping[str, str]) -> dict[str, ModelSpec]:
         config, named = self.config, self.config.roles
-        for role in named.keys() - self.roles.keys():
+        for role in {*named, *config.thinking} - self.roles.keys():
             # A name that is unlike any of this team's roles may be meant for another team.
             close = difflib.get_close_matches(role, [*self.roles, "default"], n=1, cutoff=0.75)
             if close and role != "default":
@@ -140,7 +141,7 @@ class Plan:
         if budget is not None and self.unpriced:
             raise UsageError(
                 f"No price is known for {listed(self.unpriced)}, so a budget of ${budget:g} cannot be kept.",
-                "Give one under [models.NAME], as price = { input = 1.0, output = 4.0 } in dollars a million tokens.",
+                PRICE_HINT,
             )
         return budget
 
