@@ -1,7 +1,6 @@
 """Every remote model, through pydantic-ai's direct API."""
 
 import re
-import time
 
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request
@@ -9,26 +8,16 @@ from pydantic_ai.messages import InstructionPart
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
-from shoal.core.conversation import Reply, Request
+from shoal.core.conversation import Reply, Request, Usage
 from shoal.core.text import one_line
 from shoal.models.catalog import ModelSpec
 from shoal.models.clients import connect
-from shoal.models.connections import Connections
-from shoal.models.failures import TOO_LONG, CallError, Kind, deadline, message_in
+from shoal.models.failures import OUT_OF_TURN, CallError, classify
 from shoal.models.replay import Replay, clean
-from shoal.models.resets import LONGEST_WAIT, regains_access, seconds_to_reset
+from shoal.models.streaming import SpoiltError, Streaming
 
-_KINDS: tuple[tuple[type[Exception], Kind], ...] = (
-    (exceptions.ModelContextWindowExceededError, "overflow"),
-    (exceptions.ModelQuotaExceededError, "quota"),
-    (exceptions.ModelAuthenticationError, "key"),
-    (exceptions.ModelNotFoundError, "model"),
-    (exceptions.ModelRateLimitError, "rate limit"),
-    (exceptions.ModelUnavailableError, "unavailable"),
-    (exceptions.ModelServerError, "unavailable"),
-    (exceptions.ModelRequestRejectedError, "rejected"),
-    (exceptions.UserError, "rejected"),
-)
+_TEMPLATED = ("llamacpp", "vllm")
+"""Servers that pass a conversation to the model's own chat template as it is."""
 
 
 class RemoteModel:
@@ -36,12 +25,31 @@ class RemoteModel:
 
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
-        self._http = Connections(spec)
+        self._http = Streaming(spec)
         self._model, self._settings = connect(spec, self._http)
-        self._replay = Replay(spec, self._model.system)
+        self._replay = Replay(spec, self._model.system, alternates=spec.provider in _TEMPLATED)
 
     async def complete(self, request: Request) -> Reply:
-        messages = self._replay.history(request.messages)
+        replay = self._replay
+        try:
+            return await self._ask(request, replay)
+        except CallError as error:
+            if refused := _refused(error, request):
+                return refused
+            if replay.alternates or error.billed or not re.search(OUT_OF_TURN, error.detail, re.IGNORECASE):
+                raise
+        # Any address may have such a template behind it, and only its complaint shows that.
+        if self._replay is replay:
+            self._replay = Replay(self._spec, self._model.system, alternates=True)
+        return await self.complete(request)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def _ask(self, request: Request, replay: Replay) -> Reply:
+        messages, settings = replay.history(request.messages), self._settings.copy()
+        if request.max_output:
+            settings["max_tokens"] = min(request.max_output, self._spec.max_output)
         parameters = ModelRequestParameters(
             instruction_parts=[InstructionPart(clean(request.system))] if request.system.strip() else [],
             function_tools=[
@@ -52,55 +60,43 @@ class RemoteModel:
                 for tool in request.tools
             ],
         )
-        async with deadline(self._spec.timeout):
-            try:
-                response = await model_request(
-                    self._model,
-                    messages,
-                    model_settings=self._settings,
-                    model_request_parameters=parameters,
-                    instrument=False,
-                )
-                if not (response.parts or response.finish_reason or response.usage.input_tokens):
-                    raise exceptions.UnexpectedModelBehavior("the body holds no reply")
-                return self._replay.reply(response, request.messages)
-            except Exception as error:  # The SDKs do not validate replies, so a malformed one can raise anything.
-                failure = self._classify(error)
-        raise failure  # Outside the handler, so that no traceback shows the provider's unredacted text.
+        try:
+            response = await model_request(
+                self._model, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
+            )
+            if not (response.parts or response.finish_reason or response.usage.input_tokens):
+                raise exceptions.UnexpectedModelBehavior("the body holds no reply")
+            return replay.reply(response, request.messages)
+        except Exception as error:  # The SDKs do not validate replies, so a malformed one can raise anything.
+            failure = self._failure(error)
+        failure.__cause__ = failure.__context__ = None
+        raise failure.with_traceback(None)  # Outside the handler, so that no traceback shows unredacted text.
 
-    async def close(self) -> None:
-        await self._http.aclose()
-
-    def _classify(self, error: Exception) -> CallError:
-        text = message_in(getattr(error, "body", None)) or str(error) or type(error).__name__
-        kind = next((kind for category, kind in _KINDS if isinstance(error, category)), None)
-        wait = getattr(error, "retry_after", None)
+    def _failure(self, error: Exception) -> CallError:
+        causes = _causes(error)
+        if own := next((cause for cause in causes if isinstance(cause, CallError)), None):
+            return own
         if isinstance(error, exceptions.ModelHTTPError):
-            status, billed = error.status_code, error.in_stream
-            if status == 413 or re.search(TOO_LONG, text, re.IGNORECASE):
-                kind = "overflow"
-            elif regains_access(text):
-                kind = "quota"
-            if kind in ("rate limit", "quota") and not wait:
-                wait = seconds_to_reset(error.headers or {}, error.body, text, time.time())
-            kind = kind or ("unavailable" if status == 408 or status >= 500 else "rejected")
-            text = f"HTTP {status}: {text}"
-        elif isinstance(error, exceptions.ModelConnectionError):
-            billed = error.phase not in ("pool", "connect")
-            timed_out = isinstance(error, exceptions.ModelTimeoutError)
-            kind = "unavailable" if not billed else "timeout" if timed_out else "broken"
-            text = "the connection broke" if billed else "no connection"
-            text += f": {cause}" if (cause := _root_cause(error)) else ""
-        else:
-            billed = not isinstance(error, exceptions.UserError)
-        return CallError(
-            kind or "broken",
-            one_line(self._spec.redact(text), 400),
-            billed=billed,
-            retry_after=min(wait, LONGEST_WAIT) if wait and wait > 0 else None,
-        )
+            return classify(error.status_code, error.body, error.headers or {}, self._spec.redact)
+        detail = one_line(self._spec.redact(str(error) or type(error).__name__), 400)
+        if isinstance(error, exceptions.ModelConnectionError) and error.phase in ("pool", "connect"):
+            return CallError("unavailable", detail)
+        if isinstance(error, exceptions.UserError):
+            return CallError("rejected", detail)
+        return CallError("broken", detail, billed=True)
 
 
-def _root_cause(error: BaseException) -> str:
-    """The innermost message, such as a certificate's fault. The SDKs' own say only that something failed."""
-    return (_root_cause(error.__cause__) if error.__cause__ else "") or str(error)
+def _refused(error: CallError, request: Request) -> Reply | None:
+    """The reply that stands for a refusal, so that it is charged and journalled, and not asked for again."""
+    if error.filtered:
+        return Reply(refusal=error.detail, usage=error.usage if error.billed else Usage())
+    if not isinstance(error, SpoiltError) or error.stop == "failed":
+        return None
+    last = next((message for message in reversed(request.messages) if isinstance(message, Reply)), Reply())
+    # Google's advice on a recitation is to ask for other words, which is worth one try.
+    correctable = error.stop == "malformed" or (error.stop == "recited" and last.refusal != error.detail)
+    return Reply(refusal=error.detail, usage=error.usage, correctable=correctable)
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    return [error, *_causes(error.__cause__)] if error else []

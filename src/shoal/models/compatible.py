@@ -34,7 +34,7 @@ def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Mod
     # The SDK imports an endpoint on first use, which is therefore here and not on the event loop.
     endpoint: Any = client.responses if spec.api == "responses" else client.chat.completions
     path, reply = ("/responses", Response) if spec.api == "responses" else ("/chat/completions", ChatCompletion)
-    endpoint.create = partial(_create, client, path, reply, endpoint.create)
+    endpoint.create = partial(_create, client, path, reply)
     if spec.provider == "openrouter":
         return _OpenRouter(spec.name, provider=OpenRouterProvider(openai_client=client))
 
@@ -52,12 +52,10 @@ def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Mod
     return _Chat(spec.name, provider=provider, profile=profile)
 
 
-async def _create(client: AsyncOpenAI, path: str, reply: type[Any], usual: Any, /, **arguments: Any) -> Any:
+async def _create(client: AsyncOpenAI, path: str, reply: type[Any], /, **arguments: Any) -> Any:
     """The SDK's `create`, less its walk of every message against type hints, which costs as much as the rest of a step.
 
     What pydantic-ai passes is plain JSON already."""
-    if arguments.get("stream"):
-        return await usual(**arguments)
     body = {name: value for name, value in arguments.items() if not isinstance(value, Omit | NotGiven)}
     # Without `security`, an admin key from the environment could be sent.
     options = RequestOptions(headers=body.pop("extra_headers", None) or {}, security={"bearer_auth": True})

@@ -23,7 +23,7 @@ KEPT_ALIVE = 6
 # The last wording is a 429 that no wait can cure: one request above the account's tokens a minute.
 TOO_LONG = (
     r"exceed(s|ed)?[ _](the )?(available |model's |max |maximum )?context|context[ _](length|size|window)"
-    r"([ _]exceeded| has been exceeded| is only)|maximum (model|context|prompt) length|larger than the max context"
+    r"([ _]exceeded| is only)|maximum (model|context|prompt) length|larger than the max context"
     r"|(greater|longer) than the (model's )?context|(prompt|input) is too long|input tokens exceeded"
     r"|maximum number of tokens allowed|reduce the length of the messages|request too large for"
 )
@@ -35,8 +35,10 @@ _FILTERED = (
     r"content[ _]filter|content_policy|(bio|cyber)_policy|(flagged|violating) .*(usage|content) polic"
     r"|requires moderation"
 )
-_TEMPLATE = r"roles must alternate|unexpected role '\w+' after role"
+OUT_OF_TURN = r"roles must alternate|unexpected role '\w+' after role|successive user or assistant"
 """A chat template's complaint, which llama.cpp sends as a 500."""
+_CROWDED = "context size has been exceeded"
+"""llama.cpp's error to every call in flight when together they fill its cache. Fewer calls at once cure it."""
 _TIMEOUTS = (408, 499, 504, 524)
 """Something between Shoal and the model stopped waiting, and the model may have gone on."""
 _STATUSES = MappingProxyType(
@@ -171,9 +173,9 @@ def _kind(status: int, own: str, every: str) -> Kind:
         return "key"
     if status == 404 or "model_not_found" in own:
         return "model"
-    if status == 429:
+    if status == 429 or _says(_CROWDED, own):
         return "quota" if "PerDay" in own else "rate limit"
-    return "unavailable" if (status >= 500 or status in _TIMEOUTS) and not _says(_TEMPLATE, every) else "rejected"
+    return "unavailable" if (status >= 500 or status in _TIMEOUTS) and not _says(OUT_OF_TURN, every) else "rejected"
 
 
 def _says(pattern: str, text: str) -> bool:

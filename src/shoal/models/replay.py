@@ -8,13 +8,14 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Literal
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 import msgspec
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
@@ -25,7 +26,6 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.usage import RequestUsage
 
 from shoal.core.conversation import Message, Reply, ToolCall, ToolResult, Usage
 from shoal.core.text import encode
@@ -33,6 +33,9 @@ from shoal.models.catalog import ModelSpec
 
 NOTHING = "(empty)"
 NOT_RUN = "This call was not run."
+NOT_SHOWN = "(This model cannot be shown the image.)"
+SO_FAR = "My reasoning so far:"
+_TO_IMAGES = "Show me the images."
 
 _Part = TextPart | ThinkingPart | ToolCallPart
 
@@ -58,9 +61,13 @@ def clean(text: str) -> str:
 
 
 class Replay:
-    def __init__(self, spec: ModelSpec, system: str) -> None:
-        """`system` is pydantic-ai's name for the provider."""
-        self._name = spec.name
+    def __init__(self, spec: ModelSpec, system: str, alternates: bool = False) -> None:
+        """`system` is pydantic-ai's name for the provider.
+
+        `alternates`: a user's message may follow neither another nor a tool's result, as some chat templates demand.
+        """
+        self.alternates = alternates
+        self._spec = spec
         self._system = system
         # Signatures mean something only to the model and the service that made them.
         self._origin = _digest(f"{spec.id} {spec.api} {urlsplit(spec.base_url).hostname}")[:8]
@@ -94,14 +101,16 @@ class Replay:
                 written = part.args if isinstance(part.args, str) else json.dumps(part.args, ensure_ascii=False)
                 arguments = "{}" if part.args in (None, "") else written
                 calls.append(ToolCall(_unused(part.tool_call_id, taken), clean(str(part.tool_name or "")), arguments))
-        # Reasoning that led to nothing is not kept: providers refuse it without an item that follows it.
-        while pieces and pieces[-1].kind == "thinking":
-            pieces.pop()
-        needed = (text.strip() or calls) and any(piece.kind == "thinking" or piece.details for piece in pieces)
+        if response.finish_reason == "content_filter":  # For a reason that is newer than Shoal's list.
+            return Reply(refusal="content_filter", usage=_usage(response, wrote=False))
+        if has_answered := bool(text.strip() or calls):
+            while pieces[-1].kind == "thinking":  # Providers refuse reasoning without an item that follows it.
+                pieces.pop()
+        needed = any(piece.kind == "thinking" or (piece.details and has_answered) for piece in pieces)
         return Reply(
-            text=text or clean(str((response.provider_details or {}).get("refusal") or "")),
+            text=text,
             calls=tuple(calls),
-            usage=_usage(response.usage, wrote=bool(text or calls)),
+            usage=_usage(response, wrote=bool(text or calls or needed)),
             cut_off=response.finish_reason == "length",
             opaque=self._opaque(pieces) if needed else "",
         )
@@ -118,24 +127,52 @@ class Replay:
 
     def _request(self, calls: Sequence[ToolCall], following: Sequence[Message]) -> list[ModelMessage]:
         """A result for every call, then everything else that was said since the reply."""
-        asked = {call.id for call in calls}
-        results: dict[str, str] = {}
+        results = dict.fromkeys((call.id for call in calls), NOT_RUN)
+        images: dict[str, list[BinaryContent]] = {}
         prompts: list[str] = []
         for message in following:
-            if isinstance(message, ToolResult) and message.call_id in asked:
-                results[message.call_id] = message.text
-            else:
-                prompts.append(message.text)
-        parts: list[ModelRequestPart] = [
-            ToolReturnPart(_tool_name(call.name), _content(results.get(call.id, NOT_RUN)), self._call_id(call.id))
-            for call in calls
-        ]
-        parts += [UserPromptPart(_content(text)) for text in prompts]
-        return [ModelRequest(parts)] if parts else []
+            if not (isinstance(message, ToolResult) and message.call_id in results):
+                prompts.append(_content(message.text))
+                continue
+            results[message.call_id] = _content(message.text)
+            if message.images and self._spec.sees_images:
+                images[message.call_id] = [BinaryContent(i.data, media_type=i.media_type) for i in message.images]
+            elif message.images:
+                results[message.call_id] += f"\n{NOT_SHOWN}"
+        later: list[ModelMessage] = []
+        if self.alternates and images:
+            # Chat Completions has images only in a user's message.
+            shown = UserPromptPart([*chain.from_iterable(images.values()), *prompts])
+            later, images, prompts = [ModelResponse([TextPart(_TO_IMAGES)]), ModelRequest([shown])], {}, []
+        elif self.alternates and prompts:
+            said = "\n\n".join(prompts)
+            prompts = [] if calls else [said]
+            if calls:
+                results[calls[-1].id] += f"\n\n[End of the tool's output. A message follows.]\n{said}"
+        parts: list[ModelRequestPart] = []
+        for call in calls:
+            content = [results[call.id], *images[call.id]] if call.id in images else results[call.id]
+            parts.append(ToolReturnPart(_tool_name(call.name), content, self._call_id(call.id)))
+        parts += map(UserPromptPart, prompts)
+        return [ModelRequest(parts), *later] if parts else []
 
     def _response(self, reply: Reply) -> ModelResponse:
-        parts = list(self._parts(reply)) if reply.text.strip() or reply.calls else [TextPart(NOTHING)]
-        return ModelResponse(parts, model_name=self._name, provider_name=self._system)
+        parts = list(self._parts(reply)) if reply.text.strip() or reply.calls else self._thoughts(reply)
+        return ModelResponse(parts, model_name=self._spec.name, provider_name=self._system)
+
+    def _thoughts(self, reply: Reply) -> list[_Part]:
+        """A reply with no answer. Its reasoning goes back as such where the provider would read it, or else as text."""
+        kept: list[_Part] = []
+        texts: list[str] = []
+        for part in self._parts(reply):
+            details = part.provider_details or {}
+            # OpenAI refuses encrypted reasoning without the item that followed it. Templates drop what is unsigned.
+            is_openais = self._spec.api == "responses" or "openai" in str(details.get("format"))
+            if isinstance(part, ThinkingPart) and part.signature and not is_openais:
+                kept.append(part)
+            elif isinstance(part, ThinkingPart) and part.content.strip():
+                texts.append(part.content)
+        return [*kept, TextPart("\n\n".join([SO_FAR, *texts]) if texts else NOTHING)]
 
     def _parts(self, reply: Reply) -> Iterator[_Part]:
         text, calls = clean(reply.text), iter(reply.calls)
@@ -196,9 +233,13 @@ def _arguments(written: str) -> str:
     return text
 
 
-def _usage(reported: RequestUsage, wrote: bool) -> Usage | None:
+def _usage(response: ModelResponse, wrote: bool) -> Usage | None:
     """None unless both counts are there: a missing one reads as zero, and would be charged as free."""
+    reported, details = response.usage, response.provider_details or {}
     if reported.input_tokens <= 0 or reported.output_tokens < int(wrote):
         return None
     read, written = max(0, int(reported.cache_read_tokens)), max(0, int(reported.cache_write_tokens))
-    return Usage(max(int(reported.input_tokens), read + written), int(reported.output_tokens), read, written)
+    # With the user's own key for the provider, OpenRouter's figure is only its fee unless the provider's is added.
+    is_partial = details.get("is_byok") and details.get("upstream_inference_cost") is None
+    usd = None if reported.cost is None or is_partial else float(reported.cost)
+    return Usage(max(int(reported.input_tokens), read + written), int(reported.output_tokens), read, written, usd)
