@@ -72,6 +72,7 @@ class Agent:
         if not self._state.steps:
             self._prompt(self._task.key, self._task.spec.brief)
             await self._ask(Request("", [Prompt(self._task.spec.brief)]), None)
+        _stop_if_refused(self._state.last_reply)
         return Handoff(self._task.key, self._task.agent, self._state.last_reply.text)
 
     async def _think(self) -> None:
@@ -104,10 +105,16 @@ class Agent:
         self._transcript.apply(Replied(agent=agent, key=key, reply=reply))
 
     async def _interpret(self, reply: Reply) -> None:
+        _stop_if_refused(reply)
         if calls := await self._kit.mode.calls(reply, self._call()):
             self._record(CallsMade(agent=self._task.agent, calls=numbered(calls, self._state.steps)))
         else:
-            text = self._kit.templates.render("correction", cut_off=reply.cut_off, empty=not reply.text.strip())
+            is_empty = not reply.text.strip()
+            # Some models report their reasoning only as tokens.
+            only_thought = is_empty and bool(reply.opaque or reply.cut_off)
+            text = self._kit.templates.render(
+                "correction", cut_off=reply.cut_off, empty=is_empty, only_thought=only_thought, refusal=reply.refusal
+            )
             self._prompt(f"{self._step}/correction", text)
 
     def _stop_if_stuck(self) -> None:
@@ -197,3 +204,9 @@ class Agent:
             event = replace(event, prefix=self._kit.prefix)
         self._journal.add(event)
         self._transcript.apply(event)
+
+
+def _stop_if_refused(reply: Reply) -> None:
+    """A provider's filter would refuse the same conversation again."""
+    if reply.refusal and not reply.correctable:
+        raise AgentError(f"the provider refused its reply ({reply.refusal})")

@@ -103,6 +103,8 @@ class Transcript:
                 if event.spec.fresh:
                     self._forget()
                     self.briefs.clear()
+                elif task.last_reply.refusal and not task.last_reply.correctable:
+                    self._forget()  # Providers go on refusing a conversation that they have refused once.
                 self.task = TaskState(event.key)
                 self.briefs.append(event.spec.brief)
                 self.warned = {what: level for what, level in self.warned.items() if what not in ("steps", "ceiling")}
@@ -157,7 +159,7 @@ class Transcript:
         self.task.setbacks.clear()
         self.task.images = 0
         self.reasoning += reply.usage.output if reply.usage else len(reply.opaque)
-        if reply.usage:
+        if reply.usage and reply.usage.input:  # A request that a filter rejects is not counted.
             self.measured, self.unmeasured = reply.usage.input, reply.usage.output
             self.unmeasured_images = 0
         else:

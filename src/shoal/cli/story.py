@@ -145,6 +145,7 @@ def transcript(events: Iterable[e.Event]) -> Iterator[str]:
                 yield from _block("prompt, starting a fresh context" if event.fresh else "prompt", event.text)
             case e.Replied(reply=reply):
                 marks = (", aside" if event.aside else "") + (", cut off at the output limit" if reply.cut_off else "")
+                marks += f", withheld by the provider ({reply.refusal})" if reply.refusal else ""
                 yield from _block(f"reply{marks}", reply.text)
                 yield from _calls(reply.calls)
             case e.CallsMade():

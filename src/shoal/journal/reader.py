@@ -81,6 +81,11 @@ class JournalReader:
     def events(self, *kinds: type[E], agent: str | None = None) -> Iterator[E]:
         return (event for _, event in self.numbered(*kinds, agent=agent))
 
+    def with_field(self, kind: type[E], name: str) -> list[E]:
+        """The events that store a field of this name, at any depth. The others are not decoded."""
+        query = "SELECT data FROM events WHERE kind = ? AND instr(data, ?) ORDER BY number"
+        return [cast(E, self._load(data)) for (data,) in self._database.execute(query, [kind.__name__, f'"{name}":'])]
+
     def history(self, agent: str, last_task_only: bool = False) -> Iterator[Event]:
         query = "SELECT number FROM events WHERE agent = ? AND +kind = 'TaskOpened' ORDER BY number DESC LIMIT 1"
         row = self._database.execute(query, [agent]).fetchone() if last_task_only else None

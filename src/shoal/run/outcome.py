@@ -11,6 +11,7 @@ from shoal.core.text import counted, listed
 from shoal.journal.events import HeadJudged, SessionEnded, Status
 from shoal.run.delivery import Delivery
 from shoal.run.engine import Engine
+from shoal.run.refusals import refusal_caveats
 from shoal.run.taking import Taking
 from shoal.run.undone import Undone
 from shoal.run.unlanded import unlanded_work
@@ -111,7 +112,7 @@ async def deliver(engine: Engine, ending: Ending, salvaged: list[Draft]) -> tupl
             f"The branch stops at the green mark, before {counted(beyond, 'landing')} that broke something, "
             "did no better, or had not been checked."
         )
-    caveats += Undone(engine).caveats()
+    caveats += Undone(engine).caveats() + refusal_caveats(engine.journal)
     if engine.merging:
         caveats += engine.merging.caveats()
     if engine.mechanisms.claims:

@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 
 import h11
 import httpx2
+from socksio import SOCKSError
 
 from shoal.core.text import one_line
 from shoal.project.registries.found import Registries
@@ -104,7 +105,7 @@ class Relay:
         try:
             asked = [(name, value) for name, value in request.headers if name in _ASKED]
             response = await self._client.send(method, origin, target, asked)
-        except (httpx2.HTTPError, httpx2.InvalidURL, ImportError, ValueError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, SOCKSError, ValueError) as error:
             self._report(origin, error)
             await _refuse(send, 502, f"{origin.host} cannot be reached from this machine", method == "HEAD")
             return
