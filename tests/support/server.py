@@ -71,6 +71,7 @@ KEY = "test-key-5f0c1e7a9b"
 _COUNTS = {"/count_tokens": "input_tokens", ":countTokens": "totalTokens"}
 _LONGEST_REPLY = 128_000
 _PING_SECONDS = 0.05
+_PROBE = "Say OK."
 _FREE_FAULTS = ("raw", "status", "quota", "upstream", "body", "stream", "disconnect")
 
 
@@ -91,6 +92,9 @@ class ModelServer:
         self.window, self.overflow, self.alternate, self.binds, self.sees = window, overflow, alternate, binds, sees
         self.pages = {}
         """The JSON to give at other paths, such as /props, to any method and with no key."""
+        self.probes = []
+        """Shoal's small calls to a model in trouble. The script sees them only with `scripts_probes`."""
+        self.scripts_probes = False
         self.turned_away = []
         """When each request came that a spell answered, by `time.monotonic`."""
         self.turns = []
@@ -248,6 +252,9 @@ class ModelServer:
             return answer
 
     def _ask(self, turn):
+        if turn.first == _PROBE and not turn.tools and not self.scripts_probes:
+            self.probes.append(turn)
+            return say("OK")
         with self._lock:
             self.turns.append(turn)
             self.active += 1
