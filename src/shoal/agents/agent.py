@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from shoal.agents.briefing import brief_of
 from shoal.agents.calls import CallRunner
-from shoal.agents.compaction import fresh_start
+from shoal.agents.compaction import are_enough, fresh_start
 from shoal.agents.desk import Desk
 from shoal.agents.kit import Kit
 from shoal.agents.modes import numbered
 from shoal.agents.place import Place
 from shoal.agents.prefix import change_notice, store_system, stored_system
 from shoal.agents.tool import Call
-from shoal.agents.transcript import TaskState, Transcript
+from shoal.agents.transcript import REPEATS_TO_STOP, REPEATS_TO_WARN, TaskState, Transcript
 from shoal.agents.warnings import due_warnings
 from shoal.core.conversation import Prompt, Reply, Request
 from shoal.core.errors import AgentError, ContextOverflowError
@@ -24,7 +24,6 @@ from shoal.journal.events import CallsMade, Event, Prompted, Replied
 from shoal.journal.writer import Journal
 from shoal.models.brakes import StoppedError
 
-_REPEATS_TO_WARN, _REPEATS_TO_STOP = 4, 8
 _MOST_OVERFLOWS = 3
 
 
@@ -125,8 +124,8 @@ class Agent:
             raise AgentError(
                 f"its work was refused {state.refusals} times, last with: {one_line(state.last_result, 600)}"
             )
-        if state.repetitions() >= _REPEATS_TO_STOP:
-            raise AgentError(f"it was stuck in a loop, making the same calls {_REPEATS_TO_STOP} times to no effect")
+        if state.repetitions() >= REPEATS_TO_STOP:
+            raise AgentError(f"it was stuck in a loop, making the same calls {REPEATS_TO_STOP} times to no effect")
         if state.steps >= limits.steps:
             raise AgentError(f"it reached the limit of {limits.steps} steps without calling finish")
 
@@ -140,7 +139,7 @@ class Agent:
         key = f"{self._step}/news"
         if key not in self._state.prompts and (letters := await self._call(key).read_letters()):
             self._prompt(key, letters)
-        if self._state.repetitions() == _REPEATS_TO_WARN:
+        if self._state.repetitions() >= REPEATS_TO_WARN:
             self._prompt(f"{self._step}/loop", self._kit.templates.render("looping"))
         if self._kit.role.follows_trunk and (paths := await self._desk.follow()):
             self._prompt(f"{self._desk.change.base}/behind", self._kit.templates.render("behind", paths=paths))
@@ -155,20 +154,23 @@ class Agent:
             self._record(Prompted(agent=self._task.agent, text=text, warning=(what, level)))
 
     async def _compact(self, summarise: bool) -> None:
-        transcript, templates, key = self._transcript, self._kit.templates, f"{self._step}/summary"
-        summary = self._state.asides.get(key)
-        if not summary and summarise and self._window.estimate(transcript) < self._window.room:
+        transcript, templates = self._transcript, self._kit.templates
+        if summarise and self._window.estimate(transcript) < self._window.room:
+            with suppress(AgentError):
+                if not are_enough(await self._ask_for_notes(again=False)):
+                    await self._ask_for_notes(again=True)
+        text = await fresh_start(transcript, await self._brief(with_first=True), self._call(), self._window, templates)
+        self._record(Prompted(agent=self._task.agent, key=f"{self._step}/compacted", text=text, fresh=True))
+
+    async def _ask_for_notes(self, again: bool) -> Reply:
+        key, asides = f"{self._step}/summary{'/again' * again}", self._state.asides
+        if key not in asides:
             # The request extends the conversation, so that the provider's cache serves nearly all of it.
-            request, ask = await self._request(), templates.render("summarise")
+            request, ask = await self._request(), self._kit.templates.render("summarise", again=again)
             request = Request(request.system, [*request.messages, Prompt(ask)], request.tools)
             bound = self._bound() + len(encode(ask)) + 100
-            with suppress(AgentError):
-                summary = await self._hub.complete(key, self._task.agent, self._kit.role.name, request, bound, True)
-                self._state.asides[key] = summary
-        earlier = next((reply.text for reply in reversed(self._state.asides.values()) if reply.text.strip()), "")
-        brief = await self._brief(with_first=True)
-        text = await fresh_start(transcript.messages, brief, earlier, self._call(), self._window, templates)
-        self._record(Prompted(agent=self._task.agent, key=f"{self._step}/compacted", text=text, fresh=True))
+            asides[key] = await self._hub.complete(key, self._task.agent, self._kit.role.name, request, bound, True)
+        return asides[key]
 
     async def _brief(self, with_first: bool = False) -> str:
         return await brief_of(self._call(), self._kit, self._transcript.briefs, with_first)

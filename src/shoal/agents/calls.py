@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from shoal.agents.file_tools import BASH
+from shoal.agents.finish import FINISH
 from shoal.agents.images import VIEW
 from shoal.agents.tool import Call, Result, Tool, WaitFor
 from shoal.agents.transcript import TaskState
@@ -16,6 +17,7 @@ from shoal.cluster.losses import CommandInterruptedError
 from shoal.core.conversation import ToolCall
 from shoal.core.errors import ToolError
 from shoal.core.text import one_line
+from shoal.core.work import Outcome
 from shoal.journal.events import CallReturned, CallStarted, Event
 from shoal.journal.writer import Journal
 
@@ -54,7 +56,7 @@ class CallRunner:
             await self._answer(context(key), request, Result(_STOPPED, "interrupted"))
 
     async def _run(self, call: Call, request: ToolCall, state: TaskState) -> str | Result | WaitFor:
-        if not await call.hub.was_offered(call.key):  # A landing that a crash cut off is seen through.
+        if not (was_offered := await call.hub.was_offered(call.key)):  # A landing that a crash cut off is seen through.
             call.place.end_if_stopped()
         tool = self._tools.get(request.name)
         if not tool:
@@ -68,6 +70,8 @@ class CallRunner:
             return Result(f"The call was not made: {_explain(error)}.{advice}", "malformed")
         if tool is VIEW and state.images >= IMAGES_A_STEP:
             return Result(f"Not shown: one reply can look at {IMAGES_A_STEP} images. Ask again in the next.", "failed")
+        if tool.ends_task and not was_offered and (held := _too_early(call.key, tool, state)):
+            return held
         if call.key in state.started and not tool.repeatable:
             return Result(_INTERRUPTED, "interrupted")
         if call.role.follows_trunk and tool.name == BASH.name:
@@ -84,13 +88,19 @@ class CallRunner:
             return Result(str(error), "interrupted" if isinstance(error, CommandInterruptedError) else "failed")
 
     async def _collect(self, waits: list[tuple[Call, ToolCall, WaitFor]]) -> None:
-        for call, request, wait in waits:
-            call.place.leave_to_wait()
-            async with call.place.interruptible():
-                handoff = await call.hub.wait_for_task(wait.task.key)
-            await call.place.take()
+        """The reports come in the order in which their tasks ended, so the last one says how things stand now."""
+        if not waits:
+            return
+        call = waits[0][0]
+        call.place.leave_to_wait()
+        async with call.place.interruptible():
+            handoffs = await call.hub.wait_for_tasks([wait.task.key for _, _, wait in waits])
+        await call.place.take()
+        for number, handoff in handoffs:
+            call, request, wait = waits[number]
             report = await call.bounded(handoff.report(), min(call.room - len(wait.preface) - 200, call.limits.output))
-            await self._answer(call, request, Result(f"{wait.preface}\n{report}".strip()))
+            outcome: Outcome = "failed" if handoff.problem else "ok"
+            await self._answer(call, request, Result(f"{wait.preface}\n{report}".strip(), outcome))
         waits.clear()
 
     async def _answer(self, call: Call, request: ToolCall, result: Result) -> None:
@@ -120,6 +130,21 @@ class CallRunner:
                 background=call.task.key in call.desk.with_background,
             )
         )
+
+
+def _too_early(key: str, tool: Tool[Any], state: TaskState) -> Result | None:
+    """Why a call may not end the task. Its report was written before any result of the same reply was known."""
+    if key != next(reversed(state.open_calls)):
+        # This is no failure, or it would hold up a second `finish` at the end of the reply.
+        return Result("Not finished: other calls follow in this reply. Read their results, then finish again.")
+    if failed := state.first_failure:
+        said = f"{one_line(failed.name)} did not go well in this same reply: {one_line(failed.text[-300:], 300)}"
+        return Result(f"Not finished, because {said}\nMend that if it matters, then finish again.", "failed")
+    # A model that writes whole files may ramble on after the last of them, and only complete ones are taken.
+    if state.last_reply.cut_off and tool is FINISH:
+        said = "this reply reached the output limit, so the rest of it is lost"
+        return Result(f"Not finished, because {said}. Make any calls that are missing, then finish again.", "failed")
+    return None
 
 
 def _explain(error: Exception) -> str:

@@ -105,7 +105,7 @@ class Desk:
                 )
             # After a crash, a shared desk may hold more than was offered under this key.
             is_as_offered = not (self.is_shared and await self._hub.was_offered(key))
-            landing = await self._hub.land(key, task.key, offered, summary, bool(licensed))
+            landing = await self._hub.land(key, task.key, offered, summary, bool(licensed), is_last)
             if landing.conflict:
                 await self.replace(landing.conflict.change)
             elif is_last and landing.outcome in ("landed", "empty"):

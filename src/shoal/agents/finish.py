@@ -114,4 +114,4 @@ async def _land(call: Call, summary: str) -> Result:
     return Result(landing.detail, handoff=Handoff(key, agent, summary, commit=landing.commit, note=note))
 
 
-FINISH = Tool("finish", "End your task and hand in your work.", FinishArguments, finish)
+FINISH = Tool("finish", "End your task and hand in your work.", FinishArguments, finish, ends_task=True)

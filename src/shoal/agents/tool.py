@@ -48,6 +48,8 @@ class Tool(Generic[A]):
     run: Callable[["Call", A], Awaitable[str | Result | WaitFor]]
     repeatable: bool = True
     """Whether a call that a crash cut off is made again. If not, the agent is told that it was interrupted."""
+    ends_task: bool = False
+    """It runs only as the last call of a reply, and only if the others went well."""
 
     def schema(self) -> ToolSchema:
         schema = self.arguments.model_json_schema()

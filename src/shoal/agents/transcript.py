@@ -16,21 +16,24 @@ from shoal.journal.events.transcript import Prefix
 _FRAMING_BYTES = 100
 """What a provider may add around one message or call."""
 _LONGEST_CYCLE = 6
-_REMEMBERED_CALLS = 64
+_REMEMBERED_REPLIES = 48
+REPEATS_TO_WARN, REPEATS_TO_STOP = 4, 8
 _VOLATILE = re.compile(r"\d+\.\d+|\b(0x)?[0-9a-f]{6,}\b|\d+:\d\d")
 
 
 @dataclass
 class _Step:
-    call: ToolCall
-    result: str
-    images: int
-    """Their hash."""
+    """The calls of one reply, each with its result and the hash of its images."""
+
+    number: int
+    results: list[tuple[ToolCall, str, int]] = field(default_factory=list)
 
     @cached_property
     def signature(self) -> int:
         """Worked out late, since most steps that a resume reads are too old to matter."""
-        return hash((self.call.name, self.call.arguments, _VOLATILE.sub("", self.result), self.images))
+        return hash(
+            frozenset((call.name, call.arguments, _VOLATILE.sub("", text), seen) for call, text, seen in self.results)
+        )
 
 
 @dataclass
@@ -50,10 +53,17 @@ class TaskState:
     last_result: str = ""
     setbacks: set[Outcome] = field(default_factory=set)
     """How calls of the last reply went, where they did not go well."""
+    first_failure: events.CallReturned | None = None
+    """Among the calls of the last reply."""
     bad_steps: int = 0
     """Replies since the last one that held a usable call."""
     refusals: int = 0
-    recent: deque[_Step] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_CALLS))
+    recent: deque[_Step] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_REPLIES))
+    made: set[int] = field(default_factory=set)
+    """Stands for each call with arguments since the last compaction."""
+    made_before: set[int] = field(default_factory=set)
+    idle_contexts: int = 0
+    """How many contexts in a row were filled by calls that had all been made in earlier ones."""
     handoff: Handoff | None = None
     images: int = 0
     """How many the calls of the last reply have shown."""
@@ -62,14 +72,28 @@ class TaskState:
     """An outside program has worked on it."""
 
     def repetitions(self) -> int:
-        """How many times over the latest calls have gone round one cycle, with the same results."""
-        calls, most = [step.signature for step in self.recent], 1
+        """How often the latest replies have gone round one cycle with the same results, or contexts with any."""
+        calls = [step.signature for step in self.recent]
+        most = 1 + self.idle_contexts if self.made <= self.made_before else 1
         for period in range(1, _LONGEST_CYCLE + 1):
             matching = 0
             while matching + period < len(calls) and calls[-1 - matching] == calls[-1 - matching - period]:
                 matching += 1
             most = max(most, matching // period + 1)
         return most
+
+    def remember(self, call: ToolCall, result: events.CallReturned) -> None:
+        if not self.recent or self.recent[-1].number != self.steps:
+            self.recent.append(_Step(self.steps))
+        self.recent[-1].results.append((call, result.text, hash(result.images)))
+        if call.name != "finish" and call.arguments.strip("{} \n"):  # Waiting is the same call however well work goes.
+            self.made.add(hash((call.name, call.arguments)))
+
+    def end_context(self) -> None:
+        if self.made:
+            self.idle_contexts = self.idle_contexts + 1 if self.made <= self.made_before else 0
+            self.made_before |= self.made
+            self.made = set()
 
 
 class Transcript:
@@ -111,6 +135,7 @@ class Transcript:
             case events.Prompted():
                 if event.fresh:
                     self._forget()
+                    task.end_context()
                 if event.prefix:
                     self._learn_of(event.prefix)
                 if event.warning:
@@ -157,6 +182,7 @@ class Transcript:
         self.task.bad_steps += 1
         self.task.last_reply = reply
         self.task.setbacks.clear()
+        self.task.first_failure = None
         self.task.images = 0
         self.reasoning += reply.usage.output if reply.usage else len(reply.opaque)
         if reply.usage and reply.usage.input:  # A request that a filter rejects is not counted.
@@ -177,10 +203,12 @@ class Transcript:
         task.refusals += event.outcome == "refused"
         if event.outcome in ("failed", "refused"):
             task.setbacks.add(event.outcome)
+        if event.outcome != "ok":
+            task.first_failure = task.first_failure or event
         if event.outcome != "malformed":
             task.bad_steps = 0
         if event.outcome != "interrupted":  # Trying again after a crash is no loop.
-            task.recent.append(_Step(call, event.text, hash(event.images)))
+            task.remember(call, event)
         task.had_background |= event.background
         task.images += len(event.images)
         self.images += len(event.images)

@@ -67,7 +67,8 @@ class WholeFiles:
 
     def __init__(self, templates: Templates, room: int) -> None:
         """`room` is the bytes of files that a request may show."""
-        self.tools: dict[str, Tool[Any]] = {"write": WRITE, "submit": Tool("submit", "", _SubmitArguments, _submit)}
+        submit = Tool("submit", "", _SubmitArguments, _submit, ends_task=True)
+        self.tools: dict[str, Tool[Any]] = {"write": WRITE, "submit": submit}
         self._templates = templates
         self._room = room
 

@@ -24,6 +24,8 @@ class Submission:
     """The commit that its author worked on."""
     licensed: bool = False
     by_merger: bool = False
+    is_last: bool = False
+    """Its author's task ends once it has landed."""
 
 
 @dataclass(frozen=True)

@@ -145,6 +145,9 @@ class Hub(Protocol):
 
     async def wait_for_task(self, key: str) -> Handoff: ...
 
+    async def wait_for_tasks(self, keys: Sequence[str]) -> Sequence[tuple[int, Handoff]]:
+        """Each one's place in `keys` and its handoff, in the order in which they ended."""
+
     async def subtasks(self, parent: str, before: str = "") -> Sequence[Task]:
         """The tasks that the agent of task `parent` has opened, in order, up to the one with the key `before`."""
 
@@ -215,8 +218,10 @@ class Hub(Protocol):
 
     async def rebase(self, change: Change, landed: Change | None = None) -> Rebased: ...
 
-    async def land(self, key: str, task: str, change: Change, summary: str, licensed: bool = False) -> Landing:
-        """A `licensed` change states why it breaks things, and goes past the gate."""
+    async def land(
+        self, key: str, task: str, change: Change, summary: str, licensed: bool = False, is_last: bool = False
+    ) -> Landing:
+        """A `licensed` change states why it breaks things, and goes past the gate. The last ends its task."""
 
     async def record_decision(self, key: str, task: str, decision: Decision) -> Landing: ...
 

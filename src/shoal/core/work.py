@@ -159,6 +159,8 @@ class Task(Struct):
     ceilings: tuple[Ceiling, ...] = ()
     """Every one that its calls count against, the outermost first."""
     handoff: Handoff | None = None
+    ended: int = 0
+    """How many tasks had ended once this one had."""
 
     @property
     def agent(self) -> str:

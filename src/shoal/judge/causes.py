@@ -28,6 +28,11 @@ def by_cause(failing: Mapping[str, str]) -> list[list[str]]:
     return sorted(_grouped(sorted(failing), lambda test: cause_of(failing[test])), key=len, reverse=True)
 
 
+def by_error(tests: Iterable[str], failing: Mapping[str, str]) -> list[list[str]]:
+    """Groups that fail with the very same words, the largest first."""
+    return sorted(_grouped(tests, failing.__getitem__), key=len, reverse=True)
+
+
 def as_tasks(failing: Mapping[str, str]) -> list[list[str]]:
     """Groups that different agents can take without fixing the same fault, or crowding into one file."""
     named = {test for test, reason in failing.items() if _NAMES_ITS_CAUSE.search(reason)}

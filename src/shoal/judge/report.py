@@ -4,15 +4,21 @@ from collections.abc import Collection, Iterator, Mapping
 
 from shoal.core.text import counted, excerpt, listed, one_line
 from shoal.core.verdict import Verdict
-from shoal.judge.causes import by_cause
+from shoal.judge.causes import by_cause, by_error
 
-_MOST_CAUSES, _NAMES_SHOWN = 12, 3
+_MOST_CAUSES, _MOST_ALIKE, _NAMES_SHOWN = 12, 4, 3
 
 
 def error_lines(failing: Mapping[str, str], most: int = _MOST_CAUSES) -> Iterator[str]:
+    """A test is named only beside its own error. Errors that differ in their values alone get a few lines together."""
     causes = by_cause(failing)
-    for tests in causes[:most]:
-        yield f"ERROR {one_line(failing[tests[0]], 240)} [{counted(len(tests), 'test')}: {_names(tests)}]"
+    each = min(_MOST_ALIKE, max(1, most // max(1, len(causes))))
+    for cause in causes[:most]:
+        errors = by_error(cause, failing)
+        for tests in errors[:each]:
+            yield f"ERROR {one_line(failing[tests[0]], 240)} [{counted(len(tests), 'test')}: {_names(tests)}]"
+        if others := sum(map(len, errors[each:])):
+            yield f"... and {counted(others, 'test')} with a similar error"
     if rest := causes[most:]:
         yield f"... and {counted(sum(map(len, rest)), 'test')} with {counted(len(rest), 'other cause')}"
 

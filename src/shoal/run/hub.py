@@ -83,7 +83,7 @@ class RunHub:
 
     async def briefing(self, task: str) -> str:
         owner = self._board.tasks[task]
-        handoffs = [handoff for key in owner.spec.after if (handoff := self._board.tasks[key].handoff)]
+        handoffs = [handoff for _, handoff in await self.wait_for_tasks(owner.spec.after)]
         reports = [excerpt(each.report(), max(300, _REPORT_BYTES // len(handoffs))) for each in handoffs[:40]]
         groundwork = self._engine.commons.prompt("groundwork", reports=reports) if reports else ""
         # An agent that starts afresh has forgotten what the user told everyone.
@@ -127,6 +127,10 @@ class RunHub:
 
     async def wait_for_task(self, key: str) -> Handoff:
         return await self._board.handoff(key)
+
+    async def wait_for_tasks(self, keys: Sequence[str]) -> Sequence[tuple[int, Handoff]]:
+        handoffs = [await self._board.handoff(key) for key in keys]
+        return sorted(enumerate(handoffs), key=lambda pair: self._board.tasks[keys[pair[0]]].ended)
 
     async def subtasks(self, parent: str, before: str = "") -> Sequence[Task]:
         return self._board.opened_by(self._board.tasks[parent].agent, before)
@@ -272,10 +276,12 @@ class RunHub:
     async def rooted(self, path: str) -> str:
         return self._engine.commons.rooted(path)
 
-    async def land(self, key: str, task: str, change: Change, summary: str, licensed: bool = False) -> Landing:
+    async def land(
+        self, key: str, task: str, change: Change, summary: str, licensed: bool = False, is_last: bool = False
+    ) -> Landing:
         owner = self._board.tasks[task]
         with self._landing(key, owner):
-            return await self.landings.land(key, owner, change, summary, licensed)
+            return await self.landings.land(key, owner, change, summary, licensed, is_last=is_last)
 
     async def record_decision(self, key: str, task: str, decision: Decision) -> Landing:
         owner, change = self._board.tasks[task], _on(self._mechanisms.decisions, "decisions").as_change(decision)

@@ -45,14 +45,21 @@ class Landings:
         self._merge_ended = asyncio.Condition()
 
     async def land(
-        self, key: str, task: Task, change: Change, summary: str, licensed: bool = False, title: str = ""
+        self,
+        key: str,
+        task: Task,
+        change: Change,
+        summary: str,
+        licensed: bool = False,
+        title: str = "",
+        is_last: bool = False,
     ) -> Landing:
         locks: set[str] = set()
         if merge := self._in_conflict.get(task.key):
             title, locks = merge.title, merge.locks
             submission = replace(merge.submission, key=key, change=change, summary=summary, by_merger=True)
         else:
-            submission = Submission(key, task, change, summary, change.base, licensed)
+            submission = Submission(key, task, change, summary, change.base, licensed, is_last=is_last)
         if claims := self._mechanisms.claims:
             title = title or claims.title(submission.task)
         offer = self._offer(submission, task, title)
@@ -204,6 +211,8 @@ class Landings:
         reason = reasons.of(task.key) or reasons.of(author.key) or said
 
         def on_landed(draft: Draft) -> None:
+            if submission.is_last:
+                self._staff.line_up(author)
             mechanisms.landed(mechanisms.arrival(submission, draft))
             reasons.note_landing(submission.key, author.agent, reason, draft.parent.tree, draft.commit.tree)
 

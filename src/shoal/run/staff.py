@@ -35,6 +35,9 @@ class Staff:
         self._opening_shared = asyncio.Lock()
         self._resuming = asyncio.Lock()
         self._running: dict[str, asyncio.Task[None]] = {}
+        self._landed_last: dict[str, str] = {}
+        """For each parent, the subtask that did."""
+        self._reports_after: dict[str, str] = {}
         self.places: dict[str, Place] = {}
         """By the key of each running task."""
         engine.board.on_opened.append(self.launch)
@@ -47,6 +50,12 @@ class Staff:
     def launch(self, task: Task) -> None:
         if not task.handoff and task.key not in self._running:
             self._running[task.key] = asyncio.create_task(self._run(task))
+
+    def line_up(self, task: Task) -> None:
+        """Its last change has landed. A report says how the trunk stood then, so it must not overtake an older one."""
+        if (parent := task.spec.parent) and not task.is_engines:
+            self._reports_after[task.key] = self._landed_last.get(parent, "")
+            self._landed_last[parent] = task.key
 
     @property
     def at_work(self) -> list[str]:
@@ -88,6 +97,8 @@ class Staff:
             desk.users -= 1
             if handoff.problem and task.spec.parent:
                 handoff = await self._with_last_reports(task, handoff, place)
+            if ahead := self._reports_after.pop(task.key, ""):
+                await self._board.handoff(ahead)
             self._board.close_task(handoff)
             place.leave()
             if not task.spec.workspace:

@@ -164,7 +164,7 @@ class Board:
 
     def _apply_closed(self, event: TaskClosed) -> Task:
         task = self.open.pop(event.key)
-        task.handoff = event.handoff
+        task.handoff, task.ended = event.handoff, len(self.tasks) - len(self.open)
         if task.spec.notify:
             self._awaited[self.tasks[task.spec.parent].agent] -= 1
         self._closed.pop(task.key, asyncio.Event()).set()

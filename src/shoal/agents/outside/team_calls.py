@@ -17,7 +17,10 @@ from shoal.journal import events as e
 from shoal.journal.events.programs import FINISH_ID
 from shoal.journal.writer import Journal
 
-_NOTED = "Noted. End your reply now: your work is handed in when you stop."
+_NOTED = (
+    "Noted. End your reply now: your work is handed in when you stop. "
+    "But if a call beside this one has failed, mend that first, and call finish again."
+)
 _LONGEST_ARGUMENTS = 1_000_000
 
 
