@@ -6,9 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shoal.core.config import ModelConfig
+from shoal.core.conversation import Usage
 from shoal.journal.events import Reserved, Settled
 from shoal.journal.writer import Journal
-from shoal.models.claim import Claim
+from shoal.models.catalog import resolve_model
+from shoal.models.claim import LEAST_OUTPUT, Claim
 from shoal.models.ledger import Ledger, Parked
 
 
@@ -59,13 +62,46 @@ def test_a_waiter_that_may_fit_blocks_the_line_until_it_cannot(run):
 
 def test_only_a_merger_may_use_what_is_held_back(run):
     async def scenario(ledger):
-        assert not ledger.try_reserve(claim(0.96))
-        assert ledger.exceeded_cap(claim(None, tokens=951)) == "tokens"
-        assert ledger.try_reserve(claim(0.95, tokens=950))
+        ledger.charge(claim(0.92, tokens=920), None)
+        assert not ledger.try_reserve(claim(0.04))
+        assert ledger.exceeded_cap(claim(None, tokens=31)) == "tokens"
+        assert ledger.try_reserve(claim(0.03, tokens=30))
         assert ledger.try_reserve(claim(0.05, tokens=50, role="merger"))
         assert not ledger.try_reserve(claim(0.01, role="merger"))
 
     run(scenario, tokens=1000, hold_back=True)
+
+
+def test_what_is_held_back_does_not_end_a_run_that_has_a_tenth_of_its_cap_left(run):
+    async def scenario(ledger):
+        ledger.charge(claim(0.88), None)
+        assert ledger.exceeded_cap(claim(0.13)) == "usd"
+        assert ledger.try_reserve(claim(0.11))
+
+    run(scenario, hold_back=True)
+
+
+@given(st.lists(st.tuples(st.integers(0, 40_000), st.floats(0, 1)), min_size=1, max_size=25), st.booleans())
+def test_claims_shrink_to_the_cap_and_one_is_refused_only_if_its_shortest_reply_cannot_fit(calls, hold_back):
+    table = {"id": "ollama:m", "price": {"input": 5, "output": 25}, "context": 200_000, "max_output": 64_000}
+    spec = resolve_model(ModelConfig(**table), {})
+
+    async def main(path):
+        journal = Journal(path)
+        ledger = Ledger(journal, 2.0, None, hold_back)
+        for size, share in calls:
+            wanted, left = Claim.of(spec, "a", "key", "worker", size, ()), 2 - ledger.spent_usd
+            if not ledger.try_reserve(wanted):
+                assert left < 0.2 or spec.cost(Usage(size, LEAST_OUTPUT)) > left - 1e-9
+                continue
+            assert LEAST_OUTPUT <= wanted.output <= 64_000
+            assert wanted.usd == pytest.approx(spec.cost(Usage(size, wanted.output)))
+            ledger.settle(wanted, spec.cost(Usage(size, int(wanted.output * share))), 1)
+            assert ledger.spent_usd <= 2
+        await journal.close()
+
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(main(Path(folder) / "journal"))
 
 
 def test_free_calls_fit_a_cap_of_nothing(run):

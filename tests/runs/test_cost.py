@@ -79,12 +79,12 @@ def test_a_paid_model_gets_ten_dollars_by_default(project):
 def test_an_agent_is_warned_and_a_larger_budget_resumes_it(project):
     run = project.commit({}).run(worker=spend, model=DEAR, budget=0.3)
     assert run.status == "budget"
-    assert 1 <= sum("of its money left" in turn.last for turn in run.server.turns) <= 2
+    assert 1 <= sum("The money that is left pays for" in turn.last for turn in run.server.turns) <= 2
     written = run.files(run.kept("worker-1"))
 
-    resumed = project.resume(worker=lambda turn: FINISH, model=DEAR, budget=0.5)
+    resumed = project.resume(worker=lambda turn: FINISH, model=DEAR, budget=5)
     assert (resumed.status, resumed.files(), len(resumed.server.turns)) == ("finished", written, 1)
-    assert "The limit was raised" in resumed.server.turns[0].last
+    assert "There is room again" in resumed.server.turns[0].last
     assert project.git("for-each-ref", "refs/shoal") == ""
 
 

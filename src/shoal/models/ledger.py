@@ -42,6 +42,13 @@ class _Account:
     usual: dict[str, float] = field(default_factory=dict)
     """What a call has taken lately, by role, and under "" for the whole run."""
 
+    def left(self, held_back: int, least: int) -> int | None:
+        """What a call that needs `least` may take. It gets the percentage that is `held_back` if twice that is left."""
+        if self.cap is None:
+            return None
+        rest, kept = self.cap - self.spent, self.cap * held_back // 100
+        return max(rest - kept, min(rest, least)) if rest >= 2 * kept else rest - kept
+
     def learn(self, role: str, amount: int) -> None:
         for name in (role, ""):
             self.usual[name] = amount if name not in self.usual else self.usual[name] * 0.7 + amount * 0.3
@@ -232,12 +239,8 @@ class Ledger:
 
     def _left(self, claim: Claim) -> tuple[int | None, int | None]:
         """What the caps on money and on tokens leave for `claim`, if the calls in flight cost nothing."""
-        percent = 100 - HELD_BACK_PERCENT if self._hold_back and claim.role != MERGER else 100
-        usd, tokens = (
-            None if account.cap is None else account.cap * percent // 100 - account.spent
-            for account in (self._usd, self._tokens)
-        )
-        return usd, tokens
+        held_back = HELD_BACK_PERCENT if self._hold_back and claim.role != MERGER else 0
+        return self._usd.left(held_back, claim.least_units), self._tokens.left(held_back, claim.least_tokens)
 
     def _grant_beside_held(self, claim: Claim) -> bool:
         """A reply is shortened for what is spent, but not for what is only reserved: then the call waits."""
