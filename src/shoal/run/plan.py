@@ -1,8 +1,9 @@
 """All that follows from a run's config and team alone. Making it spends nothing and writes nothing."""
 
 import difflib
+import math
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,9 @@ from shoal.models.catalog import ModelSpec
 from shoal.models.players import resolve_player
 from shoal.models.prices import PRICE_HINT
 from shoal.run.team import Team
+
+_SECONDS_FOR_A_SERVER = 300.0
+"""To start and load its model, unless `limits.outage` is set."""
 
 
 class Plan:
@@ -56,6 +60,18 @@ class Plan:
     def program(self) -> str:
         """The name of an outside program that plays some role, if any does."""
         return next((model.program.name for model in self.models.values() if model.program), "")
+
+    async def ask_servers(self, tell: Callable[[str], None]) -> list[str]:
+        """Give self-hosted models the windows that their servers have. Returns notes for the user."""
+        if not (unknown := {role: model for role, model in self.models.items() if _may_be_asked(model)}):
+            return []
+        from shoal.models.served import as_served  # Other runs need not wait for an HTTP client.
+
+        outage = self.config.limits.outage
+        patience = min(_SECONDS_FOR_A_SERVER if outage is None else outage, self.config.time or math.inf)
+        fitted, notes = await as_served(unknown, patience, tell)
+        self.models |= fitted
+        return notes
 
     def equip(self, role: str, tools: Iterable[Tool[Any]]) -> None:
         """Add tools that are known only once their server runs."""
@@ -154,6 +170,12 @@ class Plan:
                 f"{max(0, kit.brief_bytes // BYTES_A_TOKEN):,}.",
                 "Put the detail in a file of the repository and name that file in the goal, or use a larger model.",
             )
+
+
+def _may_be_asked(model: ModelSpec) -> bool:
+    if model.provider == "ollama":  # It cuts a long request without a word, so a given context is checked too.
+        return True
+    return model.provider in ("openai", "vllm", "llamacpp") and not (model.hosted or model.context_given)
 
 
 def _top(path: str) -> str:

@@ -74,6 +74,7 @@ class Session:
         config = with_defaults(self._config, self._team.settings)
         completed = Completed(config) if sequel else complete_config(config, root, subfolder, self._environ, from_ref)
         self._plan = Plan(completed.config, self._team, self._environ)
+        served = await self._ask_servers()
         self._plan.kits("", ())  # Refuses a bad prompt or goal before anything is written.
         initialised = ensure_repository(root)
         run = new_run(home, root)
@@ -93,7 +94,7 @@ class Session:
                     + intake.notes
                     + (sequel.notes if sequel else list(completed.notes))
                 )
-                hooks = await self._conduct(run, created, [Noted(text=note, lasting=True) for note in notes])
+                hooks = await self._conduct(run, created, [Noted(text=note, lasting=True) for note in notes] + served)
             except ShoalError as error:
                 if isinstance(error, UsageError) or not run.journal.exists():
                     remove_tree(run.path)
@@ -106,9 +107,18 @@ class Session:
     async def resume(self, run: RunFolder) -> RunFolder:
         self._plan = Plan(self._config, self._team, self._environ)
         with run.owned():
-            hooks = await self._conduct(run, None, [])
+            hooks = await self._conduct(run, None, await self._ask_servers())
         await self._tell_of_end(run, hooks)
         return run
+
+    async def _ask_servers(self) -> list[Noted]:
+        notes: list[str] = []
+
+        async def ask() -> None:
+            notes.extend(await self._plan.ask_servers(lambda text: self._listener(Noted(text=text))))
+
+        await self._unless(self._stopping, ask(), None)
+        return [Noted(text=note) for note in notes]
 
     async def _tell_of_end(self, run: RunFolder, hooks: Hooks) -> None:
         """The run is no longer held, so that the hook sees it ended and may resume or merge it."""
