@@ -81,6 +81,19 @@ def test_a_failure_reaches_those_who_wait_and_those_who_come_later():
     asyncio.run(main())
 
 
+def test_after_a_failure_one_call_starts_and_each_success_makes_room_for_two():
+    limiter, rounds = Limiter(concurrency=8), []
+    for number, place in enumerate(fill(limiter)):
+        limiter.faltered(anew=not number)
+        limiter.release(place)
+    for _ in range(5):
+        rounds.append(len(places := fill(limiter)))
+        for place in places:
+            limiter.succeeded()
+            limiter.release(place)
+    assert rounds == [1, 2, 4, 8, 8]
+
+
 def test_back_off_doubles_up_to_a_bound():
     for failures, middle in ((1, 0.5), (3, 2), (10_000, 30)):
         assert 0.75 * middle <= back_off(failures) <= 1.25 * middle

@@ -10,7 +10,6 @@ from shoal.journal.writer import Journal
 from shoal.models.caller import Caller
 from shoal.models.catalog import resolve_model
 from shoal.models.ledger import Ledger
-from shoal.models.limiter import Limiter
 from shoal.models.resets import seconds_to_reset
 from tests.models.test_caller import events, in_turn
 from tests.support.server import KEY, http_error, say
@@ -22,8 +21,8 @@ NOW = 1_798_761_000  # Ten minutes before 2027.
 def short_waits(monkeypatch):
     monkeypatch.setattr("shoal.models.limiter._LONGEST_DELAY", 0.02)
     monkeypatch.setattr("shoal.models.outages.LASTING_SECONDS", 0.01)
-    monkeypatch.setattr("shoal.models.outages.UNPROVEN_PATIENCE", 0.01)
-    monkeypatch.setattr("shoal.models.retries.RATE_LIMIT_PATIENCE", 0.01)
+    monkeypatch.setattr("shoal.models.patience.UNPROVEN", 0.01)
+    monkeypatch.setattr("shoal.models.patience.WITHOUT_TIME_LIMIT", 0.01)
 
 
 def ask(path, server, *waves):
@@ -83,14 +82,3 @@ def test_a_reset_past_the_time_limit_ends_the_run_at_once(tmp_path):
 def test_reset_headers(reset, remaining, seconds):
     headers = {"x-ratelimit-reset-tokens": reset, "x-ratelimit-remaining-tokens": remaining}
     assert seconds_to_reset(headers, None, "", NOW) == seconds
-
-
-def test_one_call_at_a_time_probes():
-    limiter = Limiter()
-    limiter.probe_in(0)
-    probe = limiter.try_admit()
-    assert probe and not limiter.try_admit()
-    limiter.release(probe)
-    assert limiter.try_admit() and not limiter.try_admit()
-    limiter.reopen()
-    assert limiter.try_admit() and limiter.try_admit()

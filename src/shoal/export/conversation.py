@@ -6,6 +6,7 @@ from typing import Any
 
 from shoal.core.conversation import ToolCall, Usage
 from shoal.export.steps import Json, Result, Step, Totals, metrics, present
+from shoal.core.work import PROBE
 from shoal.journal import events as e
 from shoal.journal.spend import Spend
 
@@ -129,7 +130,9 @@ class Conversation:
         if not call or self._spend.total.calls == before:
             return
         step = self._charge(call, event.time, event.usd, event.tokens, event.usage)
-        if self._is_program and self._config.get("programs", {}).get(self.program, {}).get("login"):
+        if call.role == PROBE:
+            step.extra["probe"] = True
+        elif self._is_program and self._config.get("programs", {}).get(self.program, {}).get("login"):
             # It reports after it has spoken, and for any number of requests at once.
             step.model_calls, step.extra["reported_by_program"], self._turn = None, True, None
         else:

@@ -1,6 +1,7 @@
 """The one way to call a model: paced, reserved, retried, charged and journalled."""
 
 import asyncio
+import dataclasses
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -8,24 +9,26 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shoal.core.conversation import Model, Reply, Request, Usage
-from shoal.core.errors import AgentError, RunError, ShoalError
+from shoal.core.conversation import Model, Prompt, Reply, Request, Usage
+from shoal.core.errors import AgentError, ContextOverflowError, RunError, ShoalError
 from shoal.core.wire import Provider
 from shoal.core.work import Ceiling
-from shoal.journal.events import Replied, Reserved
+from shoal.journal.events import Replied
 from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
 from shoal.models.brakes import Brakes
 from shoal.models.catalog import LOCAL, ModelSpec
 from shoal.models.claim import Claim
-from shoal.models.dispatch import Dispatch
+from shoal.models.dispatch import PROBE_OUTPUT, Attempt, Dispatch
 from shoal.models.failures import CallError, deadline
 from shoal.models.ledger import Ledger
 from shoal.models.lender import Lender
-from shoal.models.outages import Patience
+from shoal.models.patience import Patience
 
 if TYPE_CHECKING:
     from shoal.models.relay.provider import Relays
+
+PROBE_TEXT = "Say OK."
 
 
 class Caller:
@@ -40,15 +43,21 @@ class Caller:
         """`specs` gives each role's model. `outage` is the user's bound on an endpoint's being unavailable."""
         self._journal = journal
         self._specs = dict(specs)
-        self.patience = Patience(journal, outage)
+        self.patience = Patience(journal, specs.values(), outage)
         self.brakes = Brakes(journal)
         self._models: dict[ModelSpec | str, Model] = {}
         self._preparing = asyncio.Lock()
-        self._answered: set[str] = set()
         pauses, clients = pauses or Pauses(journal), len({_instance(spec) for spec in specs.values()})
-        self._dispatch = Dispatch(journal, ledger, specs.values(), clients, self.patience, pauses, self.brakes)
+        self._dispatch = Dispatch(
+            journal, ledger, specs.values(), clients, self.patience, pauses, self.brakes, self._probe
+        )
         self._pauses = pauses
         self._relays: Relays | None = None
+
+    @property
+    def last_ending(self) -> str:
+        """Why a provider ended a conversation, if no call has been answered since."""
+        return self._dispatch.last_ending
 
     async def prepare(self, lender: Lender | None = None) -> None:
         """Build every client and load every local model. No call is made."""
@@ -79,7 +88,6 @@ class Caller:
             reply, _ = await self._dispatch.call(spec, claim, partial(self._ask, spec, request))
         except CallError as error:
             raise self._rejection(spec, error) from None
-        self._answered.add(spec.id)
         # Nothing has yielded since the claim was settled, so the cost and the reply share a transaction.
         # The start of its first command joins them, and is what waits for the disk.
         self._journal.add(Replied(agent=agent, key=key, reply=reply, aside=aside))
@@ -105,13 +113,21 @@ class Caller:
             reply = await self._models[_instance(spec)].complete(request)
         return reply, reply.usage
 
+    async def _probe(self, spec: ModelSpec) -> Attempt[Reply]:
+        """A remote model's has a client of its own, which asks for no thinking: that has a least budget."""
+        if spec.provider != LOCAL:
+            spec = dataclasses.replace(spec, max_output=PROBE_OUTPUT, thinking=None, program=None)
+        async with self._preparing:
+            if _instance(spec) not in self._models:
+                self._models[_instance(spec)] = await _build(spec)
+        return partial(self._ask, spec, Request("", [Prompt(PROBE_TEXT)]))
+
     def _rejection(self, spec: ModelSpec, error: CallError) -> ShoalError:
         """A model that has never answered is set up wrongly; otherwise the fault lies in this conversation."""
+        if error.kind == "overflow":
+            return ContextOverflowError(f"{spec.id} refused the request as too long ({error.detail}).")
         problem = f"{spec.id} rejected the request ({error.detail})."
-        if spec.id not in self._answered:
-            models = {(event.agent, event.key): event.model for event in self._journal.events(Reserved)}
-            self._answered.update(models.get((event.agent, event.key), "") for event in self._journal.events(Replied))
-        if spec.id in self._answered:
+        if self.patience.has_answered(spec):
             return AgentError(problem)
         return RunError(
             problem,

@@ -2,33 +2,49 @@
 
 import asyncio
 import resource
-from collections.abc import Awaitable, Callable, Collection, Iterable
+import time
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shoal.core.conversation import Usage
-from shoal.core.errors import ShoalError
+from shoal.core.errors import AgentError, ShoalError
+from shoal.core.work import PROBE
 from shoal.journal.events import Wait, Waiting
 from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
 from shoal.models.brakes import Brakes
 from shoal.models.catalog import ModelSpec
 from shoal.models.claim import Claim
-from shoal.models.failures import CallError
+from shoal.models.endpoint import REFUSALS, Endpoint, Sent
+from shoal.models.failures import CallError, deadline
 from shoal.models.ledger import Ledger
-from shoal.models.limiter import Limiter, Place
+from shoal.models.limiter import Limiter, Place, back_off
 from shoal.models.money import UNITS_A_DOLLAR
-from shoal.models.outages import Outages, Patience
-from shoal.models.retries import Retries
+from shoal.models.outages import Outage
+from shoal.models.patience import Patience
+from shoal.models.retries import Retries, ends_alone
 
 T = TypeVar("T")
 Attempt = Callable[[int], Awaitable[tuple[T, Usage | None]]]
 """Asks once for a reply of at most so many tokens. It gives the reply and its usage, or raises `CallError`."""
+Prober = Callable[[ModelSpec], Awaitable[Attempt[Any]]]
+"""Gets a model's probe ready: a request of a few words, with no history."""
+
+PROBE_OUTPUT = 16
+"""The least that OpenAI accepts."""
+_PROBE_INPUT = 100
+"""With room for what a chat template adds."""
+_PROBE_SECONDS = 30.0
 
 _OTHER_FILES = 256
 """Open files that are left for workspaces and the journal. Commands have a quarter of the limit."""
+
+
+class _NotSentError(Exception):
+    """The model closed while a call waited for its turn, or a probe found the cap reserved."""
 
 
 class Dispatch:
@@ -41,30 +57,38 @@ class Dispatch:
         patience: Patience,
         pauses: Pauses,
         brakes: Brakes,
+        prober: Prober,
     ) -> None:
         """`clients` is how many keep connections of their own."""
         self.journal, self.ledger, self.patience = journal, ledger, patience
-        self._brakes = brakes
-        self._limiters: dict[str, Limiter] = {}
+        self._brakes, self._prober = brakes, prober
+        self.last_ending = ""
+        """Why a provider ended a conversation, if no call has been answered since."""
         sockets = _sockets_for_each(clients)
-        for endpoint in {spec.endpoint for spec in specs}:
-            sharing = [spec for spec in specs if spec.endpoint == endpoint]
-            self._limiters[endpoint] = Limiter(
-                _lowest([sockets, *(spec.concurrency for spec in sharing)]),
-                _lowest(spec.requests_per_minute for spec in sharing),
-            )
-        self._outages = {
-            endpoint: Outages(endpoint, limiter, self.patience, pauses) for endpoint, limiter in self._limiters.items()
+        self._endpoints = {
+            address: Endpoint([spec for spec in specs if spec.endpoint == address], sockets, patience, pauses)
+            for address in {spec.endpoint for spec in specs}
         }
 
     async def call(self, spec: ModelSpec, worst_case: Claim, attempt: Attempt[T]) -> tuple[T, Usage | None]:
-        """A call that the caps rule out waits for a higher cap. Of `CallError`s, only a rejection is raised."""
-        async with self._brakes.interruptible(worst_case.agent):
-            return await self._call(spec, worst_case, attempt)
+        """A call that the caps rule out waits for a higher cap. The only `CallError`s are rejections and overflows."""
+        outage = self._endpoints[spec.endpoint].outage(spec)
+        try:
+            async with self._brakes.interruptible(worst_case.agent):
+                return await self._call(spec, outage, worst_case, attempt)
+        except AgentError:
+            outage.lift_pause()  # Nobody may be left to probe.
+            raise
 
-    async def _call(self, spec: ModelSpec, worst_case: Claim, attempt: Attempt[T]) -> tuple[T, Usage | None]:
-        retries = Retries(spec, self.patience.for_outage)
+    async def _call(
+        self, spec: ModelSpec, outage: Outage, worst_case: Claim, attempt: Attempt[T]
+    ) -> tuple[T, Usage | None]:
+        retries = Retries(spec, outage, self.patience)
         while True:
+            await self._await_reopening(spec, outage, worst_case)
+            if failure := retries.final_failure():
+                self.last_ending = str(ending := ends_alone(spec, failure))
+                raise failure if failure.kind == "rejected" else ending
             claim = replace(worst_case)
             await self._brakes.clearance(claim.agent, claim.key)
             if claim.ceilings:  # They may grow with the cap, so they are not held against a call that it rules out.
@@ -72,14 +96,50 @@ class Dispatch:
             try:
                 async with self._under_ceilings(claim):
                     return await self._attempt(spec, claim, attempt)
+            except _NotSentError:
+                continue
             except CallError as error:
-                if error.kind == "rejected":
+                if self._endpoints[spec.endpoint].is_the_requests_fault(spec, error):
                     raise
                 failure = error
-            delay = retries.delay_after(failure)
-            if delay and not self._limiters[spec.endpoint].is_probing:  # Then the limiter waits, for everyone.
+            if failure.billed or failure.kind not in REFUSALS:
                 self._note_wait(claim, "retry", f"{spec.id}: {failure.detail}")
-                await asyncio.sleep(delay)
+                await asyncio.sleep(retries.delay_after(failure))
+
+    async def _await_reopening(self, spec: ModelSpec, outage: Outage, call: Claim) -> None:
+        """Those who wait take turns at probing, each only while its own call could still be paid for."""
+        is_noted = False
+        while outage.is_closed:
+            if self.ledger.closed or self.ledger.exceeded_cap(call):
+                await self._await_cap(replace(call), self._why_not_granted(call))
+                is_noted = False
+            if not is_noted:
+                self._note_wait(call, "provider", f"{spec.id}: one small call at a time tries it")
+            await asyncio.sleep(outage.delay)
+            async with outage.probing:
+                if is_noted := not outage.is_closed or outage.delay > 0:
+                    continue
+                await self._probe(spec, outage, call)
+
+    async def _probe(self, spec: ModelSpec, outage: Outage, call: Claim) -> None:
+        small = replace(spec, max_output=PROBE_OUTPUT)
+        claim = Claim.of(small, call.agent, f"{call.key}/probe", PROBE, _PROBE_INPUT, call.ceilings)
+        if not outage.needs_probe or self.ledger.exceeded_cap(claim):
+            return outage.reopen()
+        probe = await self._prober(spec)
+
+        async def attempt(output: int) -> tuple[object, Usage | None]:
+            async with deadline(max(_PROBE_SECONDS, min(outage.lasted, spec.timeout))):
+                return await probe(output)
+
+        await self._brakes.clearance(call.agent, call.key)
+        try:
+            async with self._under_ceilings(claim):
+                await self._attempt(spec, claim, attempt)
+        except _NotSentError:
+            await asyncio.sleep(back_off(1))
+        except CallError:
+            pass  # The outage has heard of it.
 
     async def await_room(self, claim: Claim) -> None:
         """Wait as a call would, and then reserve nothing."""
@@ -102,10 +162,13 @@ class Dispatch:
         return self.ledger.ceilings.holding(claim, waiting)
 
     async def _attempt(self, spec: ModelSpec, claim: Claim, attempt: Attempt[T]) -> tuple[T, Usage | None]:
-        limiter = self._limiters[spec.endpoint]
+        endpoint = self._endpoints[spec.endpoint]
+        limiter, outage = endpoint.limiter, endpoint.outage(spec)
         place = await self._admit(limiter, claim)
         try:
             if not self.ledger.try_reserve(claim):
+                if claim.role == PROBE:  # Others wait for it, so it must never be parked.
+                    raise _NotSentError
                 # A call that waits for money must not keep cheaper calls, or a merger, from the endpoint.
                 limiter.release(place, used=False)
                 if not self.ledger.closed:
@@ -114,14 +177,14 @@ class Dispatch:
                 place = await self._admit(limiter, claim, first=True)
             await self._brakes.clearance(claim.agent, claim.key)
             with self._brakes.shielded(claim.agent):
-                await self.ledger.record(claim)
+                if claim.role == PROBE or not outage.is_closed:
+                    await self.ledger.record(claim)
                 limiter.check()
+                if claim.role != PROBE and outage.is_closed:
+                    raise _NotSentError
                 return await self._send(spec, claim, attempt, place)
-        except CallError as error:
-            # Before the place passes to the next in line, which must not be sent to a dead endpoint.
-            if fatal := self._outages[spec.endpoint].failed(spec, error):
-                limiter.fail(fatal)
-                raise fatal from None
+        except _NotSentError:
+            limiter.release(place, used=False)
             raise
         finally:
             self.ledger.release(claim)
@@ -129,33 +192,36 @@ class Dispatch:
 
     async def _send(self, spec: ModelSpec, claim: Claim, attempt: Attempt[T], place: Place) -> tuple[T, Usage | None]:
         """Make the request and settle its claim, unless it is certain to have cost nothing."""
-        limiter = self._limiters[spec.endpoint]
+        endpoint, sent = self._endpoints[spec.endpoint], Sent(spec, claim, place, time.monotonic())
         try:
             reply, usage = await attempt(claim.output)
         except CallError as error:
             if error.billed:
-                self.ledger.settle(claim, claim.usd, claim.tokens)
-            if error.kind == "rate limit":
-                limiter.throttled(place, error.retry_after)
+                self._settle(spec, claim, error.usage)
+            endpoint.failed(sent, error)
             raise
         except ShoalError:
             raise  # A local model's own refusal.
         except BaseException:
-            self.ledger.settle(claim, claim.usd, claim.tokens)
+            self._settle(spec, claim, None)
             raise
-        limiter.succeeded()
-        self._outages[spec.endpoint].answered()
+        if claim.role != PROBE:
+            self.last_ending = ""
+        endpoint.answered(sent)
+        self._settle(spec, claim, usage)
+        return reply, usage
+
+    def _settle(self, spec: ModelSpec, claim: Claim, usage: Usage | None) -> None:
         if usage:
             self.ledger.settle(claim, spec.cost(usage), usage.input + usage.output, usage)
         else:
             self.ledger.settle(claim, claim.usd, claim.tokens)
-        return reply, usage
 
     async def _admit(self, limiter: Limiter, claim: Claim, *, first: bool = False) -> Place:
         if place := limiter.try_admit():
             return place
         self._note_wait(
-            claim, "provider" if limiter.is_probing else "rate limit", f"{claim.model}: {limiter.describe()}"
+            claim, "provider" if limiter.is_recovering else "rate limit", f"{claim.model}: {limiter.describe()}"
         )
         return await limiter.admit(first=first)
 
@@ -175,7 +241,3 @@ def _sockets_for_each(clients: int) -> int:
     """A call holds a socket, which its client keeps for the next. Too few of them should slow a run, not end it."""
     most, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return max(1, max(most - most // 4 - _OTHER_FILES, most // 4) // max(1, clients))
-
-
-def _lowest(limits: Iterable[int | None]) -> int | None:
-    return min(filter(None, limits), default=None)

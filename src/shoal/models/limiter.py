@@ -26,7 +26,10 @@ class Place:
 
 
 class Limiter:
-    """First come, first served. A 429 halves the calls allowed at once, and each round of successes adds one."""
+    """First come, first served. A 429 halves the calls allowed at once, and each round of successes adds one.
+
+    After any other failure one new call may start, and each success makes room for two.
+    """
 
     def __init__(self, concurrency: int | None = None, requests_per_minute: int | None = None) -> None:
         self._ceiling = concurrency or math.inf
@@ -40,12 +43,12 @@ class Limiter:
         self._cuts = self._cuts_in_a_row = 0
         self._refused_since: float | None = None
         self._failure: RunError | None = None
-        self._next_probe: float | None = None
-        self._probe: Place | None = None
+        self._starts = math.inf
+        """How many more calls may start before one ends."""
 
     @property
-    def is_probing(self) -> bool:
-        return self._next_probe is not None
+    def is_recovering(self) -> bool:
+        return self._starts < 1
 
     @property
     def refused_for(self) -> float:
@@ -54,8 +57,8 @@ class Limiter:
 
     def describe(self) -> str:
         """Why a call has to wait."""
-        if self.is_probing:
-            return "one call at a time tries it"
+        if self.is_recovering:
+            return "calls return gradually after a failure"
         if (pause := self._paused_until - time.monotonic()) > 0:
             return f"paused for {math.ceil(pause)} s"
         if self._is_full():
@@ -86,6 +89,7 @@ class Limiter:
 
     def release(self, place: Place, *, used: bool = True) -> None:
         """Give a place back. A second time does nothing."""
+        self._starts += place in self._places
         self._places.discard(place)
         if not used and place is self._newest:
             self._next_start = -math.inf
@@ -94,6 +98,11 @@ class Limiter:
     def succeeded(self) -> None:
         self._refused_since, self._cuts_in_a_row = None, 0
         self._limit = min(self._ceiling, self._limit + 1 / self._limit)
+        self._starts += 1
+
+    def faltered(self, *, anew: bool) -> None:
+        """A call that still holds its place has failed, `anew` or in trouble that was known already."""
+        self._starts = 0 if anew else max(0, self._starts - 1)
 
     def throttled(self, place: Place, retry_after: float | None) -> None:
         """The call in `place` got a 429."""
@@ -107,13 +116,6 @@ class Limiter:
             self._limit = max(1, min(self._limit, len(self._places)) // 2)
         self._paused_until = max(self._paused_until, now + (retry_after or back_off(max(1, self._cuts_in_a_row))))
 
-    def probe_in(self, seconds: float) -> None:
-        """Until `reopen`, admit one call at a time, and the next no sooner than this."""
-        self._next_probe = max(self._next_probe or -math.inf, time.monotonic() + seconds)
-
-    def reopen(self) -> None:
-        self._next_probe = self._probe = None
-
     def fail(self, error: RunError) -> None:
         """Raise `error` in every call that waits or comes later."""
         self._failure = self._failure or error
@@ -124,16 +126,15 @@ class Limiter:
             raise self._failure
 
     def _is_full(self) -> bool:
-        return len(self._places) + 1 > self._limit or self._probe in self._places
+        return len(self._places) + 1 > self._limit or self.is_recovering
 
     def _delay(self) -> float:
-        return max(self._paused_until, self._next_start, self._next_probe or -math.inf) - time.monotonic()
+        return max(self._paused_until, self._next_start) - time.monotonic()
 
     def _give(self) -> Place:
         place = self._newest = Place(self._cuts)
         self._places.add(place)
-        if self.is_probing:
-            self._probe = place
+        self._starts -= 1
         self._next_start = time.monotonic() + self._interval
         return place
 

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Coroutine, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shoal.core.text import counted, excerpt
@@ -63,7 +63,8 @@ async def play_rounds(engine: Engine, hub: RunHub, helm: Helm) -> Ending:
             return standing.ending
         # Up to `spent`, a resume has only read its last round back from the journal.
         if number > spent and (standing.is_final or is_last):
-            return standing.ending
+            # Where a provider ended the last conversation, the check's findings are only its consequence.
+            return replace(standing.ending, reason=f"{engine.caller.last_ending}\n{standing.ending.reason}".lstrip())
         ended.append(
             RoundEnded(
                 key=str(number),

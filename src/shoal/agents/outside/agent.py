@@ -22,7 +22,7 @@ from shoal.core.conversation import ToolCall
 from shoal.core.errors import AgentError, ToolError
 from shoal.core.protocols import CommandResult, Hub
 from shoal.core.text import one_line
-from shoal.core.work import Handoff, Task
+from shoal.core.work import PROBE, Handoff, Task
 from shoal.journal import events as e
 from shoal.journal.writer import Journal
 from shoal.programs.driver import Launch
@@ -40,10 +40,15 @@ class OutsideAgent:
         assert kit.model.program
         self._task, self._kit, self._hub, self._journal, self._desk, self._place = task, kit, hub, journal, desk, place
         self._program, self._loans, self._provider = kit.model.program, loans, hub.provider(task.agent)
-        self._standing, self._requests = Standing(), 0
+        self._standing = Standing()
+        requests: set[str] = set()
         for event in journal.history(task.agent, last_task_only=task.spec.fresh):
             self._standing.apply(event)
-            self._requests = 0 if isinstance(event, e.TaskOpened) else self._requests + isinstance(event, e.Reserved)
+            if isinstance(event, e.TaskOpened):
+                requests.clear()
+            elif isinstance(event, e.Reserved) and event.role != PROBE:
+                requests.add(event.key)  # A retry has the key of its request.
+        self._requests = len(requests)
         self._state = self._standing.task
         self._calls = TeamCalls(task, kit.mode.tools, journal, self._standing, self._record, self._call)
 
