@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shoal.agents.briefing import split_background
 from shoal.api.record import Place, Run
 from shoal.api.running import Launch, Settings, TeamChoice, wait_for
 from shoal.coherence.roles import engine_roles
@@ -32,13 +33,15 @@ class Turn:
 
     role: str
     task: str
-    """The first message of the conversation, which holds the brief."""
+    """The first message of the conversation, which holds the brief, less its background."""
     step: int
     """How many replies the conversation has had."""
     last: str
     """What has come since the latest reply: tool results and messages."""
     system: str
     tools: tuple[str, ...]
+    background: str = ""
+    """What stands before the brief: the user's goal, a map of the repository and the check's result."""
 
 
 Script = Callable[[Turn], Reply | Sequence[Reply]]
@@ -149,11 +152,14 @@ class _Actor:
     async def complete(self, request: Request) -> Reply:
         messages = request.messages
         replied = [place for place, message in enumerate(messages) if isinstance(message, Reply)]
+        background, task = split_background(next((each.text for each in messages if isinstance(each, Prompt)), ""))
+        latest = [message.text for message in messages[replied[-1] + 1 if replied else 1 :]]
         turn = Turn(
             role=self.role,
-            task=next((message.text for message in messages if isinstance(message, Prompt)), ""),
+            task=task,
+            background=background,
             step=len(replied),
-            last="\n\n".join(message.text for message in messages[replied[-1] + 1 if replied else 0 :]),
+            last="\n\n".join(latest if replied else [task, *latest]),
             system=request.system,
             tools=tuple(tool.name for tool in request.tools),
         )

@@ -4,6 +4,8 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 
+from shoal.agents.briefing import split_background
+
 
 @dataclass(frozen=True)
 class Call:
@@ -54,12 +56,17 @@ class Turn:
 
     @property
     def first(self):
-        return next(message.text for message in self.messages if message.role == "user")
+        """The first message, less the background that all agents share."""
+        return split_background(next(message.text for message in self.messages if message.role == "user"))[1]
+
+    @property
+    def background(self):
+        return split_background("\n".join(message.text for message in self.messages if message.role == "user"))[0]
 
     @property
     def last(self):
         start = max((n + 1 for n, message in enumerate(self.messages) if message.role == "assistant"), default=0)
-        return "\n".join(message.text for message in self.messages[start:])
+        return split_background("\n".join(message.text for message in self.messages[start:]))[1]
 
     @property
     def step(self):

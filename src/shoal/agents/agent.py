@@ -10,6 +10,7 @@ from shoal.agents.compaction import are_enough, fresh_start
 from shoal.agents.desk import Desk
 from shoal.agents.kit import Kit
 from shoal.agents.modes import numbered
+from shoal.agents.overlaps import Overlaps
 from shoal.agents.place import Place
 from shoal.agents.prefix import change_notice, store_system, stored_system
 from shoal.agents.tool import Call
@@ -39,6 +40,7 @@ class Agent:
             self._transcript.apply(event)
         self._state: TaskState = self._transcript.task
         self._has_asked = False
+        self._overlaps = Overlaps()
         self._has_lost_background = self._state.had_background
 
     async def work(self) -> Handoff:
@@ -69,8 +71,8 @@ class Agent:
 
     async def _answer(self) -> Handoff:
         if not self._state.steps:
-            self._prompt(self._task.key, self._task.spec.brief)
-            await self._ask(Request("", [Prompt(self._task.spec.brief)]), None)
+            self._prompt(self._task.key, brief := await self._brief())
+            await self._ask(Request("", [Prompt(brief)]), None)
         _stop_if_refused(self._state.last_reply)
         return Handoff(self._task.key, self._task.agent, self._state.last_reply.text)
 
@@ -141,6 +143,8 @@ class Agent:
             self._prompt(key, letters)
         if self._state.repetitions() >= REPEATS_TO_WARN:
             self._prompt(f"{self._step}/loop", self._kit.templates.render("looping"))
+        if overlap := await self._overlaps.news(self._call()):
+            self._prompt(f"{self._step}/{await self._hub.head()}", overlap)
         if self._kit.role.follows_trunk and (paths := await self._desk.follow()):
             self._prompt(f"{self._desk.change.base}/behind", self._kit.templates.render("behind", paths=paths))
         if setbacks := self._state.setbacks:

@@ -15,13 +15,15 @@ from shoal.agents.place import Place
 from shoal.agents.templates import Templates
 from shoal.core.config import Limits
 from shoal.core.conversation import Image, ToolSchema
+from shoal.core.errors import ToolError
 from shoal.core.protocols import Hub
-from shoal.core.text import encode, file_excerpt
+from shoal.core.text import encode, excerpt, file_excerpt, one_line
 from shoal.core.work import Change, Handoff, Outcome, Task, TaskSpec
 
 A = TypeVar("A", bound=BaseModel)
 
 _SHORTEST_LETTER = 400
+_QUOTED_BYTES = 50_000
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Call:
 
     async def delegate(self, spec: TaskSpec) -> tuple[Task, str]:
         """Open a subtask that sees this agent's edits. Also returns what the agent should know of those edits."""
-        note = ""
+        note, spec = "", await self._with_own_files(spec)
         if self.task.spec.workspace:
             spec = spec if spec.workspace else replace(spec, start=self.desk.change)
         elif self.task.spec.output == "land":
@@ -127,6 +129,26 @@ class Call:
             elif landing.outcome != "empty":
                 note = f"Your own edits did not land, so the worker does not have them. {landing.detail}"
         return await self.hub.open_task(self.key, replace(spec, parent=self.task.key)), note
+
+    async def _with_own_files(self, spec: TaskSpec) -> TaskSpec:
+        """An attached file that the subtask may not have, such as one in $TMPDIR, is quoted in its brief."""
+        quoted = {}
+        for path in spec.attach:
+            if await self.hub.rooted(path) in self.change.files or not await self.hub.read(path):
+                try:
+                    quoted[path] = excerpt(await self.text_of(path), _QUOTED_BYTES)
+                except ToolError as error:
+                    if not spec.after:  # Otherwise an earlier task may yet write it.
+                        raise ToolError(f"No task was given, as a file cannot be attached. {error}") from error
+        if not quoted:
+            return spec
+        brief = f"{spec.brief}\n\n{self.prompt('attached', files=quoted, missing={}, own=False)}"
+        return spec.but(brief=brief, attach=tuple(path for path in spec.attach if path not in quoted))
+
+    async def text_of(self, path: str) -> str:
+        if 0 in (data := await self.desk.workspace.read(path)):
+            raise ToolError(f"{one_line(path)} is not a text file.")
+        return data.decode(errors="replace")
 
     async def subtasks(self) -> Sequence[Task]:
         """What this agent delegated before this call."""

@@ -77,13 +77,20 @@ class WholeFiles:
         targets = await self._targets(call, paths)
         files = {path: await _text(call, path) for path in targets}
         room = self._room - sum(len(encode(text)) for text in files.values())
-        references = {}
+        references, attached, spec = {}, {}, call.task.spec
         named = _named(call.task.spec.brief, paths)
         for path in (path for path, protected in paths.items() if protected):
             if path in named or any(named_after(PurePosixPath(path).name, target) for target in targets):
                 text = await _text(call, path)
                 if text and (room := room - len(encode(text))) > 0:
                     references[path] = text
+        for path in (path for path in spec.attach if path not in files and path not in references):
+            text = await _text(call, path)
+            if text and (room := room - len(encode(text))) > 0:
+                attached[path] = text
+        # A model of this size takes a goal for its task, so it is shown one only beside a task from a stronger model.
+        is_delegated = spec.parent and spec.sees_goal and not call.task.is_engines
+        goal = (await call.hub.surroundings(call.change.base)).goal if is_delegated else ""
         state = transcript.task
         messages = [m.text for m in transcript.messages if isinstance(m, Prompt) and m.text.startswith("Message from")]
         text = self._templates.render(
@@ -91,6 +98,8 @@ class WholeFiles:
             brief="\n".join([transcript.briefs[0], *messages]),
             files=files,
             references=references,
+            attached=attached,
+            goal=excerpt("" if goal in spec.brief else goal, _FAILURE_BYTES),
             failure=excerpt(state.last_result or "".join(transcript.briefs[1:][-1:]), _FAILURE_BYTES),
         )
         return Request("", [Prompt(text)])

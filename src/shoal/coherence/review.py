@@ -124,6 +124,7 @@ class Review(Mechanism):
             account=f"lens {name}",
             chore=CHORE,
             subject=submission.task.key,
+            sees_goal=False,  # A lens is defined by what it sees.
         )
         return commons.open_chore(key, spec) if self._can_afford(spec) else None
 

@@ -41,6 +41,18 @@ class Snapshot(Struct, frozen=True):
     """Ignored files that look like an agent's work, as its commands name them."""
 
 
+class Surroundings(Struct, frozen=True):
+    """What is the same for all the agents that start on one commit."""
+
+    goal: str
+    folders: tuple[str, ...]
+    """The lines of a map, the most useful first."""
+    check: tuple[str, ...] = ()
+    """The lines of the judge's report on that commit, if it has one."""
+    at_start: str = ""
+    """Otherwise, the totals for the starting commit."""
+
+
 class Workspace(Protocol):
     """Paths are as the agent's commands see them. A bad one raises ToolError."""
 
@@ -137,6 +149,11 @@ class Hub(Protocol):
 
     async def briefing(self, task: str) -> str:
         """What the task's agent should know beside its brief."""
+
+    async def surroundings(self, commit: str) -> Surroundings: ...
+
+    async def changes(self, since: Mapping[str, str], commit: str, limit: int) -> tuple[list[str], str]:
+        """Which paths differ in `commit` from the commit that `since` gives for each, and their diff."""
 
     async def notices(self, task: str, base: str) -> Mapping[str, str]:
         """What may explain a failure on files that are based on `base`, each under a key of its own."""

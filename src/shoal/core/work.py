@@ -102,6 +102,10 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     """It sees no broadcast either, and nothing of earlier runs."""
     supervised: bool = False
     """The team acts on its handoff, as a lead does on a subtask's. If it fails, later work that lands makes up."""
+    attach: tuple[str, ...] = ()
+    """Files whose text comes with the brief, read from the agent's own copy when it starts."""
+    sees_goal: bool = True
+    """It is shown the user's goal beside its brief. An `answer` never is."""
 
     def but(self, **changes: Any) -> Self:
         return replace(self, **changes)

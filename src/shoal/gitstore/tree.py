@@ -46,7 +46,7 @@ class Tree(Struct, eq=False, gc=False):
         folders = path.split("/")
         name, tree = folders.pop(), self
         for folder in folders:
-            tree = tree._children.get(folder) or tree._child(folder)
+            tree = tree._children.get(folder) or tree.folder(folder)
         mode, at = tree._index.get(name, _NO_ROW)
         return Entry(mode, tree._data[at : at + 20].hex()) if at and mode != FOLDER else None
 
@@ -68,15 +68,20 @@ class Tree(Struct, eq=False, gc=False):
         """Whether a new file at `path` would meet a folder of its name, or a file where it needs a folder."""
         name, _, rest = path.partition("/")
         if self._is_folder(name):
-            return not rest or self._child(name).blocks(rest)
+            return not rest or self.folder(name).blocks(rest)
         return bool(rest) and name in self._index
+
+    def names(self) -> tuple[list[str], list[str]]:
+        """Of the folders, and of the files, that lie directly in it."""
+        folders = [name for name, (mode, _) in self._index.items() if mode == FOLDER]
+        return folders, [name for name, (mode, _) in self._index.items() if mode != FOLDER]
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, Entry]]:
         for name in self._index:
             if (entry := self._entry(name)) and entry.mode != FOLDER:
                 yield prefix + name, entry
             else:
-                yield from self._child(name).walk(f"{prefix}{name}/")
+                yield from self.folder(name).walk(f"{prefix}{name}/")
 
     def diff(self, other: "Tree", prefix: str = "") -> Files:
         """The edit that turns this tree into `other`."""
@@ -92,7 +97,7 @@ class Tree(Struct, eq=False, gc=False):
             elif old and old.mode != FOLDER:
                 files[prefix + name] = None
             if (old and old.mode == FOLDER) or (new and new.mode == FOLDER):
-                files |= self._child(name).diff(other._child(name), f"{prefix}{name}/")
+                files |= self.folder(name).diff(other.folder(name), f"{prefix}{name}/")
         return files
 
     def edit(self, files: Files, made: list[GitObject] | None = None) -> "Tree":
@@ -110,7 +115,7 @@ class Tree(Struct, eq=False, gc=False):
                 updates[name] = entry
         children = self._children.copy()
         for name, inner in below.items():
-            child = self._child(name).edit(inner, made)
+            child = self.folder(name).edit(inner, made)
             if child._data:
                 if updates.get(name) or (name not in updates and name in self._index and not self._is_folder(name)):
                     raise PathClashError(name)
@@ -138,7 +143,7 @@ class Tree(Struct, eq=False, gc=False):
                 break
             if not rest and mode == entry.mode:
                 digest = bytes.fromhex(entry.oid)
-            elif rest and mode == FOLDER and (child := self._child(name)._with_content(rest, entry, made)):
+            elif rest and mode == FOLDER and (child := self.folder(name)._with_content(rest, entry, made)):
                 digest, children[name] = child._digest, child
             else:
                 break
@@ -159,7 +164,7 @@ class Tree(Struct, eq=False, gc=False):
             digest = bytes.fromhex(entry.oid)
         elif not rest or mode != FOLDER:
             return None
-        elif child := (children.get(name) or self._child(name))._with_content(rest, entry, made):
+        elif child := (children.get(name) or self.folder(name))._with_content(rest, entry, made):
             children = children.copy()
             digest, children[name] = child._digest, child
         else:
@@ -188,7 +193,7 @@ class Tree(Struct, eq=False, gc=False):
         row = self._index.get(name)
         return row is not None and row[0] == FOLDER
 
-    def _child(self, name: str) -> "Tree":
+    def folder(self, name: str) -> "Tree":
         """The folder `name`, or an empty tree if there is none."""
         if child := self._children.get(name):
             return child

@@ -10,7 +10,7 @@ import msgspec
 
 from shoal.core.conversation import Reply, Request
 from shoal.core.errors import ToolError, UsageError
-from shoal.core.protocols import Allowance, CommandResult
+from shoal.core.protocols import Allowance, CommandResult, Surroundings
 from shoal.core.text import encode, excerpt, listed, one_line
 from shoal.core.verdict import Verdict
 from shoal.core.wire import Provider
@@ -22,6 +22,7 @@ from shoal.run.engine import Engine
 from shoal.run.inspection import Inspection, matching
 from shoal.run.landings import Landings
 from shoal.run.leftovers import Inheritance
+from shoal.run.orientation import Orientation
 from shoal.run.staff import Staff
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class RunHub:
             self._kept[task].append(value)
         self._inspection = Inspection(engine)
         self._inheritance = Inheritance(engine)
+        self._orientation = Orientation(engine)
         self._mechanisms = engine.mechanisms
         self._letters_to: Counter[str] = Counter()
         self.staff = Staff(self, engine, on_failure)
@@ -103,6 +105,16 @@ class RunHub:
         if not text or spec.parent or spec.apart or task.is_engines:
             return ""
         return self._engine.commons.prompt("earlier-run", background=text)
+
+    async def surroundings(self, commit: str) -> Surroundings:
+        return self._orientation.at(commit)
+
+    async def changes(self, since: Mapping[str, str], commit: str, limit: int) -> tuple[list[str], str]:
+        tree = self._engine.store.tree
+        now = tree(commit)
+        pairs = {path: (tree(known).file(path), now.file(path)) for path, known in since.items()}
+        changed = {path: (old, new) for path, (old, new) in pairs.items() if old != new}
+        return [self._engine.commons.local(path) for path in changed], self._inspection.patches(changed, limit)
 
     async def notices(self, task: str, base: str) -> Mapping[str, str]:
         return self._mechanisms.notices(self._board.tasks[task], base)

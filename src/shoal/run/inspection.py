@@ -1,7 +1,7 @@
 """What a team can find out about the code with no agent: a command's output, the files that match, and a diff."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pygit2
 from msgspec.structs import replace
@@ -59,8 +59,12 @@ class Inspection:
             files = before.diff(engine.store.tree(handoff.commit))
         else:
             return ""
-        local = engine.commons.local
-        lines = (line for path in sorted(files) for line in self._patch(local(path), before.file(path), files[path]))
+        return self.patches({path: (before.file(path), entry) for path, entry in files.items()}, limit)
+
+    def patches(self, versions: Mapping[str, tuple[Entry | None, Entry | None]], limit: int) -> str:
+        """The diff from the first version of each path to the second."""
+        local = self._engine.commons.local
+        lines = (line for path in sorted(versions) for line in self._patch(local(path), *versions[path]))
         return excerpt(encode("".join(lines)).decode(), limit)
 
     def _patch(self, path: str, old: Entry | None, new: Entry | None) -> Iterator[str]:

@@ -15,6 +15,7 @@ from shoal.journal.events import Wait, Waiting
 from shoal.run.engine import Engine
 from shoal.run.lock_files import LockFiles
 from shoal.run.queue import Offer, conflict
+from shoal.run.sides import Sides
 from shoal.run.staff import Staff
 from shoal.trunk.trunk import Draft
 
@@ -39,6 +40,7 @@ class Landings:
         self._in_conflict: dict[str, _Merge] = {}
         """By the merger's task."""
         self._locks = LockFiles(engine.commons, engine.workspaces)
+        self._sides = Sides(engine)
         self._locking = asyncio.Lock()
         """Held until new lock files have landed, since two made on one trunk would only conflict again."""
         self._merging: set[str] = set()
@@ -152,6 +154,7 @@ class Landings:
 
     async def _merge(self, merge: _Merge, first: Rebased) -> Landing:
         board, submission = self._engine.board, merge.submission
+        await self._engine.journal.flush()
         self._in_conflict[key := f"{submission.key}/merge"] = merge
         self._staff.launch(board.tasks.get(key) or board.open_task(key, self._merger(submission, first)))
         merged = await board.handoff(key)
@@ -166,15 +169,10 @@ class Landings:
 
     def _merger(self, submission: Submission, first: Rebased) -> TaskSpec:
         """On the trunk as it is now, which has moved on if other mergers had these files first."""
-        engine, author, splits = self._engine, submission.task, self._megafiles.splits
+        author, splits = submission.task, self._megafiles.splits
         rebased = splits.rebase(submission.change, by_hand=splits.left_to_a_merger(submission.change, first))
         rebased = self._locks.set_aside(rebased)
-        brief = engine.kits[MERGER].templates.render(
-            "conflict",
-            conflicts={engine.commons.local(path): what for path, what in rebased.conflicts.items()},
-            author=author.agent,
-            summary=excerpt(submission.summary, _SUMMARY_BYTES),
-        )
+        brief = self._sides.brief(submission, rebased)
         title = f"Merge {author.agent}'s changes to {listed(rebased.conflicts, 3)}"
         return TaskSpec(MERGER, brief, title=title, parent=author.key, start=rebased.change)
 

@@ -151,7 +151,7 @@ class OutsideAgent:
     async def _prompt(self, results: list[tuple[ToolCall, str]]) -> str:
         standing, state = self._standing, self._state
         if self._task.spec.output == "answer":
-            return self._task.spec.brief
+            return await brief_of(self._call(self._task.key), self._kit, standing.briefs)
         # Under one key until a model has answered, so that a launch that fails loses no letter.
         call, is_new = self._call(f"{self._task.key}/launch{state.heard_launches + 1}/news"), not standing.knows_role
         has_begun = state.has_begun or bool(state.launches and self._desk.change.files)

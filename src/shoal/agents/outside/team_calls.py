@@ -9,6 +9,7 @@ from typing import Any
 from shoal.agents.calls import CallRunner
 from shoal.agents.finish import FINISH
 from shoal.agents.outside.standing import Standing
+from shoal.agents.overlaps import Overlaps
 from shoal.agents.tool import Call, Result, Tool, WaitFor
 from shoal.agents.transcript import TaskState
 from shoal.core.conversation import ToolCall
@@ -30,6 +31,7 @@ class _InTurn(CallRunner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._turn = asyncio.Lock()
+        self._overlaps = Overlaps()
 
     async def _run(self, call: Call, request: ToolCall, state: TaskState) -> str | Result | WaitFor:
         async with self._turn:
@@ -39,11 +41,14 @@ class _InTurn(CallRunner):
     async def _answer(self, call: Call, request: ToolCall, result: Result) -> None:
         call.place.end_wait()
         # A result is the only way to reach a program that is running.
-        if request.name != FINISH.name and (letters := await replace(call, key=f"{call.key}/news").read_letters()):
-            result = replace(result, text=f"{await call.bounded(result.text, call.room)}\n\n{letters}")
+        if request.name != FINISH.name and (news := await self._news(replace(call, key=f"{call.key}/news"))):
+            result = replace(result, text=f"{await call.bounded(result.text, call.room)}\n\n{news}")
             call = replace(call, room=3 * call.room)
         await super()._answer(call, request, result)
         call.place.show_wait()
+
+    async def _news(self, call: Call) -> str:
+        return "\n\n".join(filter(None, (await call.read_letters(), await self._overlaps.news(call))))
 
 
 class TeamCalls:

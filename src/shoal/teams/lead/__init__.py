@@ -1,4 +1,4 @@
-"""One lead has the goal and delegates. Each worker sees only its own task, and returns one report."""
+"""One lead has the goal and delegates. Each worker does one task, and returns one report."""
 
 from pathlib import Path
 

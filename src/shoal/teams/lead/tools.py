@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from shoal import Call, Task, TaskSpec, Tool, ToolError, WaitFor, Word
+from shoal import Call, Strings, Task, TaskSpec, Tool, ToolError, WaitFor, Word
 from shoal.teams.common.tools import LIST_AGENTS, SEND_MESSAGE, WAIT_FOR_UPDATES, title_of
 from shoal.teams.lead.options import Options, Phase
 
@@ -13,6 +13,7 @@ from shoal.teams.lead.options import Options, Phase
 class Delegation(BaseModel):
     task: str = Field(min_length=1, description="All that the worker needs to know. Start with a one-line title.")
     agent: str | None = Field(None, description="An earlier worker, to resume it with its context.")
+    attach: Strings = Field([], max_length=20, description="Paths of text files to show it, in place of copying them.")
 
 
 class PhasedDelegation(Delegation):
@@ -56,6 +57,7 @@ class Leading:
             output="land" if lands else "report",
             workspace=options.shared_workspace if lands else "",
             notify=options.wait == "async",
+            attach=tuple(delegation.attach),
         )
         task, note = await call.delegate(spec)
         if options.wait == "blocking":

@@ -32,6 +32,7 @@ class Delegation(BaseModel):
     )
     after: Strings = Field([], max_length=200, description="Agents of yours whose tasks must finish first.")
     files: Strings = Field([], max_length=200, description="Patterns, as in .gitignore, of all that it may change.")
+    attach: Strings = Field([], max_length=20, description="Paths of text files to show it, in place of copying them.")
     budget: float | None = Field(None, gt=0, allow_inf_nan=False, description="The most dollars for it and its own.")
 
 
@@ -53,6 +54,7 @@ async def delegate(options: Options, call: Call, delegation: Delegation) -> str:
         notify=True,
         after=tuple(own[agent.strip()].key for agent in delegation.after),
         scope=tuple(delegation.files),
+        attach=tuple(delegation.attach),
         ceiling=delegation.budget,
         share=options.subtree_share if role == PLANNER else None,
     )

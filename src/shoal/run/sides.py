@@ -1,0 +1,63 @@
+"""What a merger is told of a conflict: the task behind each side, and what each did to the version that both had."""
+
+import re
+from collections import defaultdict, deque
+
+from shoal.coherence.mechanism import Submission
+from shoal.core.text import excerpt
+from shoal.core.work import MERGER, Rebased, Task
+from shoal.journal.events import Landed
+from shoal.run.engine import Engine
+from shoal.run.inspection import Inspection
+
+_TASK = re.compile(r"^Shoal-Task: (.*)", re.MULTILINE)
+_MOST_TASKS, _MOST_FILES = 3, 20
+_PART_BYTES = 6000
+
+
+class Sides:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._inspection = engine, Inspection(engine)
+        self._landed: defaultdict[str, deque[tuple[str, str]]] = defaultdict(lambda: deque(maxlen=_MOST_TASKS))
+        """For each path, the latest commits that changed it, each with its task."""
+        self._read = 0
+
+    def brief(self, submission: Submission, rebased: Rebased) -> str:
+        """The journal must have been flushed."""
+        engine, change, kit = self._engine, submission.change, self._engine.kits[MERGER]
+        room = max(300, min(_PART_BYTES, kit.brief_bytes // 6))
+        base, incoming = engine.store.tree(change.base), engine.store.tree_with(change)
+        # Where the incoming change moved a file, the trunk's edits are under the old name.
+        moved = (path for path, entry in change.files.items() if not entry and path not in rebased.conflicts)
+        paths = [*rebased.conflicts, *(path for path in moved if base.file(path) != engine.trunk.head.tree.file(path))]
+        diffs = []
+        for side in (engine.trunk.head.tree, incoming):
+            versions = {path: (base.file(path), side.file(path)) for path in paths[:_MOST_FILES]}
+            diffs.append(
+                self._inspection.patches({path: two for path, two in versions.items() if two[0] != two[1]}, room)
+            )
+        landed = self._tasks_behind(paths, change.base)
+        return kit.templates.render(
+            "conflict",
+            conflicts={engine.commons.local(path): what for path, what in rebased.conflicts.items()},
+            author=submission.task.agent,
+            task=excerpt(submission.task.spec.brief, room),
+            summary=excerpt(submission.summary, room),
+            landed=[(task.agent, excerpt(task.spec.brief, room // len(landed))) for task in landed],
+            base=change.base[:12],
+            trunk_diff=diffs[0],
+            incoming_diff=diffs[1],
+        )
+
+    def _tasks_behind(self, paths: list[str], base: str) -> list[Task]:
+        """The latest tasks that landed in `paths` after `base`. Landings are read only now, so that they stay cheap."""
+        trunk, tasks = self._engine.trunk, self._engine.board.tasks
+        for number, event in self._engine.journal.numbered(Landed, after=self._read):
+            self._read, named = number, _TASK.findall(event.message)
+            for path in event.files if named else ():
+                self._landed[path].append((event.commit, named[-1]))
+        # The base of a branch that is being merged is older than the run.
+        since = trunk.position(base) if base in trunk.commits else 0
+        found = sorted((trunk.position(commit), key) for path in paths for commit, key in self._landed.get(path, ()))
+        keys = dict.fromkeys(key for position, key in found if position > since and key in tasks)
+        return [tasks[key] for key in keys][-_MOST_TASKS:]
