@@ -33,7 +33,7 @@ async def _view(call: Call, arguments: ViewArguments) -> Result:
 
 
 def picture_of(data: bytes) -> tuple[Image, str]:
-    """Also returns its size in words. It is always encoded anew, since a provider would refuse a broken one for ever."""
+    """Also returns its size in words. It is encoded anew, since a broken one would fail every later request."""
     # Pillow is slow to import, and most runs show no image.
     from PIL import Image as Pillow
     from PIL import ImageOps

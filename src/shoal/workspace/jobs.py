@@ -96,7 +96,8 @@ class Jobs:
             return
         job.killed = why
         if job.pid <= 1:
-            return self._shut(_BROKEN)
+            self._shut(_BROKEN)
+            return
         self._order(f"end {job.pid}")
         # A job can stop or kill the script that would end it.
         _after(_SECONDS_TO_ANSWER, job, partial(self._shut, _BROKEN))
