@@ -34,7 +34,8 @@ def player(model, models=None, environ=None, login=False, **settings):
 
 
 def served_by(server, api, **extra):
-    return player("opencode:m", {"m": server.model_table(api, "scripted", **{"max_output": 2000} | extra)})
+    name = "maker/scripted" if api == "openrouter" else "scripted"
+    return player("opencode:m", {"m": server.model_table(api, name, **{"max_output": 2000} | extra)})
 
 
 def request(api, text="Hello", stream=False, model="scripted", **extra):

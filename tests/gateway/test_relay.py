@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from shoal.core.errors import RunError
+from shoal.core.work import PROBE
 from shoal.models.relay.anthropic import ANTHROPIC
 from shoal.models.relay.vetting import RefusedError
 from tests.gateway.rig import APIS, DUMMY, exchange, gateway, player, request, served_by
@@ -14,6 +15,7 @@ from tests.support.server import KEY, ModelServer, drop, http_error, quota_spent
 
 TOOLS = [{"name": "bash", "input_schema": {"type": "object"}}]
 ELSEWHERE = "https://files.example.com/a.png"
+PNG = "iVBORw0K" + "A" * 500_000
 
 
 @pytest.fixture(autouse=True)
@@ -49,8 +51,9 @@ def test_missing_usage_and_a_cut_stream_cost_their_worst_case(tmp_path, server, 
     answers = iter([drop(), raw_error(200, {}), say("Hi.").with_(usage=False)])
     server.script = lambda turn: next(answers)
     done = exchange(tmp_path, served_by(server, api), request(api, stream=True))
-    assert (done.replies[0].status_code, len(done.reserved)) == (200, 3)
-    assert done.spend.total.usd == pytest.approx(sum(call.usd for call in done.reserved))
+    calls = [call for call in done.reserved if call.role != PROBE]
+    assert (done.replies[0].status_code, len(calls)) == (200, 3)
+    assert done.spend.by_role["worker"].usd == pytest.approx(sum(call.usd for call in calls))
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -147,14 +150,14 @@ def test_what_cannot_be_bounded_is_refused_and_costs_nothing(tmp_path, server):
 def test_input_is_bounded_by_what_was_counted_plus_what_is_new(tmp_path, server):
     long, mark = "word " * 20_000, {"cache_control": {"type": "ephemeral"}}
     later = [{"role": "assistant", "content": "Hi there."}, {"role": "user", "content": "more " * 100}]
-    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A" * 500_000}}
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
     pdf = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}}
     done = exchange(
         tmp_path,
         served_by(server, "anthropic"),
         request("anthropic", [{"type": "text", "text": long} | mark], system="One"),
-        request("anthropic", messages=[{"role": "user", "content": long}, *later], system="Two " * 100),
-        request("anthropic", messages=[{"role": "user", "content": long + "!"}, *later]),
+        request("anthropic", stream=True, messages=[{"role": "user", "content": long}, *later], system="Two " * 100),
+        request("anthropic", stream=True, messages=[{"role": "user", "content": long + "!"}, *later]),
         request("anthropic", [image]),
         request("anthropic", [pdf]),
     )

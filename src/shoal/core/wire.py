@@ -30,7 +30,8 @@ class Provider(Protocol):
     async def relay(self, key: str, request: WireRequest) -> WireReply:
         """Send a request on with the real key: paced, reserved, retried and settled like any other call.
 
-        What the program can act on, such as a full context, is a reply. What ends its task or the run is raised.
+        What the program can act on, such as a full context, is a reply. What ends its task or the run is raised,
+        as is a refusal: no part of a reply that the provider refused reaches the program.
         """
 
     async def await_room(self, key: str) -> None:

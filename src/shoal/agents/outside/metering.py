@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
-from msgspec.structs import astuple
-
 from shoal.agents.outside.standing import Standing
 from shoal.agents.tool import Call
 from shoal.core.conversation import Usage
 from shoal.journal.events import Event, ProgramTotalled
 from shoal.programs.signs import Used
+
+
+def _counts(usage: Usage) -> tuple[int, ...]:
+    return usage.input, usage.output, usage.cache_read, usage.cache_write
 
 
 class Meter:
@@ -25,11 +27,11 @@ class Meter:
         usage, usd = used.usage, used.usd
         # A total below the last one has started again from nothing.
         if usage and used.usage_is_total and usage.input >= known_usage.input:
-            usage = Usage(*(max(0, new - old) for new, old in zip(astuple(usage), astuple(known_usage), strict=True)))
+            usage = Usage(*(max(0, new - old) for new, old in zip(_counts(usage), _counts(known_usage), strict=True)))
         if usd is not None and used.usd_is_total and usd >= known_usd:
             usd -= known_usd
         total_usage = (used.usage if used.usage_is_total else None) or Usage(
-            *map(sum, zip(astuple(known_usage), astuple(usage or Usage()), strict=True))
+            *map(sum, zip(_counts(known_usage), _counts(usage or Usage()), strict=True))
         )
         total_usd = used.usd if used.usd_is_total and used.usd is not None else known_usd + (usd or 0.0)
         self._reports, self.is_behind = self._reports + 1, False

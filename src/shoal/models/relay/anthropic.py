@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 
 from shoal.core.conversation import Usage
+from shoal.models import streams
 from shoal.models.catalog import ModelSpec
 from shoal.models.relay.vetting import (
     DOCUMENT_TOKENS,
+    LEAST_THINKING,
     Json,
     Piece,
     Vetted,
@@ -16,6 +18,7 @@ from shoal.models.relay.vetting import (
     not_passed,
     only,
     piece,
+    thinking_budget,
 )
 
 _SHAPING = ("tools", "tool_choice", "thinking", "output_config", "output_format", "context_management")
@@ -25,7 +28,6 @@ _BILLED_BETAS = (
     "fast-mode|cache-ttl|context-1m|compact|advisor|fallback|mcp-client|files-api|code-execution|web-|skills|oauth"
 )
 _IMAGE_TOKENS = 6000
-_LEAST_THINKING = 1024
 
 
 def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
@@ -39,8 +41,8 @@ def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
     else:
         body.pop("tool_choice", None)
     if "budget_tokens" in (thinking := body.get("thinking") or {}):
-        thinking["budget_tokens"] = clamped(thinking["budget_tokens"], most - 1)
-        if most <= _LEAST_THINKING:
+        thinking["budget_tokens"] = thinking_budget(thinking["budget_tokens"], most)
+        if most <= LEAST_THINKING:
             del body["thinking"]
     # Compaction is billed apart from the reply's usage. Clearing results would hide input from the next bound.
     edits = (body.pop("context_management", None) or {}).get("edits") or []
@@ -101,12 +103,7 @@ def _headers(theirs: Mapping[str, str], key: str) -> dict[str, str]:
 
 
 def _usage(events: list[Json]) -> Usage | None:
-    counts: Json = {}
-    for event in events:  # Each gives totals so far, and may leave some out.
-        given = event.get("usage") or (event.get("message") or {}).get("usage") or {}
-        counts |= {name: count for name, count in given.items() if count is not None}
-        if event.get("type") == "message_start":
-            counts.pop("output_tokens", None)
+    counts = {name: count for name, count in events[-1]["usage"].items() if count is not None}
     read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
     return counted(counts["input_tokens"] + read + written, counts["output_tokens"], read, written)
 
@@ -121,8 +118,8 @@ ANTHROPIC = WireFormat(
     counts="/messages/count_tokens",
     vet=_vet,
     headers=_headers,
+    stream=streams.Messages,
     usage=_usage,
-    is_whole=lambda events: any(event.get("type") in ("message", "message_stop") for event in events),
     count=lambda tokens: {"input_tokens": tokens},
     listing=lambda names: {
         "data": [{"type": "model", "id": name, "display_name": name} for name in names],

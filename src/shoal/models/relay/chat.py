@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from shoal.core.conversation import Usage
+from shoal.models import streams
 from shoal.models.catalog import ModelSpec
 from shoal.models.relay.vetting import (
     DOCUMENT_TOKENS,
@@ -68,11 +69,6 @@ def _usage(events: list[Json]) -> Usage | None:
     return counted(prompt, output, cached.get("cached_tokens"), cached.get("cache_write_tokens"))
 
 
-def _is_whole(events: list[Json]) -> bool:
-    choices = [choice for event in events for choice in event.get("choices") or []]
-    return any(choice.get("finish_reason") or choice.get("message") for choice in choices)
-
-
 def _headers(theirs: Mapping[str, str], key: str) -> dict[str, str]:
     return {"authorization": key and f"Bearer {key}"}
 
@@ -82,8 +78,8 @@ CHAT = WireFormat(
     counts="/responses/input_tokens",
     vet=_vet,
     headers=_headers,
+    stream=streams.Chat,
     usage=_usage,
-    is_whole=_is_whole,
     count=lambda tokens: {"object": "response.input_tokens", "input_tokens": tokens},
     listing=lambda names: {"object": "list", "data": [{"object": "model", "id": name} for name in names]},
     error=lambda status, message: {"error": {"type": "invalid_request_error", "message": message}},

@@ -6,6 +6,7 @@ from dataclasses import replace
 from shoal.core.conversation import Usage
 from shoal.models.catalog import ModelSpec
 from shoal.models.prices import look_up
+from shoal.models.providers import CLOUDS
 
 _NAME = r"\w[\w.:/@-]{0,199}"
 _MORE_THAN_TEXT = "search|:online|audio|realtime|image|tts|live|-fast"
@@ -18,6 +19,8 @@ def model_for(spec: ModelSpec, asked: object) -> ModelSpec:
     name = asked if isinstance(asked, str) else ""
     is_plain = re.fullmatch(_NAME, name, re.ASCII) and not re.search(_MORE_THAN_TEXT, name, re.IGNORECASE)
     if name == spec.name or not is_plain or not spec.tariff or spec.tariff.is_given:
+        return spec
+    if spec.provider in CLOUDS:  # They have names of their own for the models.
         return spec
     other = replace(spec, name=name, tariff=look_up(spec.listed_as, name)[0])
     return other if _is_no_dearer(other, spec) else spec

@@ -3,6 +3,7 @@
 from urllib.parse import quote
 
 from shoal.core.conversation import Usage
+from shoal.models import streams
 from shoal.models.catalog import ModelSpec
 from shoal.models.relay.vetting import (
     DOCUMENT_TOKENS,
@@ -15,6 +16,7 @@ from shoal.models.relay.vetting import (
     not_passed,
     only,
     piece,
+    thinking_budget,
 )
 
 _SETTINGS = (
@@ -32,8 +34,8 @@ def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
     most, settings = clamped(given.get("maxOutputTokens"), spec.max_output), only(given, _SETTINGS)
     if thinking := settings.get("thinkingConfig"):
         thinking = settings["thinkingConfig"] = only(thinking, ("includeThoughts", "thinkingBudget", "thinkingLevel"))
-        if thinking.get("thinkingBudget", 0) > most:
-            thinking["thinkingBudget"] = most
+        if "thinkingBudget" in thinking:
+            thinking["thinkingBudget"] = thinking_budget(thinking["thinkingBudget"], most)
     body = only(asked, ("contents", "systemInstruction", "toolConfig", "safetySettings"))
     if tools := [only(tool, ["functionDeclarations"]) for tool in asked.get("tools") or []]:
         body |= {"tools": list(filter(None, tools))} if any(tools) else {}
@@ -72,11 +74,6 @@ def _usage(events: list[Json]) -> Usage | None:
     return counted(prompt, output, counts.get("cachedContentTokenCount"))
 
 
-def _is_whole(events: list[Json]) -> bool:
-    is_blocked = any((event.get("promptFeedback") or {}).get("blockReason") for event in events)
-    return is_blocked or any(each.get("finishReason") for event in events for each in event.get("candidates") or [])
-
-
 def _error(status: int, message: str) -> Json:
     name = "NOT_FOUND" if status == 404 else "INVALID_ARGUMENT"
     return {"error": {"code": status, "message": message, "status": name}}
@@ -87,8 +84,8 @@ GEMINI = WireFormat(
     counts="/models/[^/:]+:countTokens",
     vet=_vet,
     headers=lambda theirs, key: {"x-goog-api-key": key},
+    stream=streams.Gemini,
     usage=_usage,
-    is_whole=_is_whole,
     count=lambda tokens: {"totalTokens": tokens},
     listing=lambda names: {"models": [{"name": f"models/{name}"} for name in names]},
     error=_error,

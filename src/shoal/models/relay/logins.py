@@ -7,7 +7,8 @@ from shoal.core.errors import RunError
 from shoal.core.moments import moment
 from shoal.journal.pauses import Pauses
 from shoal.models.catalog import ModelSpec
-from shoal.models.outages import LASTING_SECONDS, Patience
+from shoal.models.outages import LASTING_SECONDS
+from shoal.models.patience import Patience
 
 PROBE_SECONDS = 15 * 60.0
 """Between starts of a program whose subscription is spent until nobody knows when."""

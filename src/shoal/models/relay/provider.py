@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import msgspec
 
 from shoal.core.conversation import Usage
+from shoal.core.errors import AgentError
 from shoal.core.text import one_line
 from shoal.core.wire import WireReply, WireRequest
 from shoal.core.work import Ceiling
@@ -26,11 +27,13 @@ from shoal.models.relay.choosing import model_for, window
 from shoal.models.relay.gemini import GEMINI
 from shoal.models.relay.logins import Subscriptions
 from shoal.models.relay.responses import RESPONSES
-from shoal.models.relay.upstream import RejectedError, send
+from shoal.models.relay.upstream import Answer, RejectedError, send
 from shoal.models.relay.vetting import DOCUMENT_TOKENS, MALFORMED, Json, RefusedError, Vetted, WireFormat, is_sound
 
 _FORMATS = MappingProxyType({"anthropic": ANTHROPIC, "chat": CHAT, "responses": RESPONSES, "gemini": GEMINI})
 _BYTES_A_TOKEN = 4
+_TRIES = MappingProxyType({"malformed": 3, "recited": 2})
+"""For the kinds of spoilt reply that another sample may not repeat."""
 
 
 class Relays:
@@ -106,22 +109,27 @@ class ProgramProvider:
         spec, vetted = self._vet(wire, asked, model)
         is_needed = spec.name == self._spec.name  # The run can do without a cheaper one for a side job.
 
-        async def attempt(output: int) -> tuple[WireReply, Usage | None]:
+        async def attempt(output: int) -> tuple[Answer, Usage | None]:
             sent = vetted
             if output < vetted.max_output:
                 body = msgspec.json.decode(asked.body, type=Json)
                 sent = wire.vet(asked.target, body, replace(spec, max_output=output))
             return await send(self._relays.connections(self._spec), wire, spec, sent, asked.headers, is_needed)
 
-        try:
-            reply, usage = await self._relays.dispatch.call(spec, self._worst_case(key, spec, vetted), attempt)
-        except RejectedError as rejection:
-            reply = rejection.reply
-        else:
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                answer, usage = await self._relays.dispatch.call(spec, self._worst_case(key, spec, vetted), attempt)
+            except RejectedError as rejection:
+                answer, usage = rejection.answer, None
             if usage:
                 self._bounds.learn(spec.name, vetted, usage.input)
-        await self._journal.flush()
-        return reply
+            await self._journal.flush()
+            if isinstance(answer, WireReply):
+                return answer
+            if tries >= _TRIES.get(answer.kind, 1):
+                raise AgentError(f"the provider refused its reply ({one_line(spec.redact(answer.words), 400)})")
 
     def _worst_case(self, key: str, spec: ModelSpec, vetted: Vetted) -> Claim:
         bound = self._bounds.of(spec.name, vetted)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from shoal.core.conversation import Usage
+from shoal.models import streams
 from shoal.models.catalog import ModelSpec
 from shoal.models.relay.chat import CHAT, IMAGE_TOKENS
 from shoal.models.relay.vetting import (
@@ -28,7 +29,6 @@ _ITEMS = (
     *(f"{kind}_call{end}" for kind in _CALLS for end in ("", "_output")),
 )
 _TEXTS = ("input_text", "output_text", "reasoning_text", "text", "refusal", "encrypted_content")
-_ENDS = ("response.completed", "response.incomplete")
 
 
 def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
@@ -97,6 +97,6 @@ RESPONSES: WireFormat = replace(
     CHAT,
     generates="/responses",
     vet=_vet,
+    stream=streams.Responses,
     usage=_usage,
-    is_whole=lambda events: any(event.get("type") in _ENDS or event.get("object") == "response" for event in events),
 )

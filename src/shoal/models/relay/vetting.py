@@ -10,6 +10,7 @@ import msgspec
 from shoal.core.conversation import Usage
 from shoal.core.text import one_line
 from shoal.models.catalog import ModelSpec
+from shoal.models.streams import Stream
 
 Json = dict[str, Any]
 
@@ -17,6 +18,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError,
 """What comes of reading JSON that has another shape than its format gives it."""
 DOCUMENT_TOKENS = 10**9
 """A small PDF can have any number of pages, so only the model's window bounds it."""
+LEAST_THINKING = 1024
 
 
 class RefusedError(Exception):
@@ -57,9 +59,9 @@ class WireFormat:
     """Takes the target and the body, which it may change."""
     headers: Callable[[Mapping[str, str], str], dict[str, str]]
     """Those to send, given the program's and the real key."""
+    stream: type[Stream]
     usage: Callable[[list[Json]], Usage | None]
-    """From the events of a reply. One that is not streamed is a single event."""
-    is_whole: Callable[[list[Json]], bool]
+    """From a whole body, or from the events that end a failed stream."""
     count: Callable[[int], Json]
     listing: Callable[[list[str]], Json]
     error: Callable[[int, str], Json]
@@ -77,6 +79,14 @@ def only(fields: Json, names: Iterable[str]) -> Json:
 
 def clamped(asked: object, most: int) -> int:
     return min(asked, most) if isinstance(asked, int) and not isinstance(asked, bool) and asked > 0 else most
+
+
+def thinking_budget(asked: object, output: int) -> int:
+    """A budget that would fill the `output` is lowered to leave half of it for the answer."""
+    if isinstance(asked, int) and asked < output:
+        return asked
+    # Each change of the budget empties Anthropic's cache, so a shrinking output moves it only by powers of two.
+    return min(output - 1, max(LEAST_THINKING, 1 << output.bit_length() >> 2))
 
 
 def not_passed(what: object) -> RefusedError:
