@@ -7,6 +7,9 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from shoal.models.catalog import ModelSpec
+from shoal.models.clouds import cloud_claude, cloud_gemini
+from shoal.models.providers import CLOUDS
+from shoal.models.sign_in import authority
 from shoal.models.thinking import thinking_settings
 
 # Given no key, an SDK would take one from the environment.
@@ -19,10 +22,14 @@ def connect(spec: ModelSpec, http: httpx2.AsyncClient) -> tuple[Model, ModelSett
     if spec.temperature is not None:
         settings["temperature"] = spec.temperature
     settings.update(cast(ModelSettings, thinking_settings(spec)))
+    if spec.sign_in:
+        http.auth = authority(spec)
     return _model(spec, http, spec.key or _NO_KEY), settings
 
 
 def _model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Model:
+    if spec.provider in CLOUDS and spec.api in ("anthropic", "gemini"):
+        return (cloud_claude if spec.api == "anthropic" else cloud_gemini)(spec, http, key)
     if spec.api == "anthropic":
         from shoal.models.claude import anthropic_model
 

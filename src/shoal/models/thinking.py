@@ -70,7 +70,8 @@ def _offered(spec: ModelSpec) -> list[Thinking]:
         case "gpt":
             lacks = _gpt_lacks(name) | ({"max"} if spec.api == "chat" and spec.provider != "openrouter" else set())
         case "gemini":
-            lacks = _gemini_lacks(name)
+            # The Gemini API now answers for this model with one that always thinks.
+            lacks = _gemini_lacks(name) | ({"off"} if spec.id == "gemini:gemini-2.5-flash" else set())
         case _:
             lacks = set()
     return [level for level in _SCALE if level not in lacks]
