@@ -60,7 +60,7 @@ def start(name: str, model: str, flags: list[str]) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=sorted(path.parent.name for path in EXAMPLES.glob("*/shoal.toml")))
-    parser.add_argument("model", help="such as anthropic:claude-opus-4-8")
+    parser.add_argument("model", help="such as anthropic:claude-opus-5-5")
     parser.add_argument("flags", nargs=argparse.REMAINDER, help="such as --budget 50")
     options = parser.parse_args()
     return start(options.name, options.model, options.flags)

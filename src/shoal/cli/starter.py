@@ -34,8 +34,8 @@ _STARTER = """\
 
 [roles]
 # A role's model is provider:model. With none, {model} runs on this machine.
-# default = "anthropic:claude-opus-4-8"
-# worker = "anthropic:claude-haiku-4-5"
+# default = "anthropic:claude-opus-5-5"
+# worker = "anthropic:claude-sonnet-5-5"
 """
 
 
