@@ -1,6 +1,7 @@
 import re
 
 from shoal.judge.causes import as_tasks
+from shoal.judge.report import error_lines
 from tests.support.project import PYTEST, bash, steps, write
 from tests.support.server import call
 
@@ -22,10 +23,21 @@ def test_the_report_has_totals_changes_causes_and_a_log(project):
 
     first, logged, _, second = (result.splitlines() for result in run.results("worker-1")[:4])
     assert first[:2] == ["FAILED: 1 of 102 tests pass.", "Since the commit that you started from: no change."]
-    assert re.fullmatch(r"ERROR assert \d+ == \d+ .*\[99 tests: .* and 96 more\]", first[2])
-    assert first[3].startswith("ERROR AttributeError: module 'lib' has no attribute 'double' [2 tests: ")
-    assert (len(first), logged) == (5, ["101"])
+    assert re.fullmatch(r"ERROR assert \d+ == \d+ .*\[1 test: .*\]", first[2])
+    assert first[6] == "... and 95 tests with a similar error"
+    assert first[7].startswith("ERROR AttributeError: module 'lib' has no attribute 'double' [2 tests: ")
+    assert (len(first), logged) == (9, ["101"])
     assert re.fullmatch(r"Since your last run: 99 newly passing \(.*\); 1 BROKEN \(.*test_half\[0\]\)\.", second[1])
+
+
+def test_a_test_is_named_only_beside_its_own_error():
+    failing = {"a": "KeyError: 'capacity'", "b": "KeyError: 'clock'", "c": "KeyError: 'clock'"}
+
+    assert list(error_lines(failing)) == [
+        "ERROR KeyError: 'clock' [2 tests: b, c]",
+        "ERROR KeyError: 'capacity' [1 test: a]",
+    ]
+    assert list(error_lines(failing, 1))[1:] == ["... and 1 test with a similar error"]
 
 
 def test_one_missing_name_is_one_task_and_a_common_failure_is_spread_by_module():

@@ -41,7 +41,7 @@ def test_a_lead_and_its_workers_turn_a_red_suite_green(project, api):
     assert set(run.report["cost_by_role"]) == {"lead", "worker"}
     log = project.git("log", "--format=%an|%s|%(trailers:key=Shoal-Task,valueonly,separator=)", f"main..{run.branch}")
     assert sorted(log.splitlines()) == ["worker-1|add|1/lead/1.0", "worker-2|neg|1/lead/1.1"]
-    assert not any("Do the job" in turn.system + turn.first for turn in run.server.turns if turn.model == "worker")
+    assert all("Do the job" in turn.background for turn in run.server.turns if turn.model == "worker")
     project.git("fsck", "--strict")
 
 
@@ -55,7 +55,7 @@ def test_blocking_calls_in_one_reply_run_side_by_side_and_return_the_reports(pro
     lead = steps(delegate("a") + delegate("b"))
     run = lead_run(project.commit({}), {"wait": "blocking"}, lead=lead, worker=worker, agents=2)
 
-    assert ["Report on a." in run.results("lead")[0], "Report on b." in run.results("lead")[1]] == [True, True]
+    assert {text.splitlines()[-1] for text in run.results("lead")[:2]} == {"Report on a.", "Report on b."}
 
 
 def test_a_waiting_lead_holds_no_place_and_agents_limits_who_works(project):

@@ -16,7 +16,7 @@ from shoal.agents.window import IMAGES_A_STEP
 from shoal.cluster.losses import CommandInterruptedError
 from shoal.core.conversation import ToolCall
 from shoal.core.errors import ToolError
-from shoal.core.text import one_line
+from shoal.core.text import listed, one_line
 from shoal.core.work import Outcome
 from shoal.journal.events import CallReturned, CallStarted, Event
 from shoal.journal.writer import Journal
@@ -26,6 +26,7 @@ _INTERRUPTED = (
     "Your files are as they were before it. Run it again if you still need it."
 )
 _STOPPED = "The call did not run to its end: the user stopped your task."
+_OLDER = "[Older news: this task ended before that of {}, above. Where the reports differ, the later one holds.]"
 _CUT_OFF = " Your reply reached the output limit. Send less at once: write a long file in parts."
 
 
@@ -88,7 +89,7 @@ class CallRunner:
             return Result(str(error), "interrupted" if isinstance(error, CommandInterruptedError) else "failed")
 
     async def _collect(self, waits: list[tuple[Call, ToolCall, WaitFor]]) -> None:
-        """The reports come in the order in which their tasks ended, so the last one says how things stand now."""
+        """Some providers pair results with calls by position, so a report that is out of order stays, and says so."""
         if not waits:
             return
         call = waits[0][0]
@@ -96,11 +97,13 @@ class CallRunner:
         async with call.place.interruptible():
             handoffs = await call.hub.wait_for_tasks([wait.task.key for _, _, wait in waits])
         await call.place.take()
-        for number, handoff in handoffs:
+        for rank, (number, handoff) in enumerate(handoffs):
             call, request, wait = waits[number]
-            report = await call.bounded(handoff.report(), min(call.room - len(wait.preface) - 200, call.limits.output))
+            newer = listed((later.agent for place, later in handoffs[rank:] if place < number), 3)
+            preface = f"{wait.preface}\n{_OLDER.format(newer) if newer else ''}".strip()
+            report = await call.bounded(handoff.report(), min(call.room - len(preface) - 200, call.limits.output))
             outcome: Outcome = "failed" if handoff.problem else "ok"
-            await self._answer(call, request, Result(f"{wait.preface}\n{report}".strip(), outcome))
+            await self._answer(call, request, Result(f"{preface}\n{report}".strip(), outcome))
         waits.clear()
 
     async def _answer(self, call: Call, request: ToolCall, result: Result) -> None:
