@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncGenerator
+from typing import Any
 
 import httpx2
 
@@ -75,7 +76,7 @@ class _Google(_Authority):
         import google.auth
 
         super().__init__(spec)
-        self._credentials, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
+        self._credentials: Any = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0]
         self._renewing = threading.Lock()
 
     def _headers(self, request: httpx2.Request) -> dict[str, str]:
