@@ -18,7 +18,7 @@ TABLES = {
         (" Claude : claude-opus-4-8", "claude:claude-opus-4-8", "anthropic", True),
         ("claude:big", "claude:claude-opus-4-8", "anthropic", True),
         ("codex:gpt-x", "codex:gpt-x", "responses", True),
-        ("gemini", "gemini-cli:gemini-4-neon", "gemini", True),
+        ("gemini", "gemini-cli:gemini-3.1-pro-preview", "gemini", True),
         ("gemini-cli:g", "gemini-cli:g", "gemini", True),
         ("gemini:g", "gemini:g", "gemini", True),
         ("opencode:anthropic:c", "opencode:c", "anthropic", True),

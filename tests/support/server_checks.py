@@ -73,7 +73,8 @@ def check_window(turn, window, wording):
 def images_in(value):
     """The media type and content of each image that a request carries."""
     if isinstance(value, dict):
-        source = value.get("source") if value.get("type") == "image" else value.get("inlineData")
+        inline = value.get("inlineData") or value.get("inline_data")
+        source = value.get("source") if value.get("type") == "image" else inline
         url = value.get("image_url")
         url = url.get("url") if isinstance(url, dict) else url
         if isinstance(source, dict) and "data" in source:

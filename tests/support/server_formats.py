@@ -42,8 +42,12 @@ def _text(content):
     return content if isinstance(content, str) else "".join(map(_part_text, content or []))
 
 
+def _is_inline(part):
+    return "inlineData" in part or "inline_data" in part
+
+
 def _part_text(part):
-    is_image = part.get("type") in ("image", "image_url", "input_image", "document") or "inlineData" in part
+    is_image = part.get("type") in ("image", "image_url", "input_image", "document") or _is_inline(part)
     return "[image]" if is_image else part["text"]
 
 
