@@ -12,7 +12,17 @@ from shoal.core.conversation import Usage
 from shoal.core.errors import UsageError
 from shoal.models import families
 from shoal.models.prices import Tariff, completed, look_up
-from shoal.models.providers import CLOUDS, PROVIDERS, Api, Provider, SignIn, serving, usual_key_variables
+from shoal.models.providers import (
+    CLOUDS,
+    PROVIDERS,
+    Api,
+    Provider,
+    SignIn,
+    given_address,
+    given_key,
+    serving,
+    usual_key_variables,
+)
 from shoal.models.providers import LOCAL as LOCAL
 from shoal.programs.program import Program
 
@@ -145,11 +155,11 @@ def resolve_model(config: ModelConfig, environ: Mapping[str, str]) -> ModelSpec:
     provider, model = serving(provider_name, name, environ), f"{provider_name}:{name}"
     if provider_name == LOCAL:
         _check_local(config, model)
-    given_url = _given_url(config, provider, environ, model)
+    given_url = given_address(config, provider, environ, model)
     url = given_url or provider.url
     is_own_service = bool(provider.listed_as) and urlsplit(url).hostname == urlsplit(provider.url).hostname
     hosted = is_own_service or provider_name in CLOUDS
-    key_variable, key = _key(config, provider, environ, model, needed=hosted)
+    key_variable, key = given_key(config, provider, environ, model, needed=hosted)
     if provider_name in CLOUDS:
         _check_cloud(provider_name, provider, model, url, key)
 
@@ -276,55 +286,3 @@ def _api(config: ModelConfig, name: str, provider: Provider, has_url: bool, mode
             f'{model} cannot be used with api = "{config.api}".', "Remove api, or use the provider openai."
         )
     return config.api or usual
-
-
-def _given_url(config: ModelConfig, provider: Provider, environ: Mapping[str, str], model: str) -> str:
-    if config.base_url is not None:
-        source, url = f"The base_url of {model}", config.base_url.strip()
-    elif source := next((name for name in provider.url_variables if environ.get(name, "").strip()), ""):
-        url = environ[source].strip()
-    else:
-        return ""
-    # The address is not quoted, because a wrong one may hold a secret.
-    if re.search("[@?#]", url):
-        raise UsageError(f"{source} has a user name, a query or a fragment.", "Remove it; api_key_env names the key.")
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or " " in url or not url.isprintable():
-        raise UsageError(f"{source} is not an http or https address.", "Write one like http://127.0.0.1:8000/v1.")
-    url = url.rstrip("/") + ("" if parts.path.strip("/") else provider.path)
-    if provider.api in ("anthropic", "gemini"):
-        return re.sub("/v1(beta)?$", "", url)  # Their clients add the version.
-    return url
-
-
-def _key(
-    config: ModelConfig, provider: Provider, environ: Mapping[str, str], model: str, needed: bool
-) -> tuple[str, str]:
-    """The variable that holds the key, and the key."""
-    variables = provider.key_variables
-    if config.api_key_env is not None:
-        variables, needed = (config.api_key_env,), True
-        if config.api_key_env not in environ and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|\w{1,24}", config.api_key_env):
-            raise UsageError(
-                f"The api_key_env of {model} is not the name of an environment variable.",
-                "Put the key in a variable, and give that variable's name.",
-            )
-    elif config.base_url is not None:
-        if needed:
-            raise UsageError(f"{model} has a base_url but no api_key_env.", "Name the variable that holds its key.")
-        return "", ""
-    for variable in variables:
-        if key := environ.get(variable, "").strip():
-            if not re.fullmatch("[!-~]+", key):
-                raise UsageError(
-                    f"The key in {variable} has a space, a line break or a character outside ASCII.",
-                    "Set it to the key alone.",
-                )
-            return variable, key
-    if needed and not (provider.sign_in and config.api_key_env is None):
-        raise UsageError(f"{model} needs a key, and {variables[0]} is not set.", f"Set {variables[0]} to your key.")
-    return "", ""

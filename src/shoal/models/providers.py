@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from types import MappingProxyType
 from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
 
+from shoal.core.config import ModelConfig
 from shoal.core.errors import UsageError
 from shoal.models.families import family
 
@@ -117,6 +119,58 @@ def serving(provider: str, name: str, environ: Mapping[str, str]) -> Provider:
         resource = _word(environ, "ANTHROPIC_FOUNDRY_RESOURCE")
         return _FOUNDRY._replace(url=resource and f"https://{resource}.services.ai.azure.com/anthropic")
     return usual
+
+
+def given_address(config: ModelConfig, provider: Provider, environ: Mapping[str, str], model: str) -> str:
+    if config.base_url is not None:
+        source, url = f"The base_url of {model}", config.base_url.strip()
+    elif source := next((name for name in provider.url_variables if environ.get(name, "").strip()), ""):
+        url = environ[source].strip()
+    else:
+        return ""
+    # The address is not quoted, because a wrong one may hold a secret.
+    if re.search("[@?#]", url):
+        raise UsageError(f"{source} has a user name, a query or a fragment.", "Remove it; api_key_env names the key.")
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or " " in url or not url.isprintable():
+        raise UsageError(f"{source} is not an http or https address.", "Write one like http://127.0.0.1:8000/v1.")
+    url = url.rstrip("/") + ("" if parts.path.strip("/") else provider.path)
+    if provider.api in ("anthropic", "gemini"):
+        return re.sub("/v1(beta)?$", "", url)  # Their clients add the version.
+    return url
+
+
+def given_key(
+    config: ModelConfig, provider: Provider, environ: Mapping[str, str], model: str, needed: bool
+) -> tuple[str, str]:
+    """The variable that holds the key, and the key."""
+    variables = provider.key_variables
+    if config.api_key_env is not None:
+        variables, needed = (config.api_key_env,), True
+        if config.api_key_env not in environ and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|\w{1,24}", config.api_key_env):
+            raise UsageError(
+                f"The api_key_env of {model} is not the name of an environment variable.",
+                "Put the key in a variable, and give that variable's name.",
+            )
+    elif config.base_url is not None:
+        if needed:
+            raise UsageError(f"{model} has a base_url but no api_key_env.", "Name the variable that holds its key.")
+        return "", ""
+    for variable in variables:
+        if key := environ.get(variable, "").strip():
+            if not re.fullmatch("[!-~]+", key):
+                raise UsageError(
+                    f"The key in {variable} has a space, a line break or a character outside ASCII.",
+                    "Set it to the key alone.",
+                )
+            return variable, key
+    if needed and not (provider.sign_in and config.api_key_env is None):
+        raise UsageError(f"{model} needs a key, and {variables[0]} is not set.", f"Set {variables[0]} to your key.")
+    return "", ""
 
 
 def _vertex(usual: Provider, is_claude: bool, environ: Mapping[str, str]) -> Provider:
