@@ -62,7 +62,7 @@ class Standing:
                     self.briefs.clear()
                 self.task, self.knows_task = Attempt(), False
                 self.briefs.append(event.spec.brief)
-            case e.Replied():  # Shoal's own agent has played the role meanwhile.
+            case e.Replied():  # Shoal's own agent has played the role meanwhile, or the provider refused a reply.
                 self._begin("")
                 task.has_begun, task.exited, task.finish, task.answer = True, None, "", ""
             case e.ProgramStarted():
