@@ -75,13 +75,14 @@ class Ledger:
         self.ceilings = Ceilings()
         charges, accounts, roles = {}, {}, {}
         for event in journal.events(Reserved, Settled):
-            charges[event.number] = event.usd, event.tokens
             if isinstance(event, Reserved):
-                roles[event.number] = event.role
+                charges[event.number], roles[event.number] = (event.usd, event.tokens), event.role
                 if event.accounts:
                     accounts[event.number] = event.accounts
-            elif isinstance(event, Settled) and (role := roles.pop(event.number, "")) and event.usage:
-                self._learn(role, event.usd, event.tokens)
+            elif isinstance(event, Settled):
+                charges[event.number] = event.usd, event.tokens
+                if (role := roles.pop(event.number, "")) and event.usage:
+                    self._learn(role, event.usd, event.tokens)
         self._last_number = max(charges, default=0)
         for number, charge in charges.items():
             self._spend(*charge, accounts.get(number, ()))
