@@ -39,9 +39,11 @@ def test_calls_after_finish_are_made_and_a_doubled_finish_still_ends_the_task(pr
 
 
 def test_a_command_that_a_crash_cut_off_holds_finish_up_after_the_resume(project):
-    with project.serving(worker=steps(bash("sleep 999; echo 1 > a") + FINISH)) as server:
-        with project.shoal("run", "--config", project.commit({}).config_file(server)):
-            wait_until(lambda: server.turns and project.outcome().events(events.CallStarted))
+    with (
+        project.commit({}).serving(worker=steps(bash("sleep 999; echo 1 > a") + FINISH)) as server,
+        project.shoal("run", "--config", project.config_file(server)),
+    ):
+        wait_until(lambda: server.turns and project.outcome().events(events.CallStarted))
 
     run = project.resume(worker=steps(FINISH, write("a", "1") + FINISH))
 

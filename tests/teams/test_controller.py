@@ -4,6 +4,7 @@ import re
 import pytest
 
 from shoal import UsageError
+from shoal.agents.briefing import split_background
 from shoal.journal import events
 from tests.support.project import FINISH, bash, write
 from tests.support.server import call, say
@@ -35,7 +36,7 @@ def directing(*cycles):
 
 def working(holds=True):
     def script(turn):
-        last = turn.messages[-1].text
+        last = split_background(turn.messages[-1].text)[1]
         if last.startswith("Greet"):
             return write("greet.sh", "echo hello\n")
         if last.startswith("Check"):

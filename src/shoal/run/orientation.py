@@ -62,8 +62,8 @@ def map_of(top: Tree) -> Iterator[str]:
         shown = sorted(files[: 2 * _FILES_AT_THE_TOP], key=_is_hidden)[: _FILES_NAMED if path else _FILES_AT_THE_TOP]
         names = [*(f"{one_line(name, 60)}/" for name in named), *(one_line(name, 60) for name in shown)]
         rests = (len(folders) - len(named), "more folder"), (len(files) - len(shown), "more file")
-        if names:
-            yield f"{one_line(path, 200) or './'}: {', '.join([*names, *(counted(*rest) for rest in rests if rest[0])])}"
+        if names := [*names, *(counted(*rest) for rest in rests if rest[0])]:
+            yield f"{one_line(path, 200) or './'}: {', '.join(names)}"
         entered = [name for name in named if not _is_hidden(name) and name not in _NOT_ENTERED]
         waiting.extend((f"{path}{name}/", tree.folder(name)) for name in entered[: _MOST_FOLDERS_MAPPED - len(waiting)])
 
