@@ -1,9 +1,10 @@
 """Every team's scripted job, again and again, through random faults. Prints what was lost or left behind, as JSON.
 
-    python -m benchmarks.soak --minutes 30 --seed 1
+    python -m benchmarks.soak --runs 100 --seed 1
 
-Short runs are killed and resumed until they end. Beside them one process lives for the whole time, with the same faults
-but no signal, and its memory is sampled. The seed fixes the draws; which request meets which depends on timing.
+Each short run meets one outage, and is killed and resumed until it ends. Those that wait for their provider use no CPU,
+so many go side by side. With --long, one more process lives for that many minutes, with the same faults but no outage
+or signal, and its memory is sampled. The seed fixes the draws; which request meets which depends on timing.
 It needs Linux. It exits with 1 if anything went wrong, and then keeps the folders of those runs.
 """
 
@@ -24,35 +25,89 @@ from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 
-from benchmarks.soak_run import SoakRun
+from benchmarks.soak_run import MAKER, SPELLS, SoakRun
+from shoal.journal.events import TaskClosed
 from tests.matrix.jobs import JOBS, RESULT, following
-from tests.support.project import APIS
-from tests.support.server import ModelServer
+from tests.support.project import ROLES
+from tests.support.server_formats import FORMATS
 
-_SHARE_OF_A_CORE = 0.27
+_SHORTEST_OUTAGE = 5
+_AT_WORK = 8
+"""Runs that are not in their outage. Even those spend most of their time in back-offs and timeouts."""
+_MOST_ALIVE = 24
+"""Each takes about 150 MB."""
+_MODEL = {"max_output": 2000, "timeout": 10}
+_TIGHT_CAP, _AMPLE_CAP = 0.06, 10.0
+_AMPLE_LIMIT = 1800
 _MOST_SIGNALS = 3
 _PATIENCE = 240
 _SAMPLES = 120
 
 
-def short_run(scratch, team, seed):
-    chance, job = random.Random(seed), JOBS[team]
-    run, problems = SoakRun(scratch, job, seed), []
-    with ModelServer(run.answer) as server:
-        config = run.project.config_file(server, **job.settings(team, api=chance.choice(APIS)))
-        for signals_left in range(chance.randint(1, _MOST_SIGNALS), -1, -1):
-            with run.start(config) as process:
+def short_run(run, team, seed, seconds):
+    """One in three starts under a cap that it will reach, and one in ten under a limit that its outage outlasts."""
+    chance, problems, endings = random.Random(seed), [], Counter()
+    cap = _TIGHT_CAP if chance.random() < 1 / 3 else _AMPLE_CAP
+    limit = seconds / 2 if chance.random() < 1 / 10 else _AMPLE_LIMIT
+    api, signals_left = chance.choice(FORMATS).api, chance.randint(0, _MOST_SIGNALS)
+    with run.server as server:
+        maker = MAKER if api == "openrouter" else ""
+        models = {role: server.model_table(api, maker + role, **_MODEL) for role in ROLES}
+        config = run.project.config_file(server, **JOBS[team].settings(team, models=models))
+        while not problems:
+            began = time.monotonic()
+            with run.start(config, f"--budget={cap}", f"--set=limits.outage={limit}") as process:
                 was_signalled = signals_left and _interrupt(run, process, chance)
-                problems += _wait(process)
+                problems += _wait(process, _PATIENCE + 2 * seconds)
             run.after_exit()
-            if not was_signalled or process.returncode == 0:
+            if server.dollars() > cap:
+                problems.append(f"the bill of ${server.dollars():.4f} passed the cap of ${cap}")
+            if was_signalled and process.returncode:
+                signals_left -= 1
+                continue
+            if not run.runs():
+                return _never_began(run, team, api)
+            outcome = run.outcome()
+            if outcome.status == "budget" and cap < _AMPLE_CAP:
+                cap = _AMPLE_CAP
+            elif outcome.status == "error" and "was unavailable for" in outcome.reason and limit < _AMPLE_LIMIT:
+                if time.monotonic() - max(began, run.outage_ends - seconds) < limit:
+                    problems.append(f"it gave up before its limit: {outcome.reason}")
+                limit = _AMPLE_LIMIT
+            else:
                 break
+            endings[f"resumed_after_{outcome.status}"] += 1
     outcome = run.outcome()
     if outcome.status != "passed":
         problems.append(f"it ended as {outcome.status}: {outcome.reason}")
     elif {path: outcome.file(path) for path in outcome.files() if not path.startswith("notes/")} != RESULT:
         problems.append("it delivered the wrong files")
-    return _account(run, server, team, problems)
+    return _account(run, outcome, team, problems, endings) | {"api": api}
+
+
+def _never_began(run, team, api):
+    problem = f"{team}, in {run.folder}: it never began: {(run.folder / 'output').read_text()[-300:]}"
+    print(problem, file=sys.stderr)
+    return {"team": team, "api": api, "faults": {}, "counts": {}, "usd": {"bill": 0}, "problems": [problem]}
+
+
+def short_runs(scratch, runs, longest, seed):
+    """The longest outages start first."""
+    chance, live, futures = random.Random(seed), {}, []
+    teams, spells = (cycle(chance.sample(sorted(names), len(names))) for names in (JOBS, SPELLS))
+    with ThreadPoolExecutor(_MOST_ALIVE) as pool:
+        for number in range(runs):
+            while (
+                len(live := {future: run for future, run in live.items() if not future.done()}) >= _MOST_ALIVE
+                or sum(run.outage_ends < time.monotonic() for run in live.values()) >= _AT_WORK
+            ):
+                time.sleep(0.5)
+            seconds = longest * (_SHORTEST_OUTAGE / longest) ** (number / max(1, runs - 1))
+            team, own_seed = next(teams), chance.getrandbits(32)
+            run = SoakRun(scratch, JOBS[team], own_seed, outage=(next(spells), seconds))
+            futures.append(pool.submit(short_run, run, team, own_seed + 1, seconds))
+            live[futures[-1]] = run
+    return [future.result() for future in futures]
 
 
 def _interrupt(run, process, chance):
@@ -70,12 +125,12 @@ def _interrupt(run, process, chance):
     return True
 
 
-def _wait(process):
+def _wait(process, seconds=_PATIENCE):
     try:
-        process.wait(_PATIENCE)
+        process.wait(seconds)
     except subprocess.TimeoutExpired:
         process.kill()
-        return [f"it was still running after {_PATIENCE} s"]
+        return [f"it was still running after {seconds:.0f} s"]
     return []
 
 
@@ -85,15 +140,13 @@ class LongRun:
     def __init__(self, scratch, seconds, seed):
         self._run = SoakRun(scratch, JOBS["relay"], seed, work=lambda turn, parts: following(turn), pause=1.5)
         self._seconds = seconds
-        self.cpu_seconds = 0.0
-        """Until its process is reaped, and so counts among this one's children."""
 
     def __call__(self):
         queue = {"relay": {"command": "seq 2000", "pilot": 0}}
         settings = {"teams": queue, "check": {"command": "test -e list"}, "time": self._seconds, "budget": 1000}
         run, samples = self._run, []
-        with ModelServer(run.answer) as server:
-            config = run.project.config_file(server, **JOBS["relay"].settings("relay", **settings))
+        with run.server as server:
+            config = run.project.config_file(server, **JOBS["relay"].settings("relay", model=_MODEL, **settings))
             with run.start(config) as process:
                 began = time.monotonic()
                 while process.poll() is None and (age := time.monotonic() - began) < self._seconds:
@@ -101,16 +154,14 @@ class LongRun:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(self._seconds / _SAMPLES)
                 problems = _wait(process)
-            self.cpu_seconds = 0.0
             run.after_exit()
         if (outcome := run.outcome()).status != "time":
             problems.append(f"it ended as {outcome.status}: {outcome.reason}")
         memory = _growth(samples) | {"landings": len(run.landings), "events": len(outcome.all_events)}
-        return _account(run, server, "relay, long-lived", problems), memory
+        return _account(run, outcome, "relay, long-lived", problems, {}) | {"api": "chat"}, memory
 
     def _sample(self, pid, age):
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        self.cpu_seconds = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
         megabytes = int(fields[21]) * os.sysconf("SC_PAGE_SIZE") / 1e6
         return age, megabytes, len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
@@ -129,8 +180,13 @@ def _growth(samples):
     }
 
 
-def _account(run, server, team, problems):
-    lost = run.lost()
+def _account(run, outcome, team, problems, endings):
+    lost, server, report = run.lost(), run.server, outcome.report
+    bill, charged = server.dollars(), report["cost_usd"]
+    problems += [f"it charged ${charged} for a bill of ${bill}"] if charged < bill - 1e-7 else []
+    for closed in outcome.events(TaskClosed):
+        if closed.handoff.problem.startswith(tuple(report["cost_by_model"])):
+            problems.append(f"the provider ended {closed.agent}: {closed.handoff.problem}")
     problems += [f"a request was invalid: {why[-300:]}" for why in server.rejections[:3]]
     if "Traceback" in (run.folder / "output").read_text(errors="replace"):
         problems.append("it printed a traceback")
@@ -144,38 +200,40 @@ def _account(run, server, team, problems):
         "acknowledged_landings": len(run.landings),
         "lost_work": len(lost),
         "leftover_processes": run.leftovers,
+        **endings,
     }
+    money = {"bill": bill, "charged": charged, "assumed": report["assumed_usd"]}
+    money["probes"] = report["cost_by_role"].get("probe", 0)
     problems = [f"{team}, in {run.folder}: {problem}" for problem in problems]
-    return {"team": team, "faults": run.faults, "counts": counts, "problems": problems}
+    return {"team": team, "faults": run.faults, "counts": counts, "usd": money, "problems": problems}
 
 
-def _cpu_seconds():
-    return sum(os.times()[:4])
+def _totals(accounts, part):
+    names = dict.fromkeys(name for each in accounts for name in each[part])
+    return {name: round(sum(each[part].get(name, 0) for each in accounts), 4) for name in names}
 
 
-def soak(seconds, seed):
-    scratch, chance, began = Path(tempfile.mkdtemp(prefix="shoal-soak-")), random.Random(seed), time.monotonic()
-    long_run, accounts = LongRun(scratch, seconds, seed), []
-    teams = cycle(chance.sample(sorted(JOBS), len(JOBS)))
+def soak(runs, longest, long_seconds, seed):
+    scratch, began, memory = Path(tempfile.mkdtemp(prefix="shoal-soak-")), time.monotonic(), None
     with ThreadPoolExecutor(1) as pool:
-        lasting = pool.submit(long_run)
-        while (age := time.monotonic() - began) < seconds:
-            if accounts and _cpu_seconds() + long_run.cpu_seconds > _SHARE_OF_A_CORE * age:
-                time.sleep(1)
-            else:
-                accounts.append(short_run(scratch, next(teams), chance.getrandbits(32)))
-        account, memory = lasting.result()
-    accounts.append(account)
+        lasting = long_seconds and pool.submit(LongRun(scratch, long_seconds, seed))
+        accounts = short_runs(scratch, runs, longest, seed)
+        if lasting:
+            account, memory = lasting.result()
+            accounts.append(account)
     with suppress(OSError):  # It still holds the runs that went wrong.
         scratch.rmdir()
-    elapsed = time.monotonic() - began
+    ratios = [each["usd"]["charged"] / each["usd"]["bill"] for each in accounts if each["usd"]["bill"]] or [0]
     return {
         "seed": seed,
-        "minutes": round(elapsed / 60, 1),
-        "share_of_a_core": round(_cpu_seconds() / elapsed, 2),
+        "minutes": round((time.monotonic() - began) / 60, 1),
+        "cpu_minutes": round(sum(os.times()[:4]) / 60, 1),
         "runs": Counter(each["team"] for each in accounts),
-        "faults": sum((each["faults"] for each in accounts), Counter()),
-        **{name: sum(each["counts"][name] for each in accounts) for name in account["counts"]},
+        "formats": Counter(each["api"] for each in accounts),
+        "faults": _totals(accounts, "faults"),
+        **_totals(accounts, "counts"),
+        "usd": _totals(accounts, "usd"),
+        "charged_over_bill": {pick.__name__: round(pick(ratios), 2) for pick in (min, statistics.median, max)},
         "long_lived_run": memory,
         "problems": [problem for each in accounts for problem in each["problems"]],
     }
@@ -183,12 +241,16 @@ def soak(seconds, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--longest-outage", type=float, default=600, metavar="SECONDS")
+    parser.add_argument("--long", type=float, default=0, metavar="MINUTES")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    if not 0.5 <= arguments.minutes <= 90:
-        parser.error("--minutes must be from 0.5 to 90, which is as long as the long-lived run has work")
-    result = soak(round(arguments.minutes * 60), arguments.seed)
+    if arguments.long and not 0.5 <= arguments.long <= 90:
+        parser.error("--long must be from 0.5 to 90, which is as long as the long-lived run has work")
+    if arguments.runs < 1 or not _SHORTEST_OUTAGE <= arguments.longest_outage < _AMPLE_LIMIT:
+        parser.error(f"--runs must be at least 1, and --longest-outage from {_SHORTEST_OUTAGE} to under {_AMPLE_LIMIT}")
+    result = soak(arguments.runs, arguments.longest_outage, round(arguments.long * 60), arguments.seed)
     print(json.dumps(result, indent=2))
     sys.exit(bool(result["problems"]))
 

@@ -10,25 +10,51 @@ import time
 import uuid
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import shoal
 from shoal.journal.events import Landed
 from shoal.journal.reader import JournalReader
+from shoal.models.caller import PROBE_TEXT
 from shoal.run.home import list_runs
 from tests.matrix.jobs import START, completed, following, honest
 from tests.support.project import SHOAL, Outcome, Project, bash, write
-from tests.support.server import KEY, drop, garbled, http_error, say
+from tests.support.server import (
+    KEY,
+    ModelServer,
+    disconnect,
+    drop,
+    error_in_200,
+    garbled,
+    http_error,
+    say,
+    silence,
+    stream_error,
+)
 
 FAULT_RATE = 0.12
+MAKER = "soak/"
+"""OpenRouter wants it before a model's name."""
+_WHOLE_ALLOWANCE = 10**6
 _FAULTS = {
     "500": http_error(500),
     "503": http_error(503),
     "429": http_error(429, retry_after=1),
+    "no reply": disconnect(),
     "dropped reply": drop(),
     "garbled reply": garbled(),
-    "cut reply": say("First I will").with_(cut_off=True),
+    "error body": error_in_200(500),
+    "rate limit in a stream": stream_error(429),
+    "overload in a stream": stream_error(529),
+    "overload after output": say("First I will").then_error(529),
+    "billed 504": http_error(504).with_(billed=True, output_tokens=_WHOLE_ALLOWANCE),
+    "billed silence": silence().with_(output_tokens=_WHOLE_ALLOWANCE),
 }
+SPELLS = _FAULTS | {"400": http_error(400)}
+"""What every request may get for the length of an outage."""
+_NOW_AND_THEN = _FAULTS | {"cut reply": say("First I will").with_(cut_off=True)}
 _GRACE = 5
 
 
@@ -43,8 +69,11 @@ def marked(marker):
 
 
 class SoakRun:
-    def __init__(self, scratch, job, seed, work=honest, pause=0.0):
-        """`work` is what a hand does once it has left a note and some processes. `pause` is the provider's delay."""
+    def __init__(self, scratch, job, seed, work=honest, pause=0.0, outage=None):
+        """`work` is what a hand does once it has left a note and some processes. `pause` is the provider's delay.
+
+        `outage` is the name of a spell and its seconds. It begins after a few answers.
+        """
         # It is in the path of all that Shoal works on, and it names each process that an agent leaves.
         self.marker = f"soak-{uuid.uuid4().hex}"
         self.folder = scratch / self.marker
@@ -55,6 +84,11 @@ class SoakRun:
         self.asked = threading.Semaphore(0)
         self._script, self._work, self._pause = job.script(self._hand), work, pause
         self._chance = random.Random(seed)
+        self.server = ModelServer(self.answer)
+        self.server.scripts_probes = True
+        self.outage_ends = 0.0
+        """By `time.monotonic`, once it has begun."""
+        self._outage, self._answers = outage, count(-self._chance.randint(1, 3))
 
     def answer(self, turn):
         notes = [made.args["path"] for made, said in completed(turn) if said.startswith("Wrote")]
@@ -62,10 +96,17 @@ class SoakRun:
         self.asked.release()
         time.sleep(self._pause)
         if self._chance.random() < FAULT_RATE:
-            fault = self._chance.choice(list(_FAULTS))
+            fault = self._chance.choice(list(_NOW_AND_THEN))
             self.faults[fault] += 1
-            return _FAULTS[fault]
-        return self._script(turn)
+            return _NOW_AND_THEN[fault]
+        if turn.first == PROBE_TEXT:
+            return say("OK")
+        if next(self._answers) == 0 and self._outage:
+            name, seconds = self._outage
+            self.faults[f"outage: {name}"] += 1
+            self.outage_ends = time.monotonic() + seconds
+            self.server.spell(SPELLS[name], seconds)
+        return self._script(replace(turn, model=turn.model.removeprefix(MAKER)))
 
     def _hand(self, turn, parts):
         if not any(made.name == "write" for made, _ in completed(turn)):
@@ -78,7 +119,7 @@ class SoakRun:
             return strays
         return self._work(turn, parts)
 
-    def start(self, config):
+    def start(self, config, *flags):
         """Starts the run, or resumes it."""
         environ = {
             "HOME": str(self.folder),
@@ -91,14 +132,14 @@ class SoakRun:
             "TEST_KEY": KEY,
         }
         self.asked = threading.Semaphore(0)
-        command = [*SHOAL, *(["resume"] if self._runs() else ["run", "--config", config])]
+        command = [*SHOAL, *(["resume"] if self.runs() else ["run", "--config", config]), *flags]
         with (self.folder / "output").open("ab") as log:
             return subprocess.Popen(
                 command, cwd=self.project.root, env=environ, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def after_exit(self):
-        for run in self._runs():
+        for run in self.runs():
             with JournalReader(run.journal) as reader:
                 self.landings.update(event.commit for event in reader.events(Landed))
         deadline = time.monotonic() + _GRACE
@@ -110,14 +151,14 @@ class SoakRun:
                 os.kill(pid, signal.SIGKILL)
 
     def outcome(self):
-        return Outcome(self.project, self._runs()[-1], None)
+        return Outcome(self.project, self.runs()[-1], None)
 
     def lost(self):
         """The edits and landings that no ref reaches, in the user's repository or in the memory of results."""
         listing = self.project.git("rev-list", "--all", "--objects")
-        if (records := self._runs()[-1].memory / "records.git").exists():
+        if (records := self.runs()[-1].memory / "records.git").exists():
             listing += "\n" + self.project.git("--git-dir", str(records), "rev-list", "--all", "--objects")
         return sorted((self.edits | self.landings) - set(listing.split()))
 
-    def _runs(self):
+    def runs(self):
         return list_runs(self.folder / "shoal", None)

@@ -178,6 +178,12 @@ def test_answered_probes_do_not_end_conversations_that_share_a_trouble(path, fau
         assert {type(reply) for reply in after_an_answer(path, server, agents)} == {Reply}
 
 
+def test_overloads_use_up_none_of_a_conversations_tries(path):
+    answers = iter([*[http_error(529)] * 8, disconnect(), http_error(400), say("x")])
+    with serving(lambda turn: next(answers)) as server:
+        assert after_an_answer(path, server, "a")[0].text == "x"
+
+
 def test_conversations_that_fail_together_end_in_time(path, monkeypatch):
     monkeypatch.setattr("shoal.models.retries._SHARED_SECONDS", 0.1)
     with serving(lambda turn: http_error(500)) as server:

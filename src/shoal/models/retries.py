@@ -21,13 +21,15 @@ class Retries:
     def __init__(self, spec: ModelSpec, outage: Outage, patience: Patience) -> None:
         self._spec, self._outage, self._patience = spec, outage, patience
         self._error: CallError | None = None
-        self._counted = 0
+        self._in_a_row = self._alone = 0
+        """Failures that an answer followed, and those among them that no other conversation shared."""
+        self._was_busy = False
         self._since = self._failed_at = 0.0
 
     def delay_after(self, error: CallError) -> float:
         """Seconds to stand back, so that other conversations go first."""
         self._error, self._failed_at = error, time.monotonic()
-        return back_off(self._counted + 1)
+        return back_off(self._in_a_row + 1)
 
     def final_failure(self) -> CallError | None:
         """The failure that ends the conversation, if any. Ask when the model is open again."""
@@ -35,20 +37,20 @@ class Retries:
         if not error or outage.answered_at < self._failed_at:
             return None
         if outage.down_at > self._failed_at:
-            self._counted = 0
+            self._in_a_row = 0
             return None
-        self._since = self._since if self._counted else self._failed_at
-        self._counted += 1
-        if error.kind == "rejected":
-            return error if self._counted >= _REJECTED_TRIES else None
         is_busy = error.status in _BUSY or (error.kind == "unavailable" and not error.status)
-        if is_busy or len(outage.failing) > 1:
-            lasted = self._failed_at - self._since
-            if lasted >= (patience := self._patience.for_outage(self._spec, error)):
-                raise gave_up(self._spec, error, patience)
-            if is_busy or lasted < _SHARED_SECONDS:
-                return None
-        return error if self._counted >= (_BILLED_TRIES if error.billed else _FREE_TRIES) else None
+        if not self._in_a_row or is_busy != self._was_busy:
+            self._in_a_row, self._alone, self._was_busy, self._since = 0, 0, is_busy, self._failed_at
+        self._in_a_row += 1
+        tries = _REJECTED_TRIES if error.kind == "rejected" else _BILLED_TRIES if error.billed else _FREE_TRIES
+        if error.kind == "rejected" or not (is_busy or len(outage.failing) > 1):
+            self._alone += 1
+            return error if self._alone >= tries else None
+        lasted = self._failed_at - self._since
+        if lasted >= (patience := self._patience.for_outage(self._spec, error)):
+            raise gave_up(self._spec, error, patience)
+        return error if not is_busy and lasted >= _SHARED_SECONDS and self._in_a_row >= tries else None
 
 
 def ends_alone(spec: ModelSpec, error: CallError) -> AgentError:
