@@ -52,9 +52,9 @@ class Connections(httpx2.AsyncClient):
         """Each pool, once for every further request that it has room for."""
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        pool = self._vacancy()
+        pool, options["auth"] = self._vacancy(), self.auth
         try:
-            return await pool.send(request, **options | {"auth": self.auth})
+            return await pool.send(request, **options)
         finally:
             self._vacancies.append(pool)
 

@@ -109,10 +109,10 @@ def classify(
     own = f"{message_in(error) or message} {_codes(error)} {error.get('details', '')}"
     every = f"{message} {_codes(error)} {_codes(_innermost(raw))}"
     shown = f"HTTP {status}" if status else "an error in the reply"
-    status = status or _status(error) or 500
+    status = status or _status(error) or (400 if _says(_FILTERED, every) else 500)
     if (upstream := _status(_innermost(raw))) and upstream not in (401, 402, 403, 404) and status in (400, 500, 502):
         status = upstream  # The statuses left out would be about OpenRouter's account, and not the user's.
-    filtered = "flagged_input" in metadata or _says(_FILTERED, every)
+    filtered = "flagged_input" in metadata or (status < 500 and status != 429 and _says(_FILTERED, every))
     kind = "rejected" if filtered else _kind(status, own, every)
     wait = _retry_after(headers, error)
     if kind in ("rate limit", "quota") and not wait:

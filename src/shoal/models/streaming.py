@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
 
@@ -11,24 +10,23 @@ import msgspec
 
 from shoal.core.conversation import Usage
 from shoal.core.text import one_line
-from shoal.models import streams
 from shoal.models.catalog import ModelSpec
 from shoal.models.connections import Connections
-from shoal.models.failures import CallError, classify
+from shoal.models.failures import CallError
 from shoal.models.relay.anthropic import ANTHROPIC
 from shoal.models.relay.chat import CHAT
 from shoal.models.relay.gemini import GEMINI
+from shoal.models.relay.reception import Reception
 from shoal.models.relay.responses import RESPONSES
-from shoal.models.relay.vetting import MALFORMED, Json, WireFormat, is_sound
 from shoal.models.stops import Stop, stop_in
 
-_FORMATS: MappingProxyType[str, tuple[type[streams.Stream], WireFormat]] = MappingProxyType(
+_FORMATS = MappingProxyType(
     {
-        "/messages": (streams.Messages, ANTHROPIC),
-        ":rawPredict": (streams.Messages, ANTHROPIC),
-        "/chat/completions": (streams.Chat, CHAT),
-        "/responses": (streams.Responses, RESPONSES),
-        ":generateContent": (streams.Gemini, GEMINI),
+        "/messages": ANTHROPIC,
+        ":rawPredict": ANTHROPIC,
+        "/chat/completions": CHAT,
+        "/responses": RESPONSES,
+        ":generateContent": GEMINI,
     }
 )
 """By the end of a call's path."""
@@ -67,42 +65,21 @@ class Streaming(Connections):
         return response
 
     async def _call(self, request: httpx2.Request, ending: str) -> httpx2.Response:
-        form, wire = _FORMATS[ending]
-        stream = form()
-        failure, error_body = CallError("broken", "the reply was cut short", billed=True), bytearray()
-        response = None
-
-        def take(opened: httpx2.Response, chunk: bytes) -> None:
-            nonlocal response
-            response = opened
-            (stream.feed if opened.is_success else error_body.extend)(chunk)
-
+        reception = Reception(self._spec, _FORMATS[ending])
         try:
-            try:
-                response = await self.receive(request, take)
-            except CallError as error:  # The reply, or the provider's own error, may have come before it.
-                failure = error
-            with suppress(*MALFORMED):
-                stream.end()
-        except MALFORMED:
-            failure = CallError("broken", "the reply is not in the provider's format", billed=True)
-        if response and not response.is_success:
-            if response.status_code == 400 and b"bound to a different conversation" in error_body:
-                return _whole(request, 400, bytes(error_body))  # pydantic-ai asks again, without the stale thinking.
-            raise classify(response.status_code, error_body, response.headers, self._spec.redact)
-        if stream.errors:
-            usage = _usage(wire, stream.errors)
-            raise classify(None, stream.errors[0], {}, self._spec.redact, wrote=stream.wrote, usage=usage)
-        if not stream.is_whole:
-            raise failure
-        if stop := stop_in(stream.body):
-            raise SpoiltError(stop, self._spec, _usage(wire, [stream.body]))
-        return _whole(request, 200, json.dumps(stream.body).encode())
+            usage = await reception.read(self, request)
+        except CallError as error:
+            if error.status == 400 and b"bound to a different conversation" in reception.content:
+                return _whole(request, 400, bytes(reception.content))  # pydantic-ai then drops the stale thinking.
+            raise
+        if stop := stop_in(reception.stream.body):
+            raise SpoiltError(stop, self._spec, usage)
+        return _whole(request, 200, json.dumps(reception.stream.body).encode())
 
 
 def _streamed(request: httpx2.Request, ending: str) -> httpx2.Request:
     url, content = request.url, request.content
-    if asks := _FORMATS[ending][0].asks:
+    if asks := _FORMATS[ending].stream.asks:
         content = msgspec.json.encode(_BODY.decode(content) | asks)
     if ending in _STREAMED_AT:
         url = httpx2.URL(str(url).replace(ending, _STREAMED_AT[ending]))
@@ -120,10 +97,3 @@ def _refuses_streams(error: CallError) -> bool:
 
 def _whole(request: httpx2.Request, status: int, body: bytes) -> httpx2.Response:
     return httpx2.Response(status, headers={"content-type": "application/json"}, content=body, request=request)
-
-
-def _usage(wire: WireFormat, events: list[Json]) -> Usage | None:
-    with suppress(*MALFORMED):
-        if (usage := wire.usage(events)) and is_sound(usage):
-            return usage
-    return None

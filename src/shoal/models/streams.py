@@ -53,14 +53,14 @@ class Stream(ABC):
                 self._take_body(event)
 
     def _is_json(self) -> bool:
-        return not self.body and not self._data and self._unread[:4096].lstrip()[:1] in (b"{", b"[")
+        return not self.body and not self._data and bytes(self._unread[:4096]).lstrip()[:1] in (b"{", b"[")
 
     def _read(self, line: bytearray) -> None:
         name, _, value = line.partition(b":")
         if name == b"data":
             self._data += value.strip()
         elif name == b"error":  # Older builds of llama.cpp.
-            self._data = b'{"error":%b}' % value
+            self._data = b'{"error":%b}' % bytes(value)
         elif self._data and not line.strip():
             data, self._data = self._data, b""
             if data == b"[DONE]":

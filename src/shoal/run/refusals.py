@@ -15,6 +15,6 @@ def refusal_caveats(journal: JournalReader) -> list[str]:
         agents[event.reply.refusal].append(event.agent)
     return [
         f"The provider withheld the reply to {counted(len(names), 'call')} by {listed(dict.fromkeys(names))} "
-        f"({reason}). Nothing in such a reply is run."
+        f"({reason.rstrip('.')}). Nothing in such a reply is run."
         for reason, names in list(agents.items())[-_MOST_REASONS:]
     ]
