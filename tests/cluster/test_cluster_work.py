@@ -42,6 +42,16 @@ def test_an_agent_and_the_judge_work_on_a_node_that_sees_no_other_folder(project
     wait_until(lambda: not any("check.sh" in names for _, _, names in os.walk(cluster.folder)))
 
 
+def test_a_background_command_on_a_node_is_fed_and_ended_before_its_files_land(project, cluster):
+    cluster.resize(2)
+    start = bash("read line; echo $line > fed; sleep 60", background=True)
+    feed = bash("echo food > /shoal/jobs/1/input; until test -s fed; do sleep 0.05; done")
+    run = play(project.commit({"a": "1"}), cluster, {"worker": steps(start, feed)})
+
+    assert "changed fed while" in run.results("worker-1")[2]
+    assert (run.status, run.file("fed")) == ("finished", "food\n")
+
+
 @pytest.mark.thorough
 def test_a_program_on_a_node_reaches_its_model_and_tools_and_the_key_stays_behind(project, cluster, monkeypatch):
     nodes = cluster.resize(2)

@@ -36,7 +36,7 @@ def picture_of(data: bytes) -> tuple[Image, str]:
     """Also returns its size in words. It is encoded anew, since a broken one would fail every later request."""
     # Pillow is slow to import, and most runs show no image.
     from PIL import Image as Pillow
-    from PIL import ImageOps
+    from PIL import ImageOps, UnidentifiedImageError
 
     try:
         with Pillow.open(io.BytesIO(data), formats=_FORMATS) as opened:
@@ -46,7 +46,7 @@ def picture_of(data: bytes) -> tuple[Image, str]:
             if picture.mode == "I;16":  # Converting would clip it, and not scale it.
                 picture = picture.point(lambda value: value / 256)
             picture = picture.convert("RGBA")
-    except Pillow.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError("it is not a PNG, JPEG, GIF or WebP image. Convert it, or read it with bash") from None
     except Pillow.DecompressionBombError:
         raise ValueError(f"it has more than {_MOST_PIXELS:,} pixels. Crop or shrink it first") from None

@@ -41,7 +41,6 @@ class Background:
         running = [f"{job.pid} (`{name}`)" for job, (name, _) in self._untold.items() if not job.exit]
         if len(running) >= MOST_RUNNING:
             raise ToolError(f"At most {MOST_RUNNING} commands run in the background. Kill one of {listed(running)}.")
-        await self._settle()
         job, seen = self._start(script, timeout, has_input=True)
         ended = await self._outcome(job, seen, limit - min(limit // 2, 500), _FIRST_SECONDS)
         if job.exit:
@@ -52,7 +51,7 @@ class Background:
 
     async def news(self, limit: int) -> str:
         """Of those that have ended since the last time."""
-        await self._settle()
+        await self.settle()
         over, told = [(job, job.exit) for job in self._untold if job.exit], []
         for job, ended in over:
             name, seen = self._untold.pop(job)
@@ -65,7 +64,7 @@ class Background:
         if jobs := self._jobs:
             await jobs.close(f"was ended, because {why}")
 
-    async def _settle(self) -> None:
+    async def settle(self) -> None:
         """A sandbox that is closing still has the ports, and its writes to shared folders are not kept yet."""
         if self._jobs and not self._jobs.is_open:
             await self._jobs.close()
@@ -86,5 +85,5 @@ class Background:
             raise
         if not job.exit:
             return CommandResult(0, read_output(job.log, limit, seen))
-        await self._settle()
+        await self.settle()
         return CommandResult(job.exit.code, take_output(job.log, limit, seen), job.exit.killed)

@@ -38,9 +38,9 @@ class Job:
     timeout: float
     input: Path
     """As commands see it."""
+    exit: Exit | None = None
     pid: int = 0
     """In the sandbox."""
-    exit: Exit | None = None
     has_started: asyncio.Event = field(default_factory=asyncio.Event)
     is_over: asyncio.Event = field(default_factory=asyncio.Event)
     killed: str = ""
@@ -88,7 +88,7 @@ class Jobs:
                 os.mkfifo(folder / "input", 0o600)
         self._order(f"run {number}")
         if self._is_up:
-            _after(_SECONDS_TO_ANSWER, job, lambda: job.pid or self._shut(_BROKEN))
+            _after(_SECONDS_TO_ANSWER, job, lambda: None if job.pid else self._shut(_BROKEN))
         return job
 
     def end(self, job: Job, why: str) -> None:

@@ -141,6 +141,8 @@ class LocalWorkspace:
             if not self._is_overlay:
                 await using.aclose()
             room = max(limit - len(encode(notice)), limit // 2)
+            if beside:
+                await beside.settle()
             if beside and background:
                 ended = await beside.start(script, given, timeout, room)
             elif beside and beside.is_running and not needs:
@@ -164,9 +166,16 @@ class LocalWorkspace:
     async def _prepare_background(self, task: str) -> None:
         await self._made()
         await self._look()
-        if isinstance(self._checkout, Overlay):  # Its folders must not change while it is mounted.
-            with as_tool_error("copy", "the workspace"):
-                self._checkout, self._is_overlay = await self._stock.flatten(self._checkout), False
+        if isinstance(overlay := self._checkout, Overlay):  # Its folders must not change while it is mounted.
+
+            def flatten() -> None:  # The thread sets these, since it finishes even if this is cancelled.
+                self._checkout, self._is_overlay = overlay.flattened(), False
+
+            try:
+                with as_tool_error("copy", "the workspace"):
+                    await self._stock.in_thread(flatten)
+            finally:
+                overlay.lower.users -= not self._is_overlay
         files = self._edits.as_found()
         background = self._backgrounds.setdefault(task, Background(self._open_jobs, self._new_output_file, files))
         if not background.is_running:

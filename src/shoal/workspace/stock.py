@@ -91,12 +91,6 @@ class Stock:
         await self.move(overlay, lower.tree, change, lambda: True)
         return overlay
 
-    async def flatten(self, overlay: Overlay) -> Checkout:
-        """It has just been looked at, and no command is running in it."""
-        plain = await self.in_thread(overlay.flattened)
-        overlay.lower.users -= 1
-        return plain
-
     async def move(
         self,
         checkout: Checkout,
