@@ -37,7 +37,7 @@ _AT_WORK = 8
 _MOST_ALIVE = 24
 """Each takes about 150 MB."""
 _MODEL = {"max_output": 2000, "timeout": 10}
-_TIGHT_CAP, _AMPLE_CAP = 0.06, 10.0
+_TIGHT_CAP, _AMPLE_CAP = 0.03, 10.0
 _AMPLE_LIMIT = 1800
 _MOST_SIGNALS = 3
 _PATIENCE = 240

@@ -209,7 +209,7 @@ def test_a_rejection_ends_the_run_only_if_the_model_never_answered(path):
 def test_a_key_in_an_error_does_not_reach_the_journal(path):
     with in_turn(http_error(500, message=f"Lost {KEY} somewhere."), say("x")) as server:
         outcomes(path, worker=table(server))
-    assert [event.detail for event in events(path, Waiting)][0] == "openai:scripted: HTTP 500: Lost [key] somewhere."
+    assert events(path, Waiting)[0].detail == "openai:scripted: HTTP 500: Lost [key] somewhere."
 
 
 def test_everyone_slows_down_to_what_the_server_allows(path):
