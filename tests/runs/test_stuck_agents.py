@@ -70,7 +70,7 @@ def test_ten_long_handoffs_fit_a_small_window_and_stay_readable(project, api, wa
             return bash(f"grep -o NEEDLE {path[1]}")
         return say("Notes.") if "Your context is nearly full" in turn.last else FINISH
 
-    worker = steps(call("finish", summary="word " * 4000 + "NEEDLE" + " word" * 4000))
+    worker = steps(call("finish", summary="word " * 4000 + "NEEDLE" + " word" * 4000).with_(output_tokens=900))
     settings = {"team": "lead", "agents": 10, "teams": {"lead": {"wait": wait}}, "api": api}
     run = project.commit({}).run(lead=lead, worker=worker, **settings, **SMALL)
 

@@ -274,7 +274,7 @@ class ModelServer:
         cap = turn.max_output or _LONGEST_REPLY
         thinking = min(answer.thinking, cap)
         written = tokens(answer.text + "".join(c.name + c.arguments for c in answer.calls))
-        if answer.thinking + written > cap and not answer.fault:
+        if answer.thinking + written > cap and answer.output_tokens is None and not answer.fault:
             answer = _cut_off(answer, cap - thinking)
         output = min(thinking + (written if answer.output_tokens is None else answer.output_tokens), cap)
         read, request = turn.input_tokens, (len(turn.prefix), checks.digest(turn.prefix))

@@ -38,7 +38,7 @@ def test_a_planner_s_code_is_not_delivered_at_a_limit_either(project):
 
 def test_each_handoff_wakes_a_planner_that_had_finished_and_is_bounded(project):
     woken = threading.Event()
-    report = call("finish", summary="start " + "x" * 50_000 + " end")
+    report = call("finish", summary="start " + "x" * 50_000 + " end").with_(output_tokens=900)
     worker = each(quick=steps(bash("echo SECRET-OF-THE-TRANSCRIPT"), report), slow=steps(after(woken, FINISH)))
     planner = steps(at_once("quick", "slow") + FINISH, setting(woken, FINISH))
     run = tree(project.commit({}), planner=planner, worker=worker, limits={"rounds": 1})
