@@ -7,10 +7,10 @@ from shoal.core.work import FILE, Entry
 from shoal.gitstore.tree import Tree
 from shoal.journal import events
 from shoal.run.orientation import map_of
+from tests.programs.stand_ins import cast, claude, prompts, said
 from tests.support.project import ADD, FINISH, PYTEST, STUBS, bash, by_task, delegate, steps, write
-from tests.support.server import call, say
+from tests.support.server import say
 
-WAIT = call("wait_for_updates")
 GOAL = "Build it, and never use pickle."
 BLOCKING = {"team": "lead", "teams": {"lead": {"wait": "blocking"}}}
 
@@ -109,6 +109,21 @@ def test_a_task_that_waits_for_another_is_shown_the_file_that_it_wrote(project):
 
     user = opening(run, "worker")[-1]
     assert "API = 1" in user.first and "never.py was to be attached." in user.first
+
+
+def test_an_outside_program_gets_the_background_attached_files_and_news_of_its_files(project):
+    code = """
+        put("a", "mine\\n" if "Slow" in prompt else "theirs\\n")
+        if "Slow" in prompt:
+            while "editing" not in (text := team("send_message", to="nobody", text="Hm.")): time.sleep(0.1)
+            say(text); put("a", "base\\n")
+    """
+    lead = steps(delegate("Slow", attach=["a"]) + delegate("Quick"))
+    settings = {"team": "lead", "agents": 2, "teams": {"lead": {"wait": "blocking", "messages": True}}, "time": 60}
+    run = project.commit({"a": "base\n"}).run(goal=GOAL, lead=lead, **cast(worker=claude(code)), **settings)
+
+    assert all(text in prompts(run, "worker-1")[0] for text in (GOAL, "./: a", "Attached: a"))
+    assert "-base\n+theirs" in said(run, "worker-1")[0]
 
 
 def test_an_agent_hears_of_a_landing_in_its_file_and_a_merger_of_both_sides(project):
