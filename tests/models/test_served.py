@@ -20,8 +20,8 @@ LOADING = 503, {"error": {"message": "Loading model", "type": "unavailable_error
 MISSING = 404, {"error": "not found"}
 
 
-def llama_cpp(window, slots=2):
-    props = {"default_generation_settings": {"n_ctx": window}, "total_slots": slots}
+def llama_cpp(window, slots=2, **can):
+    props = {"default_generation_settings": {"n_ctx": window}, "total_slots": slots, "chat_template_caps": can}
     routes = {
         "/v1/models": {"data": [{"id": "m.gguf", "owned_by": "llamacpp", "meta": {"n_ctx_train": 131_072}}]},
         "/props": {"role": "router", "default_generation_settings": {"n_ctx": 0}},
@@ -135,6 +135,16 @@ def test_what_the_user_gave_stands(bench):
         bench.ask("llamacpp:m", url, max_output=16_000)
 
 
+@pytest.mark.parametrize(
+    ("tools", "calls", "mode"), [(True, True, "tools"), (True, False, "commands"), (False, True, "commands")]
+)
+def test_a_template_without_tool_calls_gets_fenced_commands(bench, tools, calls, mode):
+    url = bench.serve(llama_cpp(9000, supports_tools=tools, supports_tool_calls=calls))
+    assert bench.ask("llamacpp:m", url).mode == mode
+    assert ("has no tool calls" in bench.notes[-1]) == (mode == "commands")
+    assert bench.ask("llamacpp:m", url, mode="files").mode == "files"
+
+
 def test_a_context_above_ollamas_window_is_not_believed_since_ollama_would_cut_requests(bench):
     assert bench.ask("ollama:m", bench.serve(ollama(9000)), context=64_000).context == 9000
     url = bench.serve(ollama(4096))
@@ -167,10 +177,16 @@ def test_a_server_that_is_loading_is_waited_for(bench, provider):
 def test_a_server_that_never_gets_ready_is_refused_without_its_key_being_shown(bench):
     with pytest.raises(UsageError, match=r"not ready within 0\.05 s.*correct base_url"):
         bench.ask("ollama:m", bench.closed_port(), outage=0.05)
-    url = bench.serve(lambda *_: (500, {"error": "no memory for s3cret"}))
-    with pytest.raises(UsageError, match=r"no memory for \[key\]"):
-        bench.ask("ollama:m", url, outage=0.05, api_key_env="K")
+    with pytest.raises(UsageError, match=r"not ready.*no route for \[key\]"):
+        bench.ask("vllm:m", bench.serve(lambda *_: (502, {"error": "no route for s3cret"})), 0.05, api_key_env="K")
     assert bench.keys == {"Bearer s3cret"}
+
+
+def test_a_model_that_fails_to_load_is_refused_at_once(bench):
+    usual, crash = ollama(9000), (500, {"error": "llama runner process has terminated"})
+    with pytest.raises(UsageError, match=r"cannot load.*runner process has terminated"):
+        bench.ask("openai:m", bench.serve(lambda path, body: crash if body else usual(path, body)))
+    assert bench.paths.count("/api/generate") == 1
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ class _Served(NamedTuple):
     remedy: str
     """How to make the window larger."""
     slots: int | None = None
+    has_tools: bool = True
 
 
 class _NotReadyError(Exception):
@@ -51,6 +52,8 @@ async def as_served(
             fitted[role] = spec = _fit(spec, served)
             at_once = f", and takes {counted(served.slots, 'call')} at once" if served.slots else ""
             notes.append(f"{spec.id} is served with a window of {served.window:,} tokens{at_once}.")
+            if spec.mode != specs[role].mode:
+                notes.append(f'The chat template of {spec.id} has no tool calls, so its mode is "commands".')
         elif _is_named(spec) and not spec.context_given:
             notes.append(
                 f"The server of {spec.id} did not give its window, so Shoal assumes {spec.context:,} tokens. "
@@ -62,6 +65,8 @@ async def as_served(
 def _fit(spec: ModelSpec, served: _Served) -> ModelSpec:
     # Further calls would wait unanswered in the server's queue, until their deadline.
     spec = replace(spec, concurrency=spec.concurrency or served.slots)
+    if spec.mode == "tools" and not (served.has_tools or spec.program):
+        spec = replace(spec, mode="commands")
     if spec.context_given and spec.context <= served.window:
         return spec
     problem = f"{spec.id} is served with a window of only {served.window:,} tokens"
@@ -126,7 +131,10 @@ class _Server:
         # A server of several models loads the one that is named. A server of one ignores the name.
         props = await self._request(f"{self._root}/props", self._spec.timeout, params={"model": self._spec.name})
         window = _count(props.get("default_generation_settings"), "n_ctx")
-        return _Served(window, _LLAMA_CPP, _count(props, "total_slots")) if window else None
+        # The server drops, without a word, the tools or the calls that its template has no place for.
+        can = props.get("chat_template_caps")
+        lacks = isinstance(can, dict) and False in (can.get("supports_tools"), can.get("supports_tool_calls"))
+        return _Served(window, _LLAMA_CPP, _count(props, "total_slots"), has_tools=not lacks) if window else None
 
     async def _ask_ollama(self) -> _Served | None:
         if "models" not in await self._request(f"{self._root}/api/ps", _LISTING_SECONDS):
@@ -158,7 +166,12 @@ class _Server:
         except ValueError:
             body = None
         said = message_in(body)
-        if response.status_code in (500, 502, 503, 504) and (self._is_self_hosted or said == "Loading model"):
+        if response.status_code == 500 and self._is_self_hosted:
+            raise UsageError(
+                f"The server cannot load {self._spec.id} ({one_line(self._spec.redact(said or 'HTTP 500'), 300)}).",
+                "See the server's log. If memory is short, use a smaller model or window.",
+            )
+        if response.status_code in (502, 503, 504) and (self._is_self_hosted or said == "Loading model"):
             raise _NotReadyError(said or f"HTTP {response.status_code}")
         return body if response.is_success and isinstance(body, dict) else {}
 
