@@ -89,9 +89,9 @@ def test_a_deleted_lock_file_is_for_a_merger(project):
 def test_offering_it_again_under_the_same_key_lands_nothing_twice(project, monkeypatch):
     land = Landings.land
 
-    async def twice(self, *arguments):
-        first = await land(self, *arguments)
-        assert await land(Landings(self._engine, self._staff), *arguments) == first
+    async def twice(self, *arguments, **more):
+        first = await land(self, *arguments, **more)
+        assert await land(Landings(self._engine, self._staff), *arguments, **more) == first
         return first
 
     monkeypatch.setattr(Landings, "land", twice)

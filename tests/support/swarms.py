@@ -1,5 +1,6 @@
 """Pieces for scripted runs of large teams."""
 
+from shoal.agents.briefing import split_background
 from tests.support.project import FINISH, bash, delegate, steps, together
 from tests.support.server import call, say
 
@@ -61,6 +62,7 @@ def setting(event, answer):
 
 
 def heard(run, model, start=""):
-    """All that the agents whose task starts so were told."""
+    """All that the agents whose task starts so were told, less the background that all share."""
     turns = [turn for turn in run.server.turns if turn.model == model and turn.first.startswith(start)]
-    return "\n".join(dict.fromkeys(m.text for turn in turns for m in turn.messages if m.role != "assistant"))
+    told = (message.text for turn in turns for message in turn.messages if message.role != "assistant")
+    return "\n".join(dict.fromkeys(split_background(text)[1] for text in told))
