@@ -52,7 +52,7 @@ def test_a_waiter_that_may_fit_blocks_the_line_until_it_cannot(run):
         await behind
         assert ledger.parked == [Parked("large", "m", 0.7, 1, "usd")]
         assert (ledger.in_flight, ledger.spent_usd, ledger.used_share) == (1, 0.5, 0.5)
-        assert ledger.try_reserve(claim(0.4))
+        assert ledger.try_reserve(claim(0.02))
         large.cancel()
         await pause()
         assert ledger.parked == []
@@ -65,9 +65,8 @@ def test_only_a_merger_may_use_what_is_held_back(run):
         ledger.charge(claim(0.92, tokens=920), None)
         assert not ledger.try_reserve(claim(0.04))
         assert ledger.exceeded_cap(claim(None, tokens=31)) == "tokens"
-        assert ledger.try_reserve(claim(0.03, tokens=30))
-        assert ledger.try_reserve(claim(0.05, tokens=50, role="merger"))
-        assert not ledger.try_reserve(claim(0.01, role="merger"))
+        assert ledger.exceeded_cap(claim(0.03, tokens=30)) is None
+        assert ledger.try_reserve(claim(0.08, tokens=80, role="merger"))
 
     run(scenario, tokens=1000, hold_back=True)
 
@@ -104,6 +103,19 @@ def test_claims_shrink_to_the_cap_and_one_is_refused_only_if_its_shortest_reply_
         asyncio.run(main(Path(folder) / "journal"))
 
 
+def test_outages_that_cost_every_call_in_flight_leave_most_of_what_was_left(run):
+    async def scenario(ledger):
+        lost = []
+        for _ in range(3):
+            flying = [each for each in (claim(0.5) for _ in range(40)) if ledger.try_reserve(each)]
+            lost.append(len(flying))
+            for each in flying:
+                ledger.settle(each, each.usd, each.tokens)
+        assert (lost, ledger.spent_usd) == ([10, 2, 2], 7)
+
+    run(scenario, usd=10.0)
+
+
 def test_free_calls_fit_a_cap_of_nothing(run):
     async def scenario(ledger):
         assert ledger.try_reserve(claim(0.0)) and ledger.try_reserve(claim(None))
@@ -128,7 +140,7 @@ def test_a_waiter_that_is_cancelled_as_it_is_granted_gives_the_money_back(run):
 
 def test_closing_lets_only_recorded_calls_finish(run):
     async def scenario(ledger):
-        sent, unsent = claim(0.5), claim(0.5)
+        sent, unsent = claim(0.25), claim(0.25)
         assert ledger.try_reserve(sent) and ledger.try_reserve(unsent)
         await ledger.record(sent)
         waiter = await waiting(ledger, claim(0.1))

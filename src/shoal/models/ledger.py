@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from shoal.core.conversation import Usage
-from shoal.core.work import MERGER
+from shoal.core.work import MERGER, PROBE
 from shoal.journal.events import Reserved, Settled
 from shoal.journal.writer import Journal
 from shoal.models.ceilings import Ceilings
@@ -72,6 +72,7 @@ class Ledger:
         self._idle = asyncio.Event()
         self._idle.set()
         self.closed = False
+        self._has_lost_a_call = False
         self.ceilings = Ceilings()
         charges, accounts, roles = {}, {}, {}
         for event in journal.events(Reserved, Settled):
@@ -178,6 +179,8 @@ class Ledger:
         self._spend(usd, tokens, (ceiling.account for ceiling in claim.ceilings))
         if usage:
             self._learn(claim.role, usd, tokens)
+        elif tokens and not uncounted:
+            self._has_lost_a_call = True
         if not self._granted:
             self._idle.set()
         self._serve()
@@ -244,20 +247,21 @@ class Ledger:
         return self._usd.left(held_back, claim.least_units), self._tokens.left(held_back, claim.least_tokens)
 
     def _grant_beside_held(self, claim: Claim) -> bool:
-        """A reply is shortened for what is spent, but not for what is only reserved: then the call waits."""
+        """A reply is shortened for what is spent, but not for what is only reserved: then the call waits.
+
+        One outage can cost every reservation in flight, so together they may hold only a part of what is left.
+        """
         usd, tokens = self._left(claim)
         claim.shrink(usd, tokens)
-        needs = ((self._usd, usd, units(claim.usd)), (self._tokens, tokens, claim.tokens))
-        if any(
-            amount and account.held and left is not None and account.held + amount > left
-            for account, left, amount in needs
-        ):
-            return False
+        parts = 4 if self._has_lost_a_call else 2
+        for account, left, amount in ((self._usd, usd, units(claim.usd)), (self._tokens, tokens, claim.tokens)):
+            if amount and account.held and left is not None and (account.held + amount) * parts > left:
+                return False
         self._grant(claim)
         return True
 
     def _learn(self, role: str, usd: float | None, tokens: int) -> None:
-        if role != "probe":
+        if role != PROBE:
             self._usd.learn(role, units(usd))
             self._tokens.learn(role, tokens)
 
