@@ -10,7 +10,6 @@ from tests.gateway.rig import APIS, exchange, request, served_by
 from tests.support.server import (
     ModelServer,
     call,
-    empty,
     error_in_200,
     hang,
     http_error,
@@ -108,7 +107,7 @@ def test_a_full_context_behind_openrouter_goes_to_the_program_at_once(tmp_path):
 @pytest.mark.parametrize("api", FORMATS)
 @pytest.mark.parametrize(
     ("fault", "status"),
-    [(empty().then_error, 200), (DANGER.then_error, 400), (error_in_200, 400)],
+    [(stream_error, 200), (DANGER.then_error, 400), (error_in_200, 400)],
     ids=["in a stream", "after a call", "in a body"],
 )
 def test_a_full_context_under_status_200_reaches_the_program_without_any_output(tmp_path, api, fault, status):

@@ -41,6 +41,15 @@ def test_the_diff_and_the_check_decide_and_never_the_exit_code(project, script, 
     assert (run.status, run.handoff("worker-1").problem) == (status, problem)
 
 
+def test_a_conversation_that_the_provider_refused_is_given_up_and_named(project):
+    program = claude('begin(); say(f"Resumed: {bool(resumed)}"); think(); put("made", "")')
+    run = solo(project, program, worker=lambda turn: say("No.").with_(stop="refusal"), limits={"rounds": 2})
+
+    assert (run.status, said(run, "worker-1")) == ("failed", ["Resumed: False"] * 2)
+    assert "the provider refused its reply (refusal: cyber" in run.reason
+    assert any("withheld the reply to 2 calls" in caveat for caveat in run.report["caveats"])
+
+
 def test_a_banner_and_a_line_of_50_mb_are_passed_over_and_the_last_line_is_not_lost(project):
     code = """
         begin(); print("Update available!"); say("First."); print("x" * 50_000_000); print("[1]")

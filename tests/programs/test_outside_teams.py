@@ -83,11 +83,11 @@ def test_programs_in_one_workspace_keep_their_own_homes_and_names(project):
 
 def test_a_call_that_can_never_fit_ends_the_run_while_the_lead_waits(project):
     lead = 'ask("delegate_agent", task="Rest"); ask("delegate_agent", task="Think"); hear(); say("Hm."); hear()'
-    worker = 'think() if "# Your task\\n\\nThink" in prompt else say("Rested.")'
+    worker = 'think() if "\\n\\nThink" in prompt else say("Rested.")'
     players = cast(lead=claude(lead), worker=claude(worker))
     run = project.commit({"a": "1"}).run(**players, **BLOCKING, limits={"tokens": 500}, time=60)
 
-    assert run.status == "budget" and "token limit leaves no room" in run.reason
+    assert run.status == "budget" and "token limit leaves no room" in run.reason, run.reason
 
 
 def test_a_lease_outlasts_a_programs_own_long_command(project):

@@ -33,15 +33,16 @@ def test_it_notices_no_trouble_and_works_on_what_is_left_of_the_cap(project, nam
     run = project.commit({"a": "1"}).run(**played(worker=name), worker=acts(work), **RUN, model=model, budget=3)
 
     assert (run.status, run.files(), run.server.rejections) == ("passed", {"a", "made"}, []), run.reason
-    assert len(run.events(e.ProgramStarted)) == 1
+    assert [event.handoff.problem for event in run.events(e.TaskClosed)] == [""]
     assert all(turn.max_output < 30_000 for turn in run.server.turns)
     assert run.server.dollars(0.01, 100) <= run.report["cost_usd"] <= 3
 
 
 def test_a_refused_call_is_never_run_and_the_summary_names_the_refusal(project, name):
-    script = acts(lambda turn: shell("touch made")(turn).with_(stop="refusal"))
-    run = project.commit({"a": "1"}).run(**played(worker=name), worker=script, **RUN)
+    script = acts(shell("echo looked"), lambda turn: shell("touch made")(turn).with_(stop="refusal"))
+    run = project.commit({"a": "1"}).run(**played(worker=name), worker=script, **RUN, limits={"rounds": 2})
 
-    assert not run.events(e.ProgramCalled) and run.status != "passed"
+    assert "touch" not in str(run.events(e.ProgramCalled)) and run.status == "failed"
+    assert any("withheld the reply to 2 calls" in caveat for caveat in run.report["caveats"])
     assert "the provider refused its reply (" in run.reason
-    assert len([turn for turn in run.server.turns if turn.tools]) == 1
+    assert [turn.step for turn in run.server.turns if turn.tools] == [0, 1, 0, 1]

@@ -224,6 +224,8 @@ class Chat:
         status, message = refusal.status, refusal.message
         kind = "server_error" if status >= 500 else "invalid_request_error"
         code = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}.get(status)
+        if status in (503, 529):
+            kind, code = "service_unavailable_error", "server_is_overloaded"
         if refusal.kind == "overflow":
             code, message = "context_length_exceeded", f"This model's maximum context length is exceeded: {message}"
         if refusal.kind == "quota":

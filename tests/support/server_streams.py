@@ -113,8 +113,7 @@ class Responses:
         return named[:2], named[2:-1], named[-1:]
 
     def failure(self, body, status, error):
-        code = "server_is_overloaded" if status in (503, 529) else error["error"]["code"]
-        code = code or ("server_error" if status >= 500 else "invalid_prompt")
+        code = error["error"]["code"] or ("server_error" if status >= 500 else "invalid_prompt")
         failed = self._blank(body) | {"status": "failed", "error": {"code": code, "message": error["error"]["message"]}}
         return _named([{"type": "response.failed", "sequence_number": 999, "response": failed}])
 

@@ -9,11 +9,12 @@ from urllib.parse import unquote
 
 import msgspec
 
-from shoal.core.conversation import Usage
+from shoal.core.conversation import Reply, Usage
 from shoal.core.errors import AgentError
 from shoal.core.text import one_line
 from shoal.core.wire import WireReply, WireRequest
 from shoal.core.work import Ceiling
+from shoal.journal.events import Replied
 from shoal.journal.pauses import Pauses
 from shoal.models.catalog import ModelSpec
 from shoal.models.claim import Claim
@@ -125,11 +126,14 @@ class ProgramProvider:
                 answer, usage = rejection.answer, None
             if usage:
                 self._bounds.learn(spec.name, vetted, usage.input)
-            await self._journal.flush()
             if isinstance(answer, WireReply):
+                await self._journal.flush()
                 return answer
             if tries >= _TRIES.get(answer.kind, 1):
-                raise AgentError(f"the provider refused its reply ({one_line(spec.redact(answer.words), 400)})")
+                refused = Reply(usage=usage, refusal=one_line(spec.redact(answer.words), 400))
+                self._journal.add(Replied(agent=self._agent, key=key, reply=refused))
+                await self._journal.flush()
+                raise AgentError(f"the provider refused its reply ({refused.refusal})")
 
     def _worst_case(self, key: str, spec: ModelSpec, vetted: Vetted) -> Claim:
         bound = self._bounds.of(spec.name, vetted)
