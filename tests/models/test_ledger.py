@@ -200,14 +200,20 @@ def test_the_caps_hold_through_any_order_of_calls_cancellations_and_crashes(step
             assert (ledger.spent_usd, ledger.spent_tokens, ledger.in_flight) == (cents / 100, tokens, len(open_claims))
             assert cents + held[0] <= 200 and tokens + held[1] <= 300
 
-            def fits(each, taken_cents, taken_tokens):
-                most = (190, 285) if hold_back and each.role != "merger" else (200, 300)
-                return taken_cents + round(each.usd * 100) <= most[0] and taken_tokens + each.tokens <= most[1]
+            def room(each):
+                needs = ((200, cents, round(each.usd * 100)), (300, tokens, each.tokens))
+                kept = 0.05 if hold_back and each.role != "merger" else 0
+                for cap, spent, need in needs:
+                    rest = cap - spent
+                    yield need, max(rest - cap * kept, min(rest, need) if rest >= 2 * cap * kept else 0)
 
             waiters = [each for each, task in asked.items() if not task.done()]
-            hopeful = [each for each in waiters if fits(each, cents, tokens)]
+            hopeful = [each for each in waiters if all(need <= left for need, left in room(each) if need)]
             assert len(ledger.parked) == len(waiters) - len(hopeful)
-            assert not hopeful or not fits(hopeful[0], cents + held[0], tokens + held[1])
+            for each in hopeful[:1]:
+                assert any(
+                    taken and (taken + need) * 4 > left for taken, (need, left) in zip(held, room(each), strict=True)
+                )
         await journal.flush()
         numbers = [event.number for event in journal.events(Reserved)]
         assert len(set(numbers)) == len(numbers) and {e.number for e in journal.events(Settled)} <= set(numbers)

@@ -98,7 +98,7 @@ def test_a_resume_with_other_limits_keeps_the_system_prompt_and_says_what_change
 
 def test_signed_thinking_is_not_sent_under_other_tools(project):
     def lead(turn):
-        return FINISH if "resumed" in turn.last else bash(f"echo {turn.step} > x").with_(output_tokens=32_000)
+        return FINISH if turn.tool("post_note") else bash(f"echo {turn.step} > x").with_(output_tokens=32_000)
 
     with project.commit({}).serving(lead=lead, strict=False) as server:
         server.binds = True

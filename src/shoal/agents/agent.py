@@ -131,13 +131,22 @@ class Agent:
         if state.steps >= limits.steps:
             raise AgentError(f"it reached the limit of {limits.steps} steps without calling finish")
 
+    async def _catch_up_with_prefix(self) -> None:
+        transcript, kit = self._transcript, self._kit
+        if (told := transcript.told) == kit.prefix or not kit.mode.keeps_context:
+            return None
+        has_same_tools = told and told.tools == kit.prefix.tools
+        if not has_same_tools and transcript.has_reasoning and transcript.measured_by == kit.model.id:
+            # A provider may refuse signed thinking under other tools, and also a conversation without it.
+            return await self._compact(summarise=False)
+        text = change_notice(kit, await stored_system(self._hub, told.system) if told else "")
+        self._record(Prompted(agent=self._task.agent, text=text, prefix=kit.prefix))
+
     async def _pass_on_news(self) -> None:
         if self._has_lost_background:
             self._prompt(f"{self._step}/resumed", self._kit.templates.render("resumed"))
             self._has_lost_background = False
-        if (told := self._transcript.told) != self._kit.prefix and self._kit.mode.keeps_context:
-            text = change_notice(self._kit, await stored_system(self._hub, told.system) if told else "")
-            self._record(Prompted(agent=self._task.agent, text=text, prefix=self._kit.prefix))
+        await self._catch_up_with_prefix()
         key = f"{self._step}/news"
         if key not in self._state.prompts and (letters := await self._call(key).read_letters()):
             self._prompt(key, letters)

@@ -5,8 +5,6 @@ from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from msgspec.structs import replace
-
 from shoal.core.conversation import Message, Prompt, Reply, ToolCall, ToolResult
 from shoal.core.text import encode
 from shoal.core.work import Handoff, Outcome
@@ -164,6 +162,10 @@ class Transcript:
                 task.was_programs, task.unhandled = True, None
                 self._forget()
 
+    @property
+    def has_reasoning(self) -> bool:
+        return any(isinstance(message, Reply) and message.opaque for message in self.messages)
+
     def _forget(self) -> None:
         self.messages, self.size, self.reasoning, self.measured = [], 0, 0, None
         self.prefix = self.told = None
@@ -171,11 +173,10 @@ class Transcript:
         self.warned.clear()
 
     def _learn_of(self, prefix: Prefix) -> None:
-        """The old system prompt is kept. Old tools cannot be, and signed thinking is not valid without them."""
+        """The old system prompt is kept for as long as the tools and the model are the same."""
         self.told = prefix
         if not self.prefix or self.prefix.tools != prefix.tools:
             self.prefix = prefix
-            self.messages = [replace(each, opaque="") if isinstance(each, Reply) else each for each in self.messages]
 
     def _apply_reply(self, reply: Reply) -> None:
         self.task.steps += 1

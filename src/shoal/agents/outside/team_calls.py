@@ -12,6 +12,7 @@ from shoal.agents.outside.standing import Standing
 from shoal.agents.overlaps import Overlaps
 from shoal.agents.tool import Call, Result, Tool, WaitFor
 from shoal.agents.transcript import TaskState
+from shoal.agents.warnings import due_warnings
 from shoal.core.conversation import ToolCall
 from shoal.core.work import Task
 from shoal.journal import events as e
@@ -32,6 +33,7 @@ class _InTurn(CallRunner):
         super().__init__(*arguments)
         self._turn = asyncio.Lock()
         self._overlaps = Overlaps()
+        self._warned: dict[str, float] = {}
 
     async def _run(self, call: Call, request: ToolCall, state: TaskState) -> str | Result | WaitFor:
         async with self._turn:
@@ -48,7 +50,12 @@ class _InTurn(CallRunner):
         call.place.show_wait()
 
     async def _news(self, call: Call) -> str:
-        return "\n\n".join(filter(None, (await call.read_letters(), await self._overlaps.news(call))))
+        news = [await call.read_letters(), await self._overlaps.news(call)]
+        used, calls = await call.hub.pressure(call.task.key), await call.hub.calls_left(call.task.key, 0)
+        for what, level, text in due_warnings(used, calls, self._warned, call.templates):
+            self._warned[what] = level
+            news.append(text)
+        return "\n\n".join(filter(None, news))
 
 
 class TeamCalls:
