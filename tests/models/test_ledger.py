@@ -200,7 +200,7 @@ def test_the_caps_hold_through_any_order_of_calls_cancellations_and_crashes(step
             assert (ledger.spent_usd, ledger.spent_tokens, ledger.in_flight) == (cents / 100, tokens, len(open_claims))
             assert cents + held[0] <= 200 and tokens + held[1] <= 300
 
-            def room(each):
+            def room(each, cents=cents, tokens=tokens):
                 needs = ((200, cents, round(each.usd * 100)), (300, tokens, each.tokens))
                 kept = 0.05 if hold_back and each.role != "merger" else 0
                 for cap, spent, need in needs:

@@ -134,11 +134,12 @@ class Agent:
     async def _catch_up_with_prefix(self) -> None:
         transcript, kit = self._transcript, self._kit
         if (told := transcript.told) == kit.prefix or not kit.mode.keeps_context:
-            return None
+            return
         has_same_tools = told and told.tools == kit.prefix.tools
         if not has_same_tools and transcript.has_reasoning and transcript.measured_by == kit.model.id:
             # A provider may refuse signed thinking under other tools, and also a conversation without it.
-            return await self._compact(summarise=False)
+            await self._compact(summarise=False)
+            return
         text = change_notice(kit, await stored_system(self._hub, told.system) if told else "")
         self._record(Prompted(agent=self._task.agent, text=text, prefix=kit.prefix))
 
