@@ -1,5 +1,6 @@
 import pytest
 
+from shoal.agents.briefing import split_background
 from shoal.core.conversation import Reply, ToolCall, Usage
 from shoal.journal import events as e
 from tests.export.exports import journalled, opened, paid, references, reserved, results, session, trajectories, turns
@@ -42,7 +43,10 @@ def test_a_worker_that_is_given_a_second_task_goes_on_in_its_own_file(project):
     found = trajectories(project)
 
     assert links(found["lead"]) == [("delegate_agent", "trajectory.w.json")] * 2
-    assert [step.message.split()[0] for step in found["w"].steps if step.source == "user"] == ["one", "two"]
+    assert [split_background(step.message)[1].split()[0] for step in found["w"].steps if step.source == "user"] == [
+        "one",
+        "two",
+    ]
     first = turns(found["w"])[0]
     assert (first.tool_calls[0].arguments, first.metrics.cached_tokens) == ({"command": "echo hello"}, 100)
     assert "hello" in results(first)[0].content
