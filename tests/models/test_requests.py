@@ -49,6 +49,8 @@ def test_roles_alternate_where_a_template_demands_it(provider, complaints, image
     assert len(server.headers) == 3 + complaints and not server.prefix_breaks
     assert all("A letter." in turn.last and turn.last.endswith("A warning.") for turn in server.turns)
     assert len(server.turns[-1].images) == 4 * len(images)
+    ids = {call["id"] for message in server.turns[-1].body["messages"] for call in message.get("tool_calls") or ()}
+    assert len(ids) == 4 and all(len(each) == 9 and each.isalnum() for each in ids)  # As Mistral's templates demand.
 
 
 @every_api

@@ -232,6 +232,8 @@ def _model_facts(spec: ModelSpec, config: Config) -> str:
     key = f"key in {spec.key_variable}" if spec.key_variable else "no key needed"
     key = f"{spec.sign_in.name} (not tried)" if spec.sign_in else key
     thinking = f", thinking {level}" if (level := level_in_effect(spec)) else ""
+    if spec.provider in ("ollama", "vllm", "llamacpp") and not spec.context_given:
+        return f"{spec.id}, {key}, {price}{thinking}; a run asks its server for the window"
     return f"{spec.id}, {key}, {price}, {spec.context:,} tokens of context, {spec.max_output:,} a reply{thinking}"
 
 

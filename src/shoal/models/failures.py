@@ -35,7 +35,10 @@ _FILTERED = (
     r"content[ _]filter|content_policy|(bio|cyber)_policy|(flagged|violating) .*(usage|content) polic"
     r"|requires moderation"
 )
-OUT_OF_TURN = r"roles must alternate|unexpected role '\w+' after role|successive user or assistant"
+OUT_OF_TURN = (
+    r"roles must alternate|unexpected role '\w+' after role|successive user or assistant"
+    r"|call IDs should be alphanumeric"
+)
 """A chat template's complaint, which llama.cpp sends as a 500."""
 _CROWDED = "context size has been exceeded"
 """llama.cpp's error to every call in flight when together they fill its cache. Fewer calls at once cure it."""

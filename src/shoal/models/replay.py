@@ -198,6 +198,9 @@ class Replay:
         return [_Piece("text", length=len(reply.text)), *(_Piece("tool-call") for _ in reply.calls)]
 
     def _call_id(self, given: str) -> str:
+        # Mistral's templates take only nine letters and digits. An id with a colon is one that its model reads.
+        if self.alternates and ":" not in given:
+            return given if re.fullmatch("[A-Za-z0-9]{9}", given) else _digest(given)[:9]
         return given if self._valid_id.fullmatch(given) else f"call_{_digest(given)[:24]}"
 
 
