@@ -1,12 +1,9 @@
 #!/usr/bin/env bash
-# Install bubblewrap and ripgrep if they are missing, and check that the sandbox works: install-sandbox.sh PYTHON
+# Install bubblewrap if it is missing, and check that the sandbox works: install-sandbox.sh PYTHON
 set -euo pipefail
 
 if [ "$(uname)" = Linux ] && ! command -v bwrap >/dev/null; then
     bash "$(dirname "$0")/system-package.sh" bubblewrap
-fi
-if [ "$(uname)" = Linux ] && ! command -v rg >/dev/null; then
-    bash "$(dirname "$0")/system-package.sh" ripgrep || echo "Without ripgrep, agents search with grep." >&2
 fi
 "$1" - <<'PYTHON'
 import os

@@ -8,7 +8,7 @@ from shoal.gitstore.tree import Tree
 from shoal.journal import events
 from shoal.run.orientation import map_of
 from tests.programs.stand_ins import cast, claude, prompts, said
-from tests.support.project import ADD, FINISH, PYTEST, STUBS, bash, by_task, delegate, steps, write
+from tests.support.project import ADD, FINISH, PYTEST, STUBS, bash, by_task, delegate, steps, wait_until, write
 from tests.support.server import say
 
 GOAL = "Build it, and never use pickle."
@@ -155,3 +155,23 @@ def test_an_agent_hears_of_a_landing_in_its_file_and_a_merger_of_both_sides(proj
     assert "Quick, for speed." in trunk and "-base\n+quick" in trunk
     assert "Slow, for safety." in incoming and "-base\n+slow" in incoming
     assert (GOAL in merger.background, run.results("merger-1")[0], run.file("a")) == (True, "base\n", "both\n")
+
+
+def test_a_resumed_lead_still_waits_for_a_task_whose_attached_file_is_gone(project):
+    lead = steps(bash("echo notes > plan.log"), delegate("work", attach=["plan.log"]))
+    with (
+        project.commit({".gitignore": "*.log"}).serving(lead=lead, worker=steps(bash("sleep 999"))) as server,
+        project.shoal("run", "--config", project.config_file(server, **BLOCKING)),
+    ):
+        wait_until(lambda: server.turns and project.outcome().events(events.CallStarted, "worker-1"))
+
+    run = project.resume(lead=lead, worker=steps(FINISH, write("a", "")), **BLOCKING)
+
+    assert "worker-1 finished" in run.results("lead")[1]
+
+
+def test_an_agent_is_not_told_of_its_own_landing_as_anothers(project):
+    lead = steps(write("a", "1\n"), delegate("work") + write("a", "2\n"), bash(":"))
+    run = project.commit({"a": "0\n"}).run(lead=lead, worker=steps(), **BLOCKING)
+
+    assert not [event for event in run.events(events.Prompted) if "that you are editing" in event.text]

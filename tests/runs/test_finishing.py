@@ -58,12 +58,14 @@ def test_a_file_that_could_not_be_written_is_not_reported_as_written(project):
     assert run.handoff("worker-1").summary == "Wrote c.py."
 
 
-def test_a_lead_cannot_finish_past_a_report_of_failure(project):
+@pytest.mark.parametrize("wait", ["async", "blocking"])
+def test_a_lead_cannot_finish_past_a_report_of_failure(project, wait):
     worker = steps(call("finish", summary="No.", outcome="blocked"))
-    lead = steps(delegate("a") + FINISH, write("a", ""))
-    run = project.commit({}).run(team="lead", teams={"lead": {"wait": "blocking"}}, lead=lead, worker=worker)
+    lead = steps((delegate("a") + WAIT if wait == "async" else delegate("a")) + FINISH, write("a", ""))
+    run = project.commit({}).run(team="lead", teams={"lead": {"wait": wait}}, lead=lead, worker=worker)
 
-    assert "delegate_agent did not go well" in run.results("lead")[1]
+    held = next(event for event in run.events(events.CallReturned, "lead") if event.name == "finish")
+    assert "did not go well" in held.text
     assert run.files() == {"a"}
 
 

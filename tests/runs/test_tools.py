@@ -48,6 +48,22 @@ def test_nor_does_it_land_as_groundwork(project):
     assert "changed data while" in run.results("lead")[1] and not run.events(events.Landed)
 
 
+@pytest.mark.parametrize("handing_in", [FINISH, delegate("Go.")])
+def test_nor_when_the_run_stopped_just_before_it_was_handed_in(project, handing_in):
+    script = steps(bash("echo half > data; sleep 60", background=True), handing_in, bash("mv data mended"))
+    with project.commit({"a": "1"}).serving(lead=script) as server:
+
+        def stop(event):
+            if isinstance(event, events.Reserved) and server.turns:
+                session.stop()
+
+        project.conduct(session := project.session(server, listener=stop, team="lead"))
+    run = project.resume(lead=script, worker=steps(), team="lead")
+
+    assert "half written" in run.results("lead")[1] and "data" in run.results("lead")[1]
+    assert [list(event.files) for event in run.events(events.Landed)] == [["mended"]]
+
+
 def test_they_end_with_an_agent_that_gives_up(project):
     server, seen = unique_sleep(), []
     worker = lambda turn: say("Hm.") if turn.step else bash(server, background=True)  # noqa: E731
@@ -104,12 +120,25 @@ def test_a_model_that_cannot_see_gets_neither_the_tool_nor_earlier_images(projec
     assert "view" not in run.server.turns[0].tools and not run.server.turns[0].images
 
 
-@pytest.mark.parametrize("is_installed", [True, False])
-def test_the_prompt_names_rg_only_where_it_is(project, monkeypatch, is_installed):
-    if not is_installed:
-        which = shutil.which
-        monkeypatch.setattr(shutil, "which", lambda name, **more: None if name == "rg" else which(name, **more))
-    run = project.commit({"a": "needle\n"}).run(worker=steps(bash("rg needle")), limits={"rounds": 1})
+@pytest.fixture
+def no_rg_on_path(tmp_path, monkeypatch):
+    (programs := tmp_path / "programs").mkdir()
+    for name in ("bash", "bwrap", "git"):
+        (programs / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(programs))
 
-    assert ("`rg`" in run.server.turns[0].system) == is_installed
-    assert run.results("worker-1")[0] == "a:needle\n", "make install installs ripgrep"
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
+def test_agents_get_shoals_own_rg_and_the_check_does_not(project, no_rg_on_path, sandbox):
+    worker = steps(bash("rg needle; ! type python >&- 2>&-"), write("b", ""))
+    run = project.commit({"a": "needle\n"}).run(worker=worker, sandbox=sandbox, check={"command": "! type rg"})
+
+    assert "`rg`" in run.server.turns[0].system
+    assert (run.results("worker-1")[0], run.status) == ("a:needle\n", "passed")
+
+
+def test_the_prompt_does_not_name_an_rg_that_is_missing(project, no_rg_on_path, monkeypatch):
+    monkeypatch.setattr("shoal.run.plan.own_ripgrep", lambda: None)
+    run = project.commit({}).run(worker=steps(write("a", "")))
+
+    assert "`rg`" not in run.server.turns[0].system

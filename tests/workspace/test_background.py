@@ -176,6 +176,18 @@ def test_ending_them_names_only_what_commands_changed_and_spares_other_tasks(pla
     play(scene)
 
 
+@pytest.mark.parametrize(("ending", "doubted"), [("kill -9 $$", ["made"]), ("exit 3", ["made"]), ("exit 0", [])])
+def test_the_files_of_one_that_failed_unnoticed_are_named_once(play, ending, doubted):
+    async def scene(shell):
+        await shell.start(f"until [ -e $TMPDIR/go ]; do sleep 0.02; done; echo half > made; {ending}")
+        await shell.workspace.write(f"{shell.workspace.scratch}/go", b"")
+        await shell.workspace._idle.wait()
+        assert await shell.workspace.end_background("task") == doubted
+        assert await shell.workspace.end_background("task") == []
+
+    play(scene)
+
+
 @on("overlay")
 def test_an_overlay_keeps_all_its_files_when_it_becomes_plain(play):
     files = {"a/gone": b"1", "a/kept": b"2", "b/old": b"3", "c": b"4", "d/e": b"5", ".gitignore": b"*.o\n"}

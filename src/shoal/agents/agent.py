@@ -10,7 +10,7 @@ from shoal.agents.compaction import are_enough, fresh_start
 from shoal.agents.desk import Desk
 from shoal.agents.kit import Kit
 from shoal.agents.modes import numbered
-from shoal.agents.overlaps import Overlaps
+from shoal.agents.overlaps import news_of_overlaps
 from shoal.agents.place import Place
 from shoal.agents.prefix import change_notice, store_system, stored_system
 from shoal.agents.tool import Call
@@ -40,8 +40,9 @@ class Agent:
             self._transcript.apply(event)
         self._state: TaskState = self._transcript.task
         self._has_asked = False
-        self._overlaps = Overlaps()
         self._has_lost_background = self._state.had_background
+        if self._has_lost_background:
+            desk.lost_background.add(task.key)
 
     async def work(self) -> Handoff:
         state = self._state
@@ -147,13 +148,14 @@ class Agent:
         if self._has_lost_background:
             self._prompt(f"{self._step}/resumed", self._kit.templates.render("resumed"))
             self._has_lost_background = False
+            self._desk.lost_background.discard(self._task.key)
         await self._catch_up_with_prefix()
         key = f"{self._step}/news"
         if key not in self._state.prompts and (letters := await self._call(key).read_letters()):
             self._prompt(key, letters)
         if self._state.repetitions() >= REPEATS_TO_WARN:
             self._prompt(f"{self._step}/loop", self._kit.templates.render("looping"))
-        if overlap := await self._overlaps.news(self._call()):
+        if overlap := await news_of_overlaps(self._call()):
             self._prompt(f"{self._step}/{await self._hub.head()}", overlap)
         if self._kit.role.follows_trunk and (paths := await self._desk.follow()):
             self._prompt(f"{self._desk.change.base}/behind", self._kit.templates.render("behind", paths=paths))

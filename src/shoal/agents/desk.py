@@ -45,6 +45,10 @@ class Desk:
         """The agents that are at a task here."""
         self.with_background: set[str] = set()
         """The tasks that have started background commands here."""
+        self.lost_background: set[str] = set()
+        """Those whose background commands ended with an earlier session, until their agent has heard of that."""
+        self.heard: dict[str, str] = {}
+        """For each edited file, the newest commit that the agent has heard of. A resume may repeat one notice."""
         self._turned_down: tuple[Files, Landing] | None = None
         self._hub = hub
         self._journal = journal
@@ -57,13 +61,14 @@ class Desk:
 
     async def end_background(self, task: Task) -> str:
         """Before the files are handed in. Returns what the agent must see to first, if anything."""
-        if task.key not in self.with_background:
-            return ""
-        changed = await self.workspace.end_background(task.key)
-        await self.save()
+        changed = list(self.change.files) if task.key in self.lost_background else []
+        self.lost_background.discard(task.key)
+        if task.key in self.with_background:
+            changed += await self.workspace.end_background(task.key)
+            await self.save()
         return (
-            f"Your background commands have been ended. Commands changed {listed(changed)} while they ran, "
-            "so make sure that none of that is half written or unwanted."
+            f"Your background commands have been ended. Commands may have changed {listed(dict.fromkeys(changed))} "
+            "while they ran, so make sure that none of that is half written or unwanted."
             if changed
             else ""
         )
@@ -95,7 +100,8 @@ class Desk:
             self._journal.add(Waiting(agent=task.agent, on="landing"))
         async with self._landing:
             await self.save()
-            if self.change.files and (doubt := await self.end_background(task)):
+            was_offered = await self._hub.was_offered(key)
+            if self.change.files and not was_offered and (doubt := await self.end_background(task)):
                 raise ToolError(f"{doubt} Then call again.")
             self.require_saved()
             offered = self.change
@@ -104,8 +110,10 @@ class Desk:
                     offered.base, {path: offered.files[path] for path in offered.files if path in licensed}
                 )
             # After a crash, a shared desk may hold more than was offered under this key.
-            is_as_offered = not (self.is_shared and await self._hub.was_offered(key))
+            is_as_offered = not (self.is_shared and was_offered)
             landing = await self._hub.land(key, task.key, offered, summary, bool(licensed), is_last)
+            if landing.outcome == "landed":  # Its own landing is no news.
+                self.heard = {path: commit for path, commit in self.heard.items() if path not in offered.files}
             if landing.conflict:
                 await self.replace(landing.conflict.change)
             elif is_last and landing.outcome in ("landed", "empty"):

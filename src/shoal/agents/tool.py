@@ -118,7 +118,12 @@ class Call:
 
     async def delegate(self, spec: TaskSpec) -> tuple[Task, str]:
         """Open a subtask that sees this agent's edits. Also returns what the agent should know of those edits."""
-        note, spec = "", await self._with_own_files(spec)
+        note = ""
+        if len(await self.subtasks()) < len(await self.hub.subtasks(self.task.key)):
+            # This call opened its task before a resume, so nothing may turn it away now.
+            self.desk.lost_background.discard(self.task.key)
+        else:
+            spec = await self._with_own_files(spec)
         if self.task.spec.workspace:
             spec = spec if spec.workspace else replace(spec, start=self.desk.change)
         elif self.task.spec.output == "land":

@@ -25,6 +25,7 @@ from shoal.models.catalog import ModelSpec
 from shoal.models.players import resolve_player
 from shoal.models.prices import PRICE_HINT
 from shoal.run.team import Team
+from shoal.workspace.ripgrep import own_ripgrep
 
 _SECONDS_FOR_A_SERVER = 300.0
 """To start and load its model, unless `limits.outage` is set."""
@@ -54,7 +55,7 @@ class Plan:
         self.agents = config.agents or team.places(self.options)
         self.total_agents = config.limits.total_agents or max(AGENTS_IN_ALL, 4 * self.agents)
         has_own_programs = config.sandbox in ("bubblewrap", "none")
-        self.has_rg = has_own_programs and bool(shutil.which("rg", path=environ.get("PATH")))
+        self.has_rg = has_own_programs and bool(shutil.which("rg", path=environ.get("PATH")) or own_ripgrep())
 
     @property
     def program(self) -> str:

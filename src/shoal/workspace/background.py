@@ -32,6 +32,10 @@ class Background:
     def is_running(self) -> bool:
         return bool(self._jobs and self._jobs.is_open)
 
+    @property
+    def has_failed_unnoticed(self) -> bool:
+        return any(job.exit and job.exit.code for job in self._untold)
+
     async def run(self, script: str, timeout: float, limit: int) -> CommandResult:
         """Beside those that are running."""
         job, seen = self._start(script, timeout, has_input=False)

@@ -155,13 +155,13 @@ class LocalWorkspace:
     async def end_background(self, task: str) -> list[str]:
         if not (background := self._backgrounds.get(task)):
             return []
-        was_running = background.is_running
         await background.end("your work was to be handed in")
-        if not was_running:
+        if not background.has_failed_unnoticed:  # One that was ended just now has failed too.
             return []
         async with self._using:
             await self._look()
-            return self._edits.changed_by_commands(await self._made(), background.files_before)
+            before, background.files_before = background.files_before, self._edits.as_found()
+            return self._edits.changed_by_commands(self._checkout, before) if self._checkout else []
 
     async def _prepare_background(self, task: str) -> None:
         await self._made()

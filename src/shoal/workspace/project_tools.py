@@ -5,6 +5,7 @@ Only downloads are shown. The settings beside them, which can hold passwords, ar
 
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
@@ -16,8 +17,10 @@ from shoal.workspace.command import Command, Exit, Mount, Sandbox
 from shoal.workspace.environment import HOME_IN_SCRATCH
 from shoal.workspace.mountpoints import make_link
 from shoal.workspace.process import host_failures
+from shoal.workspace.ripgrep import own_ripgrep
 
 _HOME = PurePath(HOME_IN_SCRATCH)
+_OWN_PROGRAMS = _HOME / ".shoal-bin"
 # An sdist would be built again on installing it, with downloads. A wheel is built by what tox has in .pkg.
 _TOX_OFFLINE = ("package=wheel", "wheel_build_env=.pkg")
 _TOX_PASSES = "pass_env+=PYTEST_ADDOPTS"
@@ -36,9 +39,11 @@ class ProjectTools:
     """Variables that name a folder in a command's home."""
     sources: list[PurePath] = field(default_factory=list)
     """Folders of the workspace that Python must search before its installed packages."""
+    ripgrep: Path | None = None
+    """For agents, where the user has none. The check goes without, as it does for the user."""
 
     def around(self, sandbox: Sandbox) -> Sandbox:
-        return _WithTools(sandbox, self) if self.in_home or self.sources else sandbox
+        return _WithTools(sandbox, self) if self.in_home or self.sources or self.ripgrep else sandbox
 
 
 def project_tools(
@@ -66,6 +71,9 @@ def project_tools(
         _maven(tools, home)
     if has("*.gradle", "*.gradle.kts"):
         _gradle(tools, Path(environ.get("GRADLE_USER_HOME") or home / ".gradle"))
+    if not shutil.which("rg", path=environ.get("PATH")) and (ripgrep := own_ripgrep()):
+        tools.ripgrep = ripgrep
+        tools.shown.append(ripgrep)
     for name in environ.keys() & config.env:  # What the user passes on by name is theirs to set.
         tools.variables.pop(name, None)
         tools.in_home.pop(name, None)
@@ -172,6 +180,9 @@ class _WithTools:
         with host_failures():
             for link, target in tools.links.items():
                 make_link(command.scratch, _HOME / link, str(target))
+            if tools.ripgrep and command.owner:
+                make_link(command.scratch, _OWN_PROGRAMS / "rg", str(tools.ripgrep))
+                command = replace(command, programs=[*command.programs, scratch / _OWN_PROGRAMS])
         env = {name: str(scratch / _HOME / folder) for name, folder in tools.in_home.items()}
         if "MAVEN_OPTS" in tools.variables:  # Java takes the home from the system's list of users.
             env["MAVEN_OPTS"] = f"{tools.variables['MAVEN_OPTS']} -Duser.home={scratch / _HOME}"

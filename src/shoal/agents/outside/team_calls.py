@@ -9,7 +9,7 @@ from typing import Any
 from shoal.agents.calls import CallRunner
 from shoal.agents.finish import FINISH
 from shoal.agents.outside.standing import Standing
-from shoal.agents.overlaps import Overlaps
+from shoal.agents.overlaps import news_of_overlaps
 from shoal.agents.tool import Call, Result, Tool, WaitFor
 from shoal.agents.transcript import TaskState
 from shoal.agents.warnings import due_warnings
@@ -32,7 +32,6 @@ class _InTurn(CallRunner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._turn = asyncio.Lock()
-        self._overlaps = Overlaps()
         self._warned: dict[str, float] = {}
 
     async def _run(self, call: Call, request: ToolCall, state: TaskState) -> str | Result | WaitFor:
@@ -50,7 +49,7 @@ class _InTurn(CallRunner):
         call.place.show_wait()
 
     async def _news(self, call: Call) -> str:
-        news = [await call.read_letters(), await self._overlaps.news(call)]
+        news = [await call.read_letters(), await news_of_overlaps(call)]
         used, calls = await call.hub.pressure(call.task.key), await call.hub.calls_left(call.task.key, 0)
         for what, level, text in due_warnings(used, calls, self._warned, call.templates):
             self._warned[what] = level

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
-from shoal import Call, Task, Tool
+from shoal import Call, Task, Tool, ToolError
+
+_NEVER_CUT = 40
+"""So many characters of a report are shown, however little room there is."""
 
 
 class NoArguments(BaseModel):
@@ -31,8 +34,12 @@ async def _send(call: Call, note: Note) -> str:
 
 async def _wait(call: Call, _: NoArguments) -> str:
     news = await call.wait_for_letters() or "Nobody is working, so there is nothing to wait for."
-    working = [task for task in await call.subtasks() if not task.handoff]
-    return f"{news}\n\n{_still_working(working)}"
+    subtasks = await call.subtasks()
+    text = f"{news}\n\n{_still_working([task for task in subtasks if not task.handoff])}"
+    failures = (task.handoff.report() for task in subtasks if task.handoff and task.handoff.problem)
+    if any(report[:_NEVER_CUT] in news for report in failures):
+        raise ToolError(text)  # So that a `finish` in the same reply does not pass over it.
+    return text
 
 
 async def _list(call: Call, _: NoArguments) -> str:
