@@ -78,7 +78,7 @@ class CallRunner:
         if call.role.follows_trunk and tool.name == BASH.name:
             # Not before a write, which would overwrite a landing that the agent has not heard of.
             await call.desk.follow()
-        detail = one_line(str(next(iter(arguments.model_dump().values()), "")), 200)
+        detail = one_line(str(next(iter(arguments.model_dump(exclude_defaults=True).values()), "")), 200)
         self._record(CallStarted(agent=call.task.agent, key=call.key, name=tool.name, detail=detail))
         if not tool.repeatable:
             await self._journal.flush()

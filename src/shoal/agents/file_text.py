@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from bisect import bisect_left
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from difflib import SequenceMatcher
 
 from shoal.agents.nearest import nearest_match
 from shoal.core.errors import ToolError
-from shoal.core.text import encode
+from shoal.core.text import encode, listed
 
 _MARK = "\ufeff"
 # The mark of UTF-32 starts with that of UTF-16.
@@ -60,7 +61,10 @@ class FileText:
             advice = nearest or "Read the file and copy it exactly, with its spacing."
             raise ToolError(f"That text is not in {self.path}. {advice}")
         if found > 1 and not everywhere:
-            raise ToolError(f"That text stands {found} times in {self.path}. Add surrounding lines, or set `all`.")
+            ends = [end.start() for end in re.finditer(self._line_end, self.text)]
+            lines = dict.fromkeys(str(bisect_left(ends, match.start()) + 1) for match in pattern.finditer(self.text))
+            where = f"{self.path}, at line{'s' * (len(lines) > 1)} {listed(lines)}"
+            raise ToolError(f"That text stands {found} times in {where}. Add surrounding lines, or set `all`.")
         usual = self._usual_end
         return self._encoded(pattern.sub(lambda match: self._ended_like(match[0], _valid(new), usual), self.text))
 

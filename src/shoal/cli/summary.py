@@ -23,6 +23,7 @@ from shoal.journal.next_steps import next_steps
 from shoal.journal.progress import Progress
 from shoal.journal.report import caveat_texts, reason, report
 from shoal.journal.spend import Tally
+from shoal.run.review.concerns import is_concern
 
 __all__ = ["report", "summary"]
 
@@ -125,6 +126,8 @@ def _closing(progress: Progress) -> Iterator[str]:
         brief = "\n".join(text[:_CLOSING_CHARACTERS].split("\n")[:_CLOSING_LINES])
         yield f"In the words of {one_line(handoff.agent)}:"
         yield indented(brief + (" …" if brief != text else ""), "  ")
+        if is_concern(handoff.concerns):
+            yield f"  Concerns: {one_line(handoff.concerns, _CLOSING_CHARACTERS)}"
 
 
 def _unfinished(progress: Progress) -> Iterator[str]:

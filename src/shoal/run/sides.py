@@ -4,7 +4,7 @@ import re
 from collections import defaultdict, deque
 
 from shoal.coherence.mechanism import Submission
-from shoal.core.text import excerpt
+from shoal.core.text import excerpt, one_line
 from shoal.core.work import MERGER, Rebased, Task
 from shoal.journal.events import Landed
 from shoal.run.engine import Engine
@@ -13,6 +13,7 @@ from shoal.run.inspection import Inspection
 _TASK = re.compile(r"^Shoal-Task: (.*)", re.MULTILINE)
 _MOST_TASKS, _MOST_FILES = 3, 20
 _PART_BYTES = 6000
+_CONTEXT_LINES = 3
 
 
 class Sides:
@@ -25,7 +26,7 @@ class Sides:
     def brief(self, submission: Submission, rebased: Rebased) -> str:
         """The journal must have been flushed."""
         engine, change, kit = self._engine, submission.change, self._engine.kits[MERGER]
-        room = max(300, min(_PART_BYTES, kit.brief_bytes // 6))
+        room = max(300, min(_PART_BYTES, kit.brief_bytes // 7))
         base, incoming = engine.store.tree(change.base), engine.store.tree_with(change)
         # Where the incoming change moved a file, the trunk's edits are under the old name.
         moved = (path for path, entry in change.files.items() if not entry and path not in rebased.conflicts)
@@ -37,9 +38,14 @@ class Sides:
                 self._inspection.patches({path: two for path, two in versions.items() if two[0] != two[1]}, room)
             )
         landed = self._tasks_behind(paths, change.base)
+        marked = (
+            marked_lines(engine.commons.local(path), engine.store.content(rebased.change.files.get(path)))
+            for path in paths[:_MOST_FILES]
+        )
         return kit.templates.render(
             "conflict",
             conflicts={engine.commons.local(path): what for path, what in rebased.conflicts.items()},
+            marked=excerpt("".join(marked), room),
             author=submission.task.agent,
             task=excerpt(submission.task.spec.brief, room),
             summary=excerpt(submission.summary, room),
@@ -61,3 +67,19 @@ class Sides:
         found = sorted((trunk.position(commit), key) for path in paths for commit, key in self._landed.get(path, ()))
         keys = dict.fromkeys(key for position, key in found if position > since and key in tasks)
         return [tasks[key] for key in keys][-_MOST_TASKS:]
+
+
+def marked_lines(path: str, data: bytes) -> str:
+    """A file's conflicts with the lines around them, numbered as `grep -n` would. Empty if it has no markers."""
+    if b"<<<<<<< trunk" not in data:
+        return ""
+    lines = data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
+    wanted, start = set[int](), None
+    for at, line in enumerate(lines):
+        if line == "<<<<<<< trunk":
+            start = at
+        elif line == ">>>>>>> incoming" and start is not None:
+            wanted.update(range(max(0, start - _CONTEXT_LINES), min(len(lines), at + 1 + _CONTEXT_LINES)))
+            start = None
+    heading = f"== {one_line(path, 1000)}\n"
+    return "".join(f"{'' if at - 1 in wanted else heading}{at + 1}:{lines[at]}\n" for at in sorted(wanted))

@@ -47,8 +47,13 @@ def concerns_of(
             yield Concern("finding", "", found.task, as_line(found))
     for handoff in handoffs:
         for text in dict.fromkeys([handoff.concerns, *stated_in(handoff.summary)]):
-            if not _NOTHING.fullmatch(text):
+            if is_concern(text):
                 yield Concern("concern", handoff.agent, handoff.task, text)
+
+
+def is_concern(text: str) -> bool:
+    """Models fill the field in with "None" and the like."""
+    return not _NOTHING.fullmatch(text)
 
 
 def stated_in(summary: str) -> list[str]:
