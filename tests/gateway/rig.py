@@ -48,10 +48,10 @@ def request(api, text="Hello", stream=False, model="scripted", **extra):
 
 
 @asynccontextmanager
-async def gateway(folder, spec, usd=None, tokens=None, ceilings=()):
+async def gateway(folder, spec, usd=None, tokens=None, ceilings=(), outage=60):
     journal, numbers, raised = Journal(folder / "journal"), count(), []
     ledger = Ledger(journal, usd, tokens, False)
-    caller = Caller(journal, ledger, {"worker": spec}, 60)
+    caller = Caller(journal, ledger, {"worker": spec}, outage)
     provider, handlers = caller.provider("a", "worker", ceilings), []
 
     async def relay(asked):

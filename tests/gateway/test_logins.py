@@ -57,7 +57,7 @@ def test_a_spent_subscription_pauses_the_run_or_ends_it(tmp_path, monkeypatch):
     monkeypatch.setattr("shoal.models.patience.WITHOUT_TIME_LIMIT", 0.03)
 
     async def main():
-        async with gateway(tmp_path, player("claude", login=True)) as rig:
+        async with gateway(tmp_path, player("claude", login=True), outage=None) as rig:
             await rig.provider.wait_out("Limit", None)
             with pytest.raises(RunError, match="claude is spent"):
                 await rig.provider.wait_out("Limit", None)

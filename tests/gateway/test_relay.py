@@ -67,9 +67,9 @@ def test_the_cap_holds_with_twenty_requests_in_flight(tmp_path, server, api):
 
     async def main():
         greedy = {"max_tokens": 99_999, "max_output_tokens": 99_999, "generationConfig": {"maxOutputTokens": 99_999}}
-        async with gateway(tmp_path, served_by(server, api), usd=0.2) as rig:
-            calls = [asyncio.create_task(rig.post(*request(api, f"Job {n}", True, **greedy))) for n in range(30)]
-            while len(rig.ledger.parked) + sum(call.done() for call in calls) < 30:
+        async with gateway(tmp_path, served_by(server, api), usd=0.4) as rig:
+            calls = [asyncio.create_task(rig.post(*request(api, f"Job {n}", True, **greedy))) for n in range(60)]
+            while len(rig.ledger.parked) + sum(call.done() for call in calls) < 60:
                 await asyncio.sleep(0.01)
             for call in calls:
                 call.cancel()
@@ -77,7 +77,7 @@ def test_the_cap_holds_with_twenty_requests_in_flight(tmp_path, server, api):
 
     server.script = script
     assert asyncio.run(main()) == pytest.approx(server.dollars())
-    assert 0.19 < server.dollars() <= 0.2
+    assert 0.39 < server.dollars() <= 0.4
     assert server.peak_concurrency >= 20
 
 

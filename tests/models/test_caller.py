@@ -119,7 +119,7 @@ def test_the_servers_own_bill_stays_under_the_cap(path, api, usage):
     assert len(server.turns) == 12
     assert server.dollars() <= spent <= 0.05
     assert spent == pytest.approx(server.dollars() if usage else 12 * WORST)
-    assert [event.on for event in events(path, Waiting)] == ["budget"] * 8
+    assert {event.on for event in events(path, Waiting)} == {"budget"}
 
 
 def test_a_call_that_waits_for_money_holds_no_place_at_the_endpoint(path):

@@ -142,3 +142,9 @@ def test_the_worst_case_takes_a_price_that_rises_during_the_call():
 def test_no_sdk_is_imported_before_a_client_is_needed():
     code = "import sys, shoal.models.caller; print({'pydantic_ai', 'openai', 'anthropic', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_worst_case_has_a_cache_write_that_is_billed_on_top_of_the_input():
+    spec = resolve_model(ModelConfig(id="openrouter:google/gemini-2.5-pro"), {"OPENROUTER_API_KEY": "k"})
+    written, plain = Usage(100_000, 0, cache_write=100_000), Usage(100_000, spec.max_output)
+    assert spec.worst_case(100_000) == pytest.approx(spec.cost(written) + spec.cost(plain))

@@ -12,6 +12,7 @@ from mcp import ClientSession
 
 from shoal.core.config import McpConfig
 from shoal.core.errors import UsageError
+from shoal.models.served import as_served
 from shoal.project.registries.found import Access, Registries
 from shoal.run.mcp_servers.transports import Address, Variables
 from shoal.workspace.registry_client import Origin, RegistryClient
@@ -97,3 +98,10 @@ def test_an_mcp_server_is_reached(proxy):
     proxy.verify_request = lambda *each: not connections.append(each)
     with over_http([]) as table:
         assert asyncio.run(main(table)) and connections
+
+
+def test_a_server_behind_a_proxy_that_hangs_up_is_not_ready(proxy):
+    proxy.hangs_up = True
+    with in_order() as server, pytest.raises(UsageError, match="was not ready"):
+        spec = spec_for(server, "chat", id="vllm:m", base_url=beyond(server.base_url("chat")))
+        asyncio.run(as_served({"worker": spec}, 0, print))

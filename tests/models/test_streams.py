@@ -1,6 +1,7 @@
 """Streamed replies: slow, cut, failed and refused."""
 
 import json
+import socket
 
 import pytest
 
@@ -152,3 +153,24 @@ def test_thinking_that_is_stale_is_dropped_within_the_attempt():
     stale = http_error(400, message="Invalid `signature`. The block is bound to a different conversation.")
     with ModelServer(lambda turn: say("Yes.") if "drop_block" in str(turn.body) else stale) as server:
         assert ask(spec_for(server, "anthropic", "claude-opus-5-5")).text == "Yes."
+
+
+def test_geminis_error_after_output_comes_as_bare_json():
+    error = json.dumps({"error": {"code": 503, "message": "Overloaded.", "status": "UNAVAILABLE"}}, indent=2)
+    with in_order(garbled(sse({"candidates": [{"content": {"parts": [{"text": "So"}]}}]}) + error)) as server:
+        error = failure(spec_for(server, "gemini"))
+    assert (error.kind, error.status, error.billed) == ("unavailable", 503, True)
+
+
+def test_gemini_is_not_told_to_cut_a_long_reply_at_the_deadline_on_silence():
+    with in_order() as server:
+        ask(spec_for(server, "gemini", timeout=60, max_output=30_000))
+    assert int(server.headers[0]["x-server-timeout"]) > 3000
+
+
+@every_api
+def test_a_connection_that_is_never_made_costs_nothing(api, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with in_order() as server, socket.create_server(("127.0.0.1", 0)) as mute:
+        error = failure(spec_for(server, api, base_url=f"https://127.0.0.1:{mute.getsockname()[1]}", timeout=1))
+    assert (error.kind, error.billed) == ("unavailable", False)

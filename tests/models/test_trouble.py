@@ -15,7 +15,7 @@ from shoal.models.caller import PROBE_TEXT
 from shoal.models.failures import CallError
 from tests.gateway import rig
 from tests.models.test_caller import WORST, charges, events, in_turn, outcomes, session, table, until
-from tests.support.server import ModelServer, disconnect, drop, error_in_200, http_error, say, stream_error
+from tests.support.server import KEY, ModelServer, disconnect, drop, error_in_200, http_error, say, stream_error
 
 BILLED_504 = http_error(504).with_(billed=True, output_tokens=10**6)
 FAULTS = {
@@ -23,6 +23,7 @@ FAULTS = {
     "drop": drop(),
     "error body": error_in_200(500),
     "400": http_error(400),
+    "404": http_error(404),
     "500": http_error(500),
     "billed 504": BILLED_504,
     "overload in a stream": stream_error(529),
@@ -162,7 +163,9 @@ def test_a_failure_is_settled_on_the_providers_count(path, monkeypatch):
     assert charges(path)[0] == 0.25
 
 
-@pytest.mark.parametrize(("fault", "most"), [(http_error(500), 6), (http_error(400), 3), (drop(), 4)])
+@pytest.mark.parametrize(
+    ("fault", "most"), [*((http_error(status), 6) for status in (500, 403, 404)), (http_error(400), 3), (drop(), 4)]
+)
 @pytest.mark.parametrize("agents", [["bad"], ["bad", *"abc"]])
 def test_one_bad_conversation_ends_alone(path, fault, most, agents):
     with serving(lambda turn: fault if turn.first == "bad" else say("x")) as server:
@@ -226,3 +229,33 @@ def test_a_spell_that_outlasts_the_limit_names_the_provider(path, fault):
         (error,) = after_an_answer(path, server, "a", before=lambda: server.spell(fault), outage=0.1)
     assert type(error) is RunError and server.base_url("chat") in str(error)
     assert server.turned_away[-1] - server.turned_away[0] >= 0.1
+
+
+def test_a_key_that_loses_its_permission_ends_the_run_after_one_probe(path):
+    with serving(say) as server:
+        (error,) = after_an_answer(path, server, "a", before=lambda: server.spell(http_error(403)))
+    assert type(error) is RunError and "refused the key" in str(error)
+    assert len(server.turned_away) == 3
+
+
+def test_a_cheaper_model_that_the_key_lacks_is_not_probed_after_a_blip(tmp_path):
+    def script(turn):
+        if "haiku" in turn.model:
+            return http_error(404)
+        return drop() if turn.first == "blip" and asked(server)["blip"] == 1 else say("x")
+
+    side, main = rig.request("anthropic", model="claude-haiku-4-5"), rig.request("anthropic", "blip")
+    with ModelServer(script) as server:
+        server.scripts_probes = True
+        environ = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": server.base_url("anthropic")}
+        done = rig.exchange(tmp_path, rig.player("claude:claude-sonnet-4-5", environ=environ), side, main, side)
+    assert ([reply.status_code for reply in done.replies], done.raised) == ([404, 200, 404], [])
+
+
+def test_rate_limits_are_waited_out_for_as_long_as_an_outage(path, monkeypatch):
+    monkeypatch.setattr("shoal.models.patience.WITHOUT_TIME_LIMIT", 0.001)
+    with serving(lambda turn: say("x")) as server:
+        (reply,) = after_an_answer(
+            path, server, "a", before=lambda: server.spell(http_error(429), requests=5), outage=60
+        )
+    assert type(reply) is Reply

@@ -1,5 +1,6 @@
 """The last calls under a cap, and the last seconds under a time limit."""
 
+import asyncio
 import time
 
 import pytest
@@ -109,3 +110,18 @@ def test_signed_thinking_is_not_sent_under_other_tools(project):
     assert (project.outcome().status, server.rejections) == ("finished", [])
     assert server.turns[0].tools != server.turns[-1].tools
     assert len([each for each in project.outcome().events(events.Prompted) if each.prefix]) == 2
+
+
+@pytest.mark.parametrize("seconds", [0.5, 600])
+def test_the_wait_for_a_server_to_load_its_model_counts_against_the_time_limit(project, monkeypatch, seconds):
+    async def loading(specs, patience, tell):
+        await asyncio.sleep(seconds)
+        return specs, []
+
+    monkeypatch.setattr("shoal.run.plan._may_be_asked", lambda model: True)
+    monkeypatch.setattr("shoal.models.served.as_served", loading)
+    monkeypatch.setattr(session, "_DRAIN_SECONDS", 0.2)
+    monkeypatch.setattr("shoal.run.warden._TICK", 600)  # Only the first look at the clock can end the run.
+    run = project.commit({}).run(worker=steps(write("a", "")), time=0.4)
+
+    assert (run.status, run.server.turns) == ("time", [])

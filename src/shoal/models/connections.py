@@ -33,7 +33,8 @@ class Connections(httpx2.AsyncClient):
         self._pool_options: dict[str, Any] = {
             "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=_REQUESTS_A_POOL),
             # A connection that fails before the call's own deadline is known to have cost nothing.
-            "timeout": httpx2.Timeout(spec.timeout + 60, connect=min(_CONNECT_SECONDS, spec.timeout / 2)),
+            # Gemini is sent the other figure, as its deadline for the whole reply.
+            "timeout": httpx2.Timeout(spec.longest_call + 60, connect=min(_CONNECT_SECONDS, spec.timeout / 2)),
             "follow_redirects": False,
             "trust_env": not on_loopback,
             "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if on_loopback else httpx2.create_ssl_context(),
@@ -55,12 +56,15 @@ class Connections(httpx2.AsyncClient):
         pool, options["auth"] = self._vacancy(), self.auth
         try:
             return await pool.send(request, **options)
+        except (SOCKSError, ssl.SSLError) as error:  # httpx2 lets these through as they are.
+            raise httpx2.TransportError(str(error)) from None
         finally:
             self._vacancies.append(pool)
 
     async def receive(self, request: httpx2.Request, take: Callable[[httpx2.Response, bytes], None]) -> httpx2.Response:
         """Send a call, and give `take` each chunk of the response. Silence or a broken connection is a `CallError`."""
         pool, size = self._vacancy(), 0
+        request.extensions["timeout"] = self.timeout.as_dict()  # Google's SDK drops the one for connecting.
         try:
             async with (
                 deadline(self._spec.timeout) as heard,

@@ -34,6 +34,7 @@ class Endpoint:
         )
         self._refusals = Refusals(next(iter(specs)).endpoint, self.limiter, patience, pauses)
         self._outages = {spec.id: Outage(spec, patience, pauses) for spec in specs}
+        self._of_roles = frozenset(self._outages)
 
     def outage(self, spec: ModelSpec) -> Outage:
         if spec.id not in self._outages:  # A program may ask for a cheaper model than its own.
@@ -55,9 +56,16 @@ class Endpoint:
 
     def failed(self, sent: Sent, error: CallError) -> None:
         """Hold calls back as `error` demands, or raise the error that stops the run. The call must hold its place."""
+        if self._may_pass(sent, error):
+            error.kind = "unavailable"
         if fatal := ends_endpoint(sent.spec, error) or self._hold_back(sent, error):
             self.limiter.fail(fatal)
             raise fatal from None
+
+    def _may_pass(self, sent: Sent, error: CallError) -> bool:
+        """Where a model has just answered, a 404 may be a router's, and a 403 a firewall's about one request."""
+        is_forbidden = error.kind == "key" and error.status == 403 and sent.claim.role != PROBE
+        return (is_forbidden or error.kind == "model") and sent.spec.id in self._patience.answering
 
     def _hold_back(self, sent: Sent, error: CallError) -> RunError | None:
         outage = self.outage(sent.spec)
@@ -72,8 +80,9 @@ class Endpoint:
         self.limiter.faltered(anew=(anew := not outage.knew_of(sent.moment)))
         fatal = outage.call_failed(sent.claim.agent, sent.moment, error)
         if anew and error.billed:  # Each model must answer a probe of its own, since one may be down alone.
-            for each in self._outages.values():
-                each.close(needs_probe=True)
+            for model, each in self._outages.items():
+                if model in self._of_roles or model in self._patience.answering:  # The key may lack any other.
+                    each.close(needs_probe=True)
         return fatal
 
 

@@ -34,7 +34,8 @@ class Patience:
 
     @property
     def without_time_limit(self) -> float:
-        return WITHOUT_TIME_LIMIT
+        """For a rate limit or a quota, which `limits.outage` can only lengthen."""
+        return max(WITHOUT_TIME_LIMIT, self._outage or 0)
 
     def for_outage(self, spec: ModelSpec, error: CallError) -> float:
         if self._outage is not None:
@@ -44,7 +45,7 @@ class Patience:
 
     def for_refusals(self, spec: ModelSpec) -> float:
         """Without a bound, it is the time limit that ends the run."""
-        return math.inf if self._deadline is not None and self.endpoint_has_answered(spec) else WITHOUT_TIME_LIMIT
+        return math.inf if self._deadline is not None and self.endpoint_has_answered(spec) else self.without_time_limit
 
     def has_answered(self, spec: ModelSpec) -> bool:
         return spec.id in self.answering or spec.id in self._answered_earlier

@@ -1,6 +1,5 @@
 """What a model's tokens cost: the config's price, or the one in genai-prices' bundled data."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -44,11 +43,7 @@ class Tariff:
         """The most that a call which ends within `seconds` can cost, however the cache treats its input."""
         seconds = min(seconds, 24 * _HOUR)
         prices = {id(price): price for price in map(self._price_in, (*range(0, int(seconds), _HOUR), seconds))}
-        return self.factor * max(
-            _dollars(price, usage)
-            for price in prices.values()
-            for usage in _extremes(price, input_tokens, output_tokens)
-        )
+        return self.factor * max(_dearest(price, input_tokens, output_tokens) for price in prices.values())
 
     def _price_in(self, seconds: float) -> ModelPrice:
         if isinstance(self.source, ModelPrice):
@@ -82,13 +77,16 @@ def completed(price: Price, model: str, pays_to_write: bool) -> tuple[Price, lis
     return price, notes
 
 
-def _extremes(price: ModelPrice, input_tokens: int, output_tokens: int) -> Iterator[Usage]:
-    """All the input at each rate that the price has for it."""
-    yield Usage(input_tokens, output_tokens)
+def _dearest(price: ModelPrice, input_tokens: int, output_tokens: int) -> float:
+    """With all the input at the highest rate that the price has for it."""
+    costs = [plain := _dollars(price, Usage(input_tokens, output_tokens))]
     if price.cache_read_mtok is not None:
-        yield Usage(input_tokens, output_tokens, cache_read=input_tokens)
+        costs.append(_dollars(price, Usage(input_tokens, output_tokens, cache_read=input_tokens)))
     if price.cache_write_mtok is not None:
-        yield Usage(input_tokens, output_tokens, cache_write=input_tokens)
+        costs.append(_dollars(price, Usage(input_tokens, output_tokens, cache_write=input_tokens)))
+        if costs[-1] < plain:  # Such a rate is for storage, and OpenRouter bills it for Gemini on top of the input.
+            costs.append(plain + _dollars(price, Usage(input_tokens, 0, cache_write=input_tokens)))
+    return max(costs)
 
 
 def _dollars(price: ModelPrice, usage: Usage) -> float:

@@ -30,6 +30,8 @@ class Stream(ABC):
         """The first event that reports an error, and all that follow it."""
         self._unread = bytearray()
         self._data = b""
+        self._bare = bytearray()
+        """JSON outside any event, which is how Gemini ends a stream with an error."""
 
     def feed(self, chunk: bytes) -> None:
         self._unread += chunk
@@ -44,6 +46,8 @@ class Stream(ABC):
         if not self._is_json():
             self._read(self._unread)
             self._read(bytearray())
+            if self._bare and error_in(event := _decode(self._bare)):
+                self.errors.append(event)
             return
         body = _decode(self._unread)
         for event in body if isinstance(body, list) else [body]:
@@ -61,6 +65,8 @@ class Stream(ABC):
             self._data += value.strip()
         elif name == b"error":  # Older builds of llama.cpp.
             self._data = b'{"error":%b}' % bytes(value)
+        elif line.strip() and (self._bare or line.startswith(b"{")):
+            self._bare += line
         elif self._data and not line.strip():
             data, self._data = self._data, b""
             if data == b"[DONE]":

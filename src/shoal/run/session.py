@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 import traceback
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, suppress
@@ -64,6 +65,7 @@ class Session:
         self._cluster = cluster
         self._stopping = asyncio.Event()
         self._hurry = asyncio.Event()
+        self._waited_for_servers = 0.0
 
     def stop(self) -> None:
         """The first call stops cleanly. The second gives up on whatever that waits for."""
@@ -117,7 +119,10 @@ class Session:
         async def ask() -> None:
             notes.extend(await self._plan.ask_servers(lambda text: self._listener(Noted(text=text))))
 
-        await self._unless(self._stopping, ask(), None)
+        began, limit = time.monotonic(), self._plan.config.time
+        # A little past the limit, so that a server which never came up is named as the cause.
+        await self._unless(self._stopping, ask(), limit and limit + _DRAIN_SECONDS)
+        self._waited_for_servers = time.monotonic() - began
         return [Noted(text=note) for note in notes]
 
     async def _tell_of_end(self, run: RunFolder, hooks: Hooks) -> None:
@@ -165,7 +170,7 @@ class Session:
             for event in (started, *notes, *(Noted(text=text) for text in said)):
                 journal.add(event)
             helm = Helm(engine, left, before, self.stop)
-            warden = Warden(engine, tracker.progress, helm)
+            warden = Warden(engine, tracker.progress, helm, self._waited_for_servers)
             ending = await self._supervise(engine, warden, helm)
             journal.add(ended := await self._conclude(engine, warden, ending))
             if ended.status not in RESUMABLE:

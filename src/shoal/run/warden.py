@@ -21,12 +21,12 @@ _ON_OTHERS = ("place", "agents", "landing", "merger", "ceiling", "split", "revie
 
 
 class Warden:
-    def __init__(self, engine: Engine, progress: Progress, helm: Helm) -> None:
-        """`progress` is kept up to date by another."""
+    def __init__(self, engine: Engine, progress: Progress, helm: Helm, waited: float) -> None:
+        """`progress` is kept up to date by another. It lacks the seconds `waited` before the session began."""
         self._engine = engine
         self._helm = helm
         self._progress = progress
-        self._began = time.monotonic() - progress.elapsed
+        self._began = time.monotonic() - progress.elapsed - waited
         self._paused_at = time.monotonic() if engine.caller.brakes.is_paused else None
         self._tell_time_left()
         self._waiting_on_others: set[str] = set()
