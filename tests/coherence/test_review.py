@@ -154,7 +154,7 @@ def test_the_budget_ends_a_run_whose_agents_share_a_copy_that_is_under_review(pr
     reviewing = threading.Event()
     worker = each(a=steps(write("a.py", "1").with_(output_tokens=1000)), b=steps(after(reviewing, FINISH)))
     with project.commit({}).serving(lead=steps(delegate("a") + delegate("b")), worker=worker) as server:
-        dearest = server.model_table("chat", "reviewer", price={"input": 1, "output": 960}, max_output=1000)
+        dearest = server.model_table("chat", "reviewer", price={"input": 1, "output": 985}, max_output=1000)
         session = project.session(
             server,
             team="lead",
@@ -166,6 +166,15 @@ def test_the_budget_ends_a_run_whose_agents_share_a_copy_that_is_under_review(pr
         )
         project.conduct(session)
     assert project.outcome().status == "budget"
+
+
+def test_a_lens_reviews_under_the_default_cap_although_its_models_longest_reply_would_pass_its_share(project):
+    opus = {"price": {"input": 5, "output": 25}, "context": 200_000, "max_output": 32_000}
+    worker, reviewer = steps(write("a.py", "1")), lambda turn: say("No faults.")
+    run = project.commit({}).run(worker=worker, reviewer=reviewer, model=opus, review=lenses(diff={"share": 0.04}))
+
+    (asked,) = [turn for turn in run.server.turns if turn.model == "reviewer"]
+    assert 4000 < asked.max_output < 0.4 / 25e-6
 
 
 def test_changes_that_lie_close_together_make_one_hunk():

@@ -95,7 +95,7 @@ def test_the_cap_holds_across_a_crash_with_calls_in_flight(project):
     with project.commit({}).serving(lead=lead, worker=slow) as server:
         config = project.config_file(server, team="lead", agents=20, model=DEAR, budget=1)
         with project.shoal("run", "--config", config):
-            assert all(held.acquire(timeout=60) for _ in range(20))
+            assert all(held.acquire(timeout=60) for _ in range(10))
         release.set()
         resumed = project.command("resume", "--json")
 

@@ -157,11 +157,11 @@ def test_a_model_without_tools_is_refused_before_any_call(project):
 
 @pytest.mark.parametrize("role", ["validator", "worker"])
 def test_a_limit_delivers_no_case_even_if_the_check_likes_it(project, role):
-    costly = bash("true").with_(output_tokens=8000)
+    costly = [bash(f"echo {number}").with_(output_tokens=8000) for number in range(9)]
     if role == "validator":
-        given = scripts(validator={"Write the cases for A1": steps(write(GREET_CASE, GREET_TEST), costly)})
+        given = scripts(validator={"Write the cases for A1": steps(write(GREET_CASE, GREET_TEST), *costly)})
     else:
-        given = scripts(worker={"Greet": steps(costly)})
+        given = scripts(worker={"Greet": steps(*costly)})
     run = mission(project, given, check={"command": "test -d mission-cases"}, budget=0.07)
     assert (run.status, roles(run)[-1], run.files()) == ("budget", role, set(FILES))
     assert GREET_CASE in run.files(run.kept("validator-1"))

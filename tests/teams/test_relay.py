@@ -90,7 +90,8 @@ def test_a_bad_pilot_under_a_green_check_is_incomplete_and_a_resume_does_the_res
 
 def test_a_limit_does_not_deliver_a_stub_and_a_resume_goes_on(project):
     project.commit(files("a"))
-    options, fixer = {"files": "*.txt"}, steps(bash("true").with_(output_tokens=8000), write("a.txt", "fixed\n"))
+    costly = [bash(f"echo {number}").with_(output_tokens=8000) for number in range(6)]
+    options, fixer = {"files": "*.txt"}, steps(*costly, write("a.txt", "fixed\n"))
     # The stub passes the check, so only the reviewers keep it from being salvaged.
     first = relay(project, options, implementer=writing("TODO\n"), fixer=fixer, check=NO_OLD, budget=0.06)
     assert (first.status, first.file("a.txt")) == ("budget", "old\n")

@@ -1,5 +1,6 @@
 """Review lenses: reviewers who each see one side of a piece of work."""
 
+import dataclasses
 from collections import defaultdict
 from hashlib import sha256
 
@@ -19,6 +20,8 @@ from shoal.core.work import REVIEWER, Ceiling, Change, Task, TaskSpec
 from shoal.journal import events as e
 
 CHORE, FIX = "review", "finding"
+_LEAST_REVIEW = 4000
+"""Tokens of reply that a share must be able to pay for."""
 _UNREVIEWED = (FIX, "split")
 """A review of a fix could ask for another fix for ever, and a split only moves lines."""
 _MOST_SHOWN_BYTES = 120_000
@@ -130,7 +133,10 @@ class Review(Mechanism):
 
     def _can_afford(self, spec: TaskSpec) -> bool:
         commons = self._commons
-        cost = commons.kits[spec.role].model.worst_case(len(encode(spec.brief)) + 1000)
+        model = commons.kits[spec.role].model
+        # Under a tight share, the reviewer's reply is allowed fewer tokens than its model's most.
+        shorter = dataclasses.replace(model, max_output=min(model.max_output, _LEAST_REVIEW))
+        cost = shorter.worst_case(len(encode(spec.brief)) + 1000)
         ceiling = Ceiling(spec.account, (commons.budget or 0) * (spec.share or 0))
         if commons.budget is None or not commons.ceilings.in_the_way([ceiling], cost):
             return True
