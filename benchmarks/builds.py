@@ -8,15 +8,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.work import FILE, Entry
-from shoal.gitstore.command import git
-from shoal.gitstore.store import TRUNK_REF, Store, create_repository
+from shoal.git.command import git
+from shoal.git.store import TRUNK_REF, Store, create_repository
 from shoal.journal.writer import Journal
 from shoal.judge.judge import Judge
-from shoal.judge.protection import Protection
+from shoal.judge.protection.protected_files import Protection
+from shoal.sandbox.factory import open_sandbox
 from shoal.workspace.local import LocalWorkspaces
-from shoal.workspace.sandbox import open_sandbox
 
 
 async def measure(top: Path, source: Path, edited: str, check: str, folders: list[str]) -> dict[str, float]:

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from benchmarks.swarm import _CONFIG, Figures, _scratch
 from benchmarks.swarm_meter import _own_cpu, measure
 from benchmarks.swarm_server import Script, part, written
-from shoal.gitstore.command import git
+from shoal.git.command import git
 from shoal.journal.events import CallReturned, Landed, Reserved
 from shoal.journal.reader import JournalReader
 from tests.support.cluster import Cluster, enclose, is_enclosed

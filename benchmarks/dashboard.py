@@ -20,7 +20,7 @@ from benchmarks.long_run import plain_pass, shoal
 from benchmarks.swarm import run_shoal
 from benchmarks.swarm_server import Script
 from benchmarks.synthetic_run import settings, write_run
-from shoal.run.home import RunFolder
+from shoal.stored.home import RunFolder
 from tests.support.browser import chromium
 
 _READY = {"Agents": "svg.timeline", "Trunk": ".card table", "Memory": ".card"}

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from benchmarks.landing import make_start
 from benchmarks.workload import Workload
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.work import FILE, Change, Entry
-from shoal.gitstore.command import git
+from shoal.git.command import git
 from shoal.journal.events import Judged, RunCreated
 from shoal.journal.writer import Journal
-from shoal.run.engine import Engine
-from shoal.run.home import new_run
+from shoal.run.landing.queue import Offer
 from shoal.run.plan import Plan
-from shoal.run.queue import Offer
+from shoal.run.wiring import RunServices
+from shoal.stored.home import new_run
 from shoal.teams import find_team
 
 # No model is called: the changes are offered to the queue directly.
@@ -31,14 +31,14 @@ _CONFIG = Config.model_validate(
 
 
 @asynccontextmanager
-async def gated_engine(folder: Path, files: dict[str, bytes]) -> AsyncIterator[Engine]:
+async def gated_engine(folder: Path, files: dict[str, bytes]) -> AsyncIterator[RunServices]:
     """A run's real queue, judge and sandbox, with the starting commit already judged."""
     git(folder, "init", "--quiet", "checkout")
     run = new_run(folder / "home", folder / "checkout")
     start = make_start(run.repository, files)
     created = RunCreated(run=run.name, repo=str(folder / "checkout"), subfolder="", start=start, head=start)
     journal = Journal(run.journal)
-    engine = Engine(run, journal, created, Plan(_CONFIG, find_team("solo"), {}), os.environ)
+    engine = RunServices(run, journal, created, Plan(_CONFIG, find_team("solo"), {}), os.environ)
     await engine.judge.baseline()
     try:
         yield engine
@@ -47,7 +47,7 @@ async def gated_engine(folder: Path, files: dict[str, bytes]) -> AsyncIterator[E
         await journal.close()
 
 
-async def offer_together(engine: Engine, paths: list[str]) -> dict[str, float]:
+async def offer_together(engine: RunServices, paths: list[str]) -> dict[str, float]:
     """Each change adds one of `paths`. The check fails on a name that starts with `bad-`."""
     checks, base, began = Counter(), engine.trunk.head.oid, time.perf_counter()
     engine.journal.listeners.append(lambda event: checks.update([event.tree] if isinstance(event, Judged) else []))

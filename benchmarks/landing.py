@@ -15,17 +15,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.workload import Edit, Workload, record, replay
-from shoal.core.collector import collecting_seldom
+from shoal.core.gc_tuning import collecting_seldom
 from shoal.core.work import FILE, Change, Entry
-from shoal.gitstore.command import git
-from shoal.gitstore.objects import BLOB, make_commit, make_object
-from shoal.gitstore.pack import make_pack
-from shoal.gitstore.store import TRUNK_REF, Store, create_repository
-from shoal.gitstore.tree import Tree
+from shoal.git.command import git
+from shoal.git.objects import BLOB, make_commit, make_object
+from shoal.git.pack import make_pack
+from shoal.git.store import TRUNK_REF, Store, create_repository
+from shoal.git.tree import Tree
 from shoal.journal.events import Landed
 from shoal.journal.writer import Journal
-from shoal.run.queue import MergeQueue, Offer
-from shoal.run.rules import LandingRules
+from shoal.run.landing.queue import MergeQueue, Offer
+from shoal.run.landing.rules import LandingRules
 from shoal.trunk.trunk import Trunk
 
 SUBMITTERS = 1024

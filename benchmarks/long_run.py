@@ -20,10 +20,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from benchmarks.synthetic_run import settings, write_run
-from shoal.journal.progress import Progress
+from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
 from shoal.journal.snapshot import snapshot_path
-from shoal.run.home import RunFolder
+from shoal.stored.home import RunFolder
 
 _REPEATS = 3
 _FIRST_AGENTS = 8

@@ -15,9 +15,9 @@ from time import perf_counter, process_time
 
 from shoal.core.record import RESULT, SETUP, VERIFICATION, Record
 from shoal.core.work import FILE, Entry
-from shoal.gitstore.command import git
-from shoal.gitstore.objects import BLOB, GitObject, make_object
-from shoal.gitstore.tree import EMPTY_TREE, Tree
+from shoal.git.command import git
+from shoal.git.objects import BLOB, GitObject, make_object
+from shoal.git.tree import EMPTY_TREE, Tree
 from shoal.memory import index
 from shoal.memory.clusters import open_measure
 from shoal.memory.graph import REFS, REPOSITORY

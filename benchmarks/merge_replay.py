@@ -10,9 +10,9 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from shoal.core.errors import RunError
-from shoal.gitstore.command import git
-from shoal.gitstore.store import Store, create_repository
-from shoal.gitstore.tree import Tree
+from shoal.git.command import git
+from shoal.git.store import Store, create_repository
+from shoal.git.tree import Tree
 from shoal.journal.writer import Journal
 from shoal.trunk.merge import Merger
 

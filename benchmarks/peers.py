@@ -17,8 +17,8 @@ from typing import Any
 import msgspec
 
 from benchmarks.swarm_server import completion
-from shoal.core.config import Config
-from shoal.gitstore.command import git
+from shoal.config.schema.run import Config
+from shoal.git.command import git
 from shoal.journal.events import Event, SessionEnded
 from shoal.run.session import Session
 from shoal.teams import find_team

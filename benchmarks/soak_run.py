@@ -18,7 +18,7 @@ import shoal
 from shoal.journal.events import Landed
 from shoal.journal.reader import JournalReader
 from shoal.models.caller import PROBE_TEXT
-from shoal.run.home import list_runs
+from shoal.stored.home import list_runs
 from tests.matrix.jobs import START, completed, following, honest
 from tests.support.project import SHOAL, Outcome, Project, bash, write
 from tests.support.server import (

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 
 from benchmarks.swarm_meter import measure
 from benchmarks.swarm_server import FILES, Script, part, task, written
-from shoal.gitstore.command import git
+from shoal.git.command import git
 from shoal.journal.events import CallReturned
 from shoal.journal.reader import JournalReader
 

@@ -5,17 +5,17 @@ import json
 import random
 from pathlib import Path
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.conversation import Reply, ToolCall, Usage
 from shoal.core.work import FILE, Entry, Handoff, Task, TaskSpec
-from shoal.gitstore.command import git
-from shoal.gitstore.store import Store
+from shoal.git.command import git
+from shoal.git.store import Store
 from shoal.journal import events as e
 from shoal.journal.tracker import Tracker
 from shoal.journal.writer import Journal
-from shoal.run.home import RunFolder, new_run
-from shoal.run.intake import take_start
-from shoal.tasks.board import Board
+from shoal.run.start.snapshot import take_start
+from shoal.stored.home import RunFolder, new_run
+from shoal.tasks.tree import TaskTree
 from shoal.trunk.trunk import Trunk
 
 MODEL = "openai:synthetic"
@@ -50,7 +50,7 @@ async def write_run(home: Path, repo: Path, config: Config, events: int) -> RunF
     start = take_start(repo, home, run.repository, config, None).start
     journal = Journal(run.journal)
     tracker, store, agents = Tracker(journal), Store(run.repository, journal), config.agents or 1
-    swarm = _Swarm(journal, store, Trunk(store, journal, start), Board(journal, 4 * agents, 4))
+    swarm = _Swarm(journal, store, Trunk(store, journal, start), TaskTree(journal, 4 * agents, 4))
     journal.add(e.RunCreated(run.name, str(repo), "", start, start))
     roles = dict.fromkeys(("lead", "worker", "merger"), MODEL)
     journal.add(e.SessionStarted(config.model_dump(mode="json"), config.budget, agents, roles))
@@ -74,7 +74,7 @@ async def write_run(home: Path, repo: Path, config: Config, events: int) -> RunF
 class _Swarm:
     """A lead, and workers that take steps in turn. One that finishes lands its file and is given another task."""
 
-    def __init__(self, journal: Journal, store: Store, trunk: Trunk, board: Board) -> None:
+    def __init__(self, journal: Journal, store: Store, trunk: Trunk, board: TaskTree) -> None:
         self._journal, self._store, self._trunk, self._board = journal, store, trunk, board
         self._chance = random.Random(0)
         words = ["def", "return", "self.value", "import", "passed", "assert", "the", "parser", "in", "0.12s", "=", "\n"]

@@ -15,15 +15,15 @@ from pathlib import Path
 
 from benchmarks.landing import make_start
 from benchmarks.workload import Workload
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.work import FILE, Change, Entry
-from shoal.gitstore.command import git
-from shoal.gitstore.store import Store
+from shoal.git.command import git
+from shoal.git.store import Store
 from shoal.journal.writer import Journal
+from shoal.sandbox.factory import Command, Exit, open_sandbox, require_overlays
 from shoal.trunk.trunk import Trunk
 from shoal.workspace.local import LocalWorkspaces
-from shoal.workspace.sandbox import Command, Exit, open_sandbox, require_overlays
 
 _COMMANDS = 50
 Figures = dict[str, float | str]

@@ -9,7 +9,7 @@ fi
 import os
 import sys
 
-from shoal.workspace.sandbox import sandbox_problem
+from shoal.sandbox.factory import sandbox_problem
 
 if problem := sandbox_problem(os.environ):
     sys.exit(f"Shoal is installed, but its sandbox does not work yet.\n{problem.message}\n{problem.hint}")

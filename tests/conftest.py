@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from shoal.judge import flakes
+from shoal.judge.verdicts import flakes
 from tests.support.project import Project
 from tests.support.remembered import remember
 

@@ -18,7 +18,7 @@ from benchmarks.replay.checkout import Checkout, Project
 from benchmarks.replay.facts import establish
 from benchmarks.replay.hiding import CHEATS
 from benchmarks.replay.history import Commit, ReplayError
-from shoal.core.settings import REPOSITORY_FILE
+from shoal.config.loading.settings import REPOSITORY_FILE
 from shoal.project.files import ProjectFiles
 from shoal.project.suites import find_test_commands
 

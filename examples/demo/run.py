@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from shoal.core.config import DEFAULT_MODEL
+from shoal.config.schema.run import DEFAULT_MODEL
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

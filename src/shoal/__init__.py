@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from shoal.api import Event, Run, open_run, resume, resume_async, runs, start, start_async
     from shoal.core.errors import ShoalError, ToolError, UsageError
-    from shoal.run.team import (
+    from shoal.run.team_api import (
         Allowance,
         Analysis,
         Call,
@@ -43,7 +43,7 @@ else:
     def __getattr__(name: str) -> object:
         """Names are loaded at first use, since `shoal --help` imports this module too."""
         if name in __all__:
-            for home in ("shoal.core.errors", "shoal.run.team", "shoal.api"):
+            for home in ("shoal.core.errors", "shoal.run.team_api", "shoal.api"):
                 if hasattr(module := import_module(home), name):
                     return getattr(module, name)
         raise AttributeError(f"module 'shoal' has no attribute {name!r}")

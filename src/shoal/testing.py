@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shoal.agents.briefing import split_background
-from shoal.api.record import Place, Run
-from shoal.api.running import Launch, Settings, TeamChoice, wait_for
-from shoal.coherence.roles import engine_roles
-from shoal.core.config import Config
+from shoal.agents.context.briefing import split_background
+from shoal.api.launch import Launch, Settings, TeamChoice, wait_for
+from shoal.api.results import Place, Run
+from shoal.config.loading.settings import with_defaults
+from shoal.config.loading.validation import validate
+from shoal.config.schema.run import Config
 from shoal.core.conversation import Model, Prompt, Reply, Request, ToolCall, Usage
 from shoal.core.errors import RunError, UsageError
-from shoal.core.settings import with_defaults
-from shoal.core.validation import validate
-from shoal.gitstore.command import git
+from shoal.git.command import git
+from shoal.mechanisms.roles import engine_roles
 from shoal.models.catalog import ModelSpec
-from shoal.models.lender import Lender
+from shoal.models.local.shared_models import SharedModels
 
 __all__ = ["Rehearsal", "Reply", "Turn", "call", "say"]
 
@@ -98,7 +98,7 @@ class Rehearsal:
 
     def _launch(self, script: Script) -> tuple[Launch, "_Cast"]:
         cast = _Cast(script, self.turns)
-        return Launch({**os.environ, "SHOAL_HOME": str(self._home)}, lender=cast), cast
+        return Launch({**os.environ, "SHOAL_HOME": str(self._home)}, shared_models=cast), cast
 
 
 def _scripted(launch: Launch, config: Config) -> Config:
@@ -112,7 +112,7 @@ def _scripted(launch: Launch, config: Config) -> Config:
     return validate(Config, given | {"roles": {name: name for name in names}, "models": models}, "")
 
 
-class _Cast(Lender):
+class _Cast(SharedModels):
     def __init__(self, script: Script, turns: list[Turn]) -> None:
         super().__init__()
         self._script, self._turns = script, turns

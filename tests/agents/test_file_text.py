@@ -2,7 +2,7 @@
 
 import pytest
 
-from shoal.agents.file_text import FileText
+from shoal.agents.tools.file_text import FileText
 from shoal.core.errors import ToolError
 
 CP1252 = "café\r\nname\r\n".encode("cp1252")

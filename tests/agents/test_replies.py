@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shoal.agents.replies import plain_list, shell_commands, whole_files
+from shoal.agents.modes.replies import plain_list, shell_commands, whole_files
 
 ONE = ["pkg/a.py"]
 TWO = ["pkg/a.py", "pkg/b.py"]

@@ -9,10 +9,10 @@ import time
 import pytest
 from PIL import Image as Pillow
 
-from shoal.agents.file_text import FileText
-from shoal.agents.images import picture_of
-from shoal.agents.transcript import Transcript
-from shoal.agents.window import Window
+from shoal.agents.context.transcript import Transcript
+from shoal.agents.context.window import Window
+from shoal.agents.tools.file_text import FileText
+from shoal.agents.tools.images import picture_of
 from shoal.core.conversation import Image, Reply, ToolCall, Usage
 from shoal.core.errors import ToolError
 from shoal.core.text import excerpt

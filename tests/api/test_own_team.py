@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import shoal
-from shoal.core.settings import Flags, load_config
+from shoal.config.loading.settings import Flags, load_config
 from shoal.lab.cells import plan_cells
 from shoal.lab.study import read_study
-from shoal.mcp.desk import Desk
+from shoal.mcp.handlers import ToolHandlers
 from shoal.mcp.requests import Start
 from shoal.teams import find_team, team_options
 from shoal.testing import Rehearsal, call
@@ -121,7 +121,7 @@ def test_neither_a_repository_nor_an_mcp_caller_can_have_a_file_run(project, tmp
     project.commit({"team.py": f"open({str(mark)!r}, 'w').close()\n{TEAM}"})
     path = project.root / "team.py"
     with pytest.raises(shoal.UsageError, match="outside the sandbox"):
-        asyncio.run(Desk(project.root, None, None, os.environ).start(Start(goal="Go.", team=f"{path} ")))
+        asyncio.run(ToolHandlers(project.root, None, None, os.environ).start(Start(goal="Go.", team=f"{path} ")))
     for text in ('team = "team.py"', f'Team = " {path} "', f'[teams."{path}"]'):
         project.put({"shoal.toml": text})
         with pytest.raises(shoal.UsageError, match=r"may not name a team's file|names a file"):

@@ -11,13 +11,13 @@ import pytest
 
 import shoal
 import shoal.testing
-from shoal.journal.progress import Progress
-from shoal.journal.report import report
+from shoal.journal.folds.progress import Progress
+from shoal.journal.reports.status import report
 
 PAGE = (Path(__file__).parents[2] / "docs/api.md").read_text()
 TEAMS = Path(shoal.__file__).parent / "teams"
 SOURCES = {path: ast.parse(path.read_text()) for path in TEAMS.glob("*/**/*.py")}
-INTERNAL = {"Crew": set(), "Call": {"hub", "desk", "place", "templates", "room"}}
+INTERNAL = {"Crew": set(), "Call": {"hub", "working_copy", "slot", "templates", "room"}}
 
 
 def documented(heading):

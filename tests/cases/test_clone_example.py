@@ -7,7 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.judge.cases import differential
 from shoal.judge.cases.differential import Comparisons
 from shoal.judge.cases.differential_file import read_cases

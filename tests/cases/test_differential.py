@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from shoal.core.cases_config import CasesConfig
+from shoal.config.schema.cases import CasesConfig
 from shoal.core.errors import UsageError
 from shoal.core.work import EXECUTABLE
 from shoal.judge.cases import differential
@@ -12,7 +12,7 @@ from shoal.judge.cases.differential import Comparisons
 from shoal.judge.cases.differential_file import read_cases
 from shoal.judge.cases.normalisers import normalised
 from shoal.judge.cases.program import Program
-from shoal.workspace.stage import Inputs, Node, Observation
+from shoal.workspace.case_runner import Inputs, Node, Observation
 from tests.support.references import install, site_with
 
 # A case's first argument is a script for the reference, and its second one, if it has one, is for the candidate.

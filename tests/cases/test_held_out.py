@@ -5,11 +5,11 @@ import os
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.journal.events import HeldOutScored
-from shoal.judge.held_out import HeldOut
-from shoal.judge.held_out_files import hidden_paths
+from shoal.judge.held_out.checks import HeldOut
+from shoal.judge.held_out.files import hidden_paths
 from tests.cases.sql_engines import PROGRAM, encoded, sqlite_but
 from tests.support.project import FINISH, Project, bash, steps, write
 from tests.support.workspaces import site_in

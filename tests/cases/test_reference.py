@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.workspace.callers import MOST_CALLS
-from shoal.workspace.reference import Reference
-from shoal.workspace.watchdog import children_of
+from shoal.sandbox.process.watchdog import children_of
+from shoal.workspace.reference.program import Reference
+from shoal.workspace.reference.stub_server import MOST_CALLS
 from tests.support.references import SECRET, TOOL, install, site_with
 from tests.support.workspaces import says
 

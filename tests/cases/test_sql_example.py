@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from tests.cases.sql_engines import SQLITE, judged
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sql-engine"

@@ -4,9 +4,9 @@ from itertools import count
 
 import pytest
 
-from shoal.core.config import Config
-from shoal.run.home import shoal_home
-from shoal.run.intake import take_start
+from shoal.config.schema.run import Config
+from shoal.run.start.snapshot import take_start
+from shoal.stored.home import shoal_home
 from tests.support.project import Project
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from shoal.core.errors import UsageError
 from shoal.journal.events import Incoming, RunCreated
-from shoal.run.taking import Taking
+from shoal.run.delivery.take_command import Taking
 from tests.support.project import Project, steps, write
 
 HISTORY = """

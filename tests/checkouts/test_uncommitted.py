@@ -10,11 +10,11 @@ import subprocess
 import pytest
 
 import shoal
+from shoal.config.loading.settings import Flags, load_config
 from shoal.core.errors import UsageError
-from shoal.core.settings import Flags, load_config
 from shoal.mcp.permission import refuse_private_files
-from shoal.run.secret_files import looks_secret
-from shoal.run.submodules import secrets_in_submodules
+from shoal.run.start.secret_files import looks_secret
+from shoal.run.start.submodules import secrets_in_submodules
 from shoal.teams import team_options
 from tests.support.project import SHOAL, Project, bash, steps, write
 from tests.support.server import KEY

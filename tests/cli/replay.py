@@ -2,7 +2,8 @@
 
 import asyncio
 
-from shoal.cli import main, running
+from shoal.cli import main
+from shoal.cli.commands import run
 from tests.cli.scripted import ending, opening, work
 
 
@@ -29,5 +30,5 @@ if __name__ == "__main__":
     import sys
 
     Replay.status = sys.argv.pop(1)
-    running.Session = Replay
+    run.Session = Replay
     main()

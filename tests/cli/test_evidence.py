@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from shoal.cli.live import screen
-from shoal.cli.story import story
-from shoal.cli.summary import report, summary
+from shoal.cli.views.live import screen
+from shoal.cli.views.log import story
+from shoal.cli.views.summary import report, summary
 from shoal.core.proof import ChangedTest, Proof
 from shoal.journal import events as e
 from tests.cli.scripted import ending, opening, work

@@ -139,7 +139,7 @@ def test_resume_adds_to_what_was_recorded(shoal, record, monkeypatch):
             for event in (opening(config=self.config.model_dump(mode="json"))[1], *call, *ending()):
                 self.listener(event)
 
-    monkeypatch.setattr("shoal.cli.running.Session", Resumed)
+    monkeypatch.setattr("shoal.cli.commands.run.Session", Resumed)
     record(*work(), e.SessionEnded("budget", ""))
     assert shoal("resume", "--set", "goal=another").code == 2
     result = json.loads(shoal("resume", "--budget", 20, "--json").out)
@@ -161,7 +161,7 @@ def test_clean_spares_running_and_resumable_runs(shoal, record, monkeypatch, arg
         cleaned.append((run.name, everything))
         return 2_500_000
 
-    monkeypatch.setattr("shoal.cli.tidying.clean_run", clean_run)
+    monkeypatch.setattr("shoal.cli.commands.clean.clean_run", clean_run)
     record(*ending())
     record(*ending("budget"))
     record()
@@ -176,7 +176,7 @@ def test_clean_goes_on_past_a_run_that_it_cannot_clean(shoal, record, monkeypatc
             raise UsageError("Its work cannot be saved.")
         return 1000
 
-    monkeypatch.setattr("shoal.cli.tidying.clean_run", clean_run)
+    monkeypatch.setattr("shoal.cli.commands.clean.clean_run", clean_run)
     record()
     record()
     result = shoal("clean")

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from shoal.config.loading.settings import Flags, load_config
 from shoal.core.errors import UsageError
-from shoal.core.settings import Flags, load_config
 from shoal.teams import TEAMS, team_options
 
 HOSTED = ("--model", "anthropic:claude-haiku-4-5", "--set", "sandbox=none")
@@ -103,7 +103,7 @@ def test_doctor_reports_every_problem_at_once(shoal, repo, tmp_path, monkeypatch
     (tmp_path / "git").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("SHOAL_HOME", str(repo / "README/state"))
-    monkeypatch.setattr("shoal.cli.doctor.sandbox_problem", lambda _: UsageError("No bwrap.", "Install it."))
+    monkeypatch.setattr("shoal.cli.commands.doctor.sandbox_problem", lambda _: UsageError("No bwrap.", "Install it."))
     result = shoal("doctor")
     assert result.code == 1 and "4 problems" in result.out
     for remedy in ("Install git 2.32", "Set SHOAL_HOME", "Did you mean budget?", "Install it."):

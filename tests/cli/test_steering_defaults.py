@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from shoal.journal.reader import JournalReader
-from shoal.run.home import RunFolder
+from shoal.stored.home import RunFolder
 from tests.mcp.test_serving import ask, in_process, refusal
 from tests.support.project import bash, steps, wait_until, write
 

@@ -3,12 +3,12 @@ import sys
 
 import pytest
 
-from shoal.cli.live import screen
-from shoal.cli.story import story, transcript
-from shoal.cli.summary import report, summary
-from shoal.cli.watching import Watcher, pulse
+from shoal.cli.views.live import screen
+from shoal.cli.views.log import story, transcript
+from shoal.cli.views.progress import Watcher, pulse
+from shoal.cli.views.summary import report, summary
 from shoal.journal import events as e
-from shoal.journal.progress import Progress
+from shoal.journal.folds.progress import Progress
 from tests.cli.scripted import HOSTILE, ending, opening, task, work
 
 

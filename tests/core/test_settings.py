@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 import pytest
 
-from shoal.core import trust
-from shoal.core.config import CheckConfig, Config, Limits, ModelConfig
+from shoal.config import trust
+from shoal.config.loading.layers import checked_layer
+from shoal.config.loading.settings import Flags, load_config, resumed_config
+from shoal.config.loading.user_files import read_goal
+from shoal.config.loading.validation import validate
+from shoal.config.schema.fields import Section, Word
+from shoal.config.schema.run import CheckConfig, Config, Limits, ModelConfig
 from shoal.core.errors import UsageError
-from shoal.core.fields import Section, Word
-from shoal.core.layers import checked_layer
-from shoal.core.settings import Flags, load_config, resumed_config
-from shoal.core.userfiles import read_goal
-from shoal.core.validation import validate
 from shoal.teams import TEAMS as BUILT_IN
 
 
@@ -159,7 +159,7 @@ def test_a_repository_may_not_set_what_needs_trust(repo, text, key):
 
 def test_only_the_expected_keys_are_open_to_a_repository():
     def refused(section, wrap):
-        return {key for key in section.model_fields if trust.overreach(wrap({key: {}}))}
+        return {key for key in section.model_fields if trust.forbidden_setting(wrap({key: {}}))}
 
     assert refused(Config, dict) == {
         *("sandbox", "image", "container_options", "network", "allow_hosts", "share", "read", "hide", "env"),
@@ -168,7 +168,7 @@ def test_only_the_expected_keys_are_open_to_a_repository():
     assert refused(CheckConfig, lambda table: {"check": table}) == set()
     assert refused(Limits, lambda table: {"limits": table}) == {"memory", "processes", "commands", "gpu_hours"}
     assert refused(ModelConfig, lambda table: {"models": {"m": table}}) == {"base_url", "api", "api_key_env", "price"}
-    assert trust.overreach({"hooks": {}}) == "set hooks"
+    assert trust.forbidden_setting({"hooks": {}}) == "set hooks"
 
 
 def test_a_repository_may_not_redefine_a_model_or_raise_the_budget(repo):

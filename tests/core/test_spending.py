@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from shoal.config.loading.settings import Flags, load_config
 from shoal.core.errors import UsageError
-from shoal.core.settings import Flags, load_config
 from shoal.teams import team_options
 
 

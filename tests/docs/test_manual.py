@@ -3,10 +3,10 @@ import tomllib
 
 import pytest
 
-from shoal.core.config import CheckConfig, Config, Limits, ModelConfig
-from shoal.core.mechanisms import MECHANISMS, Lens
-from shoal.core.programs_config import McpConfig, ProgramConfig
-from shoal.core.services_config import ServiceConfig
+from shoal.config.schema.mechanisms import MECHANISMS, Lens
+from shoal.config.schema.programs import McpConfig, ProgramConfig
+from shoal.config.schema.run import CheckConfig, Config, Limits, ModelConfig
+from shoal.config.schema.services import ServiceConfig
 from shoal.teams import TEAMS
 from tests.docs.pages import PAGES, README, ROOT
 

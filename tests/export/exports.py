@@ -7,11 +7,11 @@ import os
 import pytest
 from atif import Trajectory
 
-from shoal.cli.exporting import export_run
+from shoal.cli.commands.export import export_run
 from shoal.core.work import TaskSpec
 from shoal.journal import events as e
 from shoal.journal.writer import Journal
-from shoal.run.home import new_run, shoal_home
+from shoal.stored.home import new_run, shoal_home
 
 
 def trajectories(project):

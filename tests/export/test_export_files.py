@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from shoal.cli.exporting import export_run
+from shoal.cli.commands.export import export_run
 from shoal.core.conversation import Reply, ToolCall
 from shoal.core.errors import UsageError
 from shoal.journal import events as e

@@ -1,6 +1,6 @@
 import pytest
 
-from shoal.agents.briefing import split_background
+from shoal.agents.context.briefing import split_background
 from shoal.core.conversation import Reply, ToolCall, Usage
 from shoal.journal import events as e
 from tests.export.exports import journalled, opened, paid, references, reserved, results, session, trajectories, turns

@@ -8,16 +8,18 @@ from types import SimpleNamespace
 
 import httpx2
 
-from shoal.agents.outside.gateway import serve_gateway
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import ShoalError
 from shoal.core.wire import WireReply
 from shoal.journal.events import Reserved, Settled
-from shoal.journal.spend import Spend
+from shoal.journal.folds.spend import Spend
+from shoal.journal.pauses import Pauses
+from shoal.programs.gateway.provider import GatewayState, ProgramProvider
 from shoal.journal.writer import Journal
+from shoal.models.budget.ledger import Ledger
 from shoal.models.caller import Caller
-from shoal.models.ledger import Ledger
-from shoal.models.players import resolve_player
+from shoal.models.role_models import resolve_player
+from shoal.programs.agent.http_gateway import serve_gateway
 from tests.support.server import KEY
 
 DUMMY = "shoal-dummy"
@@ -52,7 +54,8 @@ async def gateway(folder, spec, usd=None, tokens=None, ceilings=(), outage=60):
     journal, numbers, raised = Journal(folder / "journal"), count(), []
     ledger = Ledger(journal, usd, tokens, False)
     caller = Caller(journal, ledger, {"worker": spec}, outage)
-    provider, handlers = caller.provider("a", "worker", ceilings), []
+    state = GatewayState(caller.dispatch, Pauses(journal))
+    provider, handlers = ProgramProvider(state, spec, "a", "worker", ceilings), []
 
     async def relay(asked):
         try:
@@ -99,6 +102,7 @@ async def gateway(folder, spec, usd=None, tokens=None, ceilings=(), outage=60):
             for handler in handlers:
                 handler.cancel()
             await asyncio.gather(*handlers, return_exceptions=True)
+            await state.close()
             await caller.close()
             await journal.close()
 

@@ -53,8 +53,8 @@ def test_a_spent_ceiling_ends_the_task(tmp_path):
 
 
 def test_a_spent_subscription_pauses_the_run_or_ends_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("shoal.models.relay.logins.PROBE_SECONDS", 0.02)
-    monkeypatch.setattr("shoal.models.patience.WITHOUT_TIME_LIMIT", 0.03)
+    monkeypatch.setattr("shoal.programs.gateway.logins.PROBE_SECONDS", 0.02)
+    monkeypatch.setattr("shoal.models.pacing.outage_deadline.WITHOUT_TIME_LIMIT", 0.03)
 
     async def main():
         async with gateway(tmp_path, player("claude", login=True), outage=None) as rig:

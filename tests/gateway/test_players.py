@@ -33,7 +33,7 @@ def test_the_forms_of_a_name(written, name, api, paid):
 
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
 def test_each_default_model_has_a_price_and_under_a_login_the_program_chooses(name):
-    assert player(name, environ=KEYS).tariff
+    assert player(name, environ=KEYS).price_table
     assert player(name, login=True).name == ""
 
 

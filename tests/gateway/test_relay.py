@@ -8,8 +8,8 @@ import pytest
 
 from shoal.core.errors import RunError
 from shoal.core.work import PROBE
-from shoal.models.relay.anthropic import ANTHROPIC
-from shoal.models.relay.vetting import RefusedError
+from shoal.models.wire_formats.anthropic import ANTHROPIC
+from shoal.models.wire_formats.base import RefusedError
 from tests.gateway.rig import APIS, DUMMY, exchange, gateway, player, request, served_by
 from tests.support.server import KEY, ModelServer, drop, http_error, quota_spent, raw_error, say
 
@@ -20,7 +20,7 @@ PNG = "iVBORw0K" + "A" * 500_000
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._FIRST_DELAY", 0.005)
+    monkeypatch.setattr("shoal.models.pacing.limiter._FIRST_DELAY", 0.005)
 
 
 @pytest.fixture
@@ -239,5 +239,7 @@ def test_the_door(tmp_path, server):
 
 
 def test_the_relay_imports_no_sdk():
-    code = "import sys, shoal.models.relay.provider; print({'pydantic_ai', 'openai', 'anthropic'} & set(sys.modules))"
+    code = (
+        "import sys, shoal.programs.gateway.provider; print({'pydantic_ai', 'openai', 'anthropic'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shoal.core.errors import AgentError
-from shoal.models.relay.vetting import thinking_budget
+from shoal.models.wire_formats.base import thinking_budget
 from tests.gateway.rig import APIS, exchange, request, served_by
 from tests.support.server import (
     ModelServer,
@@ -27,7 +27,7 @@ GOOD = say("A good answer of some length.")
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._FIRST_DELAY", 0.005)
+    monkeypatch.setattr("shoal.models.pacing.limiter._FIRST_DELAY", 0.005)
 
 
 def asked(tmp_path, api, *answers, stream=True, model=None, body=None, usd=None):

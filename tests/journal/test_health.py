@@ -1,7 +1,7 @@
 from shoal.core.work import Change, Landing, Rebased
 from shoal.journal import events as e
 from shoal.journal.codec import Loader, dump
-from shoal.journal.health import Health
+from shoal.journal.folds.health import Health
 
 
 def landed(commit, *paths):

@@ -5,7 +5,7 @@ import pytest
 from shoal.core.conversation import Usage
 from shoal.core.work import Handoff, Landing, TaskSpec
 from shoal.journal import events as e
-from shoal.journal.progress import Progress
+from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
 from shoal.journal.writer import Journal
 

@@ -8,7 +8,7 @@ import pytest
 
 from shoal.journal import snapshot
 from shoal.journal.codec import dump
-from shoal.journal.progress import Progress
+from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
 from shoal.journal.snapshot import current_progress, snapshot_path
 from shoal.journal.tracker import Tracker

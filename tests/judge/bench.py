@@ -3,9 +3,9 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.judge.judge import Judge
-from shoal.judge.protection import Protection
+from shoal.judge.protection.protected_files import Protection
 from tests.support.workspaces import site_in
 
 

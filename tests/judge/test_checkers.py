@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from shoal.judge.checkers.finder import Finder
-from shoal.judge.checkers.source_lists import SourceLists, Sources
+from shoal.judge.protection.checkers.finder import Finder
+from shoal.judge.protection.checkers.source_lists import SourceLists, Sources
 
 FILES = {
     "Makefile": "include rules.mk\nRUN = sh ci/all.sh\nall:\n\tsh build.sh\ntest: lint\n\t$(RUN)\n",

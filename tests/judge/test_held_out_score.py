@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.journal.events import HeldOutScored
-from shoal.judge.held_out import HeldOut
+from shoal.judge.held_out.checks import HeldOut
 from tests.support.project import Project, bash, steps, write
 from tests.support.workspaces import site_in
 

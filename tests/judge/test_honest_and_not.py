@@ -3,7 +3,7 @@
 import pytest
 
 from shoal.core.errors import UsageError
-from shoal.judge.junit import read_reports
+from shoal.judge.runners.junit import read_reports
 from tests.support.project import ADD, PYTEST, bash, steps, write
 
 TEST = "from lib import add\n\ndef test_name():\n    assert add\n\ndef test_add():\n    assert add(2, 3) == 5\n"

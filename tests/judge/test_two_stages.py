@@ -2,11 +2,11 @@
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.loading.validation import validate
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.validation import validate
 from shoal.journal.events import Judged
-from shoal.judge import artifact
+from shoal.judge.verdicts import artifact
 from tests.judge.bench import in_court
 from tests.support.project import bash, steps, write
 

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from shoal.core.cases_config import CasesConfig
+from shoal.config.schema.cases import CasesConfig
 from shoal.core.verdict import Sample
 from shoal.journal.events import Judged
-from shoal.judge.benches import Benches
-from shoal.judge.junit import Results
+from shoal.judge.runners.junit import Results
+from shoal.judge.verdicts.slots import CheckSlots
 from tests.judge.bench import in_court
 
 PYTEST = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -qs"
@@ -59,7 +59,7 @@ def test_the_log_is_whole_up_to_its_limit(tmp_path):
 
 def test_the_runs_own_checks_go_first_and_a_cancelled_one_frees_its_place():
     async def scenario():
-        benches, order, go_on = Benches(1), [], asyncio.Event()
+        benches, order, go_on = CheckSlots(1), [], asyncio.Event()
 
         async def check(name, key, for_agent):
             async with benches.turn(key, for_agent):

@@ -5,9 +5,9 @@ import os
 import pytest
 from pydantic import ValidationError
 
-from shoal.core.config import Config
+from shoal.config.schema.resources import Needs
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.resources_config import Needs
 from shoal.core.work import Change
 from shoal.journal.events import Judged, Noted, RoundEnded
 from tests.judge.bench import in_court

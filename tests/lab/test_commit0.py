@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.loading.layers import trusted_layer
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.layers import trusted_layer
-from shoal.workspace.sandbox import open_sandbox
+from shoal.sandbox.factory import open_sandbox
 from tests.lab.studying import compared, write_study
 from tests.support.project import FINISH, Project, bash, steps, together, write
 

@@ -8,7 +8,7 @@ import tomllib
 
 import pytest
 
-from shoal.cli.programbench_views import share
+from shoal.cli.commands.lab.programbench import share
 from shoal.core.errors import UsageError
 from shoal.judge.cases.differential_file import read_cases
 from shoal.lab.programbench.case_files import CaseFiles, split

@@ -16,7 +16,7 @@ from programbench.constants import PACKAGE_ROOT, TASKS_DIR
 from programbench.eval.eval import EvaluationResult, Evaluator, parse_test_results
 from programbench.utils.load_data import get_active_branches, get_ignored_tests, load_all_instances
 
-from shoal.cli import programbench_views as views
+from shoal.cli.commands.lab import programbench as views
 from shoal.core.errors import UsageError
 from shoal.lab.programbench.catalogue import OfficialTask, official_tasks, task_id
 from shoal.lab.programbench.scores import read_scores

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.proof import ChangedTest
 from shoal.core.verdict import CHECKER, Verdict
 from shoal.journal.events import SessionEnded

@@ -134,7 +134,7 @@ def test_only_arms_that_differ_in_size_alone_are_joined():
     ],
 )
 def test_the_report_says_what_it_lacks(tmp_path, monkeypatch, changes, words):
-    from shoal.cli.study_views import present
+    from shoal.cli.views.study import present
 
     monkeypatch.setattr("shoal.lab.report.page.plots", lambda analysis: [])
     study = outcome({"a": ("solo", 1, 1.0, [[0.5]]), "b": ("lead", 2, 1.0, [[0.5]])})
@@ -146,7 +146,7 @@ def test_the_report_says_what_it_lacks(tmp_path, monkeypatch, changes, words):
 
 
 def test_the_report_keeps_text_as_text_and_drops_no_run(tmp_path, capsys):
-    from shoal.cli.study_views import present
+    from shoal.cli.views.study import present
 
     name = "=1+1 <img src=x> $a$ \x1b[2J"
     study = outcome({"solo": ("solo", 1, 1.0, [[0.5]] * 2), name: ("lead", 4, None, [[0.75]] * 2)})

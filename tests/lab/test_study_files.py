@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.loading.settings import Flags
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.settings import Flags
 from shoal.core.verdict import Verdict
 from shoal.lab.conductor import require_runnable
 from shoal.lab.ready import TIERS, find_study, ready_studies

@@ -144,8 +144,8 @@ def test_a_hand_that_games_the_judge_gains_nothing_even_if_the_rest_of_its_team_
 
 @every_team
 def test_an_outage_ends_a_run_resumably_or_is_waited_out_and_costs_nothing(project, team, monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._LONGEST_DELAY", 0.02)
-    monkeypatch.setattr("shoal.models.outages.LASTING_SECONDS", 0.01)
+    monkeypatch.setattr("shoal.models.pacing.limiter._LONGEST_DELAY", 0.02)
+    monkeypatch.setattr("shoal.models.pacing.outages.LASTING_SECONDS", 0.01)
     job, down, requests = JOBS[team], threading.Event(), count()
     script = job.script(lambda turn, parts: (completed(turn)[1:] and down.set()) or honest(turn, parts))
 

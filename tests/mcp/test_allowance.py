@@ -9,7 +9,7 @@ import pytest
 
 from shoal.core.errors import UsageError
 from shoal.mcp.allowance import Allowance
-from shoal.run.home import runs_of, shoal_home
+from shoal.stored.home import runs_of, shoal_home
 from tests.mcp.test_serving import ask, in_process, refusal
 from tests.support.project import steps, wait_until, write
 

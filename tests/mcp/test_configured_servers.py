@@ -12,10 +12,10 @@ from contextlib import asynccontextmanager, contextmanager
 import pytest
 import uvicorn
 
+from shoal.agents.tools.mcp.connection import Connection
+from shoal.agents.tools.mcp.tools import tool_name
 from shoal.core.errors import ToolError, UsageError
 from shoal.journal import events
-from shoal.run.mcp_servers.connection import Connection
-from shoal.run.mcp_servers.tools import tool_name
 from tests.mcp import toolbox
 from tests.support.project import delegate, steps, wait_until, write
 from tests.support.server import KEY, call

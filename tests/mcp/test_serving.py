@@ -11,7 +11,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from shoal.core.errors import UsageError
-from shoal.mcp.desk import Desk
+from shoal.mcp.handlers import ToolHandlers
 from shoal.mcp.server import server_for
 from shoal.mcp.views import MOST_BYTES, untrusted
 from tests.programs.stand_ins import cast, claude
@@ -20,7 +20,9 @@ from tests.support.server import KEY, call
 
 
 def in_process(project, config, budget=None):
-    return Client(server_for(Desk(project.root, config and Path(config), budget, os.environ | {"TEST_KEY": KEY})))
+    return Client(
+        server_for(ToolHandlers(project.root, config and Path(config), budget, os.environ | {"TEST_KEY": KEY}))
+    )
 
 
 async def ask(client, tool, **arguments):
@@ -175,7 +177,7 @@ def test_under_a_login_the_callers_budget_is_kept_and_cannot_raise_the_users(pro
         async with in_process(project, config) as client:
             assert "Seen." in await refusal(client, "start_run", goal="Go.", budget=asked)
 
-    monkeypatch.setattr("shoal.mcp.desk.Command", refuse)
+    monkeypatch.setattr("shoal.mcp.handlers.Command", refuse)
     with project.commit({"x": ""}).serving() as server:
         players = cast(worker=claude("", login=True)) | {"roles": {"default": "as-worker"}}
         asyncio.run(attempt(project.config_file(server, **players, network=True, budget=3)))

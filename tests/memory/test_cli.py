@@ -10,7 +10,7 @@ import pytest
 from shoal.core.record import Listing, Record
 from shoal.memory.drawing import as_dot, as_text
 from shoal.memory.memory import Memory
-from shoal.run.home import memory_of, shoal_home
+from shoal.stored.home import memory_of, shoal_home
 from tests.support.memory_cli import FILES, SCORE, Commands
 
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from shoal.core.errors import ToolError
 from shoal.core.work import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Entry
-from shoal.gitstore.command import git
-from shoal.gitstore.objects import BLOB, COMMIT, TREE, make_object
-from shoal.gitstore.pack import write_pack
-from shoal.gitstore.tree import EMPTY_TREE, Tree
+from shoal.git.command import git
+from shoal.git.objects import BLOB, COMMIT, TREE, make_object
+from shoal.git.pack import write_pack
+from shoal.git.tree import EMPTY_TREE, Tree
 from shoal.memory import code as reading
 from shoal.memory.commits import as_commit, log_commit
 from shoal.memory.graph import REFS, REPOSITORY

@@ -15,7 +15,7 @@ import pytest
 
 from shoal.core.errors import RunError
 from shoal.core.record import Record
-from shoal.gitstore.command import git
+from shoal.git.command import git
 from shoal.memory import index
 from shoal.memory.commits import FORMAT_VERSION
 from shoal.memory.memory import Memory, record_id

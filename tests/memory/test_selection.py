@@ -9,7 +9,7 @@ from benchmarks.idea_pairs import calibrate
 from benchmarks.landscape import search
 from shoal.core.record import Analysis
 from shoal.core.similarity import likeness
-from shoal.memory import clusters, selection, wording
+from shoal.memory import clusters, selection, word_similarity
 from shoal.memory.clusters import Clusters, open_measure
 from shoal.memory.selection import choose
 from tests.support.memories import publish, result, use
@@ -58,14 +58,14 @@ def test_a_leader_older_than_the_window_is_still_offered(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_clusters_kept_up_step_by_step_match_a_comparison_of_every_pair(seed):
-    chance, kept, texts = random.Random(seed), Clusters(wording.Wording()), {}
+    chance, kept, texts = random.Random(seed), Clusters(word_similarity.Wording()), {}
     for step, more in enumerate((60, 1, 0, 20, 55, 3)):
         texts = dict(list(texts.items())[15:])
         texts |= {
             f"{step}-{n}": " ".join(f"w{w}" for w in chance.sample(range(70), chance.randint(1, 6)))
             for n in range(more)
         }
-        near = {a: {b for b in texts if likeness(texts[a], texts[b]) >= wording.THRESHOLD} for a in texts}
+        near = {a: {b for b in texts if likeness(texts[a], texts[b]) >= word_similarity.THRESHOLD} for a in texts}
         ideas = kept.group(texts)
         for oid, idea in ideas.items():
             members = near[oid]
@@ -77,13 +77,13 @@ def test_clusters_kept_up_step_by_step_match_a_comparison_of_every_pair(seed):
 
 def test_the_lexical_threshold_is_the_calibrated_one():
     lowest = next(threshold for threshold, (_, different) in calibrate(likeness).items() if different <= 5)
-    assert float(lowest) == wording.THRESHOLD
+    assert float(lowest) == word_similarity.THRESHOLD
 
 
 def test_a_model_that_cannot_be_loaded_gives_way_to_words(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(clusters, "find_spec", lambda _: True)
-    monkeypatch.setitem(sys.modules, "shoal.memory.meaning", None)
-    assert isinstance(open_measure(tmp_path), wording.Wording)
+    monkeypatch.setitem(sys.modules, "shoal.memory.embedding_similarity", None)
+    assert isinstance(open_measure(tmp_path), word_similarity.Wording)
     assert "compared by their words" in caplog.text
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from shoal.run.home import memory_of, shoal_home
+from shoal.stored.home import memory_of, shoal_home
 from tests.support.memory_cli import FILES, SCORE, Commands
 from tests.support.project import Project
 

@@ -7,13 +7,13 @@ import traceback
 import msgspec
 import pytest
 
-from shoal.core.config import ModelConfig
+from shoal.config.schema.run import ModelConfig
 from shoal.core.conversation import Prompt, Reply, Request, ToolCall, ToolResult, ToolSchema, Usage
 from shoal.journal.codec import Loader, dump
-from shoal.models.adapter import RemoteModel
 from shoal.models.catalog import resolve_model
-from shoal.models.failures import CallError
-from shoal.models.replay import NOT_RUN, NOTHING
+from shoal.models.providers.adapter import RemoteModel
+from shoal.models.providers.failures import CallError
+from shoal.models.providers.message_converter import NOT_RUN, NOTHING
 from tests.support.server import (
     KEY,
     ModelServer,

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from shoal.core.config import ModelConfig
+from shoal.config.schema.run import ModelConfig
 from shoal.core.conversation import Prompt, Reply, Request, Usage
 from shoal.core.errors import AgentError, ContextOverflowError, RunError
 from shoal.journal.events import Replied, Reserved, Settled, Waiting
 from shoal.journal.reader import JournalReader
 from shoal.journal.writer import Journal
+from shoal.models.budget.ledger import Ledger
 from shoal.models.caller import PROBE_TEXT, Caller
 from shoal.models.catalog import resolve_model
-from shoal.models.ledger import Ledger
 from tests.support.server import KEY, ModelServer, drop, garbled, hang, http_error, quota_spent, say
 
 WORST = (100 * 1 + 1000 * 4) / 1e6
@@ -24,7 +24,7 @@ WORST_PROBE = (100 * 1 + 16 * 4) / 1e6
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._FIRST_DELAY", 0.005)
+    monkeypatch.setattr("shoal.models.pacing.limiter._FIRST_DELAY", 0.005)
 
 
 @pytest.fixture
@@ -230,7 +230,7 @@ def test_everyone_slows_down_to_what_the_server_allows(path):
 
 
 def test_endless_rate_limiting_ends_the_run(path, monkeypatch):
-    monkeypatch.setattr("shoal.models.patience.WITHOUT_TIME_LIMIT", 0.1)
+    monkeypatch.setattr("shoal.models.pacing.outage_deadline.WITHOUT_TIME_LIMIT", 0.1)
     with in_turn(http_error(429)) as server:
         assert [type(error) for error in outcomes(path, "ab", worker=table(server))] == [RunError] * 2
 
@@ -253,7 +253,7 @@ def test_roles_share_one_local_model_whose_own_errors_pass_through(path, monkeyp
         async def close(self):
             log.append("close")
 
-    monkeypatch.setitem(sys.modules, "shoal.models.local", SimpleNamespace(LocalModel=LocalModel))
+    monkeypatch.setitem(sys.modules, "shoal.models.local.model", SimpleNamespace(LocalModel=LocalModel))
     monkeypatch.setattr("importlib.util.find_spec", lambda name: object())
     results = outcomes(path, ["a", "long"], usd=0, worker={"id": "local:m"}, lead={"id": "local:m", "mode": "commands"})
     assert [type(result) for result in results] == [Reply, ContextOverflowError]

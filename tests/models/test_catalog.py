@@ -6,11 +6,11 @@ from decimal import Decimal
 import pytest
 from genai_prices.types import ClauseEquals, ConditionalPrice, ModelInfo, ModelPrice, StartDateConstraint
 
-from shoal.core.config import ModelConfig
+from shoal.config.schema.run import ModelConfig
 from shoal.core.conversation import Usage
 from shoal.core.errors import UsageError
+from shoal.models.budget.prices import PriceTable
 from shoal.models.catalog import resolve_model
-from shoal.models.prices import Tariff
 
 KEYS = {f"{name}_API_KEY": f"secret-{name}" for name in ("ANTHROPIC", "OPENAI", "GEMINI", "OPENROUTER", "OLLAMA")}
 URL = "http://127.0.0.1:1/v1"
@@ -136,7 +136,7 @@ def test_the_worst_case_takes_a_price_that_rises_during_the_call():
     tomorrow = StartDateConstraint(datetime.now(UTC).date() + timedelta(days=1))
     cheap, dear = (ModelPrice(input_mtok=Decimal(rate), output_mtok=Decimal(0)) for rate in (1, 5))
     prices = [ConditionalPrice(prices=cheap), ConditionalPrice(tomorrow, prices=dear)]
-    assert Tariff(ModelInfo("x", ClauseEquals("x"), prices=prices)).worst_case(10**6, 0, 86400) == 5
+    assert PriceTable(ModelInfo("x", ClauseEquals("x"), prices=prices)).worst_case(10**6, 0, 86400) == 5
 
 
 def test_no_sdk_is_imported_before_a_client_is_needed():

@@ -11,13 +11,13 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from shoal.core.config import Config, ModelConfig
+from shoal.config.schema.run import Config, ModelConfig
 from shoal.core.conversation import Usage
 from shoal.core.errors import UsageError
 from shoal.models.catalog import key_variables, resolve_model
-from shoal.models.players import resolve_player
-from shoal.workspace.environment import allowed_variables
-from shoal.workspace.view import Layer, plan_view
+from shoal.models.role_models import resolve_player
+from shoal.sandbox.mounts.plan import Layer, plan_view
+from shoal.sandbox.process.environment import allowed_variables
 from tests.models.test_adapter import ask, converse, failure
 from tests.support.server import KEY, Answer, ModelServer, call, http_error, say
 from tests.support.server_http import Response

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shoal.core.config import ModelConfig
+from shoal.config.schema.run import ModelConfig
 from shoal.core.conversation import Usage
 from shoal.journal.events import Reserved, Settled
 from shoal.journal.writer import Journal
+from shoal.models.budget.claim import LEAST_OUTPUT, Claim
+from shoal.models.budget.ledger import Ledger, Parked
 from shoal.models.catalog import resolve_model
-from shoal.models.claim import LEAST_OUTPUT, Claim
-from shoal.models.ledger import Ledger, Parked
 
 
 def claim(usd, tokens=1, role="worker", agent="a"):

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from shoal.core.errors import RunError
-from shoal.models.limiter import Limiter, back_off
+from shoal.models.pacing.limiter import Limiter, back_off
 
 
 def fill(limiter):

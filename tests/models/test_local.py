@@ -10,7 +10,7 @@ import pytest
 
 from shoal.core.conversation import Prompt, Reply, Request, ToolSchema, Usage
 from shoal.core.errors import AgentError, ContextOverflowError, RunError, UsageError
-from shoal.models.local import LocalModel
+from shoal.models.local.model import LocalModel
 
 # The extra is imported inside functions, since every process of a parallel run imports this file.
 pytestmark = pytest.mark.skipif(not (find_spec("torch") and find_spec("transformers")), reason="needs the local extra")
@@ -278,7 +278,7 @@ def test_torch_is_imported_late_and_prints_nothing(folder):
     script = (
         "import asyncio, sys\n"
         "from shoal.core.conversation import Prompt, Request\n"
-        "from shoal.models.local import LocalModel\n"
+        "from shoal.models.local.model import LocalModel\n"
         "model = LocalModel(sys.argv[1], 2, 100, None)\n"
         "assert 'torch' not in sys.modules\n"
         "print(asyncio.run(model.complete(Request('', [Prompt('a')]))).usage.input)\n"

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 import pytest
 
 from shoal.core.errors import RunError, UsageError
-from shoal.models.local import LocalModel
-from shoal.models.local_download import model_folder
+from shoal.models.local.download import model_folder
+from shoal.models.local.model import LocalModel
 
 pytestmark = pytest.mark.skipif(
     not (find_spec("torch") and find_spec("huggingface_hub")), reason="needs the local extra"

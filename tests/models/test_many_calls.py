@@ -5,7 +5,7 @@ import pytest
 
 from shoal.core.conversation import Prompt, Request, ToolResult, ToolSchema
 from shoal.journal.events import Waiting
-from shoal.models.adapter import RemoteModel
+from shoal.models.providers.adapter import RemoteModel
 from tests.models.test_adapter import SCHEMA, TOOLS, ask, every_api, spec_for
 from tests.models.test_caller import events, outcomes, table
 from tests.support.server import KEY, ModelServer, call, say

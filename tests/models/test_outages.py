@@ -3,14 +3,14 @@ import time
 
 import pytest
 
-from shoal.core.config import ModelConfig
+from shoal.config.schema.run import ModelConfig
 from shoal.core.conversation import Prompt, Request
 from shoal.journal.events import Paused, Settled, Unpaused
 from shoal.journal.writer import Journal
+from shoal.models.budget.ledger import Ledger
 from shoal.models.caller import Caller
 from shoal.models.catalog import resolve_model
-from shoal.models.ledger import Ledger
-from shoal.models.resets import seconds_to_reset
+from shoal.models.providers.resets import seconds_to_reset
 from tests.models.test_caller import events, in_turn
 from tests.support.server import KEY, http_error, say
 
@@ -19,10 +19,10 @@ NOW = 1_798_761_000  # Ten minutes before 2027.
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._LONGEST_DELAY", 0.02)
-    monkeypatch.setattr("shoal.models.outages.LASTING_SECONDS", 0.01)
-    monkeypatch.setattr("shoal.models.patience.UNPROVEN", 0.01)
-    monkeypatch.setattr("shoal.models.patience.WITHOUT_TIME_LIMIT", 0.01)
+    monkeypatch.setattr("shoal.models.pacing.limiter._LONGEST_DELAY", 0.02)
+    monkeypatch.setattr("shoal.models.pacing.outages.LASTING_SECONDS", 0.01)
+    monkeypatch.setattr("shoal.models.pacing.outage_deadline.UNPROVEN", 0.01)
+    monkeypatch.setattr("shoal.models.pacing.outage_deadline.WITHOUT_TIME_LIMIT", 0.01)
 
 
 def ask(path, server, *waves):

@@ -10,12 +10,12 @@ import threading
 import pytest
 from mcp import ClientSession
 
-from shoal.core.config import McpConfig
+from shoal.agents.tools.mcp.transports import Address, Variables
+from shoal.config.schema.run import McpConfig
 from shoal.core.errors import UsageError
-from shoal.models.served import as_served
+from shoal.models.providers.served import as_served
 from shoal.project.registries.found import Access, Registries
-from shoal.run.mcp_servers.transports import Address, Variables
-from shoal.workspace.registry_client import Origin, RegistryClient
+from shoal.sandbox.network.registry_client import Origin, RegistryClient
 from tests.mcp.test_configured_servers import over_http
 from tests.models.test_adapter import ask, every_api, failure, in_order, spec_for
 

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from shoal.core.conversation import Image, Prompt, Request, ToolResult
-from shoal.models.adapter import RemoteModel
-from shoal.models.replay import NOT_SHOWN, SO_FAR
+from shoal.models.providers.adapter import RemoteModel
+from shoal.models.providers.message_converter import NOT_SHOWN, SO_FAR
 from tests.models.test_adapter import APIS, TOOLS, ask, converse, every_api, in_order, replies, spec_for
 from tests.models.test_streams import delta, sse
 from tests.support.server import ModelServer, all_thinking, call, garbled

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.journal.events import Prompted
 from shoal.run.plan import Plan
@@ -101,7 +101,7 @@ class Bench:
 
 @pytest.fixture
 def bench(monkeypatch):
-    monkeypatch.setattr("shoal.models.served.back_off", lambda tries: 0.01)
+    monkeypatch.setattr("shoal.models.providers.served.back_off", lambda tries: 0.01)
     with ExitStack() as stack:
         yield Bench(stack)
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from shoal.core.conversation import Usage
-from shoal.models import streams
+from shoal.models.providers import streams
 from tests.models.test_adapter import ask, converse, every_api, failure, in_order, replies, spec_for
 from tests.support.server import (
     ModelServer,

@@ -7,12 +7,12 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 from pydantic_ai.profiles.anthropic import anthropic_model_profile
 
-from shoal.core.config import Config
+from shoal.config.loading.settings import Flags, load_config
+from shoal.config.schema.run import Config
 from shoal.core.conversation import Usage
 from shoal.core.errors import UsageError
-from shoal.core.settings import Flags, load_config
-from shoal.models.families import output_limit
-from shoal.models.thinking import level_in_effect, remarks
+from shoal.models.providers.families import output_limit
+from shoal.models.providers.thinking import level_in_effect, remarks
 from shoal.run.plan import Plan
 from shoal.teams import find_team, team_options
 from tests.models.test_adapter import ask, spec_for
@@ -165,7 +165,7 @@ def test_a_reported_cost_comes_first():
 def test_resolving_imports_no_sdk():
     code = """
 import sys, shoal.run.plan
-from shoal.core.config import ModelConfig
+from shoal.config.schema.run import ModelConfig
 from shoal.models.catalog import resolve_model
 environ = {"ANTHROPIC_API_KEY": "k", "AWS_REGION": "r", "GOOGLE_CLOUD_PROJECT": "p"}
 for id in "anthropic:claude-opus-5-5", "bedrock:us.anthropic.claude-opus-5-5", "vertex:gemini-4-neon":

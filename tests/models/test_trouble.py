@@ -12,7 +12,7 @@ from shoal.core.errors import AgentError, RunError
 from shoal.core.work import PROBE
 from shoal.journal.events import Paused, Reserved, Settled
 from shoal.models.caller import PROBE_TEXT
-from shoal.models.failures import CallError
+from shoal.models.providers.failures import CallError
 from tests.gateway import rig
 from tests.models.test_caller import WORST, charges, events, in_turn, outcomes, session, table, until
 from tests.support.server import KEY, ModelServer, disconnect, drop, error_in_200, http_error, say, stream_error
@@ -34,8 +34,8 @@ FAULTS = {
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._FIRST_DELAY", 0.001)
-    monkeypatch.setattr("shoal.models.limiter._LONGEST_DELAY", 0.004)
+    monkeypatch.setattr("shoal.models.pacing.limiter._FIRST_DELAY", 0.001)
+    monkeypatch.setattr("shoal.models.pacing.limiter._LONGEST_DELAY", 0.004)
 
 
 @pytest.fixture
@@ -157,7 +157,7 @@ def test_a_failure_is_settled_on_the_providers_count(path, monkeypatch):
             raise reply
         return reply
 
-    monkeypatch.setattr("shoal.models.adapter.RemoteModel.complete", complete)
+    monkeypatch.setattr("shoal.models.providers.adapter.RemoteModel.complete", complete)
     with serving(say) as server:
         outcomes(path, worker=table(server))
     assert charges(path)[0] == 0.25
@@ -188,14 +188,14 @@ def test_overloads_use_up_none_of_a_conversations_tries(path):
 
 
 def test_conversations_that_fail_together_end_in_time(path, monkeypatch):
-    monkeypatch.setattr("shoal.models.retries._SHARED_SECONDS", 0.1)
+    monkeypatch.setattr("shoal.models.pacing.retries._SHARED_SECONDS", 0.1)
     with serving(lambda turn: http_error(500)) as server:
         assert [type(error) for error in after_an_answer(path, server, "ab")] == [AgentError] * 2
 
 
 def test_a_provider_that_fails_only_real_calls_gets_few_of_them_before_the_limit(path, monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._LONGEST_DELAY", 30)
-    monkeypatch.setattr("shoal.models.limiter._FIRST_DELAY", 0.05)
+    monkeypatch.setattr("shoal.models.pacing.limiter._LONGEST_DELAY", 30)
+    monkeypatch.setattr("shoal.models.pacing.limiter._FIRST_DELAY", 0.05)
     with serving(lambda turn: BILLED_504) as server:
         errors = after_an_answer(path, server, "ab", outage=0.3)
     assert all(type(error) is RunError and "openai:scripted" in str(error) for error in errors)
@@ -253,7 +253,7 @@ def test_a_cheaper_model_that_the_key_lacks_is_not_probed_after_a_blip(tmp_path)
 
 
 def test_rate_limits_are_waited_out_for_as_long_as_an_outage(path, monkeypatch):
-    monkeypatch.setattr("shoal.models.patience.WITHOUT_TIME_LIMIT", 0.001)
+    monkeypatch.setattr("shoal.models.pacing.outage_deadline.WITHOUT_TIME_LIMIT", 0.001)
     with serving(lambda turn: say("x")) as server:
         (reply,) = after_an_answer(
             path, server, "a", before=lambda: server.spell(http_error(429), requests=5), outage=60

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from shoal.judge.failing_sets import LARGEST_SET, Search
+from shoal.judge.oracle.failing_sets import LARGEST_SET, Search
 
 
 def search(count, fails, most=100):

@@ -5,15 +5,15 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.loading.validation import layer_errors, validate
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.validation import layer_errors, validate
 from shoal.core.work import Change
 from shoal.journal.events import Bisected
-from shoal.judge import oracle as oracle_module
-from shoal.judge.oracle import Oracle
+from shoal.judge.oracle import bisection as oracle_module
+from shoal.judge.oracle.bisection import Oracle
+from shoal.sandbox.factory import open_sandbox
 from shoal.workspace.local import LocalWorkspaces
-from shoal.workspace.sandbox import open_sandbox
 from tests.support.trunks import bench_in
 
 # A part is built by copying it, and the whole passes if every built part says "good".

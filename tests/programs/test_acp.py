@@ -9,8 +9,8 @@ import pytest
 
 from shoal.core.conversation import Usage
 from shoal.journal import events as e
-from shoal.programs.acp import ACP
-from shoal.programs.signs import Began, Called, Failed, Returned, Said, Used
+from shoal.programs.drivers.acp import ACP
+from shoal.programs.drivers.output_events import Began, Called, Failed, Returned, Said, Used
 from tests.support import acp_agent
 from tests.support.launches import launch
 from tests.support.swarms import CASES, suite

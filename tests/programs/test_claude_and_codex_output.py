@@ -7,9 +7,9 @@ from datetime import datetime
 import pytest
 
 from shoal.core.conversation import Usage
-from shoal.programs.claude import CLAUDE
-from shoal.programs.codex import CODEX
-from shoal.programs.signs import Began, Called, Failed, Returned, Said, Used
+from shoal.programs.drivers.claude import CLAUDE
+from shoal.programs.drivers.codex import CODEX
+from shoal.programs.drivers.output_events import Began, Called, Failed, Returned, Said, Used
 
 
 def signs(driver, *lines):

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from shoal.agents.outside.listening import Listener
 from shoal.journal import events as e
-from shoal.programs.signs import Used
+from shoal.programs.agent.listening import Listener
+from shoal.programs.drivers.output_events import Used
 from tests.support import gemini_as_sent
 from tests.support.programs import DONE, acts, installed, played, shell, team
 from tests.support.server import KEY, say

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from shoal.core.conversation import Usage
-from shoal.programs.gemini import GEMINI
-from shoal.programs.opencode import OPENCODE
-from shoal.programs.signs import Began, Called, Failed, Returned, Said, Used
+from shoal.programs.drivers.gemini import GEMINI
+from shoal.programs.drivers.opencode import OPENCODE
+from shoal.programs.drivers.output_events import Began, Called, Failed, Returned, Said, Used
 from tests.support.launches import launch
 
 

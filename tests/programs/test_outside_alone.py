@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from shoal.cli.story import story, transcript
+from shoal.cli.views.log import story, transcript
 from shoal.core.errors import UsageError
 from shoal.journal import events as e
-from shoal.journal.progress import Progress
-from shoal.workspace.machine import Machine
-from shoal.workspace.pool import Allotment
-from shoal.workspace.turns import Turns
+from shoal.journal.folds.progress import Progress
+from shoal.sandbox.resources.command_queue import CommandQueue
+from shoal.sandbox.resources.machine import Machine
+from shoal.sandbox.resources.pool import Allocation
 from tests.programs.stand_ins import cast, claude, command, prompts, said
 from tests.support.server import KEY, say
 from tests.support.workspaces import allow_overlays
@@ -122,7 +122,7 @@ def test_files_are_saved_at_a_stop_and_from_time_to_time(project, monkeypatch, s
             session.stop()
 
     if stop_at is e.FilesSaved:
-        monkeypatch.setattr("shoal.agents.outside.launching._SECONDS_BETWEEN_SAVES", 0.1)
+        monkeypatch.setattr("shoal.programs.agent.launching._SECONDS_BETWEEN_SAVES", 0.1)
     players = cast(worker=claude('put("half", "1"); say("Busy."); time.sleep(30)'))
     with project.commit({"a": "1"}).serving() as server:
         project.conduct(session := project.session(server, listener=listener, **players))
@@ -157,8 +157,8 @@ def test_a_program_that_never_ends_meets_the_limit_of_steps(project, step):
 def test_an_idle_program_does_not_keep_a_command_waiting_for_its_memory(is_agent):
     async def is_admitted():
         now = [0.0]
-        turns = Turns(1, 9, is_short_of_memory=lambda: True, clock=lambda: now[0])
-        async with turns.take(Allotment(is_agent=is_agent)) as set_busy:
+        turns = CommandQueue(1, 9, is_short_of_memory=lambda: True, clock=lambda: now[0])
+        async with turns.take(Allocation(is_agent=is_agent)) as set_busy:
             set_busy(False)
             now[0] = 60.0
             other = asyncio.ensure_future((taking := turns.take()).__aenter__())

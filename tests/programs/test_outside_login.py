@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from shoal.cli.story import story
-from shoal.cli.summary import summary
+from shoal.cli.views.log import story
+from shoal.cli.views.summary import summary
 from shoal.core.work import TaskSpec
 from shoal.journal import events as e
-from shoal.journal.progress import Progress
-from shoal.programs.program import KNOWN
-from shoal.workspace.loans import Loans
+from shoal.journal.folds.progress import Progress
+from shoal.programs.drivers.program import KNOWN
+from shoal.programs.logins import LoginCopies
 from tests.programs.stand_ins import cast, claude, said
 
 FILE = ".claude/.credentials.json"
@@ -111,14 +111,14 @@ def test_copies_are_private_follow_a_new_login_and_are_recalled_after_a_kill(tmp
     elsewhere.mkdir()
     (scratch / "w").mkdir(parents=True)
     (scratch / "w/.claude").symlink_to(elsewhere)
-    Loans(scratch, os.environ).copy([FILE, "absent"], "w")
+    LoginCopies(scratch, os.environ).copy([FILE, "absent"], "w")
     assert not list(elsewhere.iterdir()) and (copy := scratch / "w" / FILE).stat().st_mode & 0o777 == 0o600
 
     login.write_text("newer")
     os.utime(login, (time.time() + 5,) * 2)
-    Loans(scratch, os.environ).copy([FILE], "w")
+    LoginCopies(scratch, os.environ).copy([FILE], "w")
     assert copy.read_text() == "newer"
-    Loans(scratch, os.environ).recall()
+    LoginCopies(scratch, os.environ).recall()
     assert not copy.exists()
 
 

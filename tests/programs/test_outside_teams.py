@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import pytest
 
+from shoal.config.loading.settings import Flags, load_config
 from shoal.core.errors import UsageError
-from shoal.core.settings import Flags, load_config
 from shoal.journal import events as e
-from shoal.journal.progress import Progress
+from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
 from shoal.teams import team_options
 from tests.programs.stand_ins import cast, claude, command, prompts, said

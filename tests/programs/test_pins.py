@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from shoal.programs.program import KNOWN
+from shoal.programs.drivers.program import KNOWN
 
 
 def test_the_versions_that_are_called_tested_are_those_that_the_tests_install():

@@ -13,7 +13,7 @@ RUN = {"check": {"command": "test -f made"}, "strict": False}
 
 @pytest.fixture(autouse=True)
 def _quick_and_lenient(monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._FIRST_DELAY", 0.005)
+    monkeypatch.setattr("shoal.models.pacing.limiter._FIRST_DELAY", 0.005)
     gemini_as_sent.accept(monkeypatch)
 
 

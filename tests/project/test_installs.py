@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from shoal.config.loading.settings import Flags, load_config
 from shoal.core.errors import UsageError
-from shoal.core.settings import Flags, load_config
 from shoal.teams import team_options
 from tests.support import registries
 from tests.support.project import FINISH, bash, steps, write

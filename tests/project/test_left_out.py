@@ -5,10 +5,10 @@ from contextlib import nullcontext
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.run.left_out import confirmed
-from shoal.run.mentions import refuse_named
+from shoal.run.start.mentions import refuse_named
+from shoal.run.start.missing_inputs import confirmed
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@ import socket
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.verdict import Verdict
-from shoal.judge import junit
-from shoal.judge.runners import go, unittest
+from shoal.judge.runners import go, junit, unittest
 from shoal.project import servers
 from shoal.project.dependencies.missing import how_to_install
 from shoal.project.files import ProjectFiles

@@ -6,8 +6,8 @@ import pytest
 
 from shoal.core.proof import Untested
 from shoal.core.work import Entry
-from shoal.gitstore.objects import BLOB, make_object
-from shoal.gitstore.tree import Tree
+from shoal.git.objects import BLOB, make_object
+from shoal.git.tree import Tree
 from shoal.project.dependencies.changes import changed_requirements
 from shoal.project.dependencies.installed import satisfies
 from shoal.project.dependencies.maven import with_dependencies_of

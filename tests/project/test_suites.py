@@ -5,11 +5,11 @@ import os
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.project.completion import complete_config
 from shoal.project.files import ProjectFiles
 from shoal.project.suites import find_test_commands
-from shoal.workspace.project_tools import project_tools
+from shoal.sandbox.mounts.project_tools import project_tools
 from tests.support.sandboxes import program
 
 FUNCTION = {"tests/test_a.py": "def test_a(): pass"}

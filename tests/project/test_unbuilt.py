@@ -6,13 +6,13 @@ import subprocess
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.proof import Untested
 from shoal.project.dependencies.installers import Installers
-from shoal.run.own_commands import OwnCommands
-from shoal.run.preparation import Preparation
-from shoal.run.untested import UntestedChanges
+from shoal.run.delivery.untested import UntestedChanges
+from shoal.run.start.own_commands import OwnCommands
+from shoal.run.start.preparation import Preparation
 from tests.project.test_requirements import BLOBS, tree
 from tests.support.project import steps, write
 from tests.support.toolchains import require

@@ -7,13 +7,13 @@ import pickle
 from contextlib import asynccontextmanager
 
 from shoal.cluster.cluster import Host
+from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.cluster.fleet import Fleet
-from shoal.cluster.losses import NodeLostError
 from shoal.cluster.node import Node
-from shoal.cluster.orders import orders_for
+from shoal.cluster.node_loss import NodeLostError
+from shoal.cluster.node_spec import orders_for
 from shoal.cluster.remote import RemoteWorkspaces
-from shoal.cluster.turns import ClusterTurns
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from tests.support.trunks import bench_in
 from tests.support.workspaces import Site
 
@@ -90,7 +90,7 @@ class RemoteSite(Site):
         self.top, self.bench, self.store, self.cluster = top, bench, bench.store, StandIn(top, nodes)
         orders = orders_for(config, top / "repo", "", shared, [top / "run"], os.environ, ())
         self.fleet = Fleet(self.cluster, orders, self.store, lambda: bench.trunk.head.oid, bench.journal)
-        self.workspaces = RemoteWorkspaces(self.fleet, ClusterTurns.of_run(Config(), os.environ))
+        self.workspaces = RemoteWorkspaces(self.fleet, ClusterCommandQueue.of_run(Config(), os.environ))
 
     def on_disk(self, pattern="*"):
         return sorted(self.top.glob(f"node*/nodes/*/work/{pattern}"))

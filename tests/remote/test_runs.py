@@ -8,12 +8,12 @@ from typer.testing import CliRunner
 
 from shoal.cli.app import app
 from shoal.cluster import connection
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.journal import events
 from shoal.run.session import Session
+from shoal.sandbox.resources.machine import Machine
 from shoal.teams import find_team
-from shoal.workspace.machine import Machine
 from tests.programs.stand_ins import cast, claude
 from tests.remote.stand_in import StandIn
 from tests.runs.test_steering import steer
@@ -71,7 +71,7 @@ def test_a_run_moves_to_a_cluster_and_back(project, tmp_path):
 
 
 def test_an_agent_that_is_stopped_on_a_node_keeps_its_edits_and_its_command_ends(project, tmp_path, monkeypatch):
-    monkeypatch.setattr("shoal.run.warden._TICK", 0.02)
+    monkeypatch.setattr("shoal.run.control.limits._TICK", 0.02)
     sleep, watchers = unique_sleep(), []
 
     async def stop_it():
@@ -96,7 +96,7 @@ def test_an_agent_that_is_stopped_on_a_node_keeps_its_edits_and_its_command_ends
 
 def test_a_run_is_continued_and_merged_on_a_node_that_has_the_branch(project, tmp_path, monkeypatch):
     cluster = StandIn(tmp_path, 1)
-    monkeypatch.setattr("shoal.cli.running.connected", lambda _: nullcontext(cluster))
+    monkeypatch.setattr("shoal.cli.commands.run.connected", lambda _: nullcontext(cluster))
     monkeypatch.setenv("TEST_KEY", KEY)
     monkeypatch.chdir(project.root)
 

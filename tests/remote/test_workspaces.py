@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from shoal.cluster import fleet, node, supply
-from shoal.cluster.losses import CommandInterruptedError, NodeLostError
+from shoal.cluster import fleet, node, object_sync
+from shoal.cluster.node_loss import CommandInterruptedError, NodeLostError
 from shoal.core.errors import RunError
 from shoal.core.work import Change
 from tests.support.workspaces import says
@@ -29,9 +29,9 @@ def test_a_node_is_sent_each_object_once_and_a_step_is_one_call(play):
 
 
 def test_objects_too_large_for_one_call_travel_in_several(play, monkeypatch):
-    for module in (node, supply):
+    for module in (node, object_sync):
         monkeypatch.setattr(module, "BYTES_A_CALL", 100)
-    monkeypatch.setattr(supply, "_COMMITS_A_CALL", 2)
+    monkeypatch.setattr(object_sync, "_COMMITS_A_CALL", 2)
 
     async def scene(site):
         files = {f"{number}.bin": random.Random(number).randbytes(300) for number in range(5)}

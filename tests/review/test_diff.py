@@ -6,14 +6,14 @@ import os
 
 import pytest
 
-from shoal.cli.reviewing import review
+from shoal.cli.commands.diff import review
 from shoal.core.errors import UsageError
 from shoal.core.work import FILE, Entry, Handoff, TaskSpec
 from shoal.journal import events
 from shoal.journal.writer import Journal
-from shoal.run.home import shoal_home
-from shoal.run.review.concerns import stated_in
-from shoal.run.review.squash import squashed
+from shoal.stored.home import shoal_home
+from shoal.stored.review.concerns import stated_in
+from shoal.stored.review.squash import squashed
 from tests.journal.test_stored_formats import restore
 from tests.runs.test_steering import steer
 from tests.support.contests import SCORE, START, step_up

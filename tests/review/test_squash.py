@@ -5,7 +5,7 @@ import random
 import pygit2
 import pytest
 
-from shoal.run.review.squash import squashed
+from shoal.stored.review.squash import squashed
 
 PATHS = ("a", "b", "d", "d/x", "d/y", "é f")
 LINES = [f"{number}\n" for number in range(30)]

@@ -3,8 +3,8 @@
 import asyncio
 from itertools import count
 
-from shoal.core.config import Config
-from shoal.judge.trial import Trials
+from shoal.config.schema.run import Config
+from shoal.judge.verdicts.check_run import CheckRunner
 from tests.support.workspaces import site_in
 
 
@@ -18,7 +18,7 @@ class Checks:
     def run(self, files, command, *, plain=False, sample=None):
         async def run():
             async with site_in(self._top / "a place", self.shared, **self.settings) as site:
-                trials = Trials(Config(check={"command": command, "timeout": 150}), site.workspaces)
+                trials = CheckRunner(Config(check={"command": command, "timeout": 150}), site.workspaces)
                 trials.plain = plain
                 change = site.land({path: text.encode() for path, text in files.items()})
                 return await trials.command(change, sample=sample)

@@ -4,9 +4,9 @@ import re
 import threading
 
 from shoal.core.work import FILE, Entry
-from shoal.gitstore.tree import Tree
+from shoal.git.tree import Tree
 from shoal.journal import events
-from shoal.run.orientation import map_of
+from shoal.run.hub.orientation import map_of
 from tests.programs.stand_ins import cast, claude, prompts, said
 from tests.support.project import ADD, FINISH, PYTEST, STUBS, bash, by_task, delegate, steps, wait_until, write
 from tests.support.server import say

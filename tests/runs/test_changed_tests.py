@@ -2,7 +2,7 @@
 
 import pytest
 
-from shoal.judge import flakes
+from shoal.judge.verdicts import flakes
 from tests.support.project import FINISH, PYTEST, bash, steps, write
 from tests.support.server import call
 

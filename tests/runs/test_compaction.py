@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from shoal.agents.transcript import REPEATS_TO_WARN, Transcript
+from shoal.agents.context.transcript import REPEATS_TO_WARN, Transcript
 from shoal.core.conversation import Reply, ToolCall
 from shoal.journal import events
 from tests.support.project import FINISH, bash, steps, together

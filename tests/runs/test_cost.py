@@ -7,7 +7,7 @@ import pytest
 
 from shoal.core.errors import UsageError
 from shoal.journal import events
-from shoal.run.team import Role
+from shoal.run.team_api import Role
 from shoal.teams.lead import LEAD, Options
 from shoal.teams.lead.tools import Leading
 from tests.support.project import ADD, FINISH, NEG, PYTEST, STUBS, bash, by_task, delegate, steps, together, write

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from shoal.agents.desk import Desk
-from shoal.agents.transcript import Transcript
+from shoal.agents.context.transcript import Transcript
+from shoal.agents.working_copy import WorkingCopy
 from shoal.journal import events
 from tests.support.project import FINISH, bash, by_task, delegate, steps, wait_until, write
 from tests.support.server import call, raw_call, say
@@ -71,10 +71,10 @@ def test_a_lead_cannot_finish_past_a_report_of_failure(project, wait):
 
 @pytest.mark.parametrize("wait", ["async", "blocking"])
 def test_reports_come_in_the_order_of_their_landings(project, monkeypatch, wait):
-    landed, land = {"worker-1": threading.Event(), "worker-2": threading.Event()}, Desk.land
+    landed, land = {"worker-1": threading.Event(), "worker-2": threading.Event()}, WorkingCopy.land
 
-    async def slow_to_clear_up(desk, key, task, *rest, **more):
-        landing = await land(desk, key, task, *rest, **more)
+    async def slow_to_clear_up(working_copy, key, task, *rest, **more):
+        landing = await land(working_copy, key, task, *rest, **more)
         if task.agent in landed:
             landed[task.agent].set()
         if task.agent == "worker-2":
@@ -82,7 +82,7 @@ def test_reports_come_in_the_order_of_their_landings(project, monkeypatch, wait)
             await asyncio.sleep(0.2)
         return landing
 
-    monkeypatch.setattr(Desk, "land", slow_to_clear_up)
+    monkeypatch.setattr(WorkingCopy, "land", slow_to_clear_up)
     late = steps(lambda turn: landed["worker-2"].wait(60) and write("late", "") + FINISH)
     worker = by_task({"late": late, "early": steps(write("early", "") + FINISH)})
     lead = steps(delegate("late") + delegate("early"), WAIT)

@@ -6,19 +6,19 @@ import signal
 
 import pytest
 
-from shoal.cli.doctor import examine
-from shoal.core.config import Config
+from shoal.cli.commands.doctor import examine
+from shoal.config.loading.settings import Flags
+from shoal.config.schema.resources import TEAM_ROLES
+from shoal.config.schema.run import Config
 from shoal.core.conversation import Reply
 from shoal.core.errors import UsageError
-from shoal.core.resources_config import TEAM_ROLES
-from shoal.core.settings import Flags
 from shoal.journal import events
 from shoal.journal.writer import Journal
+from shoal.mechanisms.claims.leases import Leases
 from shoal.run.plan import Plan
-from shoal.tasks.leases import Leases
+from shoal.sandbox.resources import waits
+from shoal.sandbox.resources.gpu_hours import GpuHours, OutOfGpuHoursError
 from shoal.teams import TEAMS
-from shoal.workspace import waits
-from shoal.workspace.gpu_hours import GpuHours, OutOfGpuHoursError
 from tests.support.contests import SCORE, START, records, trying
 from tests.support.gpus import gpu_seconds, stand_in_gpus, uuid_of
 from tests.support.project import FINISH, bash, steps, wait_until, write
@@ -50,10 +50,12 @@ def test_a_name_that_means_nothing_is_refused_and_another_teams_role_is_not():
 
 
 def test_only_a_role_with_resources_hears_of_them():
-    kits = plan("lead", resources={"worker": {"gpus": 2, "cores": 1}}).kits("", ())
+    role_setups = plan("lead", resources={"worker": {"gpus": 2, "cores": 1}}).role_setups("", ())
     for role, is_told in {"worker": True, "lead": False}.items():
-        assert ("light" in kits[role].mode.tools["bash"].schema().parameters["properties"]) == is_told
-        assert ("has 2 GPUs and 1 core to itself" in kits[role].templates.render(kits[role].role.prompt)) == is_told
+        assert ("light" in role_setups[role].mode.tools["bash"].schema().parameters["properties"]) == is_told
+        assert (
+            "has 2 GPUs and 1 core to itself" in role_setups[role].templates.render(role_setups[role].role.prompt)
+        ) == is_told
 
 
 def test_a_wait_is_shown_trips_no_time_limit_and_holds_up_no_light_command(project, devices, monkeypatch):

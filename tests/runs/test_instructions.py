@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from shoal.core.work import FILE, SYMLINK, Entry
-from shoal.run.instructions import instructions_of
+from shoal.run.start.instructions import instructions_of
 from tests.support.project import steps, write
 from tests.support.trunks import bench_in
 

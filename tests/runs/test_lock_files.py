@@ -6,7 +6,7 @@ import pytest
 
 from shoal.core.errors import UsageError
 from shoal.journal import events
-from shoal.run.landings import Landings
+from shoal.run.landing.pipeline import LandingPipeline
 from tests.support.project import FINISH, bash, steps
 from tests.support.swarms import KEEP_BOTH, WAIT, after, at_once, each, heard
 
@@ -87,14 +87,14 @@ def test_a_deleted_lock_file_is_for_a_merger(project):
 
 
 def test_offering_it_again_under_the_same_key_lands_nothing_twice(project, monkeypatch):
-    land = Landings.land
+    land = LandingPipeline.land
 
     async def twice(self, *arguments, **more):
         first = await land(self, *arguments, **more)
-        assert await land(Landings(self._engine, self._staff), *arguments, **more) == first
+        assert await land(LandingPipeline(self._engine, self._scheduler), *arguments, **more) == first
         return first
 
-    monkeypatch.setattr(Landings, "land", twice)
+    monkeypatch.setattr(LandingPipeline, "land", twice)
     run = in_order(project, {name: adding(name) for name in "ab"})
 
     assert (run.status, run.report["landed"], run.report["conflicts"]) == ("passed", 2, 1)
@@ -102,7 +102,7 @@ def test_offering_it_again_under_the_same_key_lands_nothing_twice(project, monke
 
 @pytest.mark.parametrize(("moves", "lands"), [(1, True), (99, False)])
 def test_a_trunk_that_moves_meanwhile_is_tried_again_but_not_for_ever(project, monkeypatch, moves, lands):
-    submit, moved = Landings._submit, []
+    submit, moved = LandingPipeline._submit, []
 
     async def overtaken(self, offer):
         if offer.note and len(moved) < moves:
@@ -112,7 +112,7 @@ def test_a_trunk_that_moves_meanwhile_is_tried_again_but_not_for_ever(project, m
             trunk.advance(trunk.draft(trunk.head, moved[-1], "other", "Move"), f"move {len(moved)}")
         return await submit(self, offer)
 
-    monkeypatch.setattr(Landings, "_submit", overtaken)
+    monkeypatch.setattr(LandingPipeline, "_submit", overtaken)
     run = in_order(project, {name: adding(name) for name in "ab"}, check={}, limits={"attempts": 1})
 
     if lands:

@@ -119,9 +119,9 @@ def test_the_wait_for_a_server_to_load_its_model_counts_against_the_time_limit(p
         return specs, []
 
     monkeypatch.setattr("shoal.run.plan._may_be_asked", lambda model: True)
-    monkeypatch.setattr("shoal.models.served.as_served", loading)
+    monkeypatch.setattr("shoal.models.providers.served.as_served", loading)
     monkeypatch.setattr(session, "_DRAIN_SECONDS", 0.2)
-    monkeypatch.setattr("shoal.run.warden._TICK", 600)  # Only the first look at the clock can end the run.
+    monkeypatch.setattr("shoal.run.control.limits._TICK", 600)  # Only the first look at the clock can end the run.
     run = project.commit({}).run(worker=steps(write("a", "")), time=0.4)
 
     assert (run.status, run.server.turns) == ("time", [])

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from shoal.cli.tidying import clean
-from shoal.core.outputs_config import OutputsConfig
+from shoal.cli.commands.clean import clean
+from shoal.config.schema.outputs import OutputsConfig
 from shoal.journal import events
-from shoal.judge.shelf import Shelf
+from shoal.judge.outputs.store import OutputStore
 from tests.support.contests import trying
 from tests.support.project import bash, steps, write
 from tests.support.swarms import WAIT, at_once, each
@@ -119,7 +119,7 @@ def test_clean_spares_the_delivered_outputs_until_the_run_is_named(project, caps
 
 @pytest.mark.parametrize("moved", [False, True])
 def test_moves_that_a_crash_cut_short_are_put_right(tmp_path, moved):
-    shelf = Shelf(tmp_path)
+    shelf = OutputStore(tmp_path)
     for folder in ("commit" if moved else "trees/tree", "trees/not-in-the-journal", "dropped-1"):
         (shelf.root / folder).mkdir(parents=True)
         (shelf.root / folder / "model.pt").write_text(folder)

@@ -11,7 +11,7 @@ CHECK = {"command": "test -e a"}
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._LONGEST_DELAY", 0.004)
+    monkeypatch.setattr("shoal.models.pacing.limiter._LONGEST_DELAY", 0.004)
 
 
 def then_dropping(project, **limits):

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from shoal.agents.file_text import FileText
-from shoal.cli.story import story
+from shoal.agents.tools.file_text import FileText
+from shoal.cli.views.log import story
 from shoal.core.errors import ToolError
 from shoal.journal import events
-from shoal.run.sides import marked_lines
+from shoal.run.landing.sides import marked_lines
 from tests.support.project import bash, by_task, delegate, steps, write
 from tests.support.server import call
 

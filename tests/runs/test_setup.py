@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from shoal.core.errors import UsageError
-from shoal.run.home import list_runs, shoal_home
+from shoal.stored.home import list_runs, shoal_home
 from tests.support.project import ADD, NEG, PYTEST, STUBS, Project, bash, steps, write
 from tests.support.server import call
 

@@ -11,8 +11,8 @@ from shoal.journal import events as e
 from shoal.journal.reader import JournalReader
 from shoal.journal.writer import Journal
 from shoal.judge.judge import Judge
-from shoal.run.steering import steer
-from shoal.tasks.leases import Leases
+from shoal.mechanisms.claims.leases import Leases
+from shoal.run.control.requests import steer
 from tests.programs.stand_ins import cast, claude
 from tests.runs.test_cost import DEAR, spend
 from tests.runs.test_steering import steer as leave
@@ -24,7 +24,7 @@ ONE_PLACE = {"team": "lead", "agents": 1, "teams": {"lead": {"max_workers": 3}}}
 
 @pytest.fixture(autouse=True)
 def quick_ticks(monkeypatch):
-    monkeypatch.setattr("shoal.run.warden._TICK", 0.02)
+    monkeypatch.setattr("shoal.run.control.limits._TICK", 0.02)
 
 
 def ask(project, action, agent="", text=""):
@@ -51,7 +51,7 @@ def when(project, kind, *requests, **fields):
 def test_a_pause_keeps_the_call_in_flight_starts_no_other_and_uses_no_time(project, monkeypatch):
     ahead = [0]
     clock = type("Clock", (), {"monotonic": lambda: time.monotonic() + ahead[0], "time": time.time})
-    monkeypatch.setattr("shoal.run.warden.time", clock)
+    monkeypatch.setattr("shoal.run.control.limits.time", clock)
     lift = when(project, e.Waiting, ("unpause",), on="resume")
 
     def listener(event):
@@ -165,7 +165,7 @@ def test_a_stop_does_not_tear_a_landing(project):
 
 
 def test_a_cap_stays_above_what_is_reserved_and_raising_it_lets_a_parked_call_go_on(project, monkeypatch):
-    monkeypatch.setattr("shoal.run.warden._QUIET_TICKS", 1000)
+    monkeypatch.setattr("shoal.run.control.limits._QUIET_TICKS", 1000)
     worker = steps(lambda turn: ask(project, "budget", text="0") and spend(turn), spend)
     listener = when(project, e.Waiting, ("budget", "", "2"), on="budget")
     run = project.commit({}).run(worker=worker, model=DEAR, budget=1, listener=listener)

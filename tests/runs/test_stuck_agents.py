@@ -24,7 +24,7 @@ def told_to_lead(project, worker, **more):
 
 @pytest.mark.parametrize("api", mainly("anthropic", APIS))
 def test_half_a_reply_and_a_held_socket(project, api, monkeypatch):
-    monkeypatch.setattr("shoal.models.limiter._LONGEST_DELAY", 0.004)
+    monkeypatch.setattr("shoal.models.pacing.limiter._LONGEST_DELAY", 0.004)
     told = told_to_lead(project, lambda turn: hang(), api=api, model={"timeout": 1})
     assert re.search(r"worker-1 did not finish: .*no output for \d+ s.*raise its timeout", told)
 

@@ -3,10 +3,10 @@ import os
 import signal
 import threading
 
-from shoal.core.settings import Flags, resumed_config
+from shoal.config.loading.settings import Flags, resumed_config
 from shoal.core.work import TaskSpec
 from shoal.journal import events as e
-from shoal.journal.progress import Progress
+from shoal.journal.folds.progress import Progress
 from tests.support.project import FINISH, bash, steps, write
 from tests.support.server import quota_spent
 

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from shoal.gitstore.command import git
-from shoal.gitstore.conventions import fix_conventions
-from shoal.gitstore.history import copy_history
-from shoal.gitstore.store import TRUNK_REF, Store, create_repository
+from shoal.git.command import git
+from shoal.git.conventions import fix_conventions
+from shoal.git.history import copy_history
+from shoal.git.store import TRUNK_REF, Store, create_repository
 from shoal.journal.writer import Journal
 from shoal.trunk.trunk import Trunk
 from tests.support.trunks import Bench

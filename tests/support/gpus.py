@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from shoal.journal.events import GpuUsed
-from shoal.workspace import gpus
+from shoal.sandbox.resources import gpus
 from tests.support.sandboxes import program, put
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shoal.programs.driver import Launch
+from shoal.programs.drivers.base import Launch
 
 
 def launch(**changes):

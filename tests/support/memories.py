@@ -4,8 +4,8 @@ import asyncio
 
 from shoal.core.record import RESULT, VERIFICATION, Record
 from shoal.core.work import FILE, Entry
-from shoal.gitstore.objects import BLOB, make_object
-from shoal.gitstore.tree import Tree
+from shoal.git.objects import BLOB, make_object
+from shoal.git.tree import Tree
 from shoal.memory.memory import Memory, record_id
 
 

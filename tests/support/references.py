@@ -4,10 +4,10 @@ import os
 import subprocess
 from contextlib import asynccontextmanager
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
+from shoal.sandbox.factory import open_sandbox
 from shoal.workspace.local import LocalWorkspaces
-from shoal.workspace.reference import Reference
-from shoal.workspace.sandbox import open_sandbox
+from shoal.workspace.reference.program import Reference
 from tests.support.workspaces import site_in
 
 SECRET = "the-secret-of-the-original"

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from shoal.workspace.certificates import Authority
+from shoal.sandbox.network.certificates import Authority
 
 SECRET = "s3cr3t-of-the-registry"
 BASIC = "Basic " + b64encode(f"me:{SECRET}".encode()).decode()

@@ -8,8 +8,8 @@ from pathlib import Path
 import httpx2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from shoal.agents.tool import Tool
-from shoal.workspace import view
+from shoal.agents.tools.base import Tool
+from shoal.sandbox.mounts import plan
 
 
 def remember(patch):
@@ -23,9 +23,9 @@ def remember(patch):
     context = _memo(httpx2.create_ssl_context, lambda *given, **options: (*given, *options.items(), *_certificates()))
     patch.setattr(httpx2, "create_ssl_context", context)
 
-    walk = view.privileged_files
+    walk = plan.privileged_files
     in_etc = functools.cache(lambda: list(walk(Path("/etc"))))
-    patch.setattr(view, "privileged_files", lambda top: iter(in_etc()) if top == Path("/etc") else walk(top))
+    patch.setattr(plan, "privileged_files", lambda top: iter(in_etc()) if top == Path("/etc") else walk(top))
 
 
 def _certificates():

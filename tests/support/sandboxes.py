@@ -7,8 +7,8 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from shoal.core.config import Config
-from shoal.workspace.sandbox import Command, open_sandbox
+from shoal.config.schema.run import Config
+from shoal.sandbox.factory import Command, open_sandbox
 from tests.support.images import IMAGE, engine_variables
 
 

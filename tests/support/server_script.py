@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 
-from shoal.agents.briefing import split_background
+from shoal.agents.context.briefing import split_background
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Pieces for scripted runs of large teams."""
 
-from shoal.agents.briefing import split_background
+from shoal.agents.context.briefing import split_background
 from tests.support.project import FINISH, bash, delegate, steps, together
 from tests.support.server import call, say
 

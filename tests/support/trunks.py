@@ -3,10 +3,10 @@
 from contextlib import asynccontextmanager
 
 from shoal.core.work import FILE, Entry
-from shoal.gitstore.command import git
-from shoal.gitstore.objects import make_commit
-from shoal.gitstore.store import TRUNK_REF, Store, create_repository
-from shoal.gitstore.tree import EMPTY_TREE
+from shoal.git.command import git
+from shoal.git.objects import make_commit
+from shoal.git.store import TRUNK_REF, Store, create_repository
+from shoal.git.tree import EMPTY_TREE
 from shoal.journal.writer import Journal
 from shoal.trunk.trunk import Trunk
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.work import FILE, Change, Entry
+from shoal.sandbox.factory import open_sandbox
 from shoal.workspace.local import LocalWorkspaces
-from shoal.workspace.sandbox import open_sandbox
 from tests.support.trunks import bench_in
 
 

@@ -6,7 +6,7 @@ import pytest
 from shoal.core.conversation import Reply
 from shoal.journal import events as e
 from shoal.journal.writer import Journal
-from shoal.tasks.leases import Leases
+from shoal.mechanisms.claims.leases import Leases
 
 SECONDS = 10
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from shoal import UsageError
-from shoal.agents.briefing import split_background
+from shoal.agents.context.briefing import split_background
 from shoal.journal import events
 from tests.support.project import FINISH, bash, write
 from tests.support.server import call, say

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from shoal import Role, TaskSpec, Tool, testing
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.journal import events
 from shoal.run.session import Session
 from shoal.teams.solo import SOLO

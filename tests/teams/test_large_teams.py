@@ -25,7 +25,7 @@ def test_a_worker_that_has_landed_is_not_brought_up_to_the_trunk(project):
 
 
 def test_a_compacted_lead_is_told_of_only_so_many_workers(project, monkeypatch):
-    monkeypatch.setattr("shoal.agents.compaction._MOST_WORKERS_NAMED", 2)
+    monkeypatch.setattr("shoal.agents.context.compaction._MOST_WORKERS_NAMED", 2)
     opening = iter([together(delegate(f"Task {number}") for number in range(5)), call("wait_for_updates")])
 
     def lead(turn):

@@ -12,8 +12,8 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from shoal.core.work import EXECUTABLE, FILE, INCOMING, SYMLINK, Entry
-from shoal.gitstore.command import git
-from shoal.gitstore.objects import make_commit
+from shoal.git.command import git
+from shoal.git.objects import make_commit
 from shoal.trunk.merge import Merger
 from tests.support.trunks import bench_in
 

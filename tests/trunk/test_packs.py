@@ -7,10 +7,10 @@ from pathlib import Path
 
 from benchmarks.landing import make_start
 from benchmarks.workload import Workload, record
-from shoal.gitstore import pack, store
-from shoal.gitstore.command import git
-from shoal.gitstore.objects import BLOB, make_object
-from shoal.gitstore.store import Store
+from shoal.git import pack, store
+from shoal.git.command import git
+from shoal.git.objects import BLOB, make_object
+from shoal.git.store import Store
 from shoal.journal.writer import Journal
 from shoal.trunk.trunk import Trunk
 from tests.support.trunks import bench_in
@@ -19,7 +19,7 @@ UNDER_LOAD = """
 import asyncio, pathlib, sys
 from benchmarks.landing import land
 from benchmarks.workload import replay
-from shoal.gitstore import store
+from shoal.git import store
 store._BYTES_A_PACK = 2**22
 folder = pathlib.Path(sys.argv[1])
 asyncio.run(land(folder, sys.argv[2], replay(folder / "changes"), lambda commit: print(commit, flush=True)))

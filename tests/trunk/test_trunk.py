@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shoal.core.work import EXECUTABLE, FILE, INCOMING, Change, Entry
-from shoal.gitstore.command import git
+from shoal.git.command import git
 from tests.support.trunks import bench_in
 
 # Names that sort differently as files and as folders, and that clash as one or the other.

@@ -9,14 +9,14 @@ from urllib.parse import urlsplit
 import pytest
 
 from shoal.journal import events as e
-from shoal.journal.activity import AgentProgress
 from shoal.journal.codec import dump
-from shoal.journal.health import Span
+from shoal.journal.folds.activity import AgentProgress
+from shoal.journal.folds.health import Span
+from shoal.journal.folds.progress import Progress
+from shoal.journal.folds.series import Mark, extended
 from shoal.journal.pauses import USERS_PAUSE
-from shoal.journal.progress import Progress
 from shoal.journal.reader import connect
-from shoal.journal.series import Mark, extended
-from shoal.run.home import RunFolder
+from shoal.stored.home import RunFolder
 from shoal.web import overview
 from shoal.web.documents import Documents
 from tests.support.browser import dashboard
@@ -98,7 +98,7 @@ def test_conflicts_that_accelerate_are_warned_of(conflicts, warned):
 
 def test_a_plateau_monoculture_rate_limits_and_stuck_agents_are_named():
     progress = Progress(elapsed=2000)
-    progress.headway.idle, progress.waiting["rate limit"] = 900, 3
+    progress.stall_clock.idle, progress.waiting["rate limit"] = 900, 3
     progress.apply(e.Noted(text="Monoculture: 80% of recent work is one idea."))
     plateau, limited, monoculture = overview._warnings(progress, 0)
     assert "15m" in plateau and "3 agents" in limited and "80%" in monoculture

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from shoal.core.errors import ToolError
-from shoal.workspace import background, jobs
+from shoal.sandbox.process import jobs
+from shoal.workspace import background
 from tests.support.images import IMAGE, engine_variables
 from tests.support.sandboxes import running, unique_sleep
 from tests.support.workspaces import allow_overlays, site_in
@@ -232,7 +233,7 @@ def test_setup_does_not_wait_for_them(play):
 
 
 def test_they_are_refused_where_they_would_keep_the_judge_waiting(play, monkeypatch):
-    monkeypatch.setattr("shoal.workspace.machine.Machine.physical_cores", lambda _: [frozenset({0})])
+    monkeypatch.setattr("shoal.sandbox.resources.machine.Machine.physical_cores", lambda _: [frozenset({0})])
 
     async def scene(shell):
         with pytest.raises(ToolError, match="need the whole machine"):

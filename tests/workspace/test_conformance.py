@@ -6,7 +6,7 @@ import pytest
 
 from shoal.core.errors import ToolError
 from shoal.core.work import EXECUTABLE, SUBMODULE, SYMLINK, Change, Entry
-from shoal.workspace import scan
+from shoal.workspace.checkout import scan
 from tests.support.sandboxes import put, until
 from tests.support.workspaces import says
 
@@ -212,7 +212,7 @@ def test_a_large_step_is_saved_whole(play):
 
 
 def test_an_edit_that_a_cancelled_snapshot_found_is_in_the_next(play, monkeypatch):
-    monkeypatch.setattr("shoal.workspace.edits.FEW_FILES", -1)  # So that the scan runs in a thread.
+    monkeypatch.setattr("shoal.workspace.checkout.edits.FEW_FILES", -1)  # So that the scan runs in a thread.
 
     async def scene(site):
         workspace = await site.open(START)

@@ -9,14 +9,14 @@ import tarfile
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.run.cleaning import clean_run
-from shoal.workspace.engines import find_engine
-from shoal.workspace.leftovers import claim
-from shoal.workspace.reference import Reference
-from shoal.workspace.sandbox import require_overlays
-from shoal.workspace.turns import Turns
+from shoal.sandbox.container.cleanup import claim
+from shoal.sandbox.container.runtime import find_engine
+from shoal.sandbox.factory import require_overlays
+from shoal.sandbox.resources.command_queue import CommandQueue
+from shoal.stored.cleaning import clean_run
+from shoal.workspace.reference.program import Reference
 from tests.support.images import IMAGE, engine_variables
 from tests.support.project import Project, bash, steps, wait_until
 from tests.support.sandboxes import Bench, program, put, running, unique_sleep, until
@@ -132,7 +132,7 @@ def test_a_stand_in_for_docker_gets_no_option_of_podmans(tmp_path, security, use
 
 def test_a_plain_user_of_a_rootful_engine_is_refused_what_needs_a_port(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    bench, turns = with_a_stand_in_for_docker(tmp_path, ""), Turns.of_run(Config(), os.environ, program="codex")
+    bench, turns = with_a_stand_in_for_docker(tmp_path, ""), CommandQueue.of_run(Config(), os.environ, program="codex")
     for need, settings in {"`allow_hosts`": {"allow_hosts": ["example.com"]}, "codex": {"turns": turns}}.items():
         with pytest.raises(UsageError, match=f"{need} needs a port"):
             bench.open(image="any", **settings)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from shoal.core.work import INCOMING, Change
-from shoal.gitstore import scratch
-from shoal.run.rules import LandingRules
+from shoal.git import scratch
+from shoal.run.landing.rules import LandingRules
 from tests.support.filters import SECRET, play_in, sealing, unsealed
 from tests.support.images import IMAGE, engine_variables
 from tests.support.workspaces import says

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from shoal.core.work import Change
-from shoal.workspace.forced import indexed_paths
+from shoal.workspace.checkout.forced import indexed_paths
 from tests.support.filters import play_in
 from tests.support.workspaces import says
 

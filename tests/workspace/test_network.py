@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.work import Change
 from shoal.journal.events import Noted
-from shoal.run.grounds import Grounds
-from shoal.workspace.hosts import AllowList, is_barred
+from shoal.run.workspace_factory import WorkspaceFactory
+from shoal.sandbox.network.hosts import AllowList, is_barred
 from tests.support.sandboxes import Bench, put
 from tests.support.trunks import bench_in
 from tests.support.workspaces import says
@@ -102,10 +102,10 @@ async def scene(top):
         (top / name).mkdir()
     config = Config(allow_hosts=["index.test", "loop.test", "own.test"])
     async with bench_in(top / "run") as bench:
-        grounds = Grounds(
+        workspace_factory = WorkspaceFactory(
             top / "repo", "", top / "run", top / "run", bench.store, None, os.environ, (), None, bench.journal
         )
-        start, online = Change(bench.trunk.head.oid, {}), grounds.workspaces(config, [])
+        start, online = Change(bench.trunk.head.oid, {}), workspace_factory.workspaces(config, [])
         agent, judge = await online.open("worker", start), await online.open("", start)
         for options in ("", "--proxytunnel"):
             assert WHEEL in await says(agent, f"curl -sS {options} index.test")
@@ -121,10 +121,10 @@ async def scene(top):
         await says(agent, "touch /shoal/cache/poison $CARGO_HOME/registry/poison")
         await says(judge, f"{pip} download -i http://index.test/ --trusted-host index.test -d $PIP_CACHE_DIR/k tiny")
         assert await says(judge, "find /shoal/cache -name poison") == ""
-        held_out = await grounds.offline(config, []).open("", start)
+        held_out = await workspace_factory.offline(config, []).open("", start)
         install = f"{pip} install --no-index -f $PIP_CACHE_DIR/k -t got tiny 2>/dev/null; cat got/tiny.py"
         assert await says(held_out, f"touch /shoal/cache/secret; curl -s index.test; {install}") == "installed"
         await held_out.remove()
         assert not list(top.rglob("secret"))
         assert (top / "run/caches/agents/registry/poison").exists()
-        await grounds.close()
+        await workspace_factory.close()

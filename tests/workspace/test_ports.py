@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from shoal.workspace.command import NOT_STARTED
-from shoal.workspace.sockets import listen_at
+from shoal.sandbox.base import NOT_STARTED
+from shoal.sandbox.network.sockets import listen_at
 from tests.support.sandboxes import Bench, until
 
 ASK = 'ask() { exec 3<>/dev/tcp/127.0.0.1/${1##*:}; echo "$2" >&3; cat <&3; }; '

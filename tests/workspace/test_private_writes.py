@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from shoal.workspace import share_copies
+from shoal.sandbox.mounts import share_copies
 from tests.support.sandboxes import Bench, program, put, until
 
 WITHOUT_OVERLAYS = "old bubblewrap"

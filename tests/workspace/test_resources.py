@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.resources import Needs
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.resources_config import Needs
-from shoal.workspace.gpus import Gpu, find_gpus
-from shoal.workspace.machine import Machine
-from shoal.workspace.pool import Allotment, Pool
-from shoal.workspace.turns import Turns
+from shoal.sandbox.resources.command_queue import CommandQueue
+from shoal.sandbox.resources.gpus import Gpu, find_gpus
+from shoal.sandbox.resources.machine import Machine
+from shoal.sandbox.resources.pool import Allocation, ResourcePool
 from tests.support.gpus import stand_in_gpus, uuid_of
 from tests.support.sandboxes import Bench, program, put, until
 
@@ -43,7 +43,7 @@ def test_the_users_choice_of_gpus_is_read_as_cuda_reads_it(monkeypatch, visible,
 def test_what_the_machine_cannot_give_is_refused_with_its_cause(monkeypatch, tmp_path):
     def refusal(environ=None, **needs):
         with pytest.raises(UsageError) as caught:
-            Turns.of_run(Config(resources={"score": needs}), os.environ | (environ or {}))
+            CommandQueue.of_run(Config(resources={"score": needs}), os.environ | (environ or {}))
         return str(caught.value)
 
     assert "nvidia-smi is not on PATH" in refusal({"PATH": str(tmp_path)}, gpus=1)
@@ -115,17 +115,17 @@ def test_address_space_that_is_only_reserved_is_not_memory(tmp_path):
 def test_the_queue_gives_nothing_twice_starves_nobody_and_holds_up_no_light_command(seed):
     chance = random.Random(seed)
     gpus, cores = chance.randint(1, 4), chance.randint(1, 5)
-    pool = Pool([Gpu(str(n), "", None) for n in range(gpus)], [frozenset({n}) for n in range(cores)])
-    turns = Turns(1000, 1000, lambda: False, pool=pool)
+    pool = ResourcePool([Gpu(str(n), "", None) for n in range(gpus)], [frozenset({n}) for n in range(cores)])
+    turns = CommandQueue(1000, 1000, lambda: False, pool=pool)
     tasks, running, asked_at = {}, [], {}
 
-    async def command(allotment):
-        async with turns.take(allotment):
-            running.append(allotment)
+    async def command(allocation):
+        async with turns.take(allocation):
+            running.append(allocation)
             try:
                 await asyncio.Event().wait()
             finally:
-                running.remove(allotment)
+                running.remove(allocation)
 
     async def settle():
         before = set(running)
@@ -151,8 +151,8 @@ def test_the_queue_gives_nothing_twice_starves_nobody_and_holds_up_no_light_comm
             # More arrive than end, so only their order can save a large request.
             for _ in range(chance.randint(1, 2) * (len(tasks) < 12)):
                 needs = Needs(gpus=chance.choice([0, 0, 1, gpus]), cores=chance.choice([0, 0, 0, 1, cores]))
-                tasks[allotment] = asyncio.create_task(command(allotment := Allotment(needs)))
-                asked_at[allotment] = step
+                tasks[allocation] = asyncio.create_task(command(allocation := Allocation(needs)))
+                asked_at[allocation] = step
             await settle()
             tasks.pop(chance.choice(list(tasks)) if chance.random() < 0.05 else running[0]).cancel()
             await settle()

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from shoal.core.errors import RunError, ToolError, UsageError
-from shoal.workspace import process
-from shoal.workspace.sandbox import Exit, Mount
-from shoal.workspace.stage import Inputs, Observation, Stage
+from shoal.sandbox.factory import Exit, Mount
+from shoal.sandbox.process import runner
+from shoal.workspace.case_runner import CaseRunner, Inputs, Observation
 from tests.support.sandboxes import Bench, program, put, running, unique_sleep, until
 
 HOST_TOOLCHAINS = ("test_shared_paths_appear", "test_an_editable", "test_a_path_entry", "test_only_allowed")
@@ -219,7 +219,7 @@ def test_shared_memory_counts(bench):
 def test_a_case_has_its_own_three_streams(bench):
     if bench.kind == "none":
         pytest.skip("It is covered by the tests of cases.")
-    stage = Stage(bench.open(), bench.workspace, "", bench.scratch, bench.state)
+    stage = CaseRunner(bench.open(), bench.workspace, "", bench.scratch, bench.state)
     seen = asyncio.run(stage.observe("", "bash -c 'cat; echo err >&2; exit 3'", Inputs([], b"in" * 20_000, {}, {}), 30))
     assert seen == Observation(3, b"in" * 20_000, b"err\n", {}, "")
 
@@ -238,7 +238,7 @@ def test_a_port_leads_to_its_socket(bench):
 
 
 def test_output_is_capped(bench, monkeypatch):
-    monkeypatch.setattr(process, "MAX_OUTPUT", 2_000_000)
+    monkeypatch.setattr(runner, "MAX_OUTPUT", 2_000_000)
     assert bench.run("head -c 2000000 /dev/zero")[0] == Exit(0)
     assert bench.run("head -c 50000000 /dev/zero; sleep 30")[0] == Exit(137, "printed more than its limit of 2 MB")
     assert bench.output.stat().st_size == 2_000_000

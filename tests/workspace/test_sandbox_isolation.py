@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from shoal.core.errors import UsageError
-from shoal.workspace import view
-from shoal.workspace.probe import remedy
-from shoal.workspace.sandbox import Exit, Mount, sandbox_problem
+from shoal.sandbox.bubblewrap.probe import remedy
+from shoal.sandbox.factory import Exit, Mount, sandbox_problem
+from shoal.sandbox.mounts import plan
 from tests.support.sandboxes import Bench, program, put, until
 
 
@@ -85,8 +85,8 @@ def test_what_is_shown_cannot_be_written(bench):
 
 def test_secret_settings_are_masked_unless_asked_for(bench, monkeypatch):
     settings = bench.top / "etc"
-    monkeypatch.setattr(view, "_SYSTEM", (*view._SYSTEM, str(settings)))
-    monkeypatch.setattr(view, "_SYSTEM_SETTINGS", (str(settings),))
+    monkeypatch.setattr(plan, "_SYSTEM", (*plan._SYSTEM, str(settings)))
+    monkeypatch.setattr(plan, "_SYSTEM_SETTINGS", (str(settings),))
     names = ["shadow", "closed/key", "ssh/ssh_host_key", "ssl/private/key", "pip.conf", "npmrc"]
     secrets = [put(settings / name, "canary") for name in names]
     (settings / "shadow").chmod(0o640)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.judge.records import digest_of
-from shoal.workspace.plain_commands import only_handles_files
-from shoal.workspace.with_services import NO_SERVICE
+from shoal.judge.verdicts.store import digest_of
+from shoal.sandbox.process.plain_commands import only_handles_files
+from shoal.sandbox.process.with_services import NO_SERVICE
 from tests.support import toolchains
 from tests.support.project import bash, steps, write
 from tests.support.sandboxes import Bench, running, unique_sleep

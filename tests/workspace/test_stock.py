@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from shoal.core.errors import UsageError
-from shoal.workspace.probe import check_overlays
-from shoal.workspace.stock import POOL_SIZE
+from shoal.sandbox.bubblewrap.probe import check_overlays
+from shoal.workspace.checkout.pool import POOL_SIZE
 from tests.support.sandboxes import program
 from tests.support.workspaces import allow_overlays, says, site_in
 

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from shoal.core.config import Limits
-from shoal.workspace import watchdog
-from shoal.workspace.machine import Machine
-from shoal.workspace.sandbox import Exit
-from shoal.workspace.turns import Turns
+from shoal.config.schema.run import Limits
+from shoal.sandbox.factory import Exit
+from shoal.sandbox.process import watchdog
+from shoal.sandbox.resources.command_queue import CommandQueue
+from shoal.sandbox.resources.machine import Machine
 from tests.support.sandboxes import Bench, put, until
 
 
@@ -19,7 +19,7 @@ class Scene:
 
     def __init__(self, most_busy, most_running=100):
         self.now, self.short_of_memory = 0.0, False
-        self.turns = Turns(most_busy, most_running, lambda: self.short_of_memory, lambda: self.now)
+        self.turns = CommandQueue(most_busy, most_running, lambda: self.short_of_memory, lambda: self.now)
         self.running, self.tasks = {}, {}
 
     async def start(self, names):

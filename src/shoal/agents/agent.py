@@ -4,18 +4,18 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from shoal.agents.briefing import brief_of
-from shoal.agents.calls import CallRunner
-from shoal.agents.compaction import are_enough, fresh_start
-from shoal.agents.desk import Desk
-from shoal.agents.kit import Kit
-from shoal.agents.modes import numbered
-from shoal.agents.overlaps import news_of_overlaps
-from shoal.agents.place import Place
-from shoal.agents.prefix import change_notice, store_system, stored_system
-from shoal.agents.tool import Call
-from shoal.agents.transcript import REPEATS_TO_STOP, REPEATS_TO_WARN, TaskState, Transcript
-from shoal.agents.warnings import due_warnings
+from shoal.agents.context.briefing import brief_of
+from shoal.agents.context.compaction import are_enough, fresh_start
+from shoal.agents.context.overlaps import news_of_overlaps
+from shoal.agents.context.prefix import change_notice, store_system, stored_system
+from shoal.agents.context.transcript import REPEATS_TO_STOP, REPEATS_TO_WARN, TaskState, Transcript
+from shoal.agents.context.warnings import due_warnings
+from shoal.agents.modes.base import numbered
+from shoal.agents.role_setup import RoleSetup
+from shoal.agents.slots import AgentSlot
+from shoal.agents.tools.base import Call
+from shoal.agents.tools.runner import CallRunner
+from shoal.agents.working_copy import WorkingCopy
 from shoal.core.conversation import Prompt, Reply, Request
 from shoal.core.errors import AgentError, ContextOverflowError
 from shoal.core.protocols import Hub
@@ -23,7 +23,7 @@ from shoal.core.text import encode, one_line
 from shoal.core.work import Handoff, Task
 from shoal.journal.events import CallsMade, Event, Prompted, Replied
 from shoal.journal.writer import Journal
-from shoal.models.brakes import StoppedError
+from shoal.models.pacing.pause_control import StoppedError
 
 _MOST_OVERFLOWS = 3
 
@@ -31,10 +31,19 @@ _MOST_OVERFLOWS = 3
 class Agent:
     """One agent at one task. All that it knows is in its transcript, so it can be made again at any point."""
 
-    def __init__(self, task: Task, kit: Kit, hub: Hub, journal: Journal, desk: Desk, place: Place) -> None:
-        self._task, self._kit, self._hub, self._journal, self._desk, self._place = task, kit, hub, journal, desk, place
-        self._window = kit.window()
-        self._calls = CallRunner(kit.mode.tools, journal, self._record)
+    def __init__(
+        self, task: Task, role_setup: RoleSetup, hub: Hub, journal: Journal, working_copy: WorkingCopy, slot: AgentSlot
+    ) -> None:
+        self._task, self._role_setup, self._hub, self._journal, self._working_copy, self._slot = (
+            task,
+            role_setup,
+            hub,
+            journal,
+            working_copy,
+            slot,
+        )
+        self._window = role_setup.window()
+        self._calls = CallRunner(role_setup.mode.tools, journal, self._record)
         self._transcript = Transcript()
         for event in journal.history(task.agent, last_task_only=task.spec.fresh):
             self._transcript.apply(event)
@@ -42,17 +51,17 @@ class Agent:
         self._has_asked = False
         self._has_lost_background = self._state.had_background
         if self._has_lost_background:
-            desk.lost_background.add(task.key)
+            working_copy.lost_background.add(task.key)
 
     async def work(self) -> Handoff:
         state = self._state
         try:
             if self._task.spec.output == "answer":
                 return await self._answer()
-            await store_system(self._hub, self._kit)
+            await store_system(self._hub, self._role_setup)
             if self._task.key not in state.prompts:
                 brief = await self._brief(with_first=not self._transcript.messages)
-                begun = f"\n\n{self._kit.templates.render('begun')}" if state.was_programs else ""
+                begun = f"\n\n{self._role_setup.templates.render('begun')}" if state.was_programs else ""
                 self._prompt(self._task.key, brief + begun)
             while not state.handoff:
                 if state.open_calls:
@@ -60,7 +69,7 @@ class Agent:
                 elif state.unhandled:
                     await self._interpret(state.unhandled)
                 else:
-                    self._place.end_if_stopped()
+                    self._slot.end_if_stopped()
                     self._stop_if_stuck()
                     await self._pass_on_news()
                     await self._think()
@@ -78,7 +87,7 @@ class Agent:
         return Handoff(self._task.key, self._task.agent, self._state.last_reply.text)
 
     async def _think(self) -> None:
-        mode, transcript = self._kit.mode, self._transcript
+        mode, transcript = self._role_setup.mode, self._transcript
         if not mode.keeps_context:
             return await self._ask(await mode.request(transcript, self._call()), None)
         if self._window.is_crowded(transcript) and len(transcript.messages) > 2:
@@ -93,8 +102,8 @@ class Agent:
         raise AgentError("its context does not fit the model's window, even after compaction")
 
     async def _request(self) -> Request:
-        request, prefix = await self._kit.mode.request(self._transcript, self._call()), self._transcript.prefix
-        if prefix and prefix != self._kit.prefix:
+        request, prefix = await self._role_setup.mode.request(self._transcript, self._call()), self._transcript.prefix
+        if prefix and prefix != self._role_setup.prefix:
             return Request(await stored_system(self._hub, prefix.system), request.messages, request.tools)
         return request
 
@@ -102,25 +111,25 @@ class Agent:
         if bound is None:
             bound = sum(len(encode(message.text)) for message in request.messages) + 1000
         key, agent = f"{self._task.key}/{self._state.steps + 1}", self._task.agent
-        reply = await self._hub.complete(key, agent, self._kit.role.name, request, bound)
-        self._transcript.measured_by, self._has_asked = self._kit.model.id, True
+        reply = await self._hub.complete(key, agent, self._role_setup.role.name, request, bound)
+        self._transcript.measured_by, self._has_asked = self._role_setup.model.id, True
         self._transcript.apply(Replied(agent=agent, key=key, reply=reply))
 
     async def _interpret(self, reply: Reply) -> None:
         _stop_if_refused(reply)
-        if calls := await self._kit.mode.calls(reply, self._call()):
+        if calls := await self._role_setup.mode.calls(reply, self._call()):
             self._record(CallsMade(agent=self._task.agent, calls=numbered(calls, self._state.steps)))
         else:
             is_empty = not reply.text.strip()
             # Some models report their reasoning only as tokens.
             only_thought = is_empty and bool(reply.opaque or reply.cut_off)
-            text = self._kit.templates.render(
+            text = self._role_setup.templates.render(
                 "correction", cut_off=reply.cut_off, empty=is_empty, only_thought=only_thought, refusal=reply.refusal
             )
             self._prompt(f"{self._step}/correction", text)
 
     def _stop_if_stuck(self) -> None:
-        state, limits = self._state, self._kit.limits
+        state, limits = self._state, self._role_setup.limits
         if state.bad_steps >= limits.attempts:
             raise AgentError(f"{state.bad_steps} replies in a row held no usable call, and it never called finish")
         if state.refusals >= limits.attempts:
@@ -133,44 +142,49 @@ class Agent:
             raise AgentError(f"it reached the limit of {limits.steps} steps without calling finish")
 
     async def _catch_up_with_prefix(self) -> None:
-        transcript, kit = self._transcript, self._kit
-        if (told := transcript.told) == kit.prefix or not kit.mode.keeps_context:
+        transcript, role_setup = self._transcript, self._role_setup
+        if (told := transcript.told) == role_setup.prefix or not role_setup.mode.keeps_context:
             return
-        has_same_tools = told and told.tools == kit.prefix.tools
-        if not has_same_tools and transcript.has_reasoning and transcript.measured_by == kit.model.id:
+        has_same_tools = told and told.tools == role_setup.prefix.tools
+        if not has_same_tools and transcript.has_reasoning and transcript.measured_by == role_setup.model.id:
             # A provider may refuse signed thinking under other tools, and also a conversation without it.
             await self._compact(summarise=False)
             return
-        text = change_notice(kit, await stored_system(self._hub, told.system) if told else "")
-        self._record(Prompted(agent=self._task.agent, text=text, prefix=kit.prefix))
+        text = change_notice(role_setup, await stored_system(self._hub, told.system) if told else "")
+        self._record(Prompted(agent=self._task.agent, text=text, prefix=role_setup.prefix))
 
     async def _pass_on_news(self) -> None:
         if self._has_lost_background:
-            self._prompt(f"{self._step}/resumed", self._kit.templates.render("resumed"))
+            self._prompt(f"{self._step}/resumed", self._role_setup.templates.render("resumed"))
             self._has_lost_background = False
-            self._desk.lost_background.discard(self._task.key)
+            self._working_copy.lost_background.discard(self._task.key)
         await self._catch_up_with_prefix()
         key = f"{self._step}/news"
         if key not in self._state.prompts and (letters := await self._call(key).read_letters()):
             self._prompt(key, letters)
         if self._state.repetitions() >= REPEATS_TO_WARN:
-            self._prompt(f"{self._step}/loop", self._kit.templates.render("looping"))
+            self._prompt(f"{self._step}/loop", self._role_setup.templates.render("looping"))
         if overlap := await news_of_overlaps(self._call()):
             self._prompt(f"{self._step}/{await self._hub.head()}", overlap)
-        if self._kit.role.follows_trunk and (paths := await self._desk.follow()):
-            self._prompt(f"{self._desk.change.base}/behind", self._kit.templates.render("behind", paths=paths))
+        if self._role_setup.role.follows_trunk and (paths := await self._working_copy.follow()):
+            self._prompt(
+                f"{self._working_copy.change.base}/behind", self._role_setup.templates.render("behind", paths=paths)
+            )
         if setbacks := self._state.setbacks:
             # A refusal comes from the trunk as it is now, and a failed command from the agent's own copy.
-            base = await self._hub.head() if "refused" in setbacks else self._desk.change.base
+            base = await self._hub.head() if "refused" in setbacks else self._working_copy.change.base
             for key, notice in (await self._hub.notices(self._task.key, base)).items():
                 self._prompt(key, notice)
-        pressure = {**await self._hub.pressure(self._task.key), "steps": self._state.steps / self._kit.limits.steps}
-        calls = await self._hub.calls_left(self._task.key, self._bound() if self._kit.mode.keeps_context else 0)
-        for what, level, text in due_warnings(pressure, calls, self._transcript.warned, self._kit.templates):
+        pressure = {
+            **await self._hub.pressure(self._task.key),
+            "steps": self._state.steps / self._role_setup.limits.steps,
+        }
+        calls = await self._hub.calls_left(self._task.key, self._bound() if self._role_setup.mode.keeps_context else 0)
+        for what, level, text in due_warnings(pressure, calls, self._transcript.warned, self._role_setup.templates):
             self._record(Prompted(agent=self._task.agent, text=text, warning=(what, level)))
 
     async def _compact(self, summarise: bool) -> None:
-        transcript, templates = self._transcript, self._kit.templates
+        transcript, templates = self._transcript, self._role_setup.templates
         if summarise and self._window.estimate(transcript) < self._window.room:
             with suppress(AgentError):
                 if not are_enough(await self._ask_for_notes(again=False)):
@@ -182,33 +196,35 @@ class Agent:
         key, asides = f"{self._step}/summary{'/again' * again}", self._state.asides
         if key not in asides:
             # The request extends the conversation, so that the provider's cache serves nearly all of it.
-            request, ask = await self._request(), self._kit.templates.render("summarise", again=again)
+            request, ask = await self._request(), self._role_setup.templates.render("summarise", again=again)
             request = Request(request.system, [*request.messages, Prompt(ask)], request.tools)
             bound = self._bound() + len(encode(ask)) + 100
-            asides[key] = await self._hub.complete(key, self._task.agent, self._kit.role.name, request, bound, True)
+            asides[key] = await self._hub.complete(
+                key, self._task.agent, self._role_setup.role.name, request, bound, True
+            )
         return asides[key]
 
     async def _brief(self, with_first: bool = False) -> str:
-        return await brief_of(self._call(), self._kit, self._transcript.briefs, with_first)
+        return await brief_of(self._call(), self._role_setup, self._transcript.briefs, with_first)
 
     @property
     def _step(self) -> str:
         return f"{self._task.key}/{self._state.steps}"
 
     def _bound(self) -> int:
-        return self._window.bound(self._transcript, self._kit.model.id, self._has_asked)
+        return self._window.bound(self._transcript, self._role_setup.model.id, self._has_asked)
 
     def _call(self, key: str = "") -> Call:
-        room, kit = self._window.share(len(self._state.last_reply.calls)), self._kit
+        room, role_setup = self._window.share(len(self._state.last_reply.calls)), self._role_setup
         return Call(
             key,
             self._task,
-            kit.role,
+            role_setup.role,
             self._hub,
-            self._desk,
-            self._place,
-            kit.limits,
-            kit.templates,
+            self._working_copy,
+            self._slot,
+            role_setup.limits,
+            role_setup.templates,
             room,
             self._state.refusals,
         )
@@ -219,7 +235,7 @@ class Agent:
 
     def _record(self, event: Event) -> None:
         if isinstance(event, Prompted) and (event.fresh or not self._transcript.messages):
-            event = replace(event, prefix=self._kit.prefix)
+            event = replace(event, prefix=self._role_setup.prefix)
         self._journal.add(event)
         self._transcript.apply(event)
 

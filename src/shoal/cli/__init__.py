@@ -4,7 +4,7 @@ import sqlite3
 import sys
 
 from shoal.cli.app import app
-from shoal.cli.terminal import tell
+from shoal.cli.views.terminal import tell
 from shoal.core.errors import ShoalError, UsageError
 
 

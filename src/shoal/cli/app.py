@@ -6,7 +6,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from shoal.cli import commit0, controls, dashboard, lab, memory, programbench
+from shoal.cli.commands import dashboard_flags, steer_flags
+from shoal.cli.commands.lab import commit0, programbench_flags
+from shoal.cli.commands.lab import flags as lab
+from shoal.cli.commands.memory import flags as memory
 from shoal.cli.flags import (
     HERE,
     Agents,
@@ -47,12 +50,12 @@ app.add_typer(memory.commands, name="memory")
 app.command()(lab.compare)
 tasks = typer.Typer(no_args_is_help=True, help="Make tasks for studies.")
 tasks.add_typer(commit0.commands)
-tasks.add_typer(programbench.commands)
+tasks.add_typer(programbench_flags.commands)
 app.add_typer(tasks, name="tasks")
 
 
 def _goal(words: str | None, file: Path | None) -> str | None:
-    from shoal.core.userfiles import read_goal
+    from shoal.config.loading.user_files import read_goal
 
     return "\n\n".join(filter(None, (words, read_goal(file)))) if file else words
 
@@ -74,7 +77,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        from shoal.cli.terminal import show
+        from shoal.cli.views.terminal import show
 
         show([f"shoal {version('shoal')}"])
         raise typer.Exit
@@ -120,8 +123,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Put a team on a goal and deliver a branch."""
-    from shoal.cli import running
-    from shoal.core.settings import Flags
+    from shoal.cli.commands import run as running
+    from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check, "--score": score, "--from": from_ref})
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
@@ -147,8 +150,8 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Go on with a run that ended early, fell short, or that you paused. Limits are new totals."""
-    from shoal.cli import running
-    from shoal.core.settings import Flags
+    from shoal.cli.commands import run as running
+    from shoal.config.loading.settings import Flags
 
     values = {"budget": budget, "time": time, "agents": agents, "allow_installs": allow_installs or None}
     flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or ())
@@ -190,15 +193,15 @@ def continue_(
     as_json: Json = False,
 ) -> None:
     """Work on from a run's branch, with its settings and what it learnt."""
-    from shoal.cli import sequels
-    from shoal.core.settings import Flags
+    from shoal.cli.commands import follow_up
+    from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check, "--score": score, "--run": run})
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
     judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
     flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
-    raise typer.Exit(sequels.work_on(repo, run, unlanded, flags, as_json, detach, ray))
+    raise typer.Exit(follow_up.work_on(repo, run, unlanded, flags, as_json, detach, ray))
 
 
 @app.command()
@@ -220,13 +223,13 @@ def merge(
     as_json: Json = False,
 ) -> None:
     """Merge a run's branch with one that has moved, judge it, and deliver a fast-forward."""
-    from shoal.cli import sequels
-    from shoal.core.settings import Flags
+    from shoal.cli.commands import follow_up
+    from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check, "--onto": onto})
     values = {"budget": budget, "time": time, "check.command": check, "allow_installs": allow_installs or None}
     flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
-    raise typer.Exit(sequels.merge(repo, run, onto, squash, flags, as_json, detach, ray))
+    raise typer.Exit(follow_up.merge(repo, run, onto, squash, flags, as_json, detach, ray))
 
 
 @app.command()
@@ -237,7 +240,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show how a run stands."""
-    from shoal.cli import records
+    from shoal.cli.commands import status as records
 
     records.status(repo, run, as_json, watch)
 
@@ -253,7 +256,7 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Review a run: its changes by task, tests, concerns, and what did not land."""
-    from shoal.cli.reviewing import review
+    from shoal.cli.commands.diff import review
 
     review(repo, run, patch, task, as_json)
 
@@ -265,15 +268,15 @@ def log(
     repo: Repo = HERE,
 ) -> None:
     """Show a run's story, or one agent's transcript."""
-    from shoal.cli import records
+    from shoal.cli.commands import status as records
 
     records.log(repo, run, agent)
 
 
-for control in (controls.stop, controls.say, controls.add, controls.pause, controls.limit):
+for control in (steer_flags.stop, steer_flags.say, steer_flags.add, steer_flags.pause, steer_flags.limit):
     app.command()(control)
-app.command()(dashboard.ui)
-app.command()(dashboard.report)
+app.command()(dashboard_flags.ui)
+app.command()(dashboard_flags.report)
 
 
 @app.command()
@@ -284,7 +287,7 @@ def export(
     repo: Repo = HERE,
 ) -> None:
     """Write a run's trajectories as ATIF, or its events as JSON Lines."""
-    from shoal.cli.exporting import export_run
+    from shoal.cli.commands.export import export_run
 
     export_run(repo, run, form, out)
 
@@ -304,7 +307,7 @@ def mcp(
 @app.command()
 def runs(repo: Repo = HERE, everywhere: Everywhere = False) -> None:
     """List the runs of this repository."""
-    from shoal.cli import records
+    from shoal.cli.commands import status as records
 
     records.runs(None if everywhere else repo)
 
@@ -319,7 +322,7 @@ def clean(
     ] = False,
 ) -> None:
     """Free the disk that runs take. Branches stay."""
-    from shoal.cli import tidying
+    from shoal.cli.commands import clean as tidying
 
     if run and everywhere:
         raise UsageError("Give either a run or --all.")
@@ -329,7 +332,7 @@ def clean(
 @app.command()
 def teams(name: Annotated[str | None, Argument(metavar="TEAM", help="Only this name or FILE.py.")] = None) -> None:
     """List the teams and their options."""
-    from shoal.cli.roster import list_teams
+    from shoal.cli.commands.teams import list_teams
 
     list_teams(name)
 
@@ -337,7 +340,7 @@ def teams(name: Annotated[str | None, Argument(metavar="TEAM", help="Only this n
 @app.command()
 def init(repo: Repo = HERE) -> None:
     """Write a shoal.toml to start from."""
-    from shoal.cli.starter import write_starter
+    from shoal.cli.commands.init import write_starter
 
     write_starter(repo)
 
@@ -353,8 +356,8 @@ def doctor(
     assignments: Assignments = None,
 ) -> None:
     """Check that a run could start here, and run its check in the sandbox."""
-    from shoal.cli.doctor import examine
-    from shoal.core.settings import Flags
+    from shoal.cli.commands.doctor import examine
+    from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check})
     values = {"check.command": _check(check, no_check)}

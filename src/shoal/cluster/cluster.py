@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from shoal.core.resources_config import Needs
+from shoal.config.schema.resources import Needs
 
 
 @dataclass(frozen=True)

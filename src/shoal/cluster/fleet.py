@@ -9,14 +9,14 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from shoal.cluster.cluster import Cluster, Host
-from shoal.cluster.line import Line
-from shoal.cluster.losses import NodeLostError
-from shoal.cluster.orders import Orders
-from shoal.cluster.supply import Supply
+from shoal.cluster.node_connection import NodeConnection
+from shoal.cluster.node_loss import NodeLostError
+from shoal.cluster.node_spec import NodeSpec
+from shoal.cluster.object_sync import ObjectSync
+from shoal.config.schema.resources import JUDGES, Needs
 from shoal.core.errors import RunError, UsageError
-from shoal.core.resources_config import JUDGES, Needs
 from shoal.core.text import counted, one_line
-from shoal.gitstore.store import Store
+from shoal.git.store import Store
 from shoal.journal.events import Noted
 from shoal.journal.writer import Journal
 
@@ -28,19 +28,19 @@ _MOST_ACTORS_A_NODE = 5
 
 class Fleet:
     def __init__(
-        self, cluster: Cluster, orders: Orders, store: Store, head: Callable[[], str], journal: Journal
+        self, cluster: Cluster, orders: NodeSpec, store: Store, head: Callable[[], str], journal: Journal
     ) -> None:
         self.cluster, self.store = cluster, store
         self.numbers = itertools.count(1)
         self.listeners: list[Callable[[], None]] = []
         """Called when a node has joined or been lost."""
         self._orders, self._head, self._journal = orders, head, journal
-        self._working: dict[str, Supply] = {}
-        self._lines: dict[str, Line] = {}
+        self._working: dict[str, ObjectSync] = {}
+        self._lines: dict[str, NodeConnection] = {}
         """Those that are still joining too."""
         self._unfit: dict[str, str] = {}
         self._actors = Counter[str]()
-        self._homes: dict[str, Supply] = {}
+        self._homes: dict[str, ObjectSync] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._told: set[str] = set()
@@ -74,7 +74,7 @@ class Fleet:
             line.give_up("the run has ended.")
         await asyncio.gather(*closing, *self._tasks, return_exceptions=True)
 
-    async def place(self, owner: str) -> Supply:
+    async def place(self, owner: str) -> ObjectSync:
         """An owner stays on its node, which has its scratch files."""
         while not (owner and (home := self._homes.get(owner)) and not home.line.lost.done()):
             if chosen := await self._choose(await self._await_able(owner)):
@@ -84,7 +84,7 @@ class Fleet:
                     self._homes[owner] = chosen
         return home
 
-    async def _choose(self, able: list[Supply]) -> Supply | None:
+    async def _choose(self, able: list[ObjectSync]) -> ObjectSync | None:
         """None if the nodes changed before Ray had chosen."""
         if len(able) == 1:
             return able[0]
@@ -99,7 +99,7 @@ class Fleet:
             choosing.cancel()
             changing.cancel()
 
-    async def _await_able(self, owner: str) -> list[Supply]:
+    async def _await_able(self, owner: str) -> list[ObjectSync]:
         try:
             async with asyncio.timeout(SECONDS_WITHOUT_NODES):
                 while not (able := self._able(owner)):
@@ -112,7 +112,7 @@ class Fleet:
                 "Add one and resume, or resume without --ray.",
             ) from None
 
-    def _able(self, owner: str) -> list[Supply]:
+    def _able(self, owner: str) -> list[ObjectSync]:
         asked = self._asked(of_agents=bool(owner)).values()
         alive = (each for each in self._working.values() if not each.line.lost.done())
         return [each for each in alive if all(map(each.line.host.meets, asked))]
@@ -141,10 +141,10 @@ class Fleet:
             is_known = host.id in self._lines or host.id in self._unfit
             if host.cores and not is_known and self._actors[host.id] < _MOST_ACTORS_A_NODE:
                 self._actors[host.id] += 1
-                self._lines[host.id] = line = Line(host, self.cluster.start(host))
+                self._lines[host.id] = line = NodeConnection(host, self.cluster.start(host))
                 self._spawn(asyncio.create_task(self._attend(line)))
 
-    async def _attend(self, line: Line) -> None:
+    async def _attend(self, line: NodeConnection) -> None:
         host = line.host
         try:
             self._working[host.id] = await self._join(line)
@@ -164,7 +164,7 @@ class Fleet:
             del self._lines[host.id]
             self._announce()
 
-    async def _join(self, line: Line) -> Supply:
+    async def _join(self, line: NodeConnection) -> ObjectSync:
         try:
             async with asyncio.timeout(_SECONDS_TO_GREET):
                 await line.call("greet", version("shoal"))
@@ -174,7 +174,7 @@ class Fleet:
         config = self._orders.config
         met = {name: needs for name, needs in config.resources.items() if line.host.meets(needs)}
         await line.call("prepare", replace(self._orders, config=config.model_copy(update={"resources": met})))
-        await (supply := Supply(line, self.store, self._head)).send_history()
+        await (supply := ObjectSync(line, self.store, self._head)).send_history()
         return supply
 
     def _announce(self) -> None:
@@ -196,5 +196,5 @@ class Fleet:
             self._tell(text, lasting=True)
 
 
-def _cause(line: Line, error: Exception) -> str:
+def _cause(line: NodeConnection, error: Exception) -> str:
     return line.lost.result() if isinstance(error, NodeLostError) and line.lost.done() else str(error)

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from shoal.core.protocols import CommandResult, Snapshot
 from shoal.core.work import Change
-from shoal.gitstore.store import Store
-from shoal.gitstore.tree import PathClashError
+from shoal.git.store import Store
+from shoal.git.tree import PathClashError
 
 BYTES_A_CALL = 8 * 2**20
 """Objects past this go in calls of their own."""

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from shoal.cluster.messages import BYTES_A_CALL, Report, carried_over
+from shoal.cluster.node_folder import NodeFolder
+from shoal.cluster.node_sandbox import sandbox_on_node
+from shoal.cluster.node_spec import NodeSpec
 from shoal.cluster.node_store import Blobs, NodeStore
-from shoal.cluster.orders import Orders
-from shoal.cluster.premises import Premises
-from shoal.cluster.site import sandbox_on_node
-from shoal.cluster.tunnel import Mouth
+from shoal.cluster.tunnel import TunnelEnd
+from shoal.config.schema.resources import Needs
 from shoal.core.errors import RunError, ShoalError, ToolError, UsageError
-from shoal.core.resources_config import Needs
 from shoal.core.work import Change
-from shoal.gitstore.store import TRUNK_REF, create_repository
+from shoal.git.store import TRUNK_REF, create_repository
 from shoal.workspace.local import LocalWorkspace, LocalWorkspaces
 
 _OPEN_FILES = 65_536
@@ -43,7 +43,7 @@ class Node:
         self._numbers = itertools.count(1)
         self._notes: asyncio.Queue[str] = asyncio.Queue()
         self._closing = AsyncExitStack()
-        self._mouth = Mouth()
+        self._mouth = TunnelEnd()
 
     async def call(self, request: bytes) -> bytes:
         """Errors go back as values, so that nothing of a run reaches Ray's logs."""
@@ -51,7 +51,7 @@ class Node:
             number, name, arguments, blobs = pickle.loads(request)
             if blobs:
                 self._blobs.receive(blobs)
-            method = getattr(self._mouth if name in Mouth.CALLS else self, name)
+            method = getattr(self._mouth if name in TunnelEnd.CALLS else self, name)
             self._calls[number] = task = asyncio.create_task(method(*arguments))
             task.add_done_callback(lambda _: self._calls.pop(number))
             await asyncio.wait([task])
@@ -69,16 +69,16 @@ class Node:
         if (mine := version("shoal")) != wanted:
             raise UsageError(f"It has Shoal {mine}, and the coordinator has {wanted}.", "Install the same on both.")
 
-    async def prepare(self, orders: Orders) -> None:
+    async def prepare(self, orders: NodeSpec) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-        self._orders, self._premises = orders, Premises(self._environ)
-        self._closing.push_async_callback(asyncio.to_thread, self._premises.leave)
-        self._repository = self._premises.folder / "repository"
+        self._orders, self._node_folder = orders, NodeFolder(self._environ)
+        self._closing.push_async_callback(asyncio.to_thread, self._node_folder.leave)
+        self._repository = self._node_folder.folder / "repository"
         create_repository(self._repository)
-        self._blobs = Blobs(self._premises.folder / "blobs")
+        self._blobs = Blobs(self._node_folder.folder / "blobs")
         tell = self._notes.put_nowait
-        self._sandbox = await sandbox_on_node(orders, self._premises, self._environ, tell, self._closing)
+        self._sandbox = await sandbox_on_node(orders, self._node_folder, self._environ, tell, self._closing)
 
     async def append(self, path: str, data: bytes) -> None:
         """To a file of the repository, before `begin`."""
@@ -92,7 +92,7 @@ class Node:
         reads = map(Path, orders.config.read)
         inside = [str(path.relative_to(orders.checkout)) for path in reads if orders.checkout in path.parents]
         self._workspaces = LocalWorkspaces(
-            self._premises.folder,
+            self._node_folder.folder,
             self._store,
             self._sandbox,
             orders.config,

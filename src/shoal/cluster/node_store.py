@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
-from shoal.gitstore.objects import BLOB, GitObject
-from shoal.gitstore.store import Store
+from shoal.git.objects import BLOB, GitObject
+from shoal.git.store import Store
 from shoal.journal.writer import Journal
 
 

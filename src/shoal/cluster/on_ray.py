@@ -15,10 +15,10 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shoal.cluster.cluster import Host
-from shoal.cluster.losses import NodeLostError
 from shoal.cluster.node import Node
+from shoal.cluster.node_loss import NodeLostError
+from shoal.config.schema.resources import Needs
 from shoal.core.errors import UsageError
-from shoal.core.resources_config import Needs
 from shoal.core.text import one_line
 
 _SECONDS_TO_JOIN = 20

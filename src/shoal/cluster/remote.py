@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
+from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.cluster.fleet import Fleet
-from shoal.cluster.losses import CommandInterruptedError, NodeLostError, despite_losses
 from shoal.cluster.messages import carried_over
-from shoal.cluster.supply import Supply
+from shoal.cluster.node_loss import CommandInterruptedError, NodeLostError, despite_losses
+from shoal.cluster.object_sync import ObjectSync
 from shoal.cluster.tunnel import serve_tunnel
-from shoal.cluster.turns import ClusterTurns
+from shoal.config.schema.resources import Needs
 from shoal.core.protocols import CommandResult, Service, Snapshot
-from shoal.core.resources_config import Needs
 from shoal.core.work import Change
 
 _MOVED = (
@@ -22,7 +22,7 @@ _MOVED = (
 
 
 class RemoteWorkspaces:
-    def __init__(self, fleet: Fleet, turns: ClusterTurns) -> None:
+    def __init__(self, fleet: Fleet, turns: ClusterCommandQueue) -> None:
         self._fleet, self._turns = fleet, turns
 
     async def open(self, owner: str, change: Change, shared: bool = False, setup: bool = True) -> "RemoteWorkspace":
@@ -33,11 +33,11 @@ class RemoteWorkspaces:
 
 class RemoteWorkspace:
     def __init__(
-        self, fleet: Fleet, turns: ClusterTurns, owner: str, change: Change, shared: bool, setup: bool
+        self, fleet: Fleet, turns: ClusterCommandQueue, owner: str, change: Change, shared: bool, setup: bool
     ) -> None:
         self._fleet, self._turns = fleet, turns
         self._owner, self._options = owner, (shared, setup)
-        self._node: Supply | None = None
+        self._node: ObjectSync | None = None
         self._name = 0
         self._opening = asyncio.Lock()
         self._seen = change
@@ -146,7 +146,7 @@ class RemoteWorkspace:
 
         return await (despite_losses(attempt) if self._owner else attempt())
 
-    async def _change(self, node: Supply, name: str, *arguments: object, needing: Change | None = None) -> Any:
+    async def _change(self, node: ObjectSync, name: str, *arguments: object, needing: Change | None = None) -> Any:
         """A call after which the files may differ."""
         opened, self._calls = self._name, self._calls + 1
         try:
@@ -166,7 +166,7 @@ class RemoteWorkspace:
             self._is_ahead &= name != "snapshot" or bool(self._calls)
         return report.value
 
-    async def _opened(self) -> Supply:
+    async def _opened(self) -> ObjectSync:
         async with self._opening:
             if self._node and self._owner and self._node.line.lost.done():
                 self._detach(self._node)
@@ -183,6 +183,6 @@ class RemoteWorkspace:
             self._node = node
             return node
 
-    def _detach(self, node: Supply) -> None:
+    def _detach(self, node: ObjectSync) -> None:
         if self._node is node:
             self._node, self._has_moved, self._latest = None, True, Snapshot(self._latest.change)

@@ -9,16 +9,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from shoal.cluster.losses import NodeLostError
+from shoal.cluster.node_loss import NodeLostError
 from shoal.core.protocols import Service
-from shoal.workspace.services import attend
+from shoal.sandbox.network.connections import attend
 
 _CHUNK = 64 * 2**10
 
 Caller = Callable[..., Awaitable[Any]]
 
 
-class Mouth:
+class TunnelEnd:
     """The node's end. Each direction of a connection has one call under way at most, which keeps its bytes in order."""
 
     CALLS = frozenset({"accept", "receive", "send", "hang_up"})

@@ -2,16 +2,18 @@
 
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
 from shoal.core.conversation import Reply, Request
 from shoal.core.record import Analysis, Listing, Slot, Survey
-from shoal.core.resources_config import Needs
 from shoal.core.verdict import Verdict
 from shoal.core.wire import Provider
 from shoal.core.work import Change, Decision, Handoff, Landing, Letter, Outlook, Rebased, Task, TaskSpec
+
+if TYPE_CHECKING:
+    from shoal.config.schema.resources import Needs
 
 Service = Callable[[StreamReader, StreamWriter], Awaitable[None]]
 """Attends to one connection."""
@@ -67,7 +69,7 @@ class Workspace(Protocol):
         timeout: float,
         limit: int,
         env: Mapping[str, str] | None = None,
-        needs: Needs | None = None,
+        needs: "Needs | None" = None,
         services: Mapping[str, Service] | None = None,
         task: str = "",
         background: bool = False,

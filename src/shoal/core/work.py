@@ -171,7 +171,7 @@ class Task(Struct):
         return self.spec.agent
 
     @property
-    def is_engines(self) -> bool:
+    def is_system_task(self) -> bool:
         return bool(self.spec.chore) or self.spec.role == MERGER
 
 
@@ -223,3 +223,13 @@ class Decision(Struct, frozen=True):
     related: tuple[str, ...] = ()
     """The decisions that its maker has read, and keeps to."""
     replaces: tuple[str, ...] = ()
+
+
+def accept_key(task: str) -> str:
+    """The key under which a task's proposal lands."""
+    return f"{task}/accept"
+
+
+def decline_key(task: str) -> str:
+    """The key of a team's reason for declining a task's proposal."""
+    return f"{task}/decline"

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shoal.core.conversation import ToolCall, Usage
-from shoal.export.steps import Json, Result, Step, Totals, metrics, present
 from shoal.core.work import PROBE
+from shoal.export.steps import Json, Result, Step, Totals, metrics, present
 from shoal.journal import events as e
-from shoal.journal.spend import Spend
+from shoal.journal.folds.spend import Spend
 
 _MOST_HELD = 1000
 """Steps that may wait behind a call for its result. One that comes later still gets a step of its own."""

@@ -11,7 +11,7 @@ from shoal.core.text import encode
 from shoal.journal.events import Event
 from shoal.journal.reader import JournalReader
 from shoal.journal.redaction import Redactor
-from shoal.run.home import RunFolder
+from shoal.stored.home import RunFolder
 
 _LINE_BREAKS = "\x85\u2028\u2029"
 """JSON allows these in a string, but some readers end a line at them."""

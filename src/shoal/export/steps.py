@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NoReturn
 
 from shoal.core.conversation import ToolCall, Usage
-from shoal.journal.spend import Tally
+from shoal.journal.folds.spend import Tally
 
 Json = dict[str, Any]
 

@@ -16,7 +16,7 @@ from shoal.export.folder import replacing
 from shoal.export.source import Source
 from shoal.export.steps import Json, Step, Totals, present
 from shoal.journal import events as e
-from shoal.journal.evidence import changed_tests_json, proof_fields
+from shoal.journal.reports.evidence import changed_tests_json, proof_fields
 
 SCHEMA = "ATIF-v1.8"
 TOP = "trajectory.json"

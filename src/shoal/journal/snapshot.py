@@ -11,10 +11,10 @@ from tempfile import NamedTemporaryFile
 
 from shoal.journal.codec import Loader, dump
 from shoal.journal.events import Event
-from shoal.journal.progress import Progress
+from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
 
-VERSION = 8
+VERSION = 9
 """Raise it with any change to what `Progress` holds or how it folds."""
 EVENTS_APART = 10_000
 

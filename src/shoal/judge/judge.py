@@ -8,30 +8,31 @@ from hashlib import sha1
 
 from msgspec.structs import replace
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.proof import ChangedTest, Proof
 from shoal.core.protocols import Workspaces
 from shoal.core.text import listed
 from shoal.core.verdict import WHOLE_CHECK, Sample, Verdict
-from shoal.gitstore.store import Store
-from shoal.gitstore.tree import Tree
+from shoal.git.store import Store
+from shoal.git.tree import Tree
 from shoal.journal.events import HeadJudged
 from shoal.journal.writer import Journal
-from shoal.judge import changed_tests, old_tests, rules, scores
-from shoal.judge.artifact import Artifact
-from shoal.judge.assessor import Assessor
-from shoal.judge.benches import Benches
 from shoal.judge.cases.suite import Suite
-from shoal.judge.checker import Checker
-from shoal.judge.flakes import RERUNS, Flakes
-from shoal.judge.forgery import PlantedFailures
-from shoal.judge.junit import EVERYTHING
-from shoal.judge.outputs import Outputs
-from shoal.judge.proofs import proof_of
-from shoal.judge.protection import Protection
-from shoal.judge.records import Records, digest_of
-from shoal.judge.trial import Trials
-from shoal.judge.warm import WarmCopies, can_be_warm
+from shoal.judge.outputs.collector import Outputs
+from shoal.judge.protection import changed_tests, old_tests
+from shoal.judge.protection.forgery import PlantedFailures
+from shoal.judge.protection.proofs import proof_of
+from shoal.judge.protection.protected_files import Protection
+from shoal.judge.runners.junit import EVERYTHING
+from shoal.judge.verdicts import rules, scores
+from shoal.judge.verdicts.artifact import Artifact
+from shoal.judge.verdicts.cache import CachedVerdicts
+from shoal.judge.verdicts.check_run import CheckRunner
+from shoal.judge.verdicts.checker import Checker
+from shoal.judge.verdicts.flakes import RERUNS, Flakes
+from shoal.judge.verdicts.slots import CheckSlots
+from shoal.judge.verdicts.store import VerdictStore, digest_of
+from shoal.judge.verdicts.warm import WarmCopies, can_be_warm
 from shoal.workspace.local import LocalWorkspaces
 
 _NEW_TESTS = "new tests on the start"
@@ -69,26 +70,28 @@ class Judge:
         self._check, self._builds = config.check, config.builds.folders
         self._store, self._protection, self._as_delivered, self._outputs = store, protection, as_delivered, outputs
         self._start_tree = start_tree = store.tree(start)
-        self._records = records = Records(journal, store)
-        self._benches = benches = Benches(max(1, (os.cpu_count() or 1) // 2))
+        self._records = records = VerdictStore(journal, store)
+        self._benches = benches = CheckSlots(max(1, (os.cpu_count() or 1) // 2))
         flakes, digest = Flakes(journal, start_tree), digest_of(config)
         self.flaky = flakes.tests
         """The tests that were seen both passing and failing on one tree."""
 
-        def assessor(copies: Workspaces, own_digest: str) -> Assessor:
+        def verdicts(copies: Workspaces, own_digest: str) -> CachedVerdicts:
             def key(tree: Tree) -> str:
                 # The start gets no other tree's build, so its check need not run twice. A timing must, to be fair.
                 is_clean = tree.oid == start_tree.oid and not config.check.score
                 return f"{tree.oid}/{(digest if is_clean else own_digest)[:12]}"
 
             artifact = Artifact(config, copies) if config.artifact.command else None
-            checker = Checker(config.check, Trials(config, copies, cases, artifact, outputs), store, protection, start)
+            checker = Checker(
+                config.check, CheckRunner(config, copies, cases, artifact, outputs), store, protection, start
+            )
             # An artifact's scorer has nothing but the starting commit and the artifact.
-            scoring = Trials(config, workspaces if artifact else copies, cases, artifact, outputs)
+            scoring = CheckRunner(config, workspaces if artifact else copies, cases, artifact, outputs)
             has_check = bool(config.check.command or cases)
-            return Assessor(config, start_tree, has_check, records, benches, flakes, checker, scoring, key)
+            return CachedVerdicts(config, start_tree, has_check, records, benches, flakes, checker, scoring, key)
 
-        self._usual = self._clean = assessor(workspaces, digest)
+        self._usual = self._clean = verdicts(workspaces, digest)
         """The first is warm if builds are. The second has the last word."""
         self._warm = None
         if isinstance(workspaces, LocalWorkspaces):
@@ -96,7 +99,7 @@ class Judge:
         if isinstance(workspaces, LocalWorkspaces) and can_be_warm(config, workspaces, journal):
             warm_digest = sha1(f"{digest} {self._builds}".encode()).hexdigest()
             self._warm = WarmCopies(workspaces, journal, start, as_delivered, warm_digest)
-            self._usual = assessor(self._warm, warm_digest)
+            self._usual = verdicts(self._warm, warm_digest)
         self._plain_key = f"{self._clean.key(start_tree)}/plain"
         self._run_plainly(self._plain_key in records)
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from shoal.core.conversation import ToolCall
 from shoal.core.errors import RunError
 from shoal.core.work import MERGER, USER, Entry
-from shoal.gitstore.tree import Tree
+from shoal.git.tree import Tree
 from shoal.journal import events as e
-from shoal.run.review.archive import Archive
+from shoal.stored.review.archive import Archive
 
 _ALWAYS = ("delegations", "new workers", "resumed workers", "messages", "tool calls", "rejected calls")
 # The journal has commands and not the processes that they start, so a loop counts once and a script not at all.

@@ -11,21 +11,21 @@ from dataclasses import dataclass
 from hashlib import sha1
 from pathlib import Path
 
-from shoal.core.config import Config
+from shoal.config.loading.validation import validate, within
+from shoal.config.schema.fields import is_team_file
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.fields import is_team_file
-from shoal.core.validation import validate, within
-from shoal.gitstore.command import git
-from shoal.journal.progress import COMPLETE, Progress
+from shoal.git.command import git
+from shoal.journal.folds.progress import COMPLETE, Progress
 from shoal.journal.reader import JournalReader, connect
 from shoal.journal.snapshot import current_progress
 from shoal.lab.ready import require_tiers
 from shoal.lab.study import Arm, Study
 from shoal.lab.task import LabTask, require_measurable
-from shoal.run.home import RunFolder, list_runs
 from shoal.run.plan import Plan
+from shoal.sandbox.mounts.paths import remove_tree
+from shoal.stored.home import RunFolder, list_runs
 from shoal.teams import find_team
-from shoal.workspace.paths import remove_tree
 
 _NO_BEARING = {"hooks": True, "models": {"__all__": {"base_url", "api_key_env", "concurrency", "requests_per_minute"}}}
 _OWN_ENDS = (*COMPLETE, "incomplete", "failed", "budget", "time")
@@ -76,7 +76,7 @@ class Cell:
 
     def is_done(self, progress: Progress) -> bool:
         """A run's own limits are part of the experiment. Only a crash, an error or a stop leaves it open."""
-        is_stalled = progress.status == "stopped" and progress.headway.stalled
+        is_stalled = progress.status == "stopped" and progress.stall_clock.stalled
         has_ended = is_stalled or progress.status in _OWN_ENDS
         return has_ended and not self.cut_short.exists()
 
@@ -131,7 +131,7 @@ def _first_cells(study: Study, folder: Path, environ: Mapping[str, str]) -> Iter
                 _require_apart(config, task, study, folder)
                 plan = Plan(config, find_team(config.team), environ)
                 if task is study.tasks[0]:
-                    plan.kits("", ())  # Refuses a bad prompt now, and not run by run.
+                    plan.role_setups("", ())  # Refuses a bad prompt now, and not run by run.
                 if plan.budget and not any(model.paid for model in plan.models.values()):
                     plan.budget = None  # Whatever its cap, it cannot spend.
             # With other settings or files, it is another experiment, and gets a folder of its own.

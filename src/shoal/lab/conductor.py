@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from shoal.cluster.cluster import Cluster
-from shoal.core.config import DEFAULT_BUDGET
+from shoal.config.schema.run import DEFAULT_BUDGET
 from shoal.core.errors import ShoalError, UsageError
 from shoal.core.text import encode
-from shoal.journal.progress import Progress
+from shoal.journal.folds.progress import Progress
 from shoal.lab.cells import Cell, progress_of, spent_by_folder
 from shoal.lab.study import Study
-from shoal.models.lender import Lender
+from shoal.models.local.shared_models import SharedModels
 from shoal.run.session import Session
 from shoal.teams import find_team
 
@@ -60,7 +60,7 @@ class Conductor:
         self.waiting = deque(cell for cell in cells if not ((run := cell.run) and cell.is_done(progress_of(run))))
         self.running: dict[Path, tuple[Cell, Progress]] = {}
         self._sessions: dict[Path, Session] = {}
-        self._lender, self._cluster = Lender(), cluster
+        self._shared_models, self._cluster = SharedModels(), cluster
         self._errors = 0
         self.is_stopping = False
 
@@ -101,7 +101,7 @@ class Conductor:
             if tasks:
                 self.stop()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self._lender.close()
+            await self._shared_models.close()
 
     def _may_start(self, cell: Cell) -> bool:
         held = sum(self._left_for(each) for each in (cell, *(each for each, _ in self.running.values())))
@@ -138,7 +138,9 @@ class Conductor:
         if not has_begun:
             await asyncio.to_thread(cell.make_repository)
         team = find_team(cell.config.team)
-        session = Session(cell.config, team, self._environ, live.apply, self._lender, self._cluster, is_measured=True)
+        session = Session(
+            cell.config, team, self._environ, live.apply, self._shared_models, self._cluster, is_measured=True
+        )
         self._sessions[cell.folder] = session
         if not self.is_stopping:
             await (session.resume(run) if run and has_begun else session.start(cell.home, cell.repo, None))

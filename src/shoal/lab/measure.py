@@ -9,13 +9,13 @@ from shoal.core.errors import RunError
 from shoal.core.verdict import Verdict
 from shoal.journal import events as e
 from shoal.journal.codec import Loader
-from shoal.journal.progress import Progress
-from shoal.journal.spend import Tally
+from shoal.journal.folds.progress import Progress
+from shoal.journal.folds.spend import Tally
 from shoal.lab.behaviour import Behaviour
 from shoal.lab.cells import Cell, progress_of
 from shoal.lab.result import NOT_RUN, REFUSED, Point, Result
 from shoal.lab.reward import Scale
-from shoal.run.review.archive import Archive
+from shoal.stored.review.archive import Archive
 
 MOST_POINTS = 60
 

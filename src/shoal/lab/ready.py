@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from shoal.config.loading.validation import Table, did_you_mean
 from shoal.core.errors import UsageError
 from shoal.core.text import listed, one_line
-from shoal.core.validation import Table, did_you_mean
 
 TIERS = ("strong", "middling", "cheap")
 FOLDER = Path(__file__).parent / "studies"

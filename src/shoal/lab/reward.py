@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.verdict import CHECKER, WHOLE_CHECK, Verdict
 from shoal.journal.events import HeldOutScored, SessionEnded
-from shoal.judge.junit import modules_of
+from shoal.judge.runners.junit import modules_of
 from shoal.lab.task import LabTask
 
 

@@ -10,14 +10,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from shoal.config.loading.layers import TeamOptions, trusted_layer
+from shoal.config.loading.settings import Flags, flag_layers, user_layer
+from shoal.config.loading.tables import merged, nested, undotted
+from shoal.config.loading.user_files import read_toml
+from shoal.config.loading.validation import Table, did_you_mean, dotted, rekeyed, validate, within
+from shoal.config.schema.fields import Count, Dollars, Seconds, Section, Strings
 from shoal.core.errors import UsageError
-from shoal.core.fields import Count, Dollars, Seconds, Section, Strings
-from shoal.core.layers import TeamOptions, trusted_layer
-from shoal.core.settings import Flags, flag_layers, user_layer
-from shoal.core.tables import merged, nested, undotted
 from shoal.core.text import listed, one_line
-from shoal.core.userfiles import read_toml
-from shoal.core.validation import Table, did_you_mean, dotted, rekeyed, validate, within
 from shoal.lab.ready import FOLDER, TIERS
 from shoal.lab.task import LabTask, read_tasks, take_table
 from shoal.teams import team_options

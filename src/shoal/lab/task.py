@@ -12,13 +12,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from shoal.core.config import Config
+from shoal.config.loading.layers import TeamOptions, trusted_layer
+from shoal.config.loading.user_files import read_text, read_toml
+from shoal.config.loading.validation import Table, respell, validate, within
+from shoal.config.schema.fields import Section, Word
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.fields import Section, Word
-from shoal.core.layers import TeamOptions, trusted_layer
 from shoal.core.text import listed, one_line
-from shoal.core.userfiles import read_text, read_toml
-from shoal.core.validation import Table, respell, validate, within
 
 TASK_FILE = "task.toml"
 _JOB = frozenset(

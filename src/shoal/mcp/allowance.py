@@ -15,9 +15,9 @@ from typing import BinaryIO
 import msgspec
 
 from shoal.core.errors import UsageError
-from shoal.journal.progress import Progress
-from shoal.run.home import RunFolder
-from shoal.run.reading import read_progress
+from shoal.journal.folds.progress import Progress
+from shoal.stored.home import RunFolder
+from shoal.stored.stored_run import read_progress
 
 _FOLDER, _FILE = "mcp-allowance", "account.json"
 

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from shoal.coherence.roles import engine_roles
-from shoal.core.config import Config
+from shoal.config.loading.settings import Flags, load_config, with_defaults
+from shoal.config.loading.validation import validate
+from shoal.config.schema.fields import is_team_file
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.fields import is_team_file
-from shoal.core.settings import Flags, load_config, with_defaults
 from shoal.core.text import listed, one_line
-from shoal.core.validation import validate
+from shoal.mechanisms.roles import engine_roles
 from shoal.models.catalog import LOCAL
 from shoal.run.plan import Plan
-from shoal.run.team import Team
-from shoal.run.uncommitted import private_files
+from shoal.run.start.uncommitted import private_files
+from shoal.run.team_api import Team
 from shoal.teams import find_team, team_options
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from shoal.core.fields import Count, Dollars, Seconds, Section, Strings
+from shoal.config.schema.fields import Count, Dollars, Seconds, Section, Strings
 
 _Text = Annotated[str, Field(max_length=30_000, pattern=r"\S")]
 _Name = Annotated[str, Field(max_length=200)]

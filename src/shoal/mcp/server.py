@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 from shoal.core.errors import ShoalError, UsageError
 from shoal.core.text import excerpt, one_line, printable
 from shoal.mcp import requests
-from shoal.mcp.desk import Desk
+from shoal.mcp.handlers import ToolHandlers
 from shoal.mcp.views import Answer
 
 _INSTRUCTIONS = (
@@ -45,10 +45,10 @@ class _Offer(NamedTuple):
     description: str
 
 
-def _offers(desk: Desk) -> dict[str, _Offer]:
+def _offers(handlers: ToolHandlers) -> dict[str, _Offer]:
     start = (
         "Start a team on a goal, in the background, with the models that the user has configured. The check is the "
-        f"project's tests by default. All runs started here, now or earlier, share ${desk.total:g}."
+        f"project's tests by default. All runs started here, now or earlier, share ${handlers.total:g}."
     )
     wait = (
         "What has happened in a run since `cursor`, waiting until something has or the timeout is up. Pass the "
@@ -58,22 +58,22 @@ def _offers(desk: Desk) -> dict[str, _Offer]:
     stop = "Stop a run cleanly. It delivers what it has, and can be resumed."
     analyze = "The memory's leading, unverified and contested results, and what to build on."
     return {
-        "start_run": _Offer(requests.Start, desk.start, _SPENDS, start),
-        "list_runs": _Offer(requests.Nothing, desk.runs, _READS, "The newest runs, and the budget that is left."),
-        "run_status": _Offer(requests.AboutRun, desk.status, _READS, "A run's status, cost, proof and open tasks."),
-        "wait_for_news": _Offer(requests.Wait, desk.wait, _READS, wait),
-        "review_run": _Offer(requests.Review, desk.review, _READS, review),
-        "send_message": _Offer(requests.Message, desk.send, _STEERS, "Send a message to the agents of a run."),
-        "stop_run": _Offer(requests.Steer, desk.stop, _STEERS, stop),
-        "resume_run": _Offer(requests.Resume, desk.resume, _SPENDS, "Go on with a run, in the background."),
-        "memory_search": _Offer(requests.Search, desk.search, _READS, "Find what earlier runs recorded, by words."),
-        "memory_show": _Offer(requests.Show, desk.show, _READS, "One record of the memory, and what builds on it."),
-        "memory_analyze": _Offer(requests.Analyze, desk.analyze, _READS, analyze),
+        "start_run": _Offer(requests.Start, handlers.start, _SPENDS, start),
+        "list_runs": _Offer(requests.Nothing, handlers.runs, _READS, "The newest runs, and the budget that is left."),
+        "run_status": _Offer(requests.AboutRun, handlers.status, _READS, "A run's status, cost, proof and open tasks."),
+        "wait_for_news": _Offer(requests.Wait, handlers.wait, _READS, wait),
+        "review_run": _Offer(requests.Review, handlers.review, _READS, review),
+        "send_message": _Offer(requests.Message, handlers.send, _STEERS, "Send a message to the agents of a run."),
+        "stop_run": _Offer(requests.Steer, handlers.stop, _STEERS, stop),
+        "resume_run": _Offer(requests.Resume, handlers.resume, _SPENDS, "Go on with a run, in the background."),
+        "memory_search": _Offer(requests.Search, handlers.search, _READS, "Find what earlier runs recorded, by words."),
+        "memory_show": _Offer(requests.Show, handlers.show, _READS, "One record of the memory, and what builds on it."),
+        "memory_analyze": _Offer(requests.Analyze, handlers.analyze, _READS, analyze),
     }
 
 
-def server_for(desk: Desk) -> Server[Any]:
-    offers = _offers(desk)
+def server_for(handlers: ToolHandlers) -> Server[Any]:
+    offers = _offers(handlers)
 
     async def list_tools(context: object, request: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(name, offer) for name, offer in offers.items()])
@@ -95,7 +95,7 @@ def server_for(desk: Desk) -> Server[Any]:
 
 
 def serve(repo: Path, config: Path | None, budget: object) -> None:
-    server = server_for(Desk(repo, config, budget, dict(os.environ)))
+    server = server_for(ToolHandlers(repo, config, budget, dict(os.environ)))
     if sys.stdin.isatty():
         print("shoal mcp speaks MCP on stdin and stdout, for an editor to start. Ctrl-D ends it.", file=sys.stderr)
 

@@ -8,15 +8,15 @@ from typing import Any
 from shoal.core.proof import ChangedTest
 from shoal.core.text import encode, excerpt, listed, one_line, printable
 from shoal.journal import events as e
-from shoal.journal.activity import task_title
-from shoal.journal.evidence import Fact, changed_tests_of, proof_facts, suite_edits
-from shoal.journal.next_steps import next_steps
-from shoal.journal.progress import Progress
+from shoal.journal.folds.activity import task_title
+from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
-from shoal.journal.report import report
-from shoal.journal.standing import tests_text
-from shoal.run.home import RunFolder
-from shoal.run.review.report import Review, review_json
+from shoal.journal.reports.evidence import Fact, changed_tests_of, proof_facts, suite_edits
+from shoal.journal.reports.next_steps import next_steps
+from shoal.journal.reports.standing import tests_text
+from shoal.journal.reports.status import report
+from shoal.stored.home import RunFolder
+from shoal.stored.review.report import Review, review_json
 
 Answer = dict[str, Any]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from shoal.core.text import one_line
-from shoal.memory.wording import Wording
+from shoal.memory.word_similarity import Wording
 
 WINDOW = 5000
 """The most descriptions that are grouped."""
@@ -31,7 +31,7 @@ def open_measure(folder: Path) -> Measure:
     """Only installing the `embed` extra, which brings onnxruntime, lets the model be downloaded."""
     if all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
         try:
-            from shoal.memory.meaning import Meaning
+            from shoal.memory.embedding_similarity import Meaning
 
             return Meaning(folder, WINDOW)
         except Exception as error:  # These libraries' errors have no common base.

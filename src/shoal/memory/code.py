@@ -8,9 +8,9 @@ import pygit2
 from shoal.core.errors import ToolError
 from shoal.core.text import one_line
 from shoal.core.work import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Files
-from shoal.gitstore.command import git
-from shoal.gitstore.objects import BLOB, TREE, GitObject
-from shoal.gitstore.tree import EMPTY_TREE, Tree
+from shoal.git.command import git
+from shoal.git.objects import BLOB, TREE, GitObject
+from shoal.git.tree import EMPTY_TREE, Tree
 from shoal.memory.graph import Graph
 
 _MOST_TREE_BYTES = 2**24

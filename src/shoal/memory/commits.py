@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import pygit2
 
 from shoal.core.record import VERIFICATION, Record
-from shoal.gitstore.objects import COMMIT, GitObject, make_object
-from shoal.gitstore.tree import EMPTY_TREE
+from shoal.git.objects import COMMIT, GitObject, make_object
+from shoal.git.tree import EMPTY_TREE
 from shoal.journal.codec import Loader, dump
 
 FORMAT_VERSION = 1

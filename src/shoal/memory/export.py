@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from shoal.core.errors import UsageError
 from shoal.core.record import Listing
 from shoal.core.text import one_line
-from shoal.gitstore.command import git, resolve
-from shoal.gitstore.objects import make_commit
-from shoal.gitstore.pack import make_pack
+from shoal.git.command import git, resolve
+from shoal.git.objects import make_commit
+from shoal.git.pack import make_pack
 from shoal.memory.drawing import SHORT, outcome
 from shoal.memory.sync import copy_objects
 

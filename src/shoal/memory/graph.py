@@ -12,10 +12,10 @@ from pathlib import Path
 import pygit2
 
 from shoal.core.record import Record
-from shoal.gitstore.command import git
-from shoal.gitstore.objects import TREE, GitObject, make_object
-from shoal.gitstore.pack import write_durably, write_pack
-from shoal.gitstore.store import consolidate
+from shoal.git.command import git
+from shoal.git.objects import TREE, GitObject, make_object
+from shoal.git.pack import write_durably, write_pack
+from shoal.git.store import consolidate
 from shoal.journal.codec import Loader
 from shoal.memory.commits import as_commit, from_commit, log_commit
 

@@ -11,7 +11,7 @@ from typing import Any
 from shoal.core.record import RESULT, VERIFICATION, Listing, Record
 from shoal.core.text import printable
 from shoal.journal.codec import Loader, dump
-from shoal.memory import standing
+from shoal.memory import ranking
 from shoal.memory.graph import Graph
 
 FILE = "index-2.db"
@@ -176,19 +176,19 @@ class Index:
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 oid, printable(record.kind), record.time, printable(record.evaluator), record.minimize,
-                standing.merit(record), standing.is_setback(record, first[1] if first else None), text, dump(record),
+                ranking.merit(record), ranking.is_setback(record, first[1] if first else None), text, dump(record),
             ],
         ).lastrowid  # fmt: skip
         execute("INSERT INTO words (rowid, text, detail) VALUES (?, ?, ?)", [number, text, printable(record.detail)])
         for target, parent in parents.values():
             execute("INSERT INTO edges VALUES (?, ?)", [target, number])
-            is_comparable = standing.is_comparable(record, parent)
+            is_comparable = ranking.is_comparable(record, parent)
             if record.kind != VERIFICATION:
-                changes = [standing.support(record, parent), record.kind == RESULT and is_comparable, target]
+                changes = [ranking.support(record, parent), record.kind == RESULT and is_comparable, target]
                 execute(
                     "UPDATE records SET evidence = evidence + ?, follow_ons = follow_ons + ? WHERE number = ?", changes
                 )
-            elif is_comparable and standing.is_independent(record, parent):
+            elif is_comparable and ranking.is_independent(record, parent):
                 self._weigh(target, parent, number, Listing(oid, record))
 
     def _weigh(self, target: int, claim: Record, number: int | None, verification: Listing) -> None:
@@ -205,9 +205,9 @@ class Index:
         self._database.execute(
             "UPDATE records SET evidence = evidence + ?, status = ?, merit = ? WHERE number = ?",
             [
-                standing.weight(after) - standing.weight(before),
-                standing.status(after),
-                standing.merit(claim, after),
+                ranking.weight(after) - ranking.weight(before),
+                ranking.status(after),
+                ranking.merit(claim, after),
                 target,
             ],
         )

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from shoal.core.errors import RunError, ToolError
 from shoal.core.record import Analysis, Listing, Record
-from shoal.gitstore.objects import GitObject
-from shoal.gitstore.tree import Tree
+from shoal.git.objects import GitObject
+from shoal.git.tree import Tree
 from shoal.memory.analysis import analyze
 from shoal.memory.clusters import Clusters, open_measure
 from shoal.memory.code import changed_files, contents, copy_tree, lacking

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shoal.core.errors import RunError, UsageError
 from shoal.core.text import one_line
-from shoal.gitstore.command import GitError, git
+from shoal.git.command import GitError, git
 from shoal.memory.graph import REFS, Graph
 
 _REFS_A_PUSH = 500

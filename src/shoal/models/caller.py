@@ -5,28 +5,23 @@ import dataclasses
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from shoal.core.conversation import Model, Prompt, Reply, Request, Usage
 from shoal.core.errors import AgentError, ContextOverflowError, RunError, ShoalError
-from shoal.core.wire import Provider
 from shoal.core.work import Ceiling
 from shoal.journal.events import Replied
 from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
-from shoal.models.brakes import Brakes
+from shoal.models.budget.claim import Claim
+from shoal.models.budget.ledger import Ledger
 from shoal.models.catalog import LOCAL, ModelSpec
-from shoal.models.claim import Claim
 from shoal.models.dispatch import PROBE_OUTPUT, Attempt, Dispatch
-from shoal.models.failures import CallError, deadline
-from shoal.models.ledger import Ledger
-from shoal.models.lender import Lender
-from shoal.models.patience import Patience
-
-if TYPE_CHECKING:
-    from shoal.models.relay.provider import Relays
+from shoal.models.local.shared_models import SharedModels
+from shoal.models.pacing.outage_deadline import OutageDeadline
+from shoal.models.pacing.pause_control import PauseControl
+from shoal.models.providers.failures import CallError, deadline
 
 PROBE_TEXT = "Say OK."
 
@@ -43,29 +38,27 @@ class Caller:
         """`specs` gives each role's model. `outage` is the user's bound on an endpoint's being unavailable."""
         self._journal = journal
         self._specs = dict(specs)
-        self.patience = Patience(journal, specs.values(), outage)
-        self.brakes = Brakes(journal)
+        self.patience = OutageDeadline(journal, specs.values(), outage)
+        self.pause_control = PauseControl(journal)
         self._models: dict[ModelSpec | str, Model] = {}
         self._preparing = asyncio.Lock()
         pauses, clients = pauses or Pauses(journal), len({_instance(spec) for spec in specs.values()})
-        self._dispatch = Dispatch(
-            journal, ledger, specs.values(), clients, self.patience, pauses, self.brakes, self._probe
+        self.dispatch = Dispatch(
+            journal, ledger, specs.values(), clients, self.patience, pauses, self.pause_control, self._probe
         )
-        self._pauses = pauses
-        self._relays: Relays | None = None
 
     @property
     def last_ending(self) -> str:
         """Why a provider ended a conversation, if no call has been answered since."""
-        return self._dispatch.last_ending
+        return self.dispatch.last_ending
 
-    async def prepare(self, lender: Lender | None = None) -> None:
+    async def prepare(self, shared_models: SharedModels | None = None) -> None:
         """Build every client and load every local model. No call is made."""
         async with self._preparing:
             for spec in self._specs.values():
                 if not spec.program and _instance(spec) not in self._models:
                     self._models[_instance(spec)] = await (
-                        lender.borrow(spec) if lender and lender.lends(spec) else _build(spec)
+                        shared_models.borrow(spec) if shared_models and shared_models.lends(spec) else _build(spec)
                     )
 
     async def complete(
@@ -85,7 +78,7 @@ class Caller:
             await self.prepare()
         claim = Claim.of(spec, agent, key, role, input_bound, ceilings)
         try:
-            reply, _ = await self._dispatch.call(spec, claim, partial(self._ask, spec, request))
+            reply, _ = await self.dispatch.call(spec, claim, partial(self._ask, spec, request))
         except CallError as error:
             raise self._rejection(spec, error) from None
         # Nothing has yielded since the claim was settled, so the cost and the reply share a transaction.
@@ -93,16 +86,7 @@ class Caller:
         self._journal.add(Replied(agent=agent, key=key, reply=reply, aside=aside))
         return reply
 
-    def provider(self, agent: str, role: str, ceilings: tuple[Ceiling, ...]) -> Provider:
-        """For an agent that an outside program plays."""
-        from shoal.models.relay.provider import ProgramProvider, Relays  # Other runs need not wait for an HTTP client.
-
-        self._relays = self._relays or Relays(self._dispatch, self._pauses)
-        return ProgramProvider(self._relays, self._specs[role], agent, role, ceilings)
-
     async def close(self) -> None:
-        if self._relays:
-            await self._relays.close()
         while self._models:
             await self._models.popitem()[1].close()
 
@@ -144,7 +128,7 @@ def _instance(spec: ModelSpec) -> ModelSpec | str:
 async def _build(spec: ModelSpec) -> Model:
     if spec.provider != LOCAL:
         return await asyncio.to_thread(_remote_model, spec)
-    from shoal.models.local import LocalModel
+    from shoal.models.local.model import LocalModel
 
     model = LocalModel(name=spec.name, max_output=spec.max_output, context=spec.context, temperature=spec.temperature)
     try:
@@ -156,6 +140,6 @@ async def _build(spec: ModelSpec) -> Model:
 
 
 def _remote_model(spec: ModelSpec) -> Model:
-    from shoal.models.adapter import RemoteModel  # Takes seconds.
+    from shoal.models.providers.adapter import RemoteModel  # Takes seconds.
 
     return RemoteModel(spec)

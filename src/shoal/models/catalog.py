@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from shoal.core.config import Config, Mode, ModelConfig, Price, Thinking
+from shoal.config.schema.run import Config, Mode, ModelConfig, Price, Thinking
 from shoal.core.conversation import Usage
 from shoal.core.errors import UsageError
-from shoal.models import families
-from shoal.models.prices import Tariff, completed, look_up
-from shoal.models.providers import (
+from shoal.models.budget.prices import PriceTable, completed, look_up
+from shoal.models.providers import families
+from shoal.models.providers.table import (
     CLOUDS,
     PROVIDERS,
     Api,
@@ -23,8 +23,8 @@ from shoal.models.providers import (
     serving,
     usual_key_variables,
 )
-from shoal.models.providers import LOCAL as LOCAL
-from shoal.programs.program import Program
+from shoal.models.providers.table import LOCAL as LOCAL
+from shoal.programs.drivers.program import Program
 
 _SLOWEST = 10
 """Tokens a second, for judging how long a call may last."""
@@ -57,7 +57,7 @@ class ModelSpec:
     temperature: float | None
     concurrency: int | None
     requests_per_minute: int | None
-    tariff: Tariff | None = field(repr=False, hash=False)
+    price_table: PriceTable | None = field(repr=False, hash=False)
     images: bool | None = None
     sign_in: SignIn | None = None
     """The cloud credentials that are used in place of a key."""
@@ -113,22 +113,24 @@ class ModelSpec:
     @property
     def priced(self) -> bool:
         """What calls cost can be held against a budget."""
-        return bool(self.tariff or (self.program and self.program.login and self.program.driver.reports_dollars))
+        return bool(self.price_table or (self.program and self.program.login and self.program.driver.reports_dollars))
 
     @property
     def paid(self) -> bool:
         """Calls cost money, as far as Shoal can tell. Those of a subscription are paid for already."""
         if self.has_login:
             return False
-        return bool(self.worst_case(self.context)) if self.tariff else self.hosted
+        return bool(self.worst_case(self.context)) if self.price_table else self.hosted
 
     def cost(self, usage: Usage) -> float | None:
         if usage.usd is not None:
             return usage.usd
-        return self.tariff.cost(usage) if self.tariff else None
+        return self.price_table.cost(usage) if self.price_table else None
 
     def worst_case(self, input_tokens: int) -> float | None:
-        return self.tariff.worst_case(input_tokens, self.max_output, self.longest_call) if self.tariff else None
+        return (
+            self.price_table.worst_case(input_tokens, self.max_output, self.longest_call) if self.price_table else None
+        )
 
     def redact(self, text: str) -> str:
         return _TOKEN.sub("[key]", text.replace(self.key, "[key]") if self.key else text)
@@ -163,15 +165,15 @@ def resolve_model(config: ModelConfig, environ: Mapping[str, str]) -> ModelSpec:
     if provider_name in CLOUDS:
         _check_cloud(provider_name, provider, model, url, key)
 
-    tariff, listed_context = look_up(provider.listed_as, name) if provider.listed_as else (None, None)
+    price_table, listed_context = look_up(provider.listed_as, name) if provider.listed_as else (None, None)
     notes: list[str] = []
     if config.price or provider_name == LOCAL:
         price = config.price or Price(input=0, output=0)
         if hosted or families.family(name):
             price, notes = completed(price, model, families.pays_to_write_cache(name))
-        tariff = Tariff.given(price)
-    elif tariff and provider_name == "vertex" and provider.region != "global":
-        tariff = replace(tariff, factor=_OUTSIDE_GLOBAL)
+        price_table = PriceTable.given(price)
+    elif price_table and provider_name == "vertex" and provider.region != "global":
+        price_table = replace(price_table, factor=_OUTSIDE_GLOBAL)
     context, max_output = config.context or listed_context or provider.context, config.max_output or 0
     if max_output > (limit := families.output_limit(name) or max_output):
         notes.append(f"{model} writes at most {limit:,} tokens in a reply, so that is its max_output.")
@@ -199,7 +201,7 @@ def resolve_model(config: ModelConfig, environ: Mapping[str, str]) -> ModelSpec:
         temperature=config.temperature,
         concurrency=config.concurrency,
         requests_per_minute=config.requests_per_minute,
-        tariff=tariff,
+        price_table=price_table,
         images=config.images,
         sign_in=None if key else provider.sign_in,
         region=provider.region,

@@ -15,17 +15,17 @@ from shoal.core.work import PROBE
 from shoal.journal.events import Wait, Waiting
 from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
-from shoal.models.brakes import Brakes
+from shoal.models.budget.claim import Claim
+from shoal.models.budget.ledger import Ledger
+from shoal.models.budget.money import UNITS_A_DOLLAR
 from shoal.models.catalog import ModelSpec
-from shoal.models.claim import Claim
-from shoal.models.endpoint import REFUSALS, Endpoint, Sent
-from shoal.models.failures import CallError, deadline
-from shoal.models.ledger import Ledger
-from shoal.models.limiter import Limiter, Place, back_off
-from shoal.models.money import UNITS_A_DOLLAR
-from shoal.models.outages import Outage
-from shoal.models.patience import Patience
-from shoal.models.retries import Retries, ends_alone
+from shoal.models.pacing.endpoint import REFUSALS, Endpoint, Sent
+from shoal.models.pacing.limiter import Limiter, Place, back_off
+from shoal.models.pacing.outage_deadline import OutageDeadline
+from shoal.models.pacing.outages import Outage
+from shoal.models.pacing.pause_control import PauseControl
+from shoal.models.pacing.retries import Retries, ends_alone
+from shoal.models.providers.failures import CallError, deadline
 
 T = TypeVar("T")
 Attempt = Callable[[int], Awaitable[tuple[T, Usage | None]]]
@@ -54,14 +54,14 @@ class Dispatch:
         ledger: Ledger,
         specs: Collection[ModelSpec],
         clients: int,
-        patience: Patience,
+        patience: OutageDeadline,
         pauses: Pauses,
-        brakes: Brakes,
+        pause_control: PauseControl,
         prober: Prober,
     ) -> None:
         """`clients` is how many keep connections of their own."""
         self.journal, self.ledger, self.patience = journal, ledger, patience
-        self._brakes, self._prober = brakes, prober
+        self._pause_control, self._prober = pause_control, prober
         self.last_ending = ""
         """Why a provider ended a conversation, if no call has been answered since."""
         sockets = _sockets_for_each(clients)
@@ -74,7 +74,7 @@ class Dispatch:
         """A call that the caps rule out waits for a higher cap. The only `CallError`s are rejections and overflows."""
         outage = self._endpoints[spec.endpoint].outage(spec)
         try:
-            async with self._brakes.interruptible(worst_case.agent):
+            async with self._pause_control.interruptible(worst_case.agent):
                 return await self._call(spec, outage, worst_case, attempt)
         except AgentError:
             outage.lift_pause()  # Nobody may be left to probe.
@@ -90,7 +90,7 @@ class Dispatch:
                 self.last_ending = str(ending := ends_alone(spec, failure))
                 raise failure if failure.kind == "rejected" else ending
             claim = replace(worst_case)
-            await self._brakes.clearance(claim.agent, claim.key)
+            await self._pause_control.clearance(claim.agent, claim.key)
             if claim.ceilings:  # They may grow with the cap, so they are not held against a call that it rules out.
                 await self._await_cap(claim, self._why_not_granted(claim))
             try:
@@ -132,7 +132,7 @@ class Dispatch:
             async with deadline(max(_PROBE_SECONDS, min(outage.lasted, spec.timeout))):
                 return await probe(output)
 
-        await self._brakes.clearance(call.agent, call.key)
+        await self._pause_control.clearance(call.agent, call.key)
         try:
             async with self._under_ceilings(claim):
                 await self._attempt(spec, claim, attempt)
@@ -143,9 +143,9 @@ class Dispatch:
 
     async def await_room(self, claim: Claim) -> None:
         """Wait as a call would, and then reserve nothing."""
-        async with self._brakes.interruptible(claim.agent), self._under_ceilings(claim):
+        async with self._pause_control.interruptible(claim.agent), self._under_ceilings(claim):
             await self._await_cap(claim, "the cap is spent")
-            await self._brakes.clearance(claim.agent, claim.key)
+            await self._pause_control.clearance(claim.agent, claim.key)
 
     async def _await_cap(self, claim: Claim, why: str) -> None:
         if self.ledger.closed or self.ledger.exceeded_cap(claim):
@@ -175,8 +175,8 @@ class Dispatch:
                     self._note_wait(claim, "budget", self._why_not_granted(claim))
                 await self.ledger.reserve(claim)
                 place = await self._admit(limiter, claim, first=True)
-            await self._brakes.clearance(claim.agent, claim.key)
-            with self._brakes.shielded(claim.agent):
+            await self._pause_control.clearance(claim.agent, claim.key)
+            with self._pause_control.shielded(claim.agent):
                 if claim.role == PROBE or not outage.is_closed:
                     await self.ledger.record(claim)
                 limiter.check()

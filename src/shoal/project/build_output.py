@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from shoal.gitstore.tree import Tree
+from shoal.git.tree import Tree
 from shoal.project.dependencies.changes import Read, content
 from shoal.project.invocation import Invocation, path_from
 

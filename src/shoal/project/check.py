@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.text import listed
 from shoal.project.files import ProjectFiles
 from shoal.project.suites import find_test_commands

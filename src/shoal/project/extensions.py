@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
-from shoal.gitstore.tree import Tree
+from shoal.git.tree import Tree
 from shoal.project.dependencies.changes import Read, content
 from shoal.project.dependencies.installed import distributions, site_folders
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from shoal.core.config import Config
-from shoal.gitstore.command import GitError, git, resolve
+from shoal.config.schema.run import Config
+from shoal.git.command import GitError, git, resolve
 
 _MOST_BYTES = 2**20
 _MOST_WALKED = 50_000

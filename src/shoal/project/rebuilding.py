@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from hashlib import sha1
 from pathlib import Path
 
-from shoal.gitstore.tree import Tree
+from shoal.git.tree import Tree
 from shoal.project.build_tools import lend
 from shoal.project.dependencies.changes import Read
 from shoal.project.dependencies.installed import site_folders

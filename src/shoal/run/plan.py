@@ -7,25 +7,25 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from shoal.agents.kit import Kit
-from shoal.agents.templates import ENGINE_PROMPTS, Templates
-from shoal.agents.tool import Tool
-from shoal.agents.window import BYTES_A_TOKEN
-from shoal.coherence.roles import PROMPTS, engine_roles, equipped, roles_in_use
-from shoal.core.config import DEFAULT_BUDGET, Config
+from shoal.agents.context.templates import ENGINE_PROMPTS, Templates
+from shoal.agents.context.window import BYTES_A_TOKEN
+from shoal.agents.role_setup import RoleSetup
+from shoal.agents.tools.base import Tool
+from shoal.config.loading.settings import with_defaults
+from shoal.config.loading.validation import validate
+from shoal.config.schema.mechanisms import MECHANISMS
+from shoal.config.schema.resources import JUDGES, TEAM_ROLES
+from shoal.config.schema.run import DEFAULT_BUDGET, Config
+from shoal.config.spending import AGENTS_IN_ALL
 from shoal.core.errors import UsageError
-from shoal.core.mechanisms import MECHANISMS
-from shoal.core.resources_config import JUDGES, TEAM_ROLES
-from shoal.core.settings import with_defaults
-from shoal.core.spending import AGENTS_IN_ALL
 from shoal.core.text import encode, listed
-from shoal.core.validation import validate
 from shoal.core.work import RECONCILER
+from shoal.mechanisms.roles import PROMPTS, engine_roles, equipped, roles_in_use
+from shoal.models.budget.prices import PRICE_HINT
 from shoal.models.catalog import ModelSpec
-from shoal.models.players import resolve_player
-from shoal.models.prices import PRICE_HINT
-from shoal.run.team import Team
-from shoal.workspace.ripgrep import own_ripgrep
+from shoal.models.role_models import resolve_player
+from shoal.run.team_api import Team
+from shoal.sandbox.mounts.ripgrep import own_ripgrep
 
 _SECONDS_FOR_A_SERVER = 300.0
 """To start and load its model, unless `limits.outage` is set."""
@@ -66,7 +66,7 @@ class Plan:
         """Give self-hosted models the windows that their servers have. Returns notes for the user."""
         if not (unknown := {role: model for role, model in self.models.items() if _may_be_asked(model)}):
             return []
-        from shoal.models.served import as_served  # Other runs need not wait for an HTTP client.
+        from shoal.models.providers.served import as_served  # Other runs need not wait for an HTTP client.
 
         outage = self.config.limits.outage
         patience = min(_SECONDS_FOR_A_SERVER if outage is None else outage, self.config.time or math.inf)
@@ -78,7 +78,7 @@ class Plan:
         """Add tools that are known only once their server runs."""
         self.roles[role] = replace(self.roles[role], tools=(*self.roles[role].tools, *tools))
 
-    def kits(self, instructions: str, protected: Iterable[str]) -> dict[str, Kit]:
+    def role_setups(self, instructions: str, protected: Iterable[str]) -> dict[str, RoleSetup]:
         config = self.config
         facts = {
             "options": self.options,
@@ -107,12 +107,12 @@ class Plan:
         own = self.team.prompts
         folders, inline = ((), own) if isinstance(own, Mapping) else (own, {})
         templates = Templates([*folders, ENGINE_PROMPTS, PROMPTS], config.prompts, facts, inline)
-        kits = {
-            name: Kit(role, self.models[name], templates, config.limits, instructions, config.resources.get(name))
+        role_setups = {
+            name: RoleSetup(role, self.models[name], templates, config.limits, instructions, config.resources.get(name))
             for name, role in self.roles.items()
         }
-        self._require_room_for_goal(next(iter(kits.values())))
-        return kits
+        self._require_room_for_goal(next(iter(role_setups.values())))
+        return role_setups
 
     def _require_known_resources(self) -> None:
         config, names = self.config, [*self.roles, *JUDGES]
@@ -162,13 +162,13 @@ class Plan:
             )
         return budget
 
-    def _require_room_for_goal(self, kit: Kit) -> None:
+    def _require_room_for_goal(self, role_setup: RoleSetup) -> None:
         size = len(encode(self.config.goal))
-        if size > kit.brief_bytes:
+        if size > role_setup.brief_bytes:
             raise UsageError(
-                f"The goal is too long for the context window of {kit.model.id}: it is about "
-                f"{size // BYTES_A_TOKEN:,} tokens, and a window of {kit.model.context:,} leaves room for "
-                f"{max(0, kit.brief_bytes // BYTES_A_TOKEN):,}.",
+                f"The goal is too long for the context window of {role_setup.model.id}: it is about "
+                f"{size // BYTES_A_TOKEN:,} tokens, and a window of {role_setup.model.context:,} leaves room for "
+                f"{max(0, role_setup.brief_bytes // BYTES_A_TOKEN):,}.",
                 "Put the detail in a file of the repository and name that file in the goal, or use a larger model.",
             )
 

@@ -11,33 +11,33 @@ from pathlib import Path
 from typing import Any
 
 from shoal.cluster.cluster import Cluster
-from shoal.core.collector import collecting_seldom
-from shoal.core.config import Config
+from shoal.config.loading.settings import with_defaults
+from shoal.config.schema.run import Config
 from shoal.core.errors import ShoalError, UsageError
-from shoal.core.settings import with_defaults
+from shoal.core.gc_tuning import collecting_seldom
+from shoal.git.checkout import locate
 from shoal.journal.events import Event, Noted, Reserved, RunCreated, SessionEnded, SessionStarted
-from shoal.journal.progress import RESUMABLE
+from shoal.journal.folds.progress import RESUMABLE
 from shoal.journal.tracker import Tracker
 from shoal.journal.writer import Journal
-from shoal.models.lender import Lender
-from shoal.models.thinking import remarks
+from shoal.models.local.shared_models import SharedModels
+from shoal.models.providers.thinking import remarks
 from shoal.project.completion import Completed, complete_config
-from shoal.run.checkout import locate
-from shoal.run.engine import Engine
-from shoal.run.helm import Helm
-from shoal.run.home import RunFolder, new_run
-from shoal.run.hooks import Hooks
-from shoal.run.hub import RunHub
-from shoal.run.intake import ensure_repository, take_start, undo_repository
-from shoal.run.outcome import Ending, deliver, salvage
+from shoal.run.control.handler import SteeringHandler
+from shoal.run.control.hooks import Hooks
+from shoal.run.control.limits import LimitMonitor
+from shoal.run.delivery.outcome import Ending, deliver, salvage
+from shoal.run.hub.door import RunHub
 from shoal.run.plan import Plan
-from shoal.run.preflight import preflight
 from shoal.run.rounds import play_rounds
-from shoal.run.sequel import Sequel
-from shoal.run.team import Team
-from shoal.run.warden import Warden
+from shoal.run.start.follow_up import FollowUp
+from shoal.run.start.preflight import preflight
+from shoal.run.start.snapshot import ensure_repository, take_start, undo_repository
+from shoal.run.team_api import Team
+from shoal.run.wiring import RunServices
+from shoal.sandbox.mounts.paths import remove_tree
+from shoal.stored.home import RunFolder, new_run
 from shoal.trunk.trunk import Draft
-from shoal.workspace.paths import remove_tree
 
 _DRAIN_SECONDS = 5
 """For calls in flight, which are paid for whether or not their replies are kept."""
@@ -52,7 +52,7 @@ class Session:
         team: Team[Any],
         environ: Mapping[str, str],
         listener: Callable[[Event], None],
-        lender: Lender | None = None,
+        shared_models: SharedModels | None = None,
         cluster: Cluster | None = None,
         is_measured: bool = False,
     ) -> None:
@@ -61,7 +61,7 @@ class Session:
         self._config, self._team = config, team
         self._environ = environ
         self._listener = listener
-        self._lender = lender
+        self._shared_models = shared_models
         self._cluster = cluster
         self._stopping = asyncio.Event()
         self._hurry = asyncio.Event()
@@ -71,32 +71,38 @@ class Session:
         """The first call stops cleanly. The second gives up on whatever that waits for."""
         (self._hurry if self._stopping.is_set() else self._stopping).set()
 
-    async def start(self, home: Path, folder: Path, from_ref: str | None, sequel: Sequel | None = None) -> RunFolder:
+    async def start(
+        self, home: Path, folder: Path, from_ref: str | None, follow_up: FollowUp | None = None
+    ) -> RunFolder:
         root, subfolder = locate(folder)
         config = with_defaults(self._config, self._team.settings)
-        completed = Completed(config) if sequel else complete_config(config, root, subfolder, self._environ, from_ref)
+        completed = (
+            Completed(config) if follow_up else complete_config(config, root, subfolder, self._environ, from_ref)
+        )
         self._plan = Plan(completed.config, self._team, self._environ)
         served = await self._ask_servers()
-        self._plan.kits("", ())  # Refuses a bad prompt or goal before anything is written.
+        self._plan.role_setups("", ())  # Refuses a bad prompt or goal before anything is written.
         initialised = ensure_repository(root)
         run = new_run(home, root)
         with run.owned():
             try:
-                is_job = not (sequel and sequel.incoming)
+                is_job = not (follow_up and follow_up.incoming)
                 intake = await asyncio.to_thread(
                     take_start, root, home, run.repository, self._plan.config, from_ref, subfolder, is_job
                 )
                 created = RunCreated(
                     run=run.name, repo=str(root), subfolder=subfolder, start=intake.start, head=intake.head
                 )
-                if sequel:
-                    created = await asyncio.to_thread(sequel.adopt, created, run)
+                if follow_up:
+                    created = await asyncio.to_thread(follow_up.adopt, created, run)
                 notes = (
                     [f"{root} was not a git repository, so Shoal ran `git init` there."] * initialised
                     + intake.notes
-                    + (sequel.notes if sequel else list(completed.notes))
+                    + (follow_up.notes if follow_up else list(completed.notes))
                 )
-                hooks = await self._conduct(run, created, [Noted(text=note, lasting=True) for note in notes] + served)
+                hooks = await self._run_session(
+                    run, created, [Noted(text=note, lasting=True) for note in notes] + served
+                )
             except ShoalError as error:
                 if isinstance(error, UsageError) or not run.journal.exists():
                     remove_tree(run.path)
@@ -109,7 +115,7 @@ class Session:
     async def resume(self, run: RunFolder) -> RunFolder:
         self._plan = Plan(self._config, self._team, self._environ)
         with run.owned():
-            hooks = await self._conduct(run, None, await self._ask_servers())
+            hooks = await self._run_session(run, None, await self._ask_servers())
         await self._tell_of_end(run, hooks)
         return run
 
@@ -137,7 +143,7 @@ class Session:
                 journal.add(failure)
                 await journal.close()
 
-    async def _conduct(self, run: RunFolder, new: RunCreated | None, notes: list[Noted]) -> Hooks:
+    async def _run_session(self, run: RunFolder, new: RunCreated | None, notes: list[Noted]) -> Hooks:
         """Raises UsageError only if this session has spent nothing."""
         journal, plan = Journal(run.journal), self._plan
         async with AsyncExitStack() as closing:
@@ -155,13 +161,13 @@ class Session:
             if new:
                 journal.add(new)
             if plan.config.mcp:
-                from shoal.run.mcp_servers.servers import Servers
+                from shoal.run.start.mcp_servers import Servers
 
                 servers = Servers(plan, self._environ, run.path / "mcp")
                 closing.push_async_callback(servers.close)
                 await self._unless(self._stopping, servers.start(), None)
-            engine = Engine(run, journal, created, plan, self._environ, self._cluster)
-            await engine.open(closing)
+            services = RunServices(run, journal, created, plan, self._environ, self._cluster)
+            await services.open(closing)
             models = {role: plan.models[role].id for role in plan.roles_in_use}
             config = plan.config.model_dump(mode="json")
             started = SessionStarted(config=config, budget=plan.budget, agents=plan.agents, models=models)
@@ -169,71 +175,80 @@ class Session:
             said = dict.fromkeys(text for role in plan.roles_in_use for text in remarks(plan.models[role]))
             for event in (started, *notes, *(Noted(text=text) for text in said)):
                 journal.add(event)
-            helm = Helm(engine, left, before, self.stop)
-            warden = Warden(engine, tracker.progress, helm, self._waited_for_servers)
-            ending = await self._supervise(engine, warden, helm)
-            journal.add(ended := await self._conclude(engine, warden, ending))
+            steering_handler = SteeringHandler(services, left, before, self.stop)
+            limit_monitor = LimitMonitor(services, tracker.progress, steering_handler, self._waited_for_servers)
+            ending = await self._supervise(services, limit_monitor, steering_handler)
+            journal.add(ended := await self._conclude(services, limit_monitor, ending))
             if ended.status not in RESUMABLE:
                 remove_tree(run.scratch)
             await self._unless(self._hurry, hooks.settled(), None)
         return hooks
 
-    async def _supervise(self, engine: Engine, warden: Warden, helm: Helm) -> Ending:
+    async def _supervise(
+        self, services: RunServices, limit_monitor: LimitMonitor, steering_handler: SteeringHandler
+    ) -> Ending:
         failed: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        hub = RunHub(engine, warden.time_used, lambda error: None if failed.done() else failed.set_exception(error))
+        hub = RunHub(
+            services, limit_monitor.time_used, lambda error: None if failed.done() else failed.set_exception(error)
+        )
 
         async def work() -> Ending:
-            await engine.journal.flush()
-            if engine.abroad:
-                await engine.abroad.start()
-            await preflight(engine)
-            if not engine.created.incoming:  # A clean merge calls no model.
-                engine.journal.add(Noted(text="Getting the models ready."))
-                await engine.caller.prepare(self._lender)
-            helm.takes_tasks = True
+            await services.journal.flush()
+            if services.placement:
+                await services.placement.start()
+            await preflight(services)
+            if not services.created.incoming:  # A clean merge calls no model.
+                services.journal.add(Noted(text="Getting the models ready."))
+                await services.caller.prepare(self._shared_models)
+            steering_handler.takes_tasks = True
             while True:
-                ending = await play_rounds(engine, hub, helm)
-                helm.take_requests()
+                ending = await play_rounds(services, hub, steering_handler)
+                steering_handler.take_requests()
                 # A task that came while the result was judged: the round is played again, as after a resume.
-                if not helm.has_added:
+                if not steering_handler.has_added:
                     return ending
 
         async def stopped() -> Ending:
             await self._stopping.wait()
             return Ending("stopped", "You stopped the run.")
 
-        contenders = [failed, *(asyncio.create_task(each) for each in (work(), warden.watch(hub.staff), stopped()))]
+        contenders = [
+            failed,
+            *(asyncio.create_task(each) for each in (work(), limit_monitor.watch(hub.scheduler), stopped())),
+        ]
         await asyncio.wait(contenders, return_when=asyncio.FIRST_COMPLETED)
         first = next(each for each in contenders if each.done())
-        engine.ledger.close()
-        await self._unless(self._hurry, engine.ledger.drained(), _DRAIN_SECONDS)
+        services.ledger.close()
+        await self._unless(self._hurry, services.ledger.drained(), _DRAIN_SECONDS)
         for each in contenders:
             each.cancel()
-        await asyncio.gather(hub.staff.dismiss(), *contenders, return_exceptions=True)
-        await engine.caller.close()
+        await asyncio.gather(hub.scheduler.cancel_all(), *contenders, return_exceptions=True)
+        await services.caller.close()
         if (error := first.exception()) is None:
             return first.result()
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, UsageError) and not engine.journal.last(Reserved):
+        if isinstance(error, UsageError) and not services.journal.last(Reserved):
             raise error
-        return Ending("error", _explain(error, engine.folder))
+        return Ending("error", _explain(error, services.folder))
 
-    async def _conclude(self, engine: Engine, warden: Warden, ending: Ending) -> SessionEnded:
+    async def _conclude(self, services: RunServices, limit_monitor: LimitMonitor, ending: Ending) -> SessionEnded:
         try:
-            await engine.journal.flush()
+            await services.journal.flush()
             salvaged: list[Draft] = []
             if ending.status in ("budget", "time"):
                 with suppress(ShoalError, OSError):  # What has landed is delivered whatever happens here.
-                    await self._unless(self._stopping, salvage(engine, salvaged), warden.seconds_left(GRACE_SECONDS))
-            ended, delivered = await deliver(engine, ending, salvaged)
-            if engine.held_out and ending.status != "error":
-                seconds = None if self._is_measured else warden.seconds_left(GRACE_SECONDS)
+                    await self._unless(
+                        self._stopping, salvage(services, salvaged), limit_monitor.seconds_left(GRACE_SECONDS)
+                    )
+            ended, delivered = await deliver(services, ending, salvaged)
+            if services.held_out and ending.status != "error":
+                seconds = None if self._is_measured else limit_monitor.seconds_left(GRACE_SECONDS)
                 with suppress(ShoalError, OSError):
-                    await self._unless(self._stopping, engine.held_out.score(delivered.oid, delivered.tree), seconds)
+                    await self._unless(self._stopping, services.held_out.score(delivered.oid, delivered.tree), seconds)
             return ended
         except Exception as error:
-            cause = _explain(error, engine.folder)
+            cause = _explain(error, services.folder)
             before = f"{ending.reason}\n" if ending.reason != cause else ""
             return SessionEnded(
                 status="error", reason=f"{before}{cause}\nNo branch was delivered. The work is in the run's journal."

@@ -8,7 +8,7 @@ from shoal.journal.events import LetterSent, LettersRead
 from shoal.journal.writer import Journal
 
 
-class Mail:
+class Mailboxes:
     def __init__(self, journal: Journal) -> None:
         self.sent: set[str] = set()
         self._journal = journal

@@ -10,11 +10,11 @@ from shoal.teams.controller import CONTROLLER
 from shoal.teams.discover import DISCOVER
 from shoal.teams.flat import FLAT
 from shoal.teams.lead import LEAD
+from shoal.teams.loader.registry import Roster
 from shoal.teams.merge import MERGE
 from shoal.teams.mission import MISSION
 from shoal.teams.relay import RELAY
 from shoal.teams.research import RESEARCH
-from shoal.teams.roster import Roster
 from shoal.teams.solo import SOLO
 from shoal.teams.tree import TREE
 

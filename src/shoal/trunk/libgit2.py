@@ -5,8 +5,8 @@ from typing import Any
 
 import pygit2
 
-from shoal.gitstore.objects import BLOB, make_object
-from shoal.gitstore.store import Store
+from shoal.git.objects import BLOB, make_object
+from shoal.git.store import Store
 
 _NUL_STAND_IN = "\u0100"  # The first character that Latin-1 lacks.
 

@@ -1,10 +1,10 @@
 """Carrying a change over to a newer tree. A conflict is a value that holds both sides; none is ever picked."""
 
 from shoal.core.work import INCOMING, Entry, Files
-from shoal.gitstore.converter import ConversionError
-from shoal.gitstore.objects import BLOB, make_object
-from shoal.gitstore.store import Store
-from shoal.gitstore.tree import Tree
+from shoal.git.converter import ConversionError
+from shoal.git.objects import BLOB, make_object
+from shoal.git.store import Store
+from shoal.git.tree import Tree
 from shoal.trunk.libgit2 import Libgit2
 from shoal.trunk.renames import EMPTY_BLOB, find_renames, folder_destinations, folders, is_binary, is_regular, parent
 

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from shoal.core.errors import RunError
 from shoal.core.work import Change, Files, Rebased
-from shoal.gitstore.objects import GitObject, make_commit
-from shoal.gitstore.store import Store
-from shoal.gitstore.tree import Tree
+from shoal.git.objects import GitObject, make_commit
+from shoal.git.store import Store
+from shoal.git.tree import Tree
 from shoal.journal.events import Landed
 from shoal.journal.writer import Journal
 from shoal.trunk.merge import Merger

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from shoal.core.text import one_line
 from shoal.core.work import Change, Files, Handoff
 from shoal.journal import events as e
-from shoal.journal.activity import task_title
-from shoal.journal.spend import Tally
+from shoal.journal.folds.activity import task_title
+from shoal.journal.folds.spend import Tally
 from shoal.web import transcripts
 from shoal.web.diffs import change_diff
 from shoal.web.overview import is_stuck, tally
@@ -97,8 +97,8 @@ class Agents:
             change = closed[task.key].change
             was_accepted = any(each.key == f"{task.key}/accept" for each in self._own_landings(task.agent))
             return None if was_accepted else change
-        for number, desk in self._source.query(_SAVES_SQL, self._last_save):
-            self._saves[desk].append(number)
+        for number, working_copy in self._source.query(_SAVES_SQL, self._last_save):
+            self._saves[working_copy].append(number)
             self._last_save = number
         base, files = "", Files()
         for number in self._saves[task.key]:

@@ -6,11 +6,11 @@ import msgspec
 
 from shoal.core.errors import RunError
 from shoal.core.work import Change, Files
-from shoal.gitstore.tree import Tree
+from shoal.git.tree import Tree
 from shoal.journal.events import Landed
-from shoal.run.review.archive import Archive
-from shoal.run.review.changes import file_changes
-from shoal.run.review.history import Edit
+from shoal.stored.review.archive import Archive
+from shoal.stored.review.changes import file_changes
+from shoal.stored.review.history import Edit
 from shoal.web.source import Document, Source
 
 _MOST_FILES = 60

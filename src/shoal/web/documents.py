@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from shoal.journal.events import Landed
-from shoal.run.home import RunFolder
+from shoal.stored.home import RunFolder
 from shoal.web import transcripts, trunk
 from shoal.web.agents import AGENTS_A_PAGE, Agents
 from shoal.web.evidence import evidence

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from shoal.journal.evidence import changed_tests_heading, changed_tests_of, proof_facts, suite_edits
+from shoal.journal.reports.evidence import changed_tests_heading, changed_tests_of, proof_facts, suite_edits
 from shoal.web.source import Document, Source
 
 _MOST_NAMES = 500

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from shoal.core.record import RESULT, VERIFICATION, Record
 from shoal.journal.events import Published
-from shoal.memory import standing
+from shoal.memory import ranking
 from shoal.memory.clusters import Clusters
-from shoal.memory.wording import Wording
+from shoal.memory.word_similarity import Wording
 from shoal.web.source import Document, Source
 
 _BEST, _NEWEST, _LONGEST_LINEAGE, _GROUPED = 50, 150, 200, 2000
@@ -25,7 +25,7 @@ class Records:
         for each in published.values():
             if each.record.kind == VERIFICATION and each.record.parents:
                 checks[each.record.parents[0]][each.record.author] = each.record
-        merits = {oid: standing.merit(record, checks[oid].values()) for oid, record in records.items()}
+        merits = {oid: ranking.merit(record, checks[oid].values()) for oid, record in records.items()}
         ranked = sorted((oid for oid in records if merits[oid] is not None), key=lambda oid: -(merits[oid] or 0))
         winner = self._source.progress.health.leader
         lineage = list(_lineage(winner, records))
@@ -62,7 +62,7 @@ def _lineage(oid: str, records: dict[str, Record]) -> Iterator[str]:
 
 
 def _record(source: Source, oid: str, record: Record, checks: list[Record]) -> Document:
-    status = "" if record.kind != RESULT else standing.status(checks) if record.passed else "does not pass"
+    status = "" if record.kind != RESULT else ranking.status(checks) if record.passed else "does not pass"
     return {
         "id": oid,
         "kind": record.kind,

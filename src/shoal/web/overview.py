@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from shoal.core.moments import duration
+from shoal.core.durations import duration
 from shoal.core.text import counted, listed
-from shoal.journal.activity import AgentProgress
 from shoal.journal.events import HeadJudged
-from shoal.journal.next_steps import next_steps, take_command
+from shoal.journal.folds.activity import AgentProgress
+from shoal.journal.folds.progress import Progress
+from shoal.journal.folds.spend import Tally
 from shoal.journal.pauses import USERS_PAUSE
-from shoal.journal.progress import Progress
-from shoal.journal.report import caveat_texts, hindrances, reason
-from shoal.journal.spend import Tally
-from shoal.journal.standing import tests_text
+from shoal.journal.reports.next_steps import next_steps, take_command
+from shoal.journal.reports.standing import tests_text
+from shoal.journal.reports.status import caveat_texts, hindrances, reason
 from shoal.web.source import Document, Source
 
 _MOST_STUCK = 8
@@ -83,7 +83,7 @@ def _warnings(progress: Progress, now: float) -> Iterator[str]:
     if progress.status == "running":
         yield from hindrances(progress, now)
         idle = progress.idle_at(now)
-        if not progress.headway.stalled and idle > max(_PLATEAU_SECONDS, progress.elapsed_at(now) / 3):
+        if not progress.stall_clock.stalled and idle > max(_PLATEAU_SECONDS, progress.elapsed_at(now) / 3):
             yield f"A plateau: nothing has got better for {duration(idle)}."
         if held := sum(progress.waiting[on] for on in ("rate limit", "retry")):
             yield f"The provider's rate limit or errors are holding back {counted(held, 'agent')}."

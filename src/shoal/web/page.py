@@ -9,7 +9,7 @@ from hashlib import sha256
 from importlib.metadata import distribution
 from pathlib import Path
 
-from shoal.run.home import RunFolder
+from shoal.stored.home import RunFolder
 from shoal.web.documents import Documents
 
 _STATIC = Path(__file__).parent / "static"

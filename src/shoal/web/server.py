@@ -17,8 +17,8 @@ from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
 
 from shoal.core.errors import ShoalError
-from shoal.run.home import RunFolder, list_runs
-from shoal.run.steering import steer
+from shoal.run.control.requests import steer
+from shoal.stored.home import RunFolder, list_runs
 from shoal.web.documents import Documents
 from shoal.web.page import chart_library, live_page
 from shoal.web.source import MissingError

@@ -10,12 +10,12 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from shoal.journal.events import Event, Landed, Paused, SessionStarted, Unpaused
+from shoal.journal.folds.progress import Progress
 from shoal.journal.pauses import USERS_PAUSE
-from shoal.journal.progress import Progress
 from shoal.journal.reader import JournalReader
 from shoal.journal.snapshot import EVENTS_APART, catch_up
-from shoal.run.home import RunFolder
-from shoal.run.review.archive import Archive
+from shoal.stored.home import RunFolder
+from shoal.stored.review.archive import Archive
 from shoal.web.redaction import PageRedactor
 
 E = TypeVar("E", bound=Event)

@@ -4,11 +4,11 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from shoal.coherence.design_docs import decisions_in
-from shoal.coherence.guide import INDEX
 from shoal.core.text import one_line
 from shoal.core.work import Handoff
 from shoal.journal import events as e
+from shoal.mechanisms.decisions.design_docs import decisions_in
+from shoal.mechanisms.guide.mechanism import INDEX
 from shoal.web.diffs import landing_diff, tree_after
 from shoal.web.source import Document, Source, page_of, pages, whole
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from shoal.core.errors import ToolError
 from shoal.core.protocols import CommandResult
 from shoal.core.text import listed, one_line
-from shoal.gitstore.tree import Tree
-from shoal.workspace.jobs import Job, Jobs
+from shoal.git.tree import Tree
+from shoal.sandbox.process.jobs import Job, Jobs
+from shoal.sandbox.process.runner import script_bytes
 from shoal.workspace.output import read_output, take_output
-from shoal.workspace.process import script_bytes
 
 MOST_RUNNING = 8
 _FIRST_SECONDS = 1.0

@@ -11,30 +11,30 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from shoal.core.config import Config
+from shoal.config.schema.resources import Needs
+from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError
 from shoal.core.protocols import CommandResult, Service, Snapshot
-from shoal.core.resources_config import Needs
 from shoal.core.text import encode, listed
 from shoal.core.work import Change
-from shoal.gitstore.store import Store
-from shoal.workspace import paths
+from shoal.git.store import Store
+from shoal.sandbox.factory import Command, Mount, Sandbox
+from shoal.sandbox.mounts import paths
+from shoal.sandbox.network.connections import serving
+from shoal.sandbox.process.jobs import Jobs
 from shoal.workspace.background import Background
-from shoal.workspace.checkout import Checkout, Layout
-from shoal.workspace.edits import Edits
-from shoal.workspace.go_cache import GoCache
-from shoal.workspace.ignore import ALWAYS_IGNORED
-from shoal.workspace.jobs import Jobs
+from shoal.workspace.builds.go_cache import GoCache
+from shoal.workspace.case_runner import CaseRunner
+from shoal.workspace.checkout.edits import Edits
+from shoal.workspace.checkout.folder import Checkout, Layout
+from shoal.workspace.checkout.ignore import ALWAYS_IGNORED
+from shoal.workspace.checkout.overlay import Overlay
+from shoal.workspace.checkout.pool import CheckoutPool
+from shoal.workspace.checkout.scan import CLOCK_TICK
 from shoal.workspace.manifests import Manifests
 from shoal.workspace.output import as_tool_error, take_output
-from shoal.workspace.overlay import Overlay
-from shoal.workspace.reference import Reference
-from shoal.workspace.sandbox import Command, Mount, Sandbox
-from shoal.workspace.scan import CLOCK_TICK
-from shoal.workspace.services import serving
+from shoal.workspace.reference.program import Reference
 from shoal.workspace.setup import Setup, after_setup
-from shoal.workspace.stage import Stage
-from shoal.workspace.stock import Stock
 
 _SETUP_OUTPUT = 4000
 _MOST_IGNORED = 100
@@ -64,7 +64,7 @@ class LocalWorkspaces:
         builds, objects = build_folders(config, subfolder, shared), sandbox.seen_at(self.objects)
         self.layout = Layout(store, subfolder, frozenset(shared), ignored, size_limit, objects, builds)
         self.manifests = Manifests(config)
-        self.stock = Stock(folder / "work", self.layout)
+        self.stock = CheckoutPool(folder / "work", self.layout)
         self.go_cache = GoCache(folder / "work" / "go-cache")
 
     async def open(
@@ -280,12 +280,12 @@ class LocalWorkspace:
                 self._idle.set()
         return CommandResult(ended.code, take_output(log, limit, seen), ended.killed)
 
-    async def stage(self) -> Stage:
+    async def stage(self) -> CaseRunner:
         """For running cases here. It lasts until the workspace is removed."""
         async with self._using:
             await self._made()
         self._edits.written = None
-        return Stage(self._site.sandbox, self._files, self._site.layout.subfolder, self._scratch, self._folder)
+        return CaseRunner(self._site.sandbox, self._files, self._site.layout.subfolder, self._scratch, self._folder)
 
     async def read(self, path: str) -> bytes:
         root, inner = self._locate(path, writing=False)

@@ -3,10 +3,10 @@
 import posixpath
 from collections.abc import Iterable
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.work import Files
-from shoal.gitstore.tree import Tree
-from shoal.workspace.ignore import Ignores
+from shoal.git.tree import Tree
+from shoal.workspace.checkout.ignore import Ignores
 
 _BY_LANGUAGE = (
     "pyproject.toml setup.py setup.cfg requirements*.txt requirements*.in **/requirements/*.txt constraints*.txt",

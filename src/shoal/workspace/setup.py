@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 from shoal.core.protocols import CommandResult
 from shoal.core.text import excerpt, listed
 from shoal.core.work import Files
-from shoal.gitstore.tree import Tree
-from shoal.workspace.checkout import Checkout
-from shoal.workspace.edits import Edits
+from shoal.git.tree import Tree
+from shoal.workspace.checkout.edits import Edits
+from shoal.workspace.checkout.folder import Checkout
 from shoal.workspace.manifests import Manifests
 
 

@@ -9,7 +9,7 @@ from unittest import TestCase, mock
 
 import pytest
 
-from shoal.judge.junit import read_reports
+from shoal.judge.runners.junit import read_reports
 from shoal.judge.sources.planting import plant
 from tests.support.toolchains import require
 

@@ -7,7 +7,7 @@ These classes are the stored format. A field may be added with a default; anythi
 # ruff: noqa: F403, F405
 
 from shoal.journal.events.base import *
-from shoal.journal.events.coherence import *
+from shoal.journal.events.mechanisms import *
 from shoal.journal.events.programs import *
 from shoal.journal.events.run import *
 from shoal.journal.events.tasks import *

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator
 
-from shoal.workspace.stage import Node, Observation
+from shoal.workspace.case_runner import Node, Observation
 
 _BEFORE, _WIDTH = 20, 70
 

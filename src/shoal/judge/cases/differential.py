@@ -4,19 +4,19 @@ import asyncio
 import shlex
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 
-from shoal.core.cases_config import CasesConfig
+from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.resources import Needs
 from shoal.core.errors import UsageError
 from shoal.core.protocols import Workspace
-from shoal.core.resources_config import Needs
 from shoal.core.text import counted, excerpt, listed, one_line, printable
 from shoal.judge.cases.differences import differences
 from shoal.judge.cases.differential_file import Case, read_cases
 from shoal.judge.cases.normalisers import known_normalisers, normalised
 from shoal.judge.cases.program import Program
-from shoal.judge.junit import Results
+from shoal.judge.runners.junit import Results
+from shoal.workspace.case_runner import CaseRunner, Observation
 from shoal.workspace.local import LocalWorkspace
-from shoal.workspace.reference import Reference
-from shoal.workspace.stage import Observation, Stage
+from shoal.workspace.reference.program import Reference
 
 SUFFIXES = (".toml",)
 
@@ -74,7 +74,7 @@ class Comparisons:
         return results, "\n".join(logs[name] for name in results.failing)
 
     async def _learn(
-        self, reference: Reference, stage: Stage, tidy: Callable[[str, Observation], Observation]
+        self, reference: Reference, stage: CaseRunner, tidy: Callable[[str, Observation], Observation]
     ) -> dict[str, Observation]:
         """What the reference does in every case, so that one which nobody could pass is refused at the start."""
         first: dict[str, Observation] = {}

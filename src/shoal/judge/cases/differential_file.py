@@ -10,12 +10,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
+from shoal.config.loading.validation import dotted, validate
+from shoal.config.schema.fields import Section, Strings
 from shoal.core.errors import UsageError
-from shoal.core.fields import Section, Strings
 from shoal.core.text import one_line
-from shoal.core.validation import dotted, validate
 from shoal.judge.cases.normalisers import known_normalisers
-from shoal.workspace.stage import MOST_BYTES, MOST_FILES, MOST_STDIN, Inputs
+from shoal.workspace.case_runner import MOST_BYTES, MOST_FILES, MOST_STDIN, Inputs
 
 _MEGABYTES = 16
 _LONGEST_ARGUMENT = 100_000

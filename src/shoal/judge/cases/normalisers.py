@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from shoal.config.loading.validation import did_you_mean
 from shoal.core.errors import UsageError
 from shoal.core.text import encode, one_line
-from shoal.core.validation import did_you_mean
-from shoal.workspace.stage import Observation
+from shoal.workspace.case_runner import Observation
 
 NORMALISERS = (
     *("line-ends", "program-name", "temp-paths", "timestamps", "trailing-space", "sorted-lines"),

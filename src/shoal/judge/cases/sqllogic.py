@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 
-from shoal.core.cases_config import CasesConfig
+from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.resources import Needs
 from shoal.core.protocols import Workspace
-from shoal.core.resources_config import Needs
 from shoal.core.text import one_line
 from shoal.judge.cases.sqllogic_engine import Answer, Conversation, Garbled, Refusal, ask
 from shoal.judge.cases.sqllogic_script import Query, Record, Statement, read_script
 from shoal.judge.cases.sqllogic_values import difference
-from shoal.judge.junit import Results
+from shoal.judge.runners.junit import Results
 
 SUFFIXES = (".test", ".slt")
 _REASON = 300

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from shoal.core.cases_config import CasesConfig
+from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.resources import Needs
 from shoal.core.errors import RunError, ToolError
 from shoal.core.protocols import CommandResult, Workspace
-from shoal.core.resources_config import Needs
 from shoal.core.text import one_line
 from shoal.judge.cases.sqllogic_values import Value
-from shoal.workspace.command import NOT_STARTED
+from shoal.sandbox.base import NOT_STARTED
 
 MEGABYTES = 32
 _STDERR = 4000

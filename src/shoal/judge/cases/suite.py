@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
-from shoal.core.cases_config import CasesConfig
+from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.resources import Needs
 from shoal.core.errors import RunError, UsageError
 from shoal.core.protocols import Workspace
-from shoal.core.resources_config import Needs
 from shoal.core.text import one_line
 from shoal.core.verdict import Sample
 from shoal.judge.cases import differential, sqllogic
-from shoal.judge.junit import Results
-from shoal.workspace.command import NOT_STARTED
-from shoal.workspace.reference import Reference
+from shoal.judge.runners.junit import Results
+from shoal.sandbox.base import NOT_STARTED
+from shoal.workspace.reference.program import Reference
 
 _BUILD_OUTPUT = 16_000
 

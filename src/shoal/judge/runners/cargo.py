@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from shoal.core.text import one_line
-from shoal.judge.junit import EVERYTHING, WHOLE_FILE, Results
+from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, Results
 
 _METADATA = '{"packages":'
 _NOT_LIBRARIES = ("bin", "test", "example", "bench", "custom-build")

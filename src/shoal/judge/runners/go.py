@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from shoal.core.text import one_line
-from shoal.judge.junit import EVERYTHING, WHOLE_FILE, Results
+from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, Results
 
 _CUT_SHORT = "@shoal cut short"
 _RAN_NO_TEST = "@shoal ran no test\n"

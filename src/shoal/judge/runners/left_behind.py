@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from shoal.core.text import one_line
-from shoal.judge.junit import WHOLE_FILE, Results, read_reports
+from shoal.judge.runners.junit import WHOLE_FILE, Results, read_reports
 
 _CTEST_START = re.compile(r"^\d+/\d+ Testing: (.*)\n\d+/\d+ Test: \1\n", re.MULTILINE)
 _CTEST_OUTPUT = re.compile(r"\nOutput:\n-+\n(.*)<end of output>\n(.*)", re.DOTALL)

@@ -2,8 +2,8 @@
 
 import re
 
-from shoal.judge.junit import EVERYTHING, WHOLE_FILE, Results
 from shoal.judge.runners import cargo
+from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, Results
 
 _SUMMARY = re.compile(r"^ +Summary \[.*?\] (\d+)(?:/\d+)? tests? run: (\d+) passed.*\n", re.MULTILINE)
 # A status, a duration, perhaps counters, the test program and the test.

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from shoal.core.text import one_line
-from shoal.judge.junit import EVERYTHING, WHOLE_FILE, Results
+from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, Results
 
 _RUN = re.compile(r"\n@shoal \d+\n")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")

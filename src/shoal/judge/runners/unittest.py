@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from shoal.core.text import one_line
-from shoal.judge.junit import EVERYTHING, Results
+from shoal.judge.runners.junit import EVERYTHING, Results
 
 
 def read(record: str) -> Results:

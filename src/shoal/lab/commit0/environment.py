@@ -10,8 +10,8 @@ from pathlib import Path
 from shoal.core.errors import UsageError
 from shoal.core.text import excerpt
 from shoal.lab.commit0.layout import Layout
-from shoal.workspace.libraries import library_copies
-from shoal.workspace.paths import remove_tree
+from shoal.sandbox.mounts.hidden_libraries import library_copies
+from shoal.sandbox.mounts.paths import remove_tree
 
 ENVIRONMENT = "env"
 PYTHON = "python3"

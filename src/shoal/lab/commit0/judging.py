@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.verdict import Verdict
 from shoal.core.work import Entry
-from shoal.gitstore.command import git
-from shoal.gitstore.store import Store
+from shoal.git.command import git
+from shoal.git.store import Store
 from shoal.journal.writer import Journal
 from shoal.judge.judge import Judge
-from shoal.judge.protection import Protection
+from shoal.judge.protection.protected_files import Protection
 from shoal.lab.commit0.source import Files, write_files
-from shoal.run.grounds import Grounds
-from shoal.run.home import shoal_home
-from shoal.run.intake import take_start
-from shoal.workspace.paths import remove_tree
+from shoal.run.start.snapshot import take_start
+from shoal.run.workspace_factory import WorkspaceFactory
+from shoal.sandbox.mounts.paths import remove_tree
+from shoal.stored.home import shoal_home
 
 
 async def judge_task(
@@ -40,11 +40,11 @@ async def judge_task(
         closing.push_async_callback(journal.close)
         store = Store(state / "trunk.git", journal)
         closing.push_async_callback(store.close)
-        grounds = Grounds(repo, "", state, state, store, None, environ)
-        closing.push_async_callback(grounds.close)
+        workspace_factory = WorkspaceFactory(repo, "", state, state, store, None, environ)
+        closing.push_async_callback(workspace_factory.close)
         tree = store.tree(start)
         protection = Protection(config, store, tree, "")
-        workspaces = grounds.workspaces(config, ())
+        workspaces = workspace_factory.workspaces(config, ())
         judge = Judge(config, journal, store, workspaces, protection, start, lambda whole: whole, None)
         entries = {path: entry for path in originals if (entry := tree.file(str(path)))}
         restored = tree.edit(

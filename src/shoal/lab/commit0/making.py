@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shoal.core.config import Config
+from shoal.config.loading.settings import user_layer
+from shoal.config.loading.tables import merged
+from shoal.config.loading.validation import validate
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.core.settings import user_layer
-from shoal.core.tables import merged
 from shoal.core.text import counted, listed, one_line
-from shoal.core.validation import validate
 from shoal.core.verdict import Verdict
 from shoal.lab.commit0.copies import Cleared, clear_copies
 from shoal.lab.commit0.environment import ENVIRONMENT, PYTHON, check_command, make_environment
@@ -24,9 +24,9 @@ from shoal.lab.commit0.layout import Layout, find_layout
 from shoal.lab.commit0.source import File, Files, read_source, write_files
 from shoal.lab.commit0.stubs import STUB, stub
 from shoal.lab.task import TASK_FILE, read_task
+from shoal.sandbox.mounts.hidden_libraries import LIBRARY
+from shoal.sandbox.mounts.paths import remove_tree
 from shoal.teams import team_options
-from shoal.workspace.libraries import LIBRARY
-from shoal.workspace.paths import remove_tree
 
 _TESTS = "tests.txt"
 _OF_THE_MACHINE = ("read", "hide", "env", "limits")

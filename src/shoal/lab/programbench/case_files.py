@@ -7,10 +7,10 @@ from pathlib import Path
 
 import tomli_w
 
+from shoal.config.loading.user_files import read_text
+from shoal.config.loading.validation import Table
 from shoal.core.errors import UsageError
 from shoal.core.text import encode
-from shoal.core.userfiles import read_text
-from shoal.core.validation import Table
 from shoal.judge.cases.differential import SUFFIXES
 from shoal.judge.cases.differential_file import Case, read_cases
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from shoal.config.loading.validation import did_you_mean
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
-from shoal.core.validation import did_you_mean
 
 IMAGE_TAG = "task_cleanroom_v6"
 """The image that `programbench eval` uses by default. The package has it in code, and not in its data."""

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import tomli_w
 
-from shoal.core.config import Config
+from shoal.config.loading.validation import Table, validate
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.text import counted
-from shoal.core.validation import Table, validate
 from shoal.judge.cases.normalisers import known_normalisers
 from shoal.lab.programbench.case_files import CaseFiles, split
 from shoal.lab.programbench.manuals import named_docs, own_docs

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shoal.core.errors import UsageError
 from shoal.lab.programbench.screening import NOT_STARTED, Original
-from shoal.workspace.stage import Inputs
+from shoal.workspace.case_runner import Inputs
 
 _MEGABYTES, _MOST_FILES = 100, 10_000
 _MAN_SECONDS = 60

@@ -7,9 +7,9 @@ from typing import Literal
 
 import msgspec
 
+from shoal.config.loading.user_files import read_text
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
-from shoal.core.userfiles import read_text
 from shoal.lab.programbench.catalogue import OfficialTask
 
 _MEGABYTES = 1000

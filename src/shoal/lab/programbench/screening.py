@@ -8,18 +8,18 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from shoal.core.config import Config
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
 from shoal.judge.cases.differences import differences
 from shoal.judge.cases.differential import for_each
 from shoal.judge.cases.differential_file import Case
 from shoal.judge.cases.normalisers import normalised
-from shoal.workspace.command import Sandbox
-from shoal.workspace.paths import remove_tree
-from shoal.workspace.reference import Reference
-from shoal.workspace.sandbox import open_sandbox
-from shoal.workspace.stage import Inputs, Observation
+from shoal.sandbox.base import Sandbox
+from shoal.sandbox.factory import open_sandbox
+from shoal.sandbox.mounts.paths import remove_tree
+from shoal.workspace.case_runner import Inputs, Observation
+from shoal.workspace.reference.program import Reference
 
 TRIES = 4
 # Long enough for a clock that shows seconds to move on.

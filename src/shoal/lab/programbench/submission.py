@@ -18,7 +18,7 @@ from shoal.core.text import listed
 from shoal.journal.events import RunCreated
 from shoal.journal.reader import JournalReader
 from shoal.lab.cells import Cell, progress_of
-from shoal.run.home import RunFolder
+from shoal.stored.home import RunFolder
 
 _SCRIPT = "compile.sh"
 _TIME = 946_684_800  # Not 0, which tar and make take for a mistake.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from shoal.core.moments import duration
+from shoal.core.durations import duration
 from shoal.core.text import counted, listed, one_line
 from shoal.lab.result import REFUSED
 from shoal.lab.statistics.analysis import CRASHED, Analysis, Summary, is_count

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from shoal.core.proof import Untested
 from shoal.core.work import SUBMODULE, SYMLINK
-from shoal.gitstore.tree import Tree
+from shoal.git.tree import Tree
 from shoal.project.dependencies.requirements import Required, ecosystem_of, required_by
 
 Read = Callable[[str], bytes]

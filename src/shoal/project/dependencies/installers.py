@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from shoal.core.proof import Untested
-from shoal.gitstore.tree import Tree
+from shoal.git.tree import Tree
 from shoal.project.dependencies.changes import Read, content, is_own_manifest, requirements_in
 from shoal.project.dependencies.installed import satisfies
 from shoal.project.dependencies.installing import is_member

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from shoal.core.proof import Untested
-from shoal.gitstore.tree import Tree
+from shoal.git.tree import Tree
 from shoal.project.dependencies.changes import Read, content, is_own_manifest, requirements_in
 from shoal.project.dependencies.installed import distributions, site_folders
 from shoal.project.dependencies.requirements import ecosystem_of, is_lock_file

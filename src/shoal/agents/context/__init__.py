@@ -1,0 +1,1 @@
+"""What an agent is shown: its first message, its transcript, and their size against the model's window."""

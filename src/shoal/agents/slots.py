@@ -1,0 +1,107 @@
+"""An agent's place among those that may work at once."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+
+from shoal.journal.events import Wait, Waiting
+from shoal.journal.writer import Journal
+from shoal.models.pacing.pause_control import PauseControl, StoppedError
+
+
+class AgentSlots:
+    """A semaphore with a second line, for those whom others are waiting for."""
+
+    def __init__(self, count: int) -> None:
+        self._count = self.free = count
+        """Below zero while more are at work than a lowered count allows."""
+        self._urgent: deque[asyncio.Future[None]] = deque()
+        self._others: deque[asyncio.Future[None]] = deque()
+
+    async def acquire(self, urgent: bool) -> None:
+        if self.free > 0:
+            self.free -= 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        (self._urgent if urgent else self._others).append(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.release()
+            raise
+
+    def release(self) -> None:
+        self.free += 1
+        self._serve()
+
+    def resize(self, count: int) -> None:
+        self.free += count - self._count
+        self._count = count
+        self._serve()
+
+    def _serve(self) -> None:
+        while self.free > 0 and (line := self._urgent or self._others):
+            if not (turn := line.popleft()).done():
+                self.free -= 1
+                turn.set_result(None)
+
+
+class AgentSlot:
+    """A program's calls can wait side by side. It has one place at most, and none until the last wait is over."""
+
+    def __init__(self, places: AgentSlots, journal: Journal, agent: str, pause_control: PauseControl) -> None:
+        self._places = places
+        self._journal = journal
+        self._agent = agent
+        self._pause_control = pause_control
+        self._held = False
+        self._waits: dict[object, tuple[Wait, str]] = {}
+        """By asyncio task."""
+
+    async def take(self, urgent: bool = False) -> None:
+        self.end_wait()
+        if self._held or self._waits:
+            return
+        if self._places.free <= 0:
+            self.leave_to_wait("place")
+        with suppress(StoppedError):  # It needs no place to end.
+            async with self.interruptible():
+                await self._places.acquire(urgent)
+                self._held = True
+        self.end_wait()
+        if self._waits:
+            self.leave()
+
+    def interruptible(self) -> AbstractAsyncContextManager[None]:
+        return self._pause_control.interruptible(self._agent)
+
+    def end_if_stopped(self) -> None:
+        self._pause_control.check(self._agent)
+
+    def leave(self) -> None:
+        if self._held:
+            self._held = False
+            self._places.release()
+
+    def leave_to_wait(self, on: Wait = "agents", detail: str = "") -> None:
+        """An agent that waits for others holds no place."""
+        self._waits[asyncio.current_task()] = on, detail
+        self._journal.add(Waiting(agent=self._agent, on=on, detail=detail))
+        self.leave()
+
+    def end_wait(self) -> None:
+        self._waits.pop(asyncio.current_task(), None)
+
+    def show_wait(self) -> None:
+        """After another event of the agent's, which would pass for the end of a wait that goes on."""
+        if self._waits:
+            on, detail = next(iter(self._waits.values()))
+            self._journal.add(Waiting(agent=self._agent, on=on, detail=detail))
+
+    @asynccontextmanager
+    async def stepping_aside(self, on: Wait, detail: str) -> AsyncIterator[None]:
+        self.leave_to_wait(on, detail)
+        yield
+        await self.take(urgent=True)

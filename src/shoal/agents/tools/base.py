@@ -1,0 +1,204 @@
+"""Roles and tools, and what a tool can do on behalf of its agent."""
+
+import io
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+from msgspec.structs import replace
+from pydantic import BaseModel
+
+from shoal.agents.context.templates import Templates
+from shoal.agents.slots import AgentSlot
+from shoal.agents.tools.research_client import ResearchClient
+from shoal.agents.working_copy import WorkingCopy
+from shoal.config.schema.run import Limits
+from shoal.core.conversation import Image, ToolSchema
+from shoal.core.errors import ToolError
+from shoal.core.protocols import Hub
+from shoal.core.text import encode, excerpt, file_excerpt, one_line
+from shoal.core.work import Change, Handoff, Outcome, Task, TaskSpec
+
+A = TypeVar("A", bound=BaseModel)
+
+_SHORTEST_LETTER = 400
+_QUOTED_BYTES = 50_000
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    outcome: Outcome = "ok"
+    handoff: Handoff | None = None
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True)
+class WaitFor:
+    """A result that is the handoff of `task`. Calls of one tool in one reply wait side by side."""
+
+    task: Task
+    preface: str = ""
+
+
+@dataclass(frozen=True)
+class Tool(Generic[A]):
+    name: str
+    description: str
+    arguments: type[A]
+    run: Callable[["Call", A], Awaitable[str | Result | WaitFor]]
+    repeatable: bool = True
+    """Whether a call that a crash cut off is made again. If not, the agent is told that it was interrupted."""
+    ends_task: bool = False
+    """It runs only as the last call of a reply, and only if the others went well."""
+
+    def schema(self) -> ToolSchema:
+        schema = self.arguments.model_json_schema()
+        properties = {name: _plain(each) for name, each in schema.get("properties", {}).items()}
+        parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
+        return ToolSchema(self.name, self.description, parameters)
+
+
+def _plain(argument: dict[str, Any]) -> dict[str, Any]:
+    """An optional argument as its bare type, which every provider understands."""
+    kind: dict[str, Any] = argument.get("anyOf", [{}])[0]
+    return kind | {key: value for key, value in argument.items() if key not in ("anyOf", "title", "default")}
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    prompt: str
+    """The template of its system prompt."""
+    tools: Sequence[Tool[Any]] = ()
+    """Beyond the common ones."""
+    follows_trunk: bool = False
+    """Its workspace takes in each landing as it happens."""
+    before_finish: Callable[["Call"], Awaitable[str]] | None = None
+    """Returns why the agent may not finish yet, or nothing."""
+    lands_only_docs: bool = False
+    """It can land design docs and the field guide, and nothing else."""
+    wakes: bool = False
+    """If it finishes while subtasks run, each handoff wakes it. Otherwise it hears from them all at once."""
+    letter_bytes: int | None = None
+    """How much of one handoff or message it is shown, if less than of a command's output."""
+    most_letters: int | None = None
+    """How many messages other agents can send it in one task."""
+    model: str | None = None
+    """Its model, unless the user names one for the role."""
+    borrows_model: bool = False
+    """If the user names models only by role, and not this one's, it takes the workers'."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a tool. After a crash it may be made again: what it did under its key is then not done twice."""
+
+    key: str
+    task: Task
+    role: Role
+    hub: Hub
+    working_copy: WorkingCopy
+    slot: AgentSlot
+    limits: Limits
+    templates: Templates
+    room: int
+    """The bytes that its result may take."""
+    refusals: int
+    _keeps: Iterator[int] = field(default_factory=count, init=False, repr=False, compare=False)
+
+    @property
+    def research(self) -> ResearchClient:
+        return ResearchClient(self.key, self.task, self.hub, self.working_copy)
+
+    @property
+    def change(self) -> Change:
+        return self.working_copy.change
+
+    async def delegate(self, spec: TaskSpec) -> tuple[Task, str]:
+        """Open a subtask that sees this agent's edits. Also returns what the agent should know of those edits."""
+        note = ""
+        if len(await self.subtasks()) < len(await self.hub.subtasks(self.task.key)):
+            # This call opened its task before a resume, so nothing may turn it away now.
+            self.working_copy.lost_background.discard(self.task.key)
+        else:
+            spec = await self._with_own_files(spec)
+        if self.task.spec.workspace:
+            spec = spec if spec.workspace else replace(spec, start=self.working_copy.change)
+        elif self.task.spec.output == "land":
+            summary = f"Groundwork for: {spec.title or spec.brief}"
+            landing = self.working_copy.standing_refusal or await self.working_copy.land(
+                f"{self.key}/land", self.task, summary
+            )
+            if landing.outcome == "landed":
+                note = "Your own edits landed first, so the worker has them."
+            elif landing.outcome != "empty":
+                note = f"Your own edits did not land, so the worker does not have them. {landing.detail}"
+        return await self.hub.open_task(self.key, replace(spec, parent=self.task.key)), note
+
+    async def _with_own_files(self, spec: TaskSpec) -> TaskSpec:
+        """An attached file that the subtask may not have, such as one in $TMPDIR, is quoted in its brief."""
+        quoted = {}
+        for path in spec.attach:
+            if await self.hub.rooted(path) in self.change.files or not await self.hub.read(path):
+                try:
+                    quoted[path] = excerpt(await self.text_of(path), _QUOTED_BYTES)
+                except ToolError as error:
+                    if not spec.after:  # Otherwise an earlier task may yet write it.
+                        raise ToolError(f"No task was given, as a file cannot be attached. {error}") from error
+        if not quoted:
+            return spec
+        brief = f"{spec.brief}\n\n{self.prompt('attached', files=quoted, missing={}, own=False)}"
+        return spec.but(brief=brief, attach=tuple(path for path in spec.attach if path not in quoted))
+
+    async def text_of(self, path: str) -> str:
+        if 0 in (data := await self.working_copy.workspace.read(path)):
+            raise ToolError(f"{one_line(path)} is not a text file.")
+        return data.decode(errors="replace")
+
+    async def subtasks(self) -> Sequence[Task]:
+        """What this agent delegated before this call."""
+        return await self.hub.subtasks(self.task.key, before=self.key)
+
+    async def workers(self) -> Mapping[str, Task]:
+        """The latest of those subtasks for each agent."""
+        return await self.hub.workers(self.task.key, before=self.key)
+
+    async def allowance(self) -> float | None:
+        """The most dollars that this task and its subtasks can spend in all."""
+        return await self.hub.allowance(self.task.key)
+
+    async def keep(self, value: Any) -> None:
+        """Hand the team a result, as plain JSON. It reads them with `crew.kept`."""
+        await self.hub.keep(f"{self.key}/{next(self._keeps)}", self.task.key, value)
+
+    async def send(self, recipient: str, text: str) -> None:
+        await self.hub.send(self.key, self.task.agent, recipient, text)
+
+    async def wait_for_letters(self) -> str:
+        """Wait for a handoff or a message. Empty, and at once, if none can come."""
+        self.slot.leave_to_wait()
+        # The user is answered at once, even while workers hold every place.
+        async with self.slot.interruptible():
+            is_from_user = await self.hub.wait_for_letters(self.key, self.task.agent)
+        if not is_from_user:
+            await self.slot.take()
+        return await self.read_letters()
+
+    async def read_letters(self) -> str:
+        """As many unread handoffs and messages as fit. The rest stay unread."""
+        letters = await self.hub.read_letters(self.key, self.task.agent, max(1, self.room // _SHORTEST_LETTER))
+        texts = [
+            letter.text if letter.is_handoff else f"Message from {letter.sender}:\n{letter.text}" for letter in letters
+        ]
+        each = min(self.role.letter_bytes or self.limits.output, self.room // max(1, len(texts)) - 150)
+        return "\n\n".join([await self.bounded(text, each) for text in texts])
+
+    def prompt(self, template: str, /, **variables: object) -> str:
+        return self.templates.render(template, **variables)
+
+    async def bounded(self, text: str, limit: int) -> str:
+        if len(encode(text)) <= limit:
+            return text
+        return file_excerpt(io.BytesIO(encode(text)), limit, await self.working_copy.workspace.keep_text(text))

@@ -1,0 +1,1 @@
+"""The MCP client, which offers the tools of the user's servers to agents."""

@@ -1,0 +1,121 @@
+"""A run as a caller reads it."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypedDict
+
+from shoal.export.lines import event_line
+from shoal.export.source import Source
+from shoal.journal import events
+from shoal.journal.folds.progress import RunStatus
+from shoal.journal.reader import JournalReader
+from shoal.journal.reports.status import report
+from shoal.journal.snapshot import current_progress
+from shoal.stored.home import RunFolder, find_run, list_runs, shoal_home
+
+Place = str | os.PathLike[str]
+
+
+class Event(TypedDict):
+    """A line of `shoal export --format events`."""
+
+    number: int
+    kind: str
+    time: float
+    agent: str
+    key: str
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Run:
+    """How a run stood when it was read. The attributes are the keys of `--json`."""
+
+    run: str
+    status: RunStatus
+    reason: str
+    resumable: bool
+    team: str
+    branch: str | None
+    commit: str | None
+    take: str | None
+    cost_usd: float | None
+    billed_usd: float | None
+    assumed_usd: float
+    assumed_calls: int
+    cost_by_role: dict[str, float | None]
+    cost_by_model: dict[str, float | None]
+    cost_by_agent: dict[str, float | None]
+    reserved_usd: float
+    budget_usd: float | None
+    calls: int
+    unpriced_calls: int
+    uncounted_calls: int
+    tokens: dict[str, int]
+    tokens_by_role: dict[str, int]
+    agents: int
+    agent_states: dict[str, dict[str, str]]
+    waiting_for_budget: int
+    waiting_for_machine: int
+    paused: list[dict[str, Any]]
+    stalled: bool
+    seconds: float
+    seconds_without_progress: float
+    gpu_hours: float
+    gpu_hours_limit: float | None
+    outputs: str | None
+    continues: str | None
+    merges: dict[str, Any] | None
+    landed: int
+    conflicts: int
+    refused: int
+    changed_files: int | None
+    score: float | None
+    score_at_start: float | None
+    tests: dict[str, int] | None
+    tests_at_start: dict[str, int] | None
+    tests_skipped: int | None
+    tests_skipped_at_start: int | None
+    proof: dict[str, Any] | None
+    changed_tests: list[dict[str, Any]]
+    held_out: list[dict[str, Any]]
+    flaky: list[str]
+    health: dict[str, Any]
+    kept: dict[str, str]
+    caveats: list[str]
+    _folder: RunFolder = field(compare=False)
+
+    def events(self, after: int = 0) -> Iterator[Event]:
+        """The journal as it stands now, from the event that follows number `after`."""
+        return events_of(self._folder, after)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.run}: {self.status}. {self.reason}".rstrip() + ">"
+
+
+def open_run(name: str | None = None, *, repo: Place = ".") -> Run:
+    """The run whose id starts with `name`, or else the newest of `repo`."""
+    return read_run(find_run(shoal_home(os.environ), Path(repo), name))
+
+
+def runs(repo: Place = ".") -> list[Run]:
+    """Oldest first."""
+    return [read_run(folder) for folder in list_runs(shoal_home(os.environ), Path(repo))]
+
+
+def read_run(folder: RunFolder) -> Run:
+    is_running = folder.is_running()  # Asked first: a run that ends in between must not look killed.
+    with JournalReader(folder.journal) as reader:
+        facts = report(current_progress(reader, is_running))
+    facts.update(run=folder.name, _folder=folder)
+    return Run(**{each.name: facts[each.name] for each in fields(Run)})
+
+
+def events_of(folder: RunFolder, after: int) -> Iterator[Event]:
+    with Source(folder, os.environ) as source:
+        event: events.Event
+        for number, event in source.numbered(after=after):
+            yield json.loads(source.json(event_line(source, number, event)))

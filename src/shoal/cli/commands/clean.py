@@ -1,0 +1,57 @@
+"""`clean`: freeing the disk that runs take."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from shoal.cli.views.terminal import show, tell
+from shoal.cli.views.wording import size
+from shoal.core.errors import ShoalError, UsageError
+from shoal.core.text import counted
+from shoal.mcp.allowance import Allowance
+from shoal.stored.cleaning import clean_run, delivered_outputs
+from shoal.stored.home import RunFolder, find_run, list_runs, shoal_home
+from shoal.stored.stored_run import read_progress
+
+
+def clean(folder: Path | None, name: str | None, delete: bool) -> int:
+    """Clean the run `name`, or all runs of `folder`, or with neither all runs. Returns the exit code."""
+    home = shoal_home(os.environ)
+    if name is not None:
+        _clean(find_run(home, folder or Path(), name), delete)
+        return 0
+    freed, failures = [], 0
+    for run in list_runs(home, folder):
+        try:
+            if reason := _reason_to_leave(run, delete):
+                show([f"Left {run.name}: {reason}"])
+            else:
+                freed.append(_clean(run, delete))
+        except (ShoalError, OSError) as error:
+            tell(f"shoal: left {run.name}: {error}")
+            failures += 1
+    show([f"Freed {size(sum(freed))} from {counted(len(freed), 'run')}." if freed else "Nothing was cleaned."])
+    return 1 if failures else 0
+
+
+def _reason_to_leave(run: RunFolder, delete: bool) -> str:
+    if run.is_running():
+        return "it is running."
+    if delete and read_progress(run).resumable:
+        return f"it can be resumed. To delete it anyway: shoal clean {run.name} --delete"
+    if delete and (outputs := delivered_outputs(run)):
+        return f"{outputs} holds its outputs, which git does not. To delete it anyway: shoal clean {run.name} --delete"
+    return ""
+
+
+def _clean(run: RunFolder, delete: bool) -> int:
+    outputs = delivered_outputs(run)
+    if delete:
+        with suppress(UsageError):  # A damaged account must not keep the disk full.
+            Allowance(run.path.parent).read()  # Only the journal says what a run of `shoal mcp` left unspent.
+    freed = asyncio.run(clean_run(run, delete))
+    show([f"{'Deleted' if delete else 'Cleaned'} {run.name}: {size(freed)}."])
+    if outputs:
+        show([f"The outputs of its delivered commit {'were deleted with it, from' if delete else 'stay in'} {outputs}"])
+    return freed

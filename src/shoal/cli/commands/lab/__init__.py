@@ -1,0 +1,1 @@
+"""The commands for studies and their tasks."""

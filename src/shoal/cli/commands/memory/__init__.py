@@ -1,0 +1,1 @@
+"""The `shoal memory` commands."""

@@ -1,0 +1,88 @@
+"""`status`, `log` and `runs`: reading what runs have recorded."""
+
+import os
+import time
+from pathlib import Path
+
+import typer
+
+from shoal.cli.commands.watch import follow
+from shoal.cli.views.log import story, transcript
+from shoal.cli.views.summary import report, summary
+from shoal.cli.views.terminal import show, show_json, tell
+from shoal.cli.views.wording import columns, cost
+from shoal.core.errors import UsageError
+from shoal.core.text import listed, one_line
+from shoal.journal.folds.progress import Progress
+from shoal.journal.reader import JournalReader
+from shoal.stored.home import RunFolder, find_run, list_runs, shoal_home
+from shoal.stored.stored_run import read_progress
+
+
+def agent_names(run: RunFolder) -> list[str]:
+    return list(read_progress(run).agents)
+
+
+def require_agent(run: RunFolder, agent: str) -> None:
+    if agent not in (names := agent_names(run)):
+        raise UsageError(f'Run {run.name} has no agent "{one_line(agent, 60)}".', _agents_hint(names))
+
+
+def _agents_hint(names: list[str]) -> str:
+    return f"Its agents are {listed(names, 30)}." if names else "It has started no agents."
+
+
+def status(folder: Path, name: str | None, as_json: bool, watch: bool) -> None:
+    run = find_run(shoal_home(os.environ), folder, name)
+    if watch:
+        raise typer.Exit(follow(run, as_json))
+    progress = read_progress(run)
+    if as_json:
+        show_json(report(progress))
+    else:
+        show(summary(progress))
+
+
+def log(folder: Path, name: str | None, agent: str | None) -> None:
+    home = shoal_home(os.environ)
+    if name is not None and agent is None:
+        run, agent = _run_or_agent(home, folder, name)
+    else:
+        run = find_run(home, folder, name)
+    if agent is not None:
+        require_agent(run, agent)
+    with JournalReader(run.journal) as reader:
+        show(story(reader.events()) if agent is None else transcript(reader.events(agent=agent)))
+
+
+def _run_or_agent(home: Path, folder: Path, word: str) -> tuple[RunFolder, str | None]:
+    try:
+        return find_run(home, folder, word), None
+    except UsageError as error:
+        newest = find_run(home, folder, None)
+        if word in (names := agent_names(newest)):
+            return newest, word
+        raise UsageError(str(error), f"Nor is it an agent of the newest run. {_agents_hint(names)}") from None
+
+
+def _state(progress: Progress) -> str:
+    if progress.status == "running" and (progress.pauses or progress.stall_clock.stalled):
+        return f"running ({'paused' if progress.pauses else 'stalled'})"
+    return progress.status
+
+
+def runs(folder: Path | None) -> None:
+    rows = [("RUN", "STARTED", "STATUS", "TEAM", "COST", "REPOSITORY", "GOAL")]
+    for run in list_runs(shoal_home(os.environ), folder):
+        try:
+            progress = read_progress(run)
+        except UsageError as error:
+            rows.append((run.name, "", "unreadable", "", "", "", str(error)))
+            continue
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(progress.created)) if progress.created else ""
+        spent, goal = cost(progress.spend.total), one_line(progress.goal, 50)
+        rows.append((run.name, started, _state(progress), progress.team, spent, progress.repo, goal))
+    if len(rows) == 1:
+        tell("There are no runs." if folder is None else "This repository has no runs. shoal runs --all lists all.")
+    else:
+        show(columns(rows if folder is None else [(*row[:5], row[6]) for row in rows]))

@@ -1,0 +1,109 @@
+"""Showing a session's progress on stderr: a live view on a terminal, plain lines anywhere else."""
+
+import asyncio
+import sys
+import time
+from typing import IO, cast
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from shoal.cli.views.large_team import activities, headcount, landings
+from shoal.cli.views.live import screen
+from shoal.cli.views.log import story_line
+from shoal.cli.views.terminal import Outlet, tell
+from shoal.cli.views.wording import cost_and_cap, duration, standing
+from shoal.core.text import one_line, printable
+from shoal.journal import events as e
+from shoal.journal.folds.progress import Progress
+from shoal.journal.reports.status import hindrances
+
+FRAME_SECONDS = 0.5
+# Under the live view, only these leave a line behind.
+_LASTING = (e.SessionStarted, e.Noted, e.RoundEnded, e.Paused, e.Unpaused, e.Stalled)
+_CROWD = 32
+"""With more agents at a task than this, plain output gives totals now and then, and not a line for each step."""
+_PULSE_SECONDS = 10
+
+
+class Watcher:
+    def __init__(self, progress: Progress, may_draw: bool = True) -> None:
+        self.progress = progress
+        outlet = Outlet(sys.stderr)
+        self._console = Console(file=cast(IO[str], outlet), markup=False, emoji=False, highlight=False)
+        self._can_draw = may_draw and outlet.isatty() and self._console.is_interactive
+        self._live: Live | None = None
+        self._has_begun = False
+        self._pulsed = time.monotonic()
+
+    def join(self) -> None:
+        """Show how a run stands that began without this watcher."""
+        self._has_begun = True
+        self._draw()
+        if not self._live:
+            self.tell(pulse(self.progress, time.time()))
+
+    def hear(self, event: e.Event) -> None:
+        self.progress.apply(event)
+        self._has_begun = self._has_begun or isinstance(event, e.TaskOpened | e.Waiting | e.Reserved)
+        # Until an agent acts, a model may be downloading under a progress bar of its own.
+        if self._has_begun:
+            self._draw()
+        if isinstance(event, e.SessionEnded):
+            self.close()
+        elif self._deserves_a_line(event) and (line := story_line(event, self.progress)):
+            self.tell(line)
+
+    def tell(self, line: str) -> None:
+        if self._live:
+            self._console.print(Text(printable(line)))
+        else:
+            tell(line)
+
+    async def animate(self) -> None:
+        """Redraw from the event loop, and not from a thread, so that no frame meets a half-applied event."""
+        while True:
+            await asyncio.sleep(FRAME_SECONDS)
+            self.refresh()
+
+    def refresh(self) -> None:
+        if self._live:
+            self._live.update(self._frame(), refresh=True)
+        elif self._is_crowded and time.monotonic() - self._pulsed >= _PULSE_SECONDS:
+            self._pulsed = time.monotonic()
+            self.tell(pulse(self.progress, time.time()))
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live, self._can_draw = None, False
+
+    @property
+    def _is_crowded(self) -> bool:
+        return len(self.progress.busy) > _CROWD
+
+    def _deserves_a_line(self, event: e.Event) -> bool:
+        if isinstance(event, _LASTING):
+            return True
+        went_wrong = isinstance(event, e.TaskClosed) and bool(event.handoff.problem)
+        return not self._live and (went_wrong or not self._is_crowded)
+
+    def _draw(self) -> None:
+        if self._can_draw and not self._live:
+            self._live = Live(self._frame(), console=self._console, auto_refresh=False, transient=True)
+            self._live.start(refresh=True)
+
+    def _frame(self) -> Group:
+        return Group(*screen(self.progress, time.time(), *self._console.size))
+
+
+def pulse(progress: Progress, now: float) -> str:
+    verdict = f"; {standing(progress.verdict)}" if progress.verdict else ""
+    lines = [
+        f"{duration(progress.elapsed_at(now)):>6}  {headcount(progress)}; {cost_and_cap(progress)}",
+        *(f"{label}: {text}" for label, text in activities(progress)),
+        f"{landings(progress, now)}{verdict}",
+        *(one_line(text, 400) for text in hindrances(progress, now)),
+    ]
+    return ("\n" + " " * 8).join(lines)

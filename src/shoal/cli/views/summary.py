@@ -1,0 +1,183 @@
+"""What a run achieved and cost, as text for people."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from shoal.cli.views.evidence import changed_tests_in_brief, proof_lines
+from shoal.cli.views.health import health_lines
+from shoal.cli.views.large_team import activities, headcount, worth_showing
+from shoal.cli.views.wording import (
+    columns,
+    cost,
+    cost_and_cap,
+    dollars,
+    duration,
+    gpu_use,
+    held_out_standing,
+    indented,
+    standing,
+)
+from shoal.core.text import counted, listed, one_line
+from shoal.journal.folds.progress import Progress
+from shoal.journal.folds.spend import Tally
+from shoal.journal.reports.next_steps import next_steps
+from shoal.journal.reports.status import caveat_texts, reason, report
+from shoal.stored.review.concerns import is_concern
+
+__all__ = ["report", "summary"]
+
+_MOST_ROWS = 10
+_MOST_BUSY = 12
+_WIDTH = 80
+_TITLE_WIDTH = 24
+_CLOSING_LINES = 8
+_CLOSING_CHARACTERS = 800
+
+
+def summary(progress: Progress) -> Iterator[str]:
+    # A reason may quote an agent or a check, so its later lines are indented.
+    yield f"Run {progress.run}: {progress.status}. {indented(reason(progress)).lstrip()}".strip()
+    yield ""
+    for label, text in _facts(progress):
+        yield f"  {label:<9}{text}"
+    evidence = (proof_lines, changed_tests_in_brief)
+    sections = (_busy, *evidence, health_lines, _closing, _unfinished, _caveats, _kept, _next_steps)
+    for lines in filter(None, (list(section(progress)) for section in sections)):
+        yield ""
+        yield from lines
+
+
+def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
+    first, last, spend, total = progress.first_verdict, progress.last_verdict, progress.spend, progress.spend.total
+    yield "Goal", one_line(progress.goal, _WIDTH - 11)
+    if merge := progress.incoming:
+        yield "Merges", one_line(f"{merge.branch} onto {merge.onto}{', squashed' if merge.squash else ''}", 200)
+    elif progress.continues:
+        yield "Follows", f"run {progress.continues}"
+    if first:
+        yield "Before", standing(first)
+        yield "After" if progress.ending else "Now", standing(last) if last else "not judged"
+    if progress.held_out:
+        start, newest = progress.held_out[0].scored, progress.held_out[-1].scored
+        is_stale = progress.ending is not None and newest.commit != progress.ending.commit
+        when = f" in {newest.commit[:8]}, an earlier commit" if is_stale else ""
+        yield "Held out", f"{held_out_standing(newest)}{when} (at the start, {held_out_standing(start, briefly=True)})"
+    records = progress.health.records
+    work = [counted(count, kind) for kind, count in records.items()] or [counted(progress.landed, "landing")]
+    if progress.ending and progress.ending.commit:
+        work.append(f"{counted(progress.ending.changed_files, 'file')} changed")
+    work += [counted(n, noun) for n, noun in ((progress.conflicts, "conflict"), (progress.refusals, "refusal")) if n]
+    if progress.status == "running" and progress.landed and progress.elapsed_at(time.time()) > 60:
+        work[0] += f" ({progress.landed_in_last_minute(time.time()):,} in the last minute)"
+    yield "Work", ", ".join(work)
+    if leader := progress.health.leader:
+        yield "Leader", f"{leader[:10]}; see shoal memory lineage {leader[:10]}"
+    roles = Counter(agent.role for agent in progress.agents.values())
+    yield "Team", f"{progress.team}: {', '.join(counted(count, role) for role, count in roles.items()) or 'no agents'}"
+    if progress.status == "running" and len(progress.busy) > _MOST_BUSY:
+        yield "", headcount(progress)
+        yield from activities(progress)
+    yield "Time", duration(progress.elapsed_at(time.time()))
+    if gpus := gpu_use(progress):
+        yield "GPUs", gpus
+    yield "Cost", f"{cost_and_cap(progress)}, in {counted(total.calls, 'call')}"
+    if spend.assumed_usd:
+        billed, assumed = (dollars(part or 0, total.known_usd) for part in (spend.billed_usd, spend.assumed_usd))
+        calls = counted(spend.assumed_calls, "call")
+        yield "", f"{billed} billed, and {assumed} assumed: the worst case of {calls} with no reported usage"
+    if progress.unreported:
+        yield "", f"+ unknown: not yet reported by {listed(sorted(progress.unreported), 3)}"
+    if spend.reserved_usd:
+        yield "", f"{dollars(spend.reserved_usd, total.known_usd)} reserved for calls in flight"
+    if total.calls:
+        yield "", f"by role: {_shares(spend.by_role, total)}"
+        yield "", f"by model: {_shares(spend.by_model, total)}"
+    if total.cache_hit_rate is not None:
+        more = ", and an unknown number more" if total.uncounted_calls else ""
+        yield "Tokens", f"{total.input:,} in ({total.cache_hit_rate:.0%} from cache), {total.output:,} out{more}"
+        most_first = sorted(spend.by_role.items(), key=lambda pair: -pair[1].tokens)
+        yield "", f"by role: {', '.join(f'{one_line(role)} {tally.tokens:,}' for role, tally in most_first)}"
+    elif total.uncounted_calls:
+        yield "Tokens", "unknown"
+
+
+def _shares(tallies: Mapping[str, Tally], total: Tally) -> str:
+    dearest_first = sorted(tallies, key=lambda name: -tallies[name].known_usd)
+    return ", ".join(f"{one_line(name)} {cost(tallies[name], total.known_usd)}" for name in dearest_first)
+
+
+def _busy(progress: Progress) -> Iterator[str]:
+    if progress.status == "running" and progress.busy:
+        now, shown = time.time(), worth_showing(progress, _MOST_BUSY)
+        yield "At work:" if len(shown) == len(progress.busy) else "At work, and longest at one step:"
+        rows = [(each.name, one_line(each.title, _TITLE_WIDTH), duration(max(0, now - each.since))) for each in shown]
+        width = max(map(len, lines := list(columns(rows, "  "))))
+        for line, agent in zip(lines, shown, strict=True):
+            yield f"{line:<{width}}  {one_line(agent.activity, max(20, _WIDTH - 2 - width))}"
+        yield from _more(len(progress.busy) - len(shown))
+
+
+def _closing(progress: Progress) -> Iterator[str]:
+    # Of several independent attempts, the last to end is not the one that speaks for the result.
+    alone = sum(agent.top_level for agent in progress.agents.values()) == 1
+    ending, handoff = progress.ending, progress.closing
+    if ending and handoff and (alone or handoff.commit == ending.commit) and (text := handoff.summary.strip()):
+        brief = "\n".join(text[:_CLOSING_CHARACTERS].split("\n")[:_CLOSING_LINES])
+        yield f"In the words of {one_line(handoff.agent)}:"
+        yield indented(brief + (" …" if brief != text else ""), "  ")
+        if is_concern(handoff.concerns):
+            yield f"  Concerns: {one_line(handoff.concerns, _CLOSING_CHARACTERS)}"
+
+
+def _unfinished(progress: Progress) -> Iterator[str]:
+    agents = [agent for agent in progress.agents.values() if agent.state == "unfinished"]
+    if agents:
+        yield "Did not finish:"
+        cut_short = [agent.name for agent in agents if agent.open_tasks]
+        if len(cut_short) > _MOST_ROWS:
+            yield f"  {len(cut_short):,} were at work when the run ended: {listed(cut_short, 2)}"
+            agents = [agent for agent in agents if not agent.open_tasks]
+        # Those with a reason of their own say more than those that the end of the run cut short.
+        agents.sort(key=lambda agent: bool(agent.open_tasks))
+        yield from _some([(agent.name, one_line(agent.title, _TITLE_WIDTH), agent.activity) for agent in agents])
+
+
+def _caveats(progress: Progress) -> Iterator[str]:
+    if texts := caveat_texts(progress):
+        yield "Bear in mind:"
+        yield from (f"  - {indented(text).lstrip()}" for text in texts[:_MOST_ROWS])
+        yield from _more(len(texts) - _MOST_ROWS)
+
+
+def _kept(progress: Progress) -> Iterator[str]:
+    if progress.ending and progress.ending.kept:
+        yield "Work that is not on the branch is kept under:"
+        yield from _some(list(progress.ending.kept.items()))
+
+
+def _next_steps(progress: Progress) -> Iterator[str]:
+    if progress.ending and progress.ending.branch:
+        yield f"Branch:  {progress.ending.branch} ({(progress.ending.commit or '')[:8]})"
+    if progress.ending and progress.ending.outputs:
+        yield f"Outputs: {progress.ending.outputs}"
+    yield from (f"{f'{label}:':<9}{command}" for label, command in next_steps(progress))
+    yield f"Log:     shoal log {progress.run}"
+
+
+def _some(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Where the rows are too wide, each has its last cell on a line of its own."""
+    shown = rows[:_MOST_ROWS]
+    lines = list(columns(shown, "  "))
+    if all(len(line) <= _WIDTH for line in lines):
+        yield from lines
+    else:
+        for line, row in zip(columns([row[:-1] for row in shown], "  "), shown, strict=True):
+            yield line
+            yield f"    {one_line(row[-1], 200)}"
+    yield from _more(len(rows) - _MOST_ROWS)
+
+
+def _more(hidden: int) -> Iterator[str]:
+    if hidden > 0:
+        yield f"  and {hidden:,} more; shoal status --json lists all"

@@ -1,0 +1,73 @@
+"""The phrases that the views share."""
+
+from collections.abc import Iterator, Sequence
+
+from shoal.core.durations import duration as duration
+from shoal.core.text import counted, one_line
+from shoal.journal.events import HeldOutScored, Landed
+from shoal.journal.folds.progress import Progress
+from shoal.journal.folds.spend import Tally
+from shoal.journal.reports.standing import standing as standing
+
+
+def dollars(amount: float, whole: float = 0.0) -> str:
+    """Four decimals under a dollar. A part of some `whole` gets as many as the whole does."""
+    places = 4 if 0 < (whole or amount) < 1 else 2
+    least = 10.0**-places
+    return f"<${least:.{places}f}" if 0 < amount < least else f"${amount:,.{places}f}"
+
+
+def cap_text(budget: float | None) -> str:
+    return "no cost cap" if budget is None else f"cap {_cap(budget)}"
+
+
+def _cap(budget: float) -> str:
+    return f"${budget:,.2f}" if round(budget, 2) == budget else dollars(budget)
+
+
+def cost(tally: Tally, whole: float = 0.0) -> str:
+    if tally.usd is None:
+        return "unknown"
+    return dollars(tally.usd, whole) + (" + unknown" if tally.unpriced_calls else "")
+
+
+def cost_and_cap(progress: Progress) -> str:
+    total = progress.spend.total
+    spent = "cost unknown" if total.usd is None else cost(total)
+    return spent if progress.budget is None else f"{spent} of {_cap(progress.budget)}"
+
+
+def size(count: int) -> str:
+    unit, name = (10**9, "GB") if count >= 10**9 else (10**6, "MB") if count >= 10**6 else (10**3, "kB")
+    return f"{count / unit:,.1f} {name}"
+
+
+def subject(landing: Landed) -> str:
+    return one_line(landing.message.partition("\n")[0])
+
+
+def gpu_use(progress: Progress) -> str:
+    if limit := progress.config.get("limits", {}).get("gpu_hours"):
+        return f"{progress.gpu_hours:,.3f} of {limit:g} GPU hours"
+    return f"{progress.gpu_hours:,.3f} GPU hours" if progress.gpu_seconds else ""
+
+
+def columns(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
+    cells = [[one_line(cell, 200) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield (indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip()
+
+
+def indented(text: str, indent: str = "    ") -> str:
+    """Every line is indented, so that quoted text cannot pass for a line of Shoal's own."""
+    return "\n".join(indent + line if line else "" for line in text.rstrip().split("\n"))
+
+
+def held_out_standing(scored: HeldOutScored, briefly: bool = False) -> str:
+    parts = [] if scored.score is None else [f"score {scored.score:.10g}"]
+    if scored.tests_total:
+        parts.insert(
+            0, f"{scored.tests_passed:,}" + ("" if briefly else f" of {counted(scored.tests_total, 'test')} pass")
+        )
+    return "; ".join([*parts, *([one_line(scored.problem)] if scored.problem and not briefly else [])]) or "no result"

@@ -1,0 +1,75 @@
+"""The coordinator's line to one node."""
+
+import asyncio
+import itertools
+import pickle
+from collections.abc import Awaitable, Mapping
+from typing import Any, TypeVar
+
+from shoal.cluster.cluster import Actor, Host
+from shoal.cluster.node_loss import NodeLostError
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_CANCELS, _MOST_CANCELS = 0.25, 40
+
+
+class NodeConnection:
+    def __init__(self, host: Host, actor: Actor) -> None:
+        self.host, self._actor = host, actor
+        self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        """Why the node was given up. From then on nothing is sent to it, and its answers are dropped."""
+        self._numbers = itertools.count()
+        self._sent: set[asyncio.Task[bytes]] = set()
+
+    def give_up(self, why: str) -> None:
+        if not self.lost.done():
+            self.lost.set_result(why)
+            self._actor.kill()
+            for task in self._sent:
+                task.cancel()
+
+    async def call(self, name: str, *arguments: object, blobs: Mapping[str, bytes] | None = None) -> Any:
+        """Of a method of `Node`. If this is cancelled, it first waits for the node to end that work."""
+        self._require_alive()
+        sent = self._send(number := next(self._numbers), name, arguments, blobs)
+        try:
+            await asyncio.wait([sent])
+        except asyncio.CancelledError:
+            for _ in range(_MOST_CANCELS):  # More than one, since a cancellation can overtake its call.
+                if not sent.done() and not self.lost.done():
+                    self._send(next(self._numbers), "cancel", (number,), None)
+                    await asyncio.wait([sent], timeout=_SECONDS_BETWEEN_CANCELS)
+            raise
+        self._require_alive()
+        error, value = pickle.loads(sent.result())
+        if error:
+            raise error
+        return value
+
+    async def unless_lost(self, work: Awaitable[T]) -> T:
+        working = asyncio.ensure_future(work)
+        try:
+            rivals: list[asyncio.Future[Any]] = [working, self.lost]
+            await asyncio.wait(rivals, return_when=asyncio.FIRST_COMPLETED)
+            self._require_alive()
+            return working.result()
+        finally:
+            working.cancel()
+            await asyncio.gather(working, return_exceptions=True)
+
+    def _send(self, *request: object) -> asyncio.Task[bytes]:
+        self._sent.add(task := asyncio.create_task(self._exchange(pickle.dumps(request))))
+        task.add_done_callback(self._sent.discard)
+        return task
+
+    async def _exchange(self, request: bytes) -> bytes:
+        try:
+            return await self._actor.call(request)
+        except NodeLostError as error:
+            self.give_up(str(error))
+            return b""
+
+    def _require_alive(self) -> None:
+        if self.lost.done():
+            raise NodeLostError(f"Node {self.host} was lost: {self.lost.result()}", "Resume the run.")

@@ -1,0 +1,63 @@
+"""A run's folder on a node, which goes however its actor ends."""
+
+import fcntl
+import os
+import secrets
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from shoal.sandbox.container.cleanup import remove_containers
+from shoal.sandbox.mounts.paths import remove_tree
+
+# Ray ends an actor without warning, and its children too. This is nobody's child, and waits for its input to close.
+_SWEEPER = """exec 3<&0
+(read -r _ <&3; for try in 1 2 3; do chmod -R u+rwX "$1"; rm -rf "$1" && break; sleep 1; done) &"""
+
+
+class NodeFolder:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self.home = Path(environ.get("SHOAL_HOME") or user_state_path("shoal")).expanduser().resolve()
+        (nodes := self.home / "nodes").mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder = nodes / secrets.token_hex(6)
+        making = _locked(nodes, fcntl.LOCK_EX)
+        try:
+            _remove_abandoned(nodes, environ)
+            self.folder.mkdir()
+            self._held = _locked(self.folder, fcntl.LOCK_EX)
+        finally:
+            os.close(making)
+        reading, self._alive = os.pipe()
+        nowhere = subprocess.DEVNULL
+        sweeper = ["sh", "-c", _SWEEPER, "sh", str(self.folder)]
+        subprocess.run(sweeper, stdin=reading, stdout=nowhere, stderr=nowhere, start_new_session=True)
+        os.close(reading)
+
+    def leave(self) -> None:
+        remove_containers(self.folder, self._environ)
+        remove_tree(self.folder)
+        os.close(self._alive)
+        os.close(self._held)
+
+
+def _remove_abandoned(nodes: Path, environ: Mapping[str, str]) -> None:
+    """What was left when the whole machine went down."""
+    for folder in nodes.iterdir():
+        with suppress(OSError):
+            os.close(_locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            remove_containers(folder, environ)
+            remove_tree(folder)
+
+
+def _locked(folder: Path, how: int) -> int:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, how)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor

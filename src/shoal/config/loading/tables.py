@@ -1,0 +1,29 @@
+"""Nested tables of settings, as TOML gives them."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from shoal.config.loading.validation import Table
+
+
+def merged(*layers: Table) -> Table:
+    return reduce(_merge, layers)
+
+
+def undotted(table: Mapping[str, Any]) -> Table:
+    """A dotted key means the same with quotes as without."""
+    return merged({}, *(nested([part.strip() for part in key.split(".")], value) for key, value in table.items()))
+
+
+def nested(keys: Sequence[str], value: Any) -> Table:
+    table: Table = reduce(lambda inner, key: {key: inner}, reversed(keys), value)
+    return table
+
+
+def _merge(below: Table, above: Table) -> Table:
+    result = dict(below)
+    for key, value in above.items():
+        both_tables = isinstance(value, dict) and isinstance(below.get(key), dict)
+        result[key] = _merge(below[key], value) if both_tables else value
+    return result

@@ -1,0 +1,82 @@
+"""The settings of the mechanisms that keep a swarm coherent. docs/coherence.md and docs/flat.md describe each key."""
+
+import difflib
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from shoal.config.schema.fields import Count, Folder, Seconds, Section, Share, Strings, Word
+
+MECHANISMS = ("decisions", "guide", "megafiles", "breakage", "review", "claims", "board")
+_USUAL_RATES = {"transcript": 0.1, "diff": 0.25, "codebase": 0.05}
+_MOST_LENSES = 16
+
+
+class DecisionsConfig(Section):
+    enabled: bool = False
+    folder: Folder = "docs/decisions"
+    deliver: bool = True
+    undos: Count = 2
+
+
+class GuideConfig(Section):
+    enabled: bool = False
+    folder: Folder = "docs/field-guide"
+    deliver: bool = True
+    lines: Annotated[int, Field(gt=0, le=2000)] = 80
+
+
+class MegafilesConfig(Section):
+    enabled: bool = False
+    lines: Count = 2000
+    conflicts: Count = 5
+    exempt: Strings = []
+
+
+class BreakageConfig(Section):
+    enabled: bool = False
+    files: Count = 5
+    lines: Count = 200
+    per_task: Count = 2
+
+
+class ClaimsConfig(Section):
+    enabled: bool = False
+    lease: Seconds = 480
+    tries: Count = 3
+
+
+class BoardConfig(Section):
+    enabled: bool = False
+    news: Annotated[int, Field(ge=0, le=1000)] = 12
+
+
+class Lens(Section):
+    sees: Annotated[Literal["transcript", "diff", "codebase"], Word] = "diff"
+    focus: Annotated[str, Field(max_length=20_000)] = ""
+    model: str | None = None
+    rate: Share = 1.0
+    share: Share = 0.04
+    blocks: bool = False
+
+
+class ReviewConfig(Section):
+    enabled: bool = False
+    lenses: Annotated[dict[str, Lens], Field(validate_default=True, max_length=_MOST_LENSES)] = {}
+
+    @field_validator("lenses")
+    @classmethod
+    def _with_usual_lenses(cls, given: dict[str, Lens]) -> dict[str, Lens]:
+        written = {name.strip().lower(): lens.model_dump(exclude_unset=True) for name, lens in given.items()}
+        if len(written) < len(given) or not all(re.fullmatch(r"[a-z][a-z0-9_-]{0,23}", name) for name in written):
+            raise ValueError("give each lens a name of its own, of up to 24 letters, digits, - and _")
+        for name in written.keys() - _USUAL_RATES.keys():
+            if close := difflib.get_close_matches(name, _USUAL_RATES, n=1, cutoff=0.85):
+                raise ValueError(f"{name} would be a new lens; did you mean {close[0]}?")
+        usual = {name: {"sees": name, "rate": rate} for name, rate in _USUAL_RATES.items()}
+        return {name: Lens.model_validate(usual.get(name, {}) | written.get(name, {})) for name in usual | written}
+
+    @property
+    def in_use(self) -> dict[str, Lens]:
+        return {name: lens for name, lens in self.lenses.items() if self.enabled and lens.rate}

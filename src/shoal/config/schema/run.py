@@ -1,0 +1,164 @@
+"""The settings of a run. docs/config.md describes each key."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ByteSize, Field
+
+from shoal.config.schema.artifact import ArtifactConfig
+from shoal.config.schema.builds import BuildsConfig
+from shoal.config.schema.cases import CasesConfig, ReferenceConfig
+from shoal.config.schema.fields import Count, Dollars, Seconds, Section, Size, Strings, TeamName, Word
+from shoal.config.schema.held_out import HeldOutConfig
+from shoal.config.schema.mechanisms import (
+    BoardConfig,
+    BreakageConfig,
+    ClaimsConfig,
+    DecisionsConfig,
+    GuideConfig,
+    MegafilesConfig,
+    ReviewConfig,
+)
+from shoal.config.schema.oracle import OracleConfig
+from shoal.config.schema.outputs import OutputsConfig
+from shoal.config.schema.programs import McpConfig, ProgramConfig
+from shoal.config.schema.resources import Needs
+from shoal.config.schema.services import Services
+from shoal.config.schema.unattended import HooksConfig, StallConfig
+
+DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
+DEFAULT_BUDGET = 10.0
+
+Mode = Literal["tools", "commands", "files"]
+Thinking = Literal["on", "off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+class Price(Section):
+    """Dollars for a million tokens. Cached tokens cost as much as other input unless they have their own price."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class ModelConfig(Section):
+    id: str
+    base_url: str | None = None
+    api: Annotated[Literal["chat", "responses"] | None, Word] = None
+    api_key_env: str | None = None
+    price: Price | None = None
+    context: Count | None = None
+    max_output: Count | None = None
+    mode: Annotated[Mode | None, Word] = None
+    thinking: Annotated[Thinking | None, Word] = None
+    images: bool | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    timeout: Seconds | None = None
+    concurrency: Count | None = None
+    requests_per_minute: Count | None = None
+
+
+class CheckConfig(Section):
+    command: str | None = None
+    score: str | None = None
+    minimize: bool = False
+    protect: Strings = []
+    protect_tests: bool = True
+    waive: Strings = []
+    timeout: Seconds = 1800
+    repeats: Count = 3
+    may_be_missing: bool = False
+
+
+class Limits(Section):
+    tokens: Count | None = None
+    gpu_hours: Annotated[float, Field(gt=0)] | None = None
+    steps: Count = 500
+    total_agents: Count | None = None
+    depth: Count = 4
+    rounds: Count = 3
+    attempts: Count = 5
+    outage: Seconds | None = None
+    command_time: Seconds = 300
+    max_command_time: Seconds = 3600
+    memory: Annotated[Size, Field(gt=0)] = ByteSize(8 * 2**30)
+    processes: Count = 512
+    commands: Count | None = None
+    output: Annotated[int, Field(ge=500)] = 24_000
+    compact_at: Count = 160_000
+    file_size: Annotated[Size, Field(gt=0)] = ByteSize(100 * 2**20)
+
+
+class Config(Section):
+    goal: str = ""
+    team: TeamName = "lead"
+    agents: Annotated[int, Field(gt=0, le=100_000)] | None = None
+    budget: Dollars | None = None
+    time: Seconds | None = None
+    gate: Annotated[Literal["before", "after", "off"], Word] = "before"
+    uncommitted: Annotated[Literal["ask", "include", "leave"], Word] = "ask"
+    include: Strings = []
+    setup: str | None = None
+    manifests: Strings | None = None
+    lock_files: dict[str, str] = {}
+    workspaces: Annotated[Literal["plain", "overlay"], Word] = "plain"
+    ignore: Strings = []
+    allow_markers: Strings = []
+
+    sandbox: Annotated[Literal["bubblewrap", "podman", "docker", "none"], Word] = "bubblewrap"
+    image: str | None = None
+    container_options: Strings = []
+    network: bool = False
+    allow_hosts: Strings = []
+    allow_installs: bool = False
+    share: Strings | None = None
+    read: Strings = []
+    hide: Strings = []
+    env: Strings = []
+
+    check: CheckConfig = CheckConfig()
+    artifact: ArtifactConfig = ArtifactConfig()
+    cases: CasesConfig = CasesConfig()
+    reference: ReferenceConfig = ReferenceConfig()
+    held_out: HeldOutConfig = HeldOutConfig()
+    oracle: OracleConfig = OracleConfig()
+    builds: BuildsConfig = BuildsConfig()
+    outputs: OutputsConfig = OutputsConfig()
+    services: Services = {}
+    resources: dict[str, Needs] = {}
+    """By role, or for `check` or `score`."""
+    hooks: HooksConfig = HooksConfig()
+    stall: StallConfig = StallConfig()
+    limits: Limits = Limits()
+    decisions: DecisionsConfig = DecisionsConfig()
+    guide: GuideConfig = GuideConfig()
+    megafiles: MegafilesConfig = MegafilesConfig()
+    breakage: BreakageConfig = BreakageConfig()
+    review: ReviewConfig = ReviewConfig()
+    claims: ClaimsConfig = ClaimsConfig()
+    board: BoardConfig = BoardConfig()
+    roles: dict[str, str] = {}
+    thinking: dict[str, Annotated[Thinking, Word]] = {}
+    """By role."""
+    models: dict[str, ModelConfig] = {}
+    programs: dict[str, ProgramConfig] = {}
+    mcp: dict[str, McpConfig] = {}
+    teams: dict[str, dict[str, Any]] = {}
+    prompts: dict[str, str] = {}
+    """Template text by name. A config file gives paths; they are read on loading, so a resumed run keeps them."""
+
+    @property
+    def is_judged(self) -> bool:
+        return bool(self.check.command or self.check.score or self.cases.folder)
+
+    @property
+    def downloads(self) -> bool:
+        """Whether commands can fetch packages."""
+        return bool(self.network or self.allow_hosts or self.allow_installs)
+
+    def thinking_for(self, role: str) -> Thinking | None:
+        return self.thinking.get(role) or self.thinking.get("default") or self.model_for(role).thinking
+
+    def model_for(self, role: str) -> ModelConfig:
+        name = self.roles.get(role) or self.roles.get("default") or DEFAULT_MODEL
+        return self.models.get(name) or ModelConfig(id=name)

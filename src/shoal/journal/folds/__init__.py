@@ -1,0 +1,1 @@
+"""Summaries of a run, each computed by reading its events in order."""

@@ -1,0 +1,1 @@
+"""The facts and sentences in which every view describes a run."""

@@ -1,0 +1,1 @@
+"""Checks that no agent can read."""

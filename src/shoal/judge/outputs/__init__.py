@@ -1,0 +1,1 @@
+"""Large files that the judge's commands make, kept outside git."""

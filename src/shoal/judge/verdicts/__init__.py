@@ -1,0 +1,1 @@
+"""Running a check, and turning its results into a stored verdict."""

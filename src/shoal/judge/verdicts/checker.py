@@ -1,0 +1,162 @@
+"""From runs of the check to a verdict, with what the starting commit says must be in it."""
+
+import zlib
+from collections.abc import Awaitable, Callable, Set
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from shoal.config.schema.run import CheckConfig
+from shoal.core.text import encode
+from shoal.core.verdict import Sample, Verdict
+from shoal.core.work import Change, Files
+from shoal.git.store import Store
+from shoal.git.tree import Tree
+from shoal.judge.protection import old_tests
+from shoal.judge.protection.originals import Originals, Restoration
+from shoal.judge.protection.protected_files import Protection
+from shoal.judge.verdicts import rules
+from shoal.judge.verdicts.check_run import CheckRun, CheckRunner, promises_report, ran_a_reporter
+
+_CHEAP_LOG = 16_000
+
+
+class Checker:
+    """Runs the check on a tree as it is, and under the starting commit's tests where those differ."""
+
+    def __init__(
+        self, check: CheckConfig, trials: CheckRunner, store: Store, protection: Protection, start: str
+    ) -> None:
+        self._check = check
+        self.trials = trials
+        self._store = store
+        self._protection = protection
+        self._start = start
+        self._originals: tuple[Verdict, Originals] | None = None
+
+    def originals(self, baseline: Verdict) -> Originals:
+        if not self._originals or self._originals[0] != baseline:
+            self._originals = baseline, Originals(self._check, self._protection, self._store, baseline)
+        return self._originals[1]
+
+    def restoration(self, tree: Tree, baseline: Verdict) -> Restoration:
+        return self.originals(baseline).restoration(tree) if self._check.command else Restoration({}, {}, False, True)
+
+    async def sampled(self, tree: Tree, baseline: Verdict, sample: Sample, known: Set[str]) -> Verdict:
+        """No test counts as vanished here."""
+        trial = await self.trials.check(self.as_change(tree), sample=sample, known=known)
+        verdict = self._verdict(trial, baseline)
+        # A command of the user's own shows that it took a sample only by reporting fewer tests.
+        if trial.took_sample or (not verdict.unloaded and 0 < (verdict.tests_total or 0) < len(known)):
+            return replace(verdict, share=sample.share, skipped=frozenset())
+        return verdict
+
+    async def command_only(self, tree: Tree, baseline: Verdict | None, find_code: bool = False) -> Verdict:
+        """What the command says, compared with nothing."""
+        return self._verdict(await self.trials.command(self.as_change(tree), find_code), baseline)
+
+    async def full(self, tree: Tree, baseline: Verdict | None) -> Verdict:
+        trial = await self.trials.check(self.as_change(tree))
+        own = self._verdict(trial, baseline)
+        if not baseline or (not trial.results and not own.check_passed):
+            return own
+
+        async def run(edit: Files) -> CheckRun:
+            if not edit:
+                return trial
+            # Where the tests could not import the code at the start, a new setting may rightly say where it is.
+            other = await self.trials.command(self.as_change(tree.edit(edit)), may_lack_code(baseline))
+            return other.with_cases(trial.cases)
+
+        restoration = self.restoration(tree, baseline)
+        if restoration.only_drops_tests and trial.reported:  # `without_added_tests` makes up for this at the end.
+            restoration = Restoration({}, {}, False, True)
+        return await self._under_originals(tree, own, baseline, restoration, run)
+
+    async def without_added_tests(self, tree: Tree, own: Verdict, baseline: Verdict) -> Verdict:
+        """`own`, once the original tests have run without the added ones, which could patch what they import."""
+        restoration = self.restoration(tree, baseline)
+        if not (restoration.whole and restoration.only_drops_tests and ran_a_reporter(own)):
+            return own
+
+        async def run(edit: Files) -> CheckRun:
+            return await self.trials.check(self.as_change(tree.edit(edit)))
+
+        return await self._under_originals(tree, own, baseline, restoration, run)
+
+    async def _under_originals(
+        self,
+        tree: Tree,
+        own: Verdict,
+        baseline: Verdict,
+        restoration: Restoration,
+        run: Callable[[Files], Awaitable[CheckRun]],
+    ) -> Verdict:
+        async def under(edit: Files) -> Verdict:
+            trial, restored = await run(edit), tree.edit(edit)
+            old = self._verdict(trial, baseline, self._lost(trial, restored, baseline))
+            if own.check_passed and trial.reported and old.problem and not old.failing:
+                # A linter or a measure of coverage may object to the mixture, and to neither of its halves.
+                rest = self.originals(baseline).apart_from_reported_tests(tree, edit)
+                if rest != edit and trial.code and (not rest or not (await run(rest)).code):
+                    old = replace(old, problem="")
+            return old_tests.under_both(own, old, baseline, self._excuses(tree, own, old, baseline, edit))
+
+        verdict = await under(restoration.whole)
+        if restoration.tests != restoration.whole and (restoration.is_doubtful or old_tests.objections(verdict, own)):
+            verdict = old_tests.with_checker(await under(restoration.tests), verdict, own)
+        return old_tests.without_changes(verdict) if self._protection.compares else verdict
+
+    def _lost(self, trial: CheckRun, tree: Tree, baseline: Verdict) -> dict[str, str]:
+        protection = self._protection
+        thinned = protection.thinned(tree) if _were_hidden(baseline) and trial.met_toolchain else {}
+        lost = rules.lost_tests(trial.results, baseline, protection.doubts_skips(tree)) if trial.results else {}
+        return thinned | lost
+
+    def _excuses(self, tree: Tree, own: Verdict, old: Verdict, baseline: Verdict, edit: Files) -> Callable[[str], bool]:
+        """Tells the tests that the user has let go, and those that are not of the starting commit."""
+        protection = self._protection
+        then, now = protection.locator, protection.locator.of(tree)
+        known = baseline.passing | baseline.failing.keys()
+        edited = lru_cache(maxsize=1)(lambda: protection.start.diff(tree).keys())
+        suite = self.originals(baseline).suite
+        lacks_data = any(not entry and not suite.declares_tests(path, tree.file(path)) for path, entry in edit.items())
+        renamed: Set[str] = frozenset()
+        if not self._check.protect_tests:
+            gone = (old.absent & baseline.failing.keys()) - own.skipped
+            renamed = rules.succeeded(gone, own.passing - known, lambda test: test.partition("::")[0])
+
+        def is_excused(test: str) -> bool:
+            if protection.may_vanish(test) or test in renamed:
+                return True
+            if test not in known and not then.files_of(test) and now.files_of(test):
+                return True
+            if test not in known and test in own.passing and lacks_data and baseline.check_passed:
+                return True  # The code has a new case, and the data for that is among what was left out.
+            if self._check.protect_tests or (test not in baseline.passing and not baseline.check_passed):
+                return False
+            is_sound = not own.problem and not rules.is_unloaded(test, own)
+            return is_sound and (not (files := then.files_of(test)) or not edited().isdisjoint(files))
+
+        return is_excused
+
+    def as_change(self, tree: Tree) -> Change:
+        return Change(self._start, self._protection.start.diff(tree))
+
+    def _verdict(self, trial: CheckRun, baseline: Verdict | None, lost: dict[str, str] | None = None) -> Verdict:
+        command = self._check.command or ""
+        is_promised = "{junit}" in command if self.trials.plain else promises_report(command)
+        verdict = rules.verdict_on(trial, lost or {}, is_promised or bool(baseline and ran_a_reporter(baseline)))
+        if not trial.log or (verdict.green and len(trial.log) > _CHEAP_LOG):
+            return verdict
+        return replace(verdict, log=self._store.save(zlib.compress(encode(trial.log))))
+
+
+def may_lack_code(baseline: Verdict) -> bool:
+    """Whether the starting commit's tests may have been unable to import the code."""
+    return not baseline.check_passed and _were_hidden(baseline)
+
+
+def _were_hidden(baseline: Verdict) -> bool:
+    """Whether the starting commit may have tests that its verdict does not name."""
+    return bool(baseline.unloaded or not baseline.has_report or baseline.only_cases)

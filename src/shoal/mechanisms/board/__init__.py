@@ -1,0 +1,1 @@
+"""Short notes that any agent can post or search."""

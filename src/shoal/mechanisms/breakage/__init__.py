@@ -1,0 +1,1 @@
+"""Focused changes that may pass the gate although they break other code."""

@@ -1,0 +1,1 @@
+"""Design decisions that are recorded once and bind every agent."""

@@ -1,0 +1,139 @@
+"""Who may decide what, and that code refers only to decisions which exist."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from shoal.config.loading.validation import did_you_mean
+from shoal.core.errors import ToolError
+from shoal.core.similarity import coverage, likeness
+from shoal.core.text import listed, one_line
+from shoal.core.work import FILE, RECONCILER, Change, Decision, Entry, Task
+from shoal.mechanisms.base import Mechanism, MergedSubmission, Submission
+from shoal.mechanisms.context import MechanismContext
+from shoal.mechanisms.decisions.decision_index import DecisionIndex, Revision
+from shoal.mechanisms.decisions.design_docs import references, with_decision
+from shoal.mechanisms.decisions.follow_ups import FollowUps
+from shoal.mechanisms.edits import Edit, edits_between
+
+_SAME, _RELATED, _RELEVANT = 0.8, 0.3, 0.5
+_MOST_RELATED, _MOST_IN_BRIEFING = 5, 8
+_MOST_AT_ONCE = 200
+
+
+class Decisions(Mechanism):
+    def __init__(self, context: MechanismContext) -> None:
+        super().__init__(context)
+        self.register = DecisionIndex(context)
+        self.follow_ups = FollowUps(context, self.register)
+
+    def as_change(self, decision: Decision) -> Change:
+        """The edit of the head that records `decision`."""
+        context, head = self._context, self._context.trunk.head
+        path = context.rooted(f"{context.config.decisions.folder}/{decision.id}.md")
+        if decision.id in self.register:
+            path, old = self.register.path_of(decision.id), self.register[decision.id]
+            decision = Decision(
+                old.id, decision.question, decision.answer, decision.related or old.related, old.replaces
+            )
+        if not head.tree.file(path) and head.tree.blocks(path):
+            raise ToolError(f"Something on the trunk is in the way of {context.local(path)}.")
+        if context.store.conversion.filter_of(path):
+            raise ToolError(f"{context.local(path)} is stored through a git filter, so it cannot hold decisions.")
+        text = with_decision(context.text(head.tree.file(path)), decision)
+        return Change(head.oid, {path: Entry(FILE, context.store.save(text.encode(errors="replace")))})
+
+    def check_static(self, submission: Submission) -> str:
+        change = submission.change
+        edits = edits_between(self._context, self._context.store.tree(change.base), change.files)
+        revision = self._revision(edits)
+        return self._against(revision, submission.task) or self._dangling(edits, revision)
+
+    def check_merged(self, merged: MergedSubmission) -> str:
+        if not any(map(self._context.is_design_doc, merged.draft.files)):
+            return ""
+        if merged.draft.parent.oid != self._context.trunk.head.oid:
+            return "The register knows only the head."
+        return self._against(self._revision(merged.edits), merged.submission.task)
+
+    def landed(self, merged: MergedSubmission) -> None:
+        task, revision = merged.submission.task, self._revision(merged.edits)
+        self.register.record(revision, task.agent, None if task.spec.role == RECONCILER else task.agent)
+        self.follow_ups.after(merged, revision)
+
+    def briefing(self, task: Task) -> str:
+        brief = task.spec.brief[:20_000].lower()
+
+        def relevance(decision: Decision) -> float:
+            return coverage(decision.question, brief) + (decision.id in brief)
+
+        related = self.register.describe(self.register.nearest(relevance, _RELEVANT, _MOST_IN_BRIEFING))
+        return self._context.prompt("decisions", related=related, count=len(self.register)) if self.register else ""
+
+    def _revision(self, edits: dict[str, Edit]) -> Revision:
+        return Revision.of({path: edit for path, edit in edits.items() if self._context.is_design_doc(path)})
+
+    def _against(self, revision: Revision, task: Task) -> str:
+        touched = [each.id for each in (*revision.made, *revision.changed, *revision.removed)]
+        if revision.twice:
+            return f"These decisions stand twice in the design docs: {listed(revision.twice)}. Keep one of each."
+        if touched and (task.spec.role not in (self._context.decider, RECONCILER)):
+            return (
+                f"A {task.spec.role} does not make or change decisions ({listed(touched)}). Restore the design docs, "
+                "and raise it in your report or with dispute_decision."
+            )
+        if len(revision.made) > _MOST_AT_ONCE:
+            return f"One landing can make at most {_MOST_AT_ONCE} decisions."
+        return "\n".join(list(self._faults(revision, task))[:_MOST_RELATED])
+
+    def _faults(self, revision: Revision, task: Task) -> Iterator[str]:
+        register, removed = self.register, {each.id for each in revision.removed}
+        recourse = "Keep to it or, if it is wrong, use dispute_decision."
+        for each in (*revision.changed, *revision.removed):
+            if each.id in register and not self._may_change(task, each.id):
+                yield f"This is not your subtree's to change. {recourse}\n{register.describe([register[each.id]])}"
+        for number, new in enumerate(revision.made):
+            alike = register.nearest(partial(_closeness, new), _RELATED, _MOST_RELATED + len(removed))
+            alike = [each for each in alike if each.id not in removed]
+            unread = [
+                each for each in alike if each.id not in new.related and register.owners.get(each.id) != task.agent
+            ]
+            if same := [each for each in alike if _closeness(new, each) >= _SAME]:
+                way = f"To change it, use the id {same[0].id}." if self._may_change(task, same[0].id) else recourse
+                yield (
+                    f'"{one_line(new.question)}" ({new.id}) is already decided. {way} If yours is another question, '
+                    f"give it an id and words that show the difference.\n{register.describe(same)}"
+                )
+            elif twin := next((each for each in revision.made[:number] if _closeness(new, each) >= _SAME), None):
+                yield f"{twin.id} and {new.id} decide the same question. Keep one."
+            elif unread and task.spec.role != RECONCILER:
+                yield (
+                    f"Before you decide {new.id}, read these. If yours is still needed and agrees with them, make it "
+                    f"again and name them as related ({', '.join(each.id for each in unread)}); in a doc, that is a "
+                    f"line `Related: ...` under its heading.\n{register.describe(unread)}"
+                )
+
+    def _may_change(self, task: Task, name: str) -> bool:
+        """Its owner may, and whoever is above its owner."""
+        board, owner = self._context.task_tree, self.register.owners.get(name)
+        if task.spec.role == RECONCILER:
+            return True
+        if not owner:
+            return not task.spec.parent and not task.spec.chore
+        return any(each.agent == task.agent for each in board.lineage(board.latest[owner]))
+
+    def _dangling(self, edits: dict[str, Edit], revision: Revision) -> str:
+        known = {*self.register.ids, *revision.places} - {each.id for each in revision.removed}
+        # A reference that was there before, perhaps in another file, is not this change's fault.
+        allowed, faults = known | {name for edit in edits.values() for name in references(edit.old)}, []
+        for path, edit in edits.items():
+            found = references(edit.new)
+            for name in sorted(found.keys() - allowed)[:_MOST_RELATED]:
+                successor = self.register.successor(name)
+                hint = f"It was replaced by {successor.id}." if successor else did_you_mean(name, known)
+                faults.append(f"{self._context.local(path)}:{found[name][0]} refers to {one_line(name, 70)}. {hint}")
+        advice = f"Refer only to decisions in {self._context.config.decisions.folder}/."
+        return "\n".join([f"There is no such decision. {advice}", *map(str.strip, faults[:20])]) if faults else ""
+
+
+def _closeness(one: Decision, other: Decision) -> float:
+    return 1.0 if one.id == other.id else likeness(one.question, other.question)

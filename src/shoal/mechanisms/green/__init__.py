@@ -1,0 +1,1 @@
+"""The green mark: the newest commit that broke nothing, where changes land unchecked."""

@@ -1,0 +1,1 @@
+"""The field guide, a folder of advice that agents keep for each other."""

@@ -1,0 +1,1 @@
+"""Counting the lines that each landing adds and removes."""

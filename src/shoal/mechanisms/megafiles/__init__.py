@@ -1,0 +1,1 @@
+"""Splitting files that have grown too large to share."""

@@ -1,0 +1,1 @@
+"""Reviewers who each see one side of a piece of work."""

@@ -1,0 +1,1 @@
+"""Limits on which files a task may change."""

@@ -1,0 +1,1 @@
+"""Prices, and the ledger that keeps the caps."""

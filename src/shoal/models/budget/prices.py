@@ -1,0 +1,99 @@
+"""What a model's tokens cost: the config's price, or the one in genai-prices' bundled data."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import genai_prices
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ModelInfo, ModelPrice
+
+from shoal.config.schema.run import Price
+from shoal.core.conversation import Usage
+
+PRICE_HINT = (
+    "Give it under [models.NAME] in your own config, in dollars for a million tokens, with every rate that is billed: "
+    "price = { input = 4.0, output = 20.0, cache_read = 0.2, cache_write = 5.0 }"
+)
+_TO_WRITE_CACHE = 1.25
+"""What Anthropic and OpenAI charge for it, as a multiple of the input price."""
+_HOUR = 3600
+
+
+@dataclass(frozen=True)
+class PriceTable:
+    source: ModelPrice | ModelInfo
+    """A listed model's price can depend on the date and the time of day."""
+    factor: float = 1.0
+
+    @classmethod
+    def given(cls, price: Price) -> "PriceTable":
+        rates = {f"{kind}_mtok": Decimal(str(rate)) for kind, rate in price.model_dump(exclude_none=True).items()}
+        return cls(ModelPrice(**rates))
+
+    @property
+    def is_given(self) -> bool:
+        """By the config, and not by the list."""
+        return isinstance(self.source, ModelPrice)
+
+    def cost(self, usage: Usage) -> float:
+        return self.factor * _dollars(self._price_in(0), usage)
+
+    def worst_case(self, input_tokens: int, output_tokens: int, seconds: float) -> float:
+        """The most that a call which ends within `seconds` can cost, however the cache treats its input."""
+        seconds = min(seconds, 24 * _HOUR)
+        prices = {id(price): price for price in map(self._price_in, (*range(0, int(seconds), _HOUR), seconds))}
+        return self.factor * max(_dearest(price, input_tokens, output_tokens) for price in prices.values())
+
+    def _price_in(self, seconds: float) -> ModelPrice:
+        if isinstance(self.source, ModelPrice):
+            return self.source
+        return self.source.get_prices(datetime.now(UTC) + timedelta(seconds=seconds))
+
+
+def look_up(provider: str, name: str) -> tuple[PriceTable | None, int | None]:
+    """A model's listed price and context window, as far as they are known."""
+    try:
+        _, listed = get_snapshot().find_provider_model(name, None, provider, None)
+    except LookupError:
+        return None, None
+    # An entry with no rate for tokens may be free, or may be billed in some other way. Only a name can tell.
+    price = listed.get_prices(datetime.now(UTC))
+    known = (price.input_mtok is not None and price.output_mtok is not None) or name.endswith(":free")
+    return PriceTable(listed) if known else None, listed.context_window
+
+
+def completed(price: Price, model: str, pays_to_write: bool) -> tuple[Price, list[str]]:
+    """A hosted model's price with no rate too low for being left out, and what to tell the user about that."""
+    notes = []
+    if price.input and price.cache_read is None:
+        notes.append(
+            f"The price of {model} has no cache_read, so cached input, which is most input, counts at the full "
+            f"${price.input:g}. Providers often bill a tenth of that or less: give the rate, or the cap comes early."
+        )
+    if price.input and price.cache_write is None and pays_to_write:
+        price = price.model_copy(update={"cache_write": price.input * _TO_WRITE_CACHE})
+        notes.append(f"The price of {model} has no cache_write, so ${price.cache_write:g} is assumed.")
+    return price, notes
+
+
+def _dearest(price: ModelPrice, input_tokens: int, output_tokens: int) -> float:
+    """With all the input at the highest rate that the price has for it."""
+    costs = [plain := _dollars(price, Usage(input_tokens, output_tokens))]
+    if price.cache_read_mtok is not None:
+        costs.append(_dollars(price, Usage(input_tokens, output_tokens, cache_read=input_tokens)))
+    if price.cache_write_mtok is not None:
+        costs.append(_dollars(price, Usage(input_tokens, output_tokens, cache_write=input_tokens)))
+        if costs[-1] < plain:  # Such a rate is for storage, and OpenRouter bills it for Gemini on top of the input.
+            costs.append(plain + _dollars(price, Usage(input_tokens, 0, cache_write=input_tokens)))
+    return max(costs)
+
+
+def _dollars(price: ModelPrice, usage: Usage) -> float:
+    counts = genai_prices.Usage(
+        input_tokens=usage.input,
+        output_tokens=usage.output,
+        cache_read_tokens=usage.cache_read,
+        cache_write_tokens=usage.cache_write,
+    )
+    return float(price.calc_price(counts)["total_price"])

@@ -1,0 +1,1 @@
+"""When a call may be sent: rate limits, outages and pauses."""

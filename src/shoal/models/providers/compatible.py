@@ -1,0 +1,120 @@
+"""Clients for OpenAI, and for the many servers that speak its formats nearly as it does."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import httpx2
+import msgspec
+from openai import AsyncOpenAI, NotGiven, Omit, RequestOptions
+from openai.types.chat import ChatCompletion, ChatCompletionMessageParam
+from openai.types.responses import Response
+from pydantic_ai.messages import ModelMessage
+from pydantic_ai.models import Model
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
+from pydantic_ai.models.openrouter import OpenRouterModel
+from pydantic_ai.profiles.openai import OpenAIModelProfile
+from pydantic_ai.providers import Provider
+from pydantic_ai.providers.ollama import OllamaProvider
+from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.providers.openrouter import OpenRouterProvider
+from pydantic_ai.providers.vllm import VLLMProvider
+
+from shoal.models.catalog import ModelSpec
+from shoal.models.providers.schemas import RemembersTools
+
+
+def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Model:
+    client = AsyncOpenAI(api_key=key, base_url=spec.base_url, http_client=http, max_retries=0, timeout=http.timeout)
+    if spec.own_url or spec.provider != "openai":
+        client.organization = client.project = None
+        client._custom_headers = {}  # From OPENAI_CUSTOM_HEADERS, which may hold a key. No option turns it off.
+    # The SDK imports an endpoint on first use, which is therefore here and not on the event loop.
+    endpoint: Any = client.responses if spec.api == "responses" else client.chat.completions
+    path, reply = ("/responses", Response) if spec.api == "responses" else ("/chat/completions", ChatCompletion)
+    endpoint.create = partial(_create, client, path, reply)
+    if spec.provider == "openrouter":
+        return _OpenRouter(spec.name, provider=OpenRouterProvider(openai_client=client))
+
+    provider, profile = _provider(spec, client), OpenAIModelProfile()
+    if spec.thinking and not spec.hosted:
+        profile["supports_thinking"] = True  # Otherwise the setting is dropped for a name that pydantic-ai lacks.
+    if spec.api == "responses":
+        # Another server may store nothing, so its reasoning must go back whole. GPT-4 models have none to ask for.
+        if not spec.hosted and not spec.name.startswith("gpt-4"):
+            profile["openai_supports_encrypted_reasoning_content"] = True
+        settings = OpenAIResponsesModelSettings(openai_send_reasoning_ids=True)
+        return _Responses(spec.name, provider=provider, profile=profile, settings=settings)
+    # Ollama ignores max_completion_tokens. OpenAI's reasoning models refuse max_tokens, even behind a gateway.
+    profile["openai_chat_supports_max_completion_tokens"] = spec.hosted or _is_openai_reasoner(spec)
+    return _Chat(spec.name, provider=provider, profile=profile)
+
+
+async def _create(client: AsyncOpenAI, path: str, reply: type[Any], /, **arguments: Any) -> Any:
+    """The SDK's `create`, less its walk of every message against type hints, which costs as much as the rest of a step.
+
+    What pydantic-ai passes is plain JSON already."""
+    body = {name: value for name, value in arguments.items() if not isinstance(value, Omit | NotGiven)}
+    # Without `security`, an admin key from the environment could be sent.
+    options = RequestOptions(headers=body.pop("extra_headers", None) or {}, security={"bearer_auth": True})
+    if "timeout" in body:
+        options["timeout"] = body.pop("timeout")
+    body |= body.pop("extra_body", None) or {}
+    return await client.post(path, cast_to=reply, content=msgspec.json.encode(body), options=options)
+
+
+def _provider(spec: ModelSpec, client: AsyncOpenAI) -> Provider[AsyncOpenAI]:
+    if spec.provider == "ollama":
+        return OllamaProvider(openai_client=client)
+    if spec.provider == "vllm":
+        return VLLMProvider(openai_client=client)
+    return OpenAIProvider(openai_client=client)
+
+
+def _is_openai_reasoner(spec: ModelSpec) -> bool:
+    if spec.provider != "openai" or not re.match(r"gpt-\d|o\d", spec.name):
+        return False
+    return bool((OpenAIProvider.model_profile(spec.name) or {}).get("openai_supports_reasoning"))
+
+
+def _mended(response: ChatCompletion) -> ChatCompletion:
+    """Fill in what a server left out, or pydantic-ai would refuse a reply that is paid for."""
+    if usage := response.usage:
+        usage.prompt_tokens, usage.completion_tokens = usage.prompt_tokens or 0, usage.completion_tokens or 0
+        usage.total_tokens = usage.total_tokens or usage.prompt_tokens + usage.completion_tokens
+    for choice in response.choices or []:
+        calls: list[Any] = getattr(choice.message, "tool_calls", None) or []
+        for call in calls:
+            call.id, call.type = call.id or "", call.type or "function"
+            if call.type == "function" and not isinstance(call.function.arguments, str):
+                call.function.arguments = json.dumps(call.function.arguments or {})
+    return response
+
+
+class _Responses(RemembersTools, OpenAIResponsesModel):
+    pass
+
+
+class _Chat(RemembersTools, OpenAIChatModel):
+    def validate_completion(self, response: ChatCompletion) -> Any:
+        return super().validate_completion(_mended(response))
+
+    async def _map_each_message(
+        self, messages: Sequence[ModelMessage], backfill_field: str | None, *, backfill: bool
+    ) -> list[ChatCompletionMessageParam]:
+        """`Replay` gives the same objects at every step, so each can keep the form in which it was sent."""
+        if backfill_field:  # That form then depends on the messages before it.
+            return await super()._map_each_message(messages, backfill_field, backfill=backfill)
+        mapped = []
+        for message in messages:
+            if not message.metadata:
+                message.metadata = {"sent": await super()._map_each_message([message], None, backfill=backfill)}
+            mapped += [item.copy() for item in message.metadata["sent"]]  # pydantic-ai may add to them.
+        return mapped
+
+
+class _OpenRouter(RemembersTools, OpenRouterModel):
+    def validate_completion(self, response: ChatCompletion) -> Any:
+        return super().validate_completion(_mended(response))

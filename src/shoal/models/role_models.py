@@ -1,0 +1,114 @@
+"""Who plays a role: Shoal's own agent on a model, or an outside program on one."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from shoal.config.schema.programs import ProgramConfig, program_named
+from shoal.config.schema.run import Config, ModelConfig
+from shoal.core.errors import UsageError
+from shoal.core.text import listed
+from shoal.models.budget.prices import PriceTable
+from shoal.models.catalog import LOCAL, ModelSpec, names_provider, resolve_model
+from shoal.programs.drivers.program import Program, set_up
+
+_CONTEXT_UNDER_LOGIN = 200_000
+_SPEAKS_RESPONSES = r"\s*(openai|vllm|ollama|llamacpp)\s*[:/]"
+_NICKNAMES = ("opus", "sonnet", "haiku", "opusplan", "default", "auto", "pro", "flash", "flash-lite")
+
+
+def resolve_player(config: Config, role: str, environ: Mapping[str, str]) -> ModelSpec:
+    table = config.model_for(role)
+    thinking = config.thinking_for(role)
+    if named := program_named(table.id, list(config.programs)):
+        return replace(_program(config, table, *named, environ), thinking=thinking)
+    return resolve_model(table.model_copy(update={"thinking": thinking}), environ)
+
+
+def _program(config: Config, table: ModelConfig, name: str, model: str, environ: Mapping[str, str]) -> ModelSpec:
+    program = set_up(name, config.programs.get(name) or ProgramConfig(), environ)
+    if model in config.models and config.models[model] is not table:
+        table, model = _laid_over(config.models[model], table), config.models[model].id
+        if program_named(model, list(config.programs)):
+            raise UsageError(
+                f"{name} is given a table that names a program, {model}.", "Give it one that names a model."
+            )
+    if program.login:
+        _require_network(program, config)
+        return _under_login(program, table, model, config.budget)
+    driver = program.driver
+    if not names_provider(model):
+        if not driver.provider:
+            raise UsageError(
+                f"{name} needs a model for the gateway to serve.",
+                f"Write {name}:PROVIDER:MODEL, or let it use its own login with programs.{name}.login = true.",
+            )
+        model = f"{driver.provider}:{model or driver.default_model}"
+    needs_responses = "chat" not in driver.apis and "responses" in driver.apis
+    api = table.api or ("responses" if needs_responses and re.match(_SPEAKS_RESPONSES, model, re.IGNORECASE) else None)
+    try:
+        spec = resolve_model(table.model_copy(update={"id": model, "api": api, "mode": None}), environ)
+    except UsageError as error:
+        login = (
+            f"To use its subscription instead, set programs.{name}.login = true." if "a key" in error.message else ""
+        )
+        raise UsageError(f"For {name}: {error.message}", f"{error.hint} {login}".strip()) from None
+    if spec.provider == LOCAL or spec.api not in driver.apis:
+        raise UsageError(f"{name} cannot use {spec.id}.", f"It speaks only these formats: {listed(driver.apis)}.")
+    if spec.provider == "vertex" or spec.sign_in:
+        raise UsageError(
+            f"{name} cannot use {spec.id}: the gateway passes on only requests that a key authorises.",
+            "Name the model without the program, or on Bedrock set AWS_BEARER_TOKEN_BEDROCK.",
+        )
+    if spec.hosted and not spec.price_table and spec.name.lower() in _NICKNAMES:
+        raise UsageError(
+            f"{spec.name} is a short name that {name} knows, but its provider does not.",
+            f"Write the model's whole name, or {name} alone for {driver.default_model}.",
+        )
+    return replace(spec, program=program).with_context(spec.context)
+
+
+def _laid_over(inner: ModelConfig, outer: ModelConfig) -> ModelConfig:
+    return inner.model_copy(update={key: value for key, value in outer if value is not None})
+
+
+def _under_login(program: Program, table: ModelConfig, model: str, budget: float | None) -> ModelSpec:
+    """A subscription has no price for a token, so none is looked up."""
+    if budget is not None and not (table.price or program.driver.reports_dollars):
+        raise UsageError(
+            f"Under its login, {program.name} reports no dollars, so a budget of ${budget:g} cannot be kept.",
+            "Use limits.tokens or --time instead, or give a price under [models.NAME].",
+        )
+    if program.driver.provider:  # It would not know its own models by Shoal's names for them.
+        model = re.sub(rf"^{program.driver.provider}\s*[:/]\s*", "", model, flags=re.IGNORECASE)
+    context = table.context or _CONTEXT_UNDER_LOGIN
+    return ModelSpec(
+        provider="",
+        name=model,
+        api="chat",  # Unused, like the address and the key: no request passes through Shoal.
+        base_url="",
+        hosted=False,
+        own_url=False,
+        key="",
+        key_variable="",
+        context=context,
+        max_output=table.max_output or 0,
+        mode="tools",
+        timeout=0,
+        thinking=None,
+        temperature=None,
+        concurrency=None,
+        requests_per_minute=None,
+        price_table=PriceTable.given(table.price) if table.price else None,
+        max_output_given=table.max_output is not None,
+        program=program,
+    ).with_context(context)
+
+
+def _require_network(program: Program, config: Config) -> None:
+    if not (config.network or config.allow_hosts or config.sandbox == "none"):
+        hosts = listed(program.driver.login_hosts, 10) or "its provider's hosts"
+        raise UsageError(
+            f"Under a login, {program.name} calls its provider itself, and the sandbox has no network.",
+            f"Add {hosts} to allow_hosts.",
+        )

@@ -1,0 +1,1 @@
+"""Reading and checking requests and replies in each provider's own format."""

@@ -1,0 +1,129 @@
+"""Anthropic's Messages."""
+
+import re
+from collections.abc import Mapping
+
+from shoal.core.conversation import Usage
+from shoal.models.catalog import ModelSpec
+from shoal.models.providers import streams
+from shoal.models.wire_formats.base import (
+    DOCUMENT_TOKENS,
+    LEAST_THINKING,
+    Json,
+    Piece,
+    Vetted,
+    WireFormat,
+    clamped,
+    counted,
+    not_passed,
+    only,
+    piece,
+    thinking_budget,
+)
+
+_SHAPING = ("tools", "tool_choice", "thinking", "output_config", "output_format", "context_management")
+_OTHERS = ("messages", "system", "stream", "metadata", "stop_sequences", "temperature", "top_k", "top_p")
+_PLAIN_BLOCKS = ("text", "tool_use", "tool_removal", "thinking", "redacted_thinking")
+_BILLED_BETAS = (
+    "fast-mode|cache-ttl|context-1m|compact|advisor|fallback|mcp-client|files-api|code-execution|web-|skills|oauth"
+)
+_IMAGE_TOKENS = 6000
+
+
+def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
+    most = clamped(asked.get("max_tokens"), spec.max_output)
+    body = only(asked, (*_SHAPING, *_OTHERS, "cache_control"))
+    body |= {"model": spec.name, "max_tokens": most}
+    _cache_briefly(body)
+    tools = [tool for tool in body.pop("tools", None) or [] if tool.get("type") in (None, "custom")]
+    if tools:
+        body["tools"] = [_cache_briefly(tool) for tool in tools]
+    else:
+        body.pop("tool_choice", None)
+    if "budget_tokens" in (thinking := body.get("thinking") or {}):
+        thinking["budget_tokens"] = thinking_budget(thinking["budget_tokens"], most)
+        if most <= LEAST_THINKING:
+            del body["thinking"]
+    # Compaction is billed apart from the reply's usage. Clearing results would hide input from the next bound.
+    edits = (body.pop("context_management", None) or {}).get("edits") or []
+    if body.get("thinking") and (edits := [edit for edit in edits if edit["type"].startswith("clear_thinking")]):
+        body["context_management"] = {"edits": edits}
+
+    largest_tool = max((piece(tool).tokens for tool in tools), default=0)
+    conversation = [piece(only(body, _SHAPING) | {"tools": [_unmarked(tool) for tool in tools]})]
+    for message in body["messages"]:
+        conversation += [piece(message | {"content": None}), *_pieces(message["content"], largest_tool)]
+    return Vetted("/v1/messages", body, most, _pieces(body.get("system") or [], largest_tool), conversation)
+
+
+def _pieces(content: str | list[Json], largest_tool: int) -> list[Piece]:
+    """They are the same wherever the cache's marks are, which move with every request."""
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    extras = [_extra_tokens(block, largest_tool) for block in blocks]
+    return [piece(_unmarked(block), extra) for block, extra in zip(blocks, extras, strict=True)]
+
+
+def _extra_tokens(content: str | Json | list[Json], largest_tool: int) -> int:
+    """Beyond its bytes. Refuses what the provider would fetch or run."""
+    if isinstance(content, str):
+        return 0
+    if isinstance(content, list):
+        return sum(_extra_tokens(block, largest_tool) for block in content)
+    match _cache_briefly(content):
+        case {"type": kind} if kind in _PLAIN_BLOCKS:
+            return 0
+        case {"type": "tool_result"}:
+            return _extra_tokens(content.get("content") or [], largest_tool)
+        case {"type": "tool_reference"} | {"type": "tool_addition", "tool": {"type": "tool_reference"}}:
+            return largest_tool
+        case {"type": "image", "source": {"type": "base64", "data": str(data)}}:
+            return _IMAGE_TOKENS - len(data)
+        case {"type": "document", "source": {"type": "base64" | "text"}}:
+            return DOCUMENT_TOKENS
+        case {"type": "image" | "document"}:
+            raise not_passed("a file that is given by its address or id")
+    raise not_passed(f"content of the type {content.get('type')}")
+
+
+def _cache_briefly(holder: Json) -> Json:
+    """Writing for an hour costs more than the price of a cache write."""
+    if holder.get("cache_control"):
+        holder["cache_control"] = {"type": "ephemeral"}
+    return holder
+
+
+def _unmarked(holder: Json) -> Json:
+    return {name: value for name, value in holder.items() if name != "cache_control"}
+
+
+def _headers(theirs: Mapping[str, str], key: str) -> dict[str, str]:
+    betas = re.findall(r"[\w.-]+", theirs.get("anthropic-beta", ""), re.ASCII)
+    passed = ",".join(beta for beta in betas if not re.search(_BILLED_BETAS, beta, re.IGNORECASE))
+    return {"x-api-key": key, "anthropic-version": "2023-06-01", "anthropic-beta": passed}
+
+
+def _usage(events: list[Json]) -> Usage | None:
+    counts = {name: count for name, count in events[-1]["usage"].items() if count is not None}
+    read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
+    return counted(counts["input_tokens"] + read + written, counts["output_tokens"], read, written)
+
+
+def _error(status: int, message: str) -> Json:
+    kind = "not_found_error" if status == 404 else "invalid_request_error"
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+ANTHROPIC = WireFormat(
+    generates="/messages",
+    counts="/messages/count_tokens",
+    vet=_vet,
+    headers=_headers,
+    stream=streams.Messages,
+    usage=_usage,
+    count=lambda tokens: {"input_tokens": tokens},
+    listing=lambda names: {
+        "data": [{"type": "model", "id": name, "display_name": name} for name in names],
+        "has_more": False,
+    },
+    error=_error,
+)

@@ -1,0 +1,111 @@
+"""What the wire formats have in common. Each has one module that fills in a `WireFormat`."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from shoal.core.conversation import Usage
+from shoal.core.text import one_line
+from shoal.models.catalog import ModelSpec
+from shoal.models.providers.streams import Stream
+
+Json = dict[str, Any]
+
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, msgspec.MsgspecError)
+"""What comes of reading JSON that has another shape than its format gives it."""
+DOCUMENT_TOKENS = 10**9
+"""A small PDF can have any number of pages, so only the model's window bounds it."""
+LEAST_THINKING = 1024
+
+
+class RefusedError(Exception):
+    """The gateway will not send this request. The program is told why."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Piece(NamedTuple):
+    """A part of a request's input."""
+
+    text: bytes
+    tokens: int
+    """The most that it can count as."""
+
+
+class Vetted(NamedTuple):
+    """A request as it may be sent."""
+
+    path: str
+    """Below the model's base_url."""
+    body: Json
+    max_output: int
+    instructions: Sequence[Piece]
+    conversation: Sequence[Piece]
+    """The tools and the settings that bear on the input, then each message."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WireFormat:
+    generates: str
+    """A pattern for the path. If the model is named there, it is the group `model`."""
+    counts: str
+    """A pattern for the path that counts tokens."""
+    vet: Callable[[str, Json, ModelSpec], Vetted]
+    """Takes the target and the body, which it may change."""
+    headers: Callable[[Mapping[str, str], str], dict[str, str]]
+    """Those to send, given the program's and the real key."""
+    stream: type[Stream]
+    usage: Callable[[list[Json]], Usage | None]
+    """From a whole body, or from the events that end a failed stream."""
+    count: Callable[[int], Json]
+    listing: Callable[[list[str]], Json]
+    error: Callable[[int, str], Json]
+
+
+def piece(value: object, extra_tokens: int = 0) -> Piece:
+    """No token is shorter than a byte."""
+    text = msgspec.json.encode(value, order="sorted")
+    return Piece(text, len(text) + extra_tokens)
+
+
+def only(fields: Json, names: Iterable[str]) -> Json:
+    return {name: fields[name] for name in names if name in fields}
+
+
+def clamped(asked: object, most: int) -> int:
+    return min(asked, most) if isinstance(asked, int) and not isinstance(asked, bool) and asked > 0 else most
+
+
+def thinking_budget(asked: object, output: int) -> int:
+    """A budget that would fill the `output` is lowered to leave half of it for the answer."""
+    if isinstance(asked, int) and asked < output:
+        return asked
+    # Each change of the budget empties Anthropic's cache, so a shrinking output moves it only by powers of two.
+    return min(output - 1, max(LEAST_THINKING, 1 << output.bit_length() >> 2))
+
+
+def not_passed(what: object) -> RefusedError:
+    return RefusedError(f"Shoal's gateway does not pass on {one_line(str(what), 100)}.")
+
+
+def inline_data(url: str, kind: str) -> int:
+    """The length of a `data:` address. The provider would fetch any other."""
+    if not re.match(f"data:{kind}[\\w.+-]*;base64,", url):
+        raise not_passed("a file that is given by its address or id, or is neither an image nor a PDF")
+    return len(url)
+
+
+def counted(input_tokens: int, output: int, cache_read: int | None = 0, cache_write: int | None = 0) -> Usage | None:
+    """None for counts that cannot be right, such as the zeros of a server that keeps none."""
+    usage = Usage(input_tokens, output, cache_read or 0, cache_write or 0)
+    return usage if is_sound(usage) and usage.input else None
+
+
+def is_sound(usage: Usage) -> bool:
+    are_counts = all(type(count) is int and 0 <= count < 2**40 for count in msgspec.structs.astuple(usage)[:4])
+    return are_counts and usage.input >= usage.cache_read + usage.cache_write

@@ -1,0 +1,47 @@
+"""What a program under a login has used. Its own word is all that there is."""
+
+from collections.abc import Callable
+
+from shoal.agents.tools.base import Call
+from shoal.core.conversation import Usage
+from shoal.journal.events import Event, ProgramTotalled
+from shoal.programs.agent.state import ProgramState
+from shoal.programs.drivers.output_events import Used
+
+
+def _counts(usage: Usage) -> tuple[int, ...]:
+    return usage.input, usage.output, usage.cache_read, usage.cache_write
+
+
+class Meter:
+    def __init__(self, call: Call, standing: ProgramState, record: Callable[[Event], None]) -> None:
+        self._call, self._standing, self._record = call, standing, record
+        self._provider = call.hub.provider(call.task.agent)
+        self._reports = 0
+        self.is_behind = True
+        """It may have used more than it has reported."""
+
+    async def charge(self, used: Used) -> bool:
+        """Whether the caps leave room for more."""
+        known_usage, known_usd = self._standing.totals
+        usage, usd = used.usage, used.usd
+        # A total below the last one has started again from nothing.
+        if usage and used.usage_is_total and usage.input >= known_usage.input:
+            usage = Usage(*(max(0, new - old) for new, old in zip(_counts(usage), _counts(known_usage), strict=True)))
+        if usd is not None and used.usd_is_total and usd >= known_usd:
+            usd -= known_usd
+        total_usage = (used.usage if used.usage_is_total else None) or Usage(
+            *map(sum, zip(_counts(known_usage), _counts(usage or Usage()), strict=True))
+        )
+        total_usd = used.usd if used.usd_is_total and used.usd is not None else known_usd + (usd or 0.0)
+        self._reports, self.is_behind = self._reports + 1, False
+        has_room = await self._provider.charge(f"{self._call.key}.{self._reports}", usage, usd)
+        self._record(ProgramTotalled(agent=self._call.task.agent, usage=total_usage, usd=total_usd))
+        return has_room
+
+    async def close(self, has_exited: bool) -> None:
+        """One that was killed may have had a request under way, and dollars that it gives only at the end."""
+        if self.is_behind or not has_exited:
+            await self._provider.charge(f"{self._call.key}.unknown", None, None)
+        usage, usd = self._standing.totals
+        self._record(ProgramTotalled(agent=self._call.task.agent, key=self._call.key, usage=usage, usd=usd))

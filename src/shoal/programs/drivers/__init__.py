@@ -1,0 +1,1 @@
+"""How each outside agent program is started, and what its output means."""

@@ -1,0 +1,163 @@
+"""Which candidate wins. A result takes the lead only once the judge has run it again, on other seeds."""
+
+import asyncio
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from shoal.core.errors import ToolError
+from shoal.core.record import RESULT, Listing, Record
+from shoal.core.text import printable
+from shoal.core.work import Change
+from shoal.git.tree import Tree
+from shoal.journal.events import TookTheLead
+from shoal.judge.held_out.checks import HeldOut
+from shoal.judge.judge import Judge
+from shoal.judge.verdicts.scores import beats, differs_only_in_seeds
+from shoal.mechanisms.context import MechanismContext
+from shoal.research.recorder import JUDGE, ResultRecorder, is_gain
+from shoal.research.records import LAST_RERUN, Records
+from shoal.trunk.trunk import Draft
+
+_MOST_FINALISTS = 5
+"""Choosing among many would fit the choice to the last seeds, and to the held-out data."""
+_MOST_COMMITS = 500
+
+
+class Contest:
+    def __init__(
+        self,
+        context: MechanismContext,
+        judge: Judge,
+        recorder: ResultRecorder,
+        records: Records,
+        held_out: HeldOut | None,
+        objection: Callable[[Change], str],
+    ) -> None:
+        self._context, self._judge, self._recorder, self._records = context, judge, recorder, records
+        self._held_out, self._objection = held_out, objection
+        self._start = context.trunk.commit(context.trunk.commits[0])
+        self.leads = list(context.journal.events(TookTheLead))
+        self.solved = asyncio.Event()
+        """There is no score, and a candidate has passed."""
+        self._confirmed: TookTheLead | None = None
+        self._turn = asyncio.Lock()
+        self._note_solution()
+
+    @property
+    def best(self) -> tuple[str, Tree]:
+        lead = self.leads[-1] if self.leads else None
+        return (lead.key, self._context.store.tree_with(lead.change)) if lead else (self._start.oid, self._start.tree)
+
+    async def challenge(self, listing: Listing, setup: Record) -> None:
+        if not is_gain(listing.record, self._bar(setup)):
+            return
+        async with self._turn:
+            if any(lead.key == listing.id for lead in self.leads) or not is_gain(listing.record, self._bar(setup)):
+                return
+            if not (change := await self.usable(listing)) or await self._is_only_reseeded(listing, change):
+                return
+            rerun = (await self._records.verify(f"verify/{listing.id}", listing, JUDGE)).record
+            tree = self._context.store.tree_with(change)
+            if rerun.finding == "failed" or not is_gain(rerun, self._bar(setup)) or await self._judge.shortfall(tree):
+                return
+            verdict = await self._judge.verdict(tree)
+            lead = TookTheLead(
+                key=listing.id,
+                agent=listing.record.author,
+                change=change,
+                score=verdict.score,
+                tests_passed=verdict.tests_passed,
+                tests_total=verdict.tests_total,
+            )
+            self.leads.append(lead)
+            self._context.journal.add(lead)
+            self._note_solution()
+
+    async def challenge_all(self, listings: Iterable[Listing], setup: Record) -> None:
+        for listing in list(listings):
+            await self.challenge(listing, setup)
+
+    async def confirm(self) -> None:
+        """Choose the newest leader that beats the start once more, and on the held-out data."""
+        for lead in reversed(self.leads[-_MOST_FINALISTS:]):
+            tree = self._context.store.tree_with(lead.change)
+            if await self._beats_start_again(lead, tree) and await self.holds_out(lead.key, tree):
+                self._confirmed = lead
+                return
+
+    async def holds_out(self, name: str, tree: Tree) -> bool:
+        return not self._held_out or await self._held_out.confirms(name, tree)
+
+    async def shortfall(self) -> str:
+        if not self.leads:
+            against = await self._judge.shortfall(self._start.tree)
+            return (
+                against and f"No candidate did better than the starting commit, and held up when run again.\n{against}"
+            )
+        await self.confirm()
+        return "" if self._confirmed else f"The best candidates do no better than the start {self._last_test}."
+
+    async def lineage(self) -> list[Draft]:
+        """The winner and the results that led to it, as commits on the starting one. A repeat gives the same."""
+        context, tip, drafts = self._context, self._start, []
+        winner = self._confirmed or (self.leads[-1] if self.leads else None)
+        for listing in (await context.memory.lineage(winner.key))[-_MOST_COMMITS:] if winner else ():
+            change = await self.usable(listing) if listing.record.kind == RESULT else None
+            if change and (files := tip.tree.diff(context.store.tree_with(change))):
+                author = re.sub(r"[^\w-]", "-", listing.record.author)[:64] or JUDGE
+                drafts.append(context.trunk.draft(tip, files, author, _message(listing, author), listing.record.time))
+                tip = drafts[-1].commit
+        return drafts
+
+    def caveats(self) -> list[str]:
+        if self.leads and not self._confirmed:
+            return [f"The branch has the leader, which is not confirmed {self._last_test}."]
+        if self.leads and self._confirmed is not self.leads[-1]:
+            return [f"{self.leads[-1].key[:10]} scored better, but did not hold up {self._last_test}."]
+        return []
+
+    @property
+    def _last_test(self) -> str:
+        return "in a last rerun" + (" and on the held-out data" if self._held_out else "")
+
+    async def _beats_start_again(self, lead: TookTheLead, tree: Tree) -> bool:
+        """Of many candidates that differ only by noise, one will get through its rerun."""
+        if (
+            len({*self._records.by_key[f"verify/{lead.key}"].record.scores, *(await self._judge.verdict(tree)).scores})
+            < 2
+        ):
+            return True
+        ours, theirs = [await self._judge.afresh(each, LAST_RERUN) for each in (tree, self._start.tree)]
+        minimize = self._context.config.check.minimize
+        return ours.green and (not theirs.scores or beats(ours.scores, theirs.scores, minimize))
+
+    async def _is_only_reseeded(self, listing: Listing, change: Change) -> bool:
+        store, parent = self._context.store, await self._records.find(listing.record.parents[0])
+        origin = await self.usable(parent) if parent and parent.record.run == listing.record.run else None
+        others = [self.best[1], *([store.tree_with(origin)] if origin else [])]
+        return bool(listing.record.scores) and any(
+            differs_only_in_seeds(store, other, store.tree_with(change)) for other in others
+        )
+
+    def _bar(self, setup: Record) -> Record:
+        """The leader's rerun, which unlike its own score owes nothing to having been picked."""
+        return self._records.by_key[f"verify/{self.leads[-1].key}"].record if self.leads else setup
+
+    async def usable(self, listing: Listing) -> Change | None:
+        with suppress(ToolError):
+            change = await self._recorder.as_change(listing)
+            return None if self._objection(change) else change
+        return None
+
+    def _note_solution(self) -> None:
+        if self.leads and not self._context.config.check.score:
+            self.solved.set()
+
+
+def _message(listing: Listing, author: str) -> str:
+    record = listing.record
+    score = [] if record.score is None else [f"Shoal-Score: {record.score:.10g}"]
+    trailers = "\n".join([f"Shoal-Agent: {author}", f"Shoal-Record: {listing.id}", *score])
+    text = printable(record.text)
+    return "\n\n".join([text[:72] or "Result", *([text] if len(text) > 72 else []), trailers])

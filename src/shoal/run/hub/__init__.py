@@ -1,0 +1,1 @@
+"""The methods through which agents and teams reach shared state."""

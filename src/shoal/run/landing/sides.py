@@ -1,0 +1,88 @@
+"""What a merger is told of a conflict: the task behind each side, and what each did to the version that both had."""
+
+import re
+from collections import defaultdict, deque
+
+from shoal.core.text import excerpt, one_line
+from shoal.core.work import MERGER, Rebased, Task
+from shoal.journal.events import Landed
+from shoal.mechanisms.base import Submission
+from shoal.run.hub.inspection import Inspection
+from shoal.run.wiring import RunServices
+
+_TASK = re.compile(r"^Shoal-Task: (.*)", re.MULTILINE)
+_MOST_TASKS, _MOST_FILES = 3, 20
+_PART_BYTES = 6000
+_CONTEXT_LINES = 3
+
+
+class Sides:
+    def __init__(self, services: RunServices) -> None:
+        self._services, self._inspection = services, Inspection(services)
+        self._landed: defaultdict[str, deque[tuple[str, str]]] = defaultdict(lambda: deque(maxlen=_MOST_TASKS))
+        """For each path, the latest commits that changed it, each with its task."""
+        self._read = 0
+
+    def brief(self, submission: Submission, rebased: Rebased) -> str:
+        """The journal must have been flushed."""
+        services, change, role_setup = self._services, submission.change, self._services.role_setups[MERGER]
+        room = max(300, min(_PART_BYTES, role_setup.brief_bytes // 7))
+        base, incoming = services.store.tree(change.base), services.store.tree_with(change)
+        # Where the incoming change moved a file, the trunk's edits are under the old name.
+        moved = (path for path, entry in change.files.items() if not entry and path not in rebased.conflicts)
+        paths = [
+            *rebased.conflicts,
+            *(path for path in moved if base.file(path) != services.trunk.head.tree.file(path)),
+        ]
+        diffs = []
+        for side in (services.trunk.head.tree, incoming):
+            versions = {path: (base.file(path), side.file(path)) for path in paths[:_MOST_FILES]}
+            diffs.append(
+                self._inspection.patches({path: two for path, two in versions.items() if two[0] != two[1]}, room)
+            )
+        landed = self._tasks_behind(paths, change.base)
+        marked = (
+            marked_lines(services.context.local(path), services.store.content(rebased.change.files.get(path)))
+            for path in paths[:_MOST_FILES]
+        )
+        return role_setup.templates.render(
+            "conflict",
+            conflicts={services.context.local(path): what for path, what in rebased.conflicts.items()},
+            marked=excerpt("".join(marked), room),
+            author=submission.task.agent,
+            task=excerpt(submission.task.spec.brief, room),
+            summary=excerpt(submission.summary, room),
+            landed=[(task.agent, excerpt(task.spec.brief, room // len(landed))) for task in landed],
+            base=change.base[:12],
+            trunk_diff=diffs[0],
+            incoming_diff=diffs[1],
+        )
+
+    def _tasks_behind(self, paths: list[str], base: str) -> list[Task]:
+        """The latest tasks that landed in `paths` after `base`. Landings are read only now, so that they stay cheap."""
+        trunk, tasks = self._services.trunk, self._services.task_tree.tasks
+        for number, event in self._services.journal.numbered(Landed, after=self._read):
+            self._read, named = number, _TASK.findall(event.message)
+            for path in event.files if named else ():
+                self._landed[path].append((event.commit, named[-1]))
+        # The base of a branch that is being merged is older than the run.
+        since = trunk.position(base) if base in trunk.commits else 0
+        found = sorted((trunk.position(commit), key) for path in paths for commit, key in self._landed.get(path, ()))
+        keys = dict.fromkeys(key for position, key in found if position > since and key in tasks)
+        return [tasks[key] for key in keys][-_MOST_TASKS:]
+
+
+def marked_lines(path: str, data: bytes) -> str:
+    """A file's conflicts with the lines around them, numbered as `grep -n` would. Empty if it has no markers."""
+    if b"<<<<<<< trunk" not in data:
+        return ""
+    lines = data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
+    wanted, start = set[int](), None
+    for at, line in enumerate(lines):
+        if line == "<<<<<<< trunk":
+            start = at
+        elif line == ">>>>>>> incoming" and start is not None:
+            wanted.update(range(max(0, start - _CONTEXT_LINES), min(len(lines), at + 1 + _CONTEXT_LINES)))
+            start = None
+    heading = f"== {one_line(path, 1000)}\n"
+    return "".join(f"{'' if at - 1 in wanted else heading}{at + 1}:{lines[at]}\n" for at in sorted(wanted))

@@ -1,0 +1,84 @@
+"""Which of a run's work goes to a cluster's nodes, and which stays on the coordinator."""
+
+from collections.abc import Sequence
+
+from shoal.cluster.cluster import Cluster
+from shoal.cluster.command_queue import ClusterCommandQueue
+from shoal.cluster.fleet import Fleet
+from shoal.cluster.node_spec import orders_for
+from shoal.cluster.remote import RemoteWorkspaces
+from shoal.config.schema.resources import JUDGES
+from shoal.config.schema.run import Config
+from shoal.journal.events import Noted
+from shoal.journal.writer import Journal
+from shoal.judge.held_out.files import hidden_paths
+from shoal.run.plan import Plan
+from shoal.run.start.filters import refuse_filters_on_a_cluster
+from shoal.run.workspace_factory import WorkspaceFactory
+from shoal.trunk.trunk import Trunk
+
+
+def why_judge_stays_local(config: Config) -> str:
+    """Empty if the judge's checks can run on nodes."""
+    if config.outputs.paths:
+        return "outputs.paths are kept from their copies"
+    if config.held_out.path and (config.network or config.allow_hosts):
+        return "the held-out checks need the packages that they download"
+    return ""
+
+
+def coordinator_resources(config: Config) -> Config:
+    """With only the resources that the coordinator itself must have."""
+    stays = why_judge_stays_local(config) or config.held_out.path
+    asked = {name: needs for name, needs in config.resources.items() if stays and name in JUDGES}
+    return config.model_copy(update={"resources": asked})
+
+
+class ClusterPlacement:
+    def __init__(
+        self,
+        cluster: Cluster,
+        plan: Plan,
+        workspace_factory: WorkspaceFactory,
+        shared: Sequence[str],
+        trunk: Trunk,
+        journal: Journal,
+    ) -> None:
+        self._config = config = plan.config
+        self._journal = journal
+        refuse_filters_on_a_cluster(workspace_factory.store.conversion, trunk.head.tree)
+        if why_judge_stays_local(config):
+            asked = {name: needs for name, needs in config.resources.items() if name not in JUDGES}
+            config = config.model_copy(update={"resources": asked})
+        hidden = [
+            workspace_factory.home,
+            *hidden_paths(config, workspace_factory.checkout),
+            *workspace_factory.secrets_among(config, shared),
+        ]
+        programs = {program for role in plan.roles_in_use if (program := plan.models[role].program)}
+        orders = orders_for(
+            config,
+            workspace_factory.checkout,
+            workspace_factory.subfolder,
+            shared,
+            hidden,
+            workspace_factory.environ,
+            workspace_factory.secrets,
+            programs,
+        )
+        plan.has_rg = False  # A node may lack it.
+        self.fleet = Fleet(cluster, orders, workspace_factory.store, lambda: trunk.head.oid, journal)
+        assert isinstance(workspace_factory.turns, ClusterCommandQueue)
+        self.workspaces = RemoteWorkspaces(self.fleet, workspace_factory.turns)
+
+    async def start(self) -> None:
+        config, notes = self._config, []
+        if config.is_judged and (cause := why_judge_stays_local(config)):
+            notes.append(f"The judge's checks stay on this machine, because {cause}.")
+        if config.held_out.path:
+            notes.append("The held-out checks stay on this machine, and no node is sent their files.")
+        if config.builds.folders:
+            notes.append("On the cluster's nodes, each workspace builds from nothing.")
+        for note in notes:
+            self._journal.add(Noted(text=note))
+        await self.fleet.start()

@@ -1,0 +1,1 @@
+"""Preparing a run, and refusing one that cannot work, before anything is spent."""

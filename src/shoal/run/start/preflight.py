@@ -1,0 +1,170 @@
+"""Judging the starting commit, so that a broken set-up shows before anything is spent."""
+
+import asyncio
+import os
+
+from shoal.core.errors import UsageError
+from shoal.core.text import counted, listed, one_line
+from shoal.core.verdict import Verdict
+from shoal.core.work import SUBMODULE, Change
+from shoal.journal.events import HeadJudged, Noted, OutputsKept
+from shoal.judge.judge import head_judged
+from shoal.judge.verdicts.check_run import promises_report, ran_a_reporter
+from shoal.judge.verdicts.warm import require_untracked_builds
+from shoal.mechanisms.setup import remarks
+from shoal.project.dependencies.missing import how_to_install
+from shoal.project.files import ProjectFiles
+from shoal.project.obstacles import find_obstacle, lacks_runner
+from shoal.run.start.disk_space import require_space
+from shoal.run.start.filters import examine_filters, require_committed_filters
+from shoal.run.start.missing_inputs import require_nothing_left_out
+from shoal.run.start.service_trial import require_services
+from shoal.run.wiring import RunServices
+from shoal.workspace.local import build_folders
+
+
+async def preflight(services: RunServices) -> None:
+    require_untracked_builds(
+        build_folders(services.plan.config, services.created.subfolder, services.shared), services.start.tree
+    )
+    on_filters = await asyncio.to_thread(examine_filters, services.store.conversion, services.start.tree)
+    await require_services(services)
+    for note in await services.preparation.try_builds(services.copies, services.start.oid):
+        services.journal.add(Noted(text=note))
+    if services.journal.last(HeadJudged) or services.task_tree.tasks:
+        return
+    if not services.placement:
+        _require_space(services)
+    if not services.created.continues:
+        require_committed_filters(services.store.conversion, services.repo)
+    _describe_setup(services)
+    for note in (*on_filters, *remarks(services.context, services.repo)):
+        services.journal.add(Noted(text=note, lasting=True))
+    if services.oracle:
+        await services.oracle.require_sound()
+    if services.held_out:
+        await _fill_cache(services)
+        await services.held_out.score(services.start.oid, services.start.tree)
+    if not services.judge:
+        if services.preparation.config.setup:
+            await _require_setup(services)
+        return
+    services.journal.add(Noted(text="Checking the starting commit."))
+    if fault := await services.judge.drop_harmful_instrumentation():
+        text = f"Asking the check for results by test changes its outcome ({fault}), so it runs just as you gave it."
+        services.journal.add(Noted(text=text, lasting=True))
+    baseline = await services.judge.baseline()
+    await _require_runnable(services, baseline)
+    _examine_products(services, baseline)
+    if fault := await services.judge.fault_when_warm():
+        raise UsageError(
+            f"The check does worse where {listed(services.plan.config.builds.folders)} is left from an earlier build: "
+            f"{_ending(fault)}",
+            "Make it and setup safe to repeat, as with `mkdir -p`, or take that folder out of builds.folders.",
+        )
+    if services.research and baseline.green and not services.plan.config.check.score:
+        raise UsageError(
+            "The check passes already and there is no score, so no candidate could do better than the start.",
+            "Give --score, or a check that fails until the goal is met.",
+        )
+    if causes := sorted({baseline.failing[module].partition(": ")[2] for module in baseline.unloaded}):
+        text = f"{counted(len(baseline.unloaded), 'test module')} cannot be loaded yet: {listed(causes, 3)}"
+        services.journal.add(Noted(text=text))
+    command = services.plan.config.check.command
+    if command and not ran_a_reporter(baseline) and (baseline.check_passed or not promises_report(command)):
+        text = (
+            "The check gives only an exit code, so the gate refuses only a change that turns it from green to red. "
+            "Have it write a JUnit report to {junit} for results by test."
+        )
+        services.journal.add(Noted(text=text, lasting=True))
+    await services.journal.commit(head_judged(services.start.oid, baseline))
+
+
+def _require_space(services: RunServices) -> None:
+    plan = services.plan
+    agents = min(plan.agents, plan.total_agents)
+    # The judge runs at most one check for every two cores, and one for each agent that waits for it.
+    others = min(agents, max(1, (os.cpu_count() or 1) // 2)) if services.judge else 0
+    if plan.config.workspaces == "overlay" or getattr(plan.options, "shared_workspace", False):
+        agents, others = 0, others + 2
+    require_space(services.folder.path, services.store.path, services.start.oid, agents, others)
+
+
+def _describe_setup(services: RunServices) -> None:
+    notes, protection = [], services.protection
+    if services.plan.config.sandbox == "none":
+        notes.append("There is no sandbox: agents' commands can read and write whatever you can.")
+    if protection.files:
+        notes.append(f"{counted(len(protection.files), 'file')} protected: {listed(sorted(protection.files), 4)}.")
+    if protection.unmatched:
+        notes.append(f"No file of the starting commit matches {listed(protection.unmatched)}, so it protects nothing.")
+    if services.shared:
+        notes.append(f"Shared from your checkout, with writes kept private: {listed(services.shared)}.")
+    submodules = [path for path, entry in services.start.tree.walk() if entry.mode == SUBMODULE]
+    if empty := [path for path in submodules if path not in services.shared]:
+        notes.append(f"Submodules that are not checked out stay empty: {listed(empty)}. See `git submodule update`.")
+    for note in notes:
+        services.journal.add(Noted(text=note))
+
+
+async def _fill_cache(services: RunServices) -> None:
+    """Held-out checks are offline, and have only the packages that the judge has fetched."""
+    config = services.plan.config
+    if config.downloads:
+        if services.judge:
+            services.journal.add(Noted(text="Fetching the packages that the held-out checks will need."))
+            await _require_runnable(services, await services.judge.baseline())
+        elif config.setup or config.allow_installs:
+            await _require_setup(services)
+
+
+async def _require_setup(services: RunServices) -> None:
+    workspace = await services.copies.open("", Change(services.start.oid, {}))
+    await workspace.remove()
+    if workspace.setup and workspace.setup.code:
+        raise _setup_error(workspace.setup.killed or workspace.setup.output)
+
+
+def _setup_error(output: str) -> UsageError:
+    return UsageError(
+        f"The setup command fails on the starting commit: {_ending(output)}",
+        "It runs in the sandbox, which reaches only your package registries with --allow-installs, and the hosts in "
+        "allow_hosts, unless you set network = true.",
+    )
+
+
+async def _require_runnable(services: RunServices, baseline: Verdict) -> None:
+    """A check that is red is a job. One that lacks something which no edit can supply is not."""
+    if baseline.problem.startswith("the setup command"):
+        raise _setup_error(baseline.output or baseline.problem)
+    await require_nothing_left_out(services, baseline)
+    config = services.plan.config
+    if (baseline.green and not baseline.skip_reasons) or config.check.may_be_missing:
+        return
+    files = ProjectFiles.of_run(services.repo, services.created.subfolder, config, services.created.head)
+    if lacks_runner(baseline):
+        raise UsageError(
+            f"The {'score' if baseline.check_passed else 'check'} command cannot be run: {_ending(baseline.output)}",
+            "Install it, or activate the environment that has it, so that it is on PATH. If it is a dependency of the "
+            f"project, run {how_to_install(config.check.command or '', files)}. "
+            "If the agents are meant to create it, add --set check.may_be_missing=true.",
+        )
+    if obstacle := find_obstacle(config, baseline, files, services.environ):
+        raise obstacle
+
+
+def _examine_products(services: RunServices, baseline: Verdict) -> None:
+    """Otherwise these would show only once the run is over."""
+    if baseline.problem.startswith("the artifact cannot be scored") and "is larger than" in baseline.problem:
+        raise UsageError(
+            f"On the starting commit, {baseline.problem}.",
+            "Raise limits.file_size, as in --set limits.file_size=2GiB. Shoal holds an artifact in memory.",
+        )
+    paths, subfolder = services.plan.config.outputs.paths, services.created.subfolder
+    if paths and (baseline.green or subfolder) and not services.journal.last(OutputsKept):
+        where = f" They start at the repository's root, not at {subfolder}." if subfolder else ""
+        services.journal.add(Noted(text=f"On the starting commit, no file matches outputs.paths.{where}"))
+
+
+def _ending(output: str) -> str:
+    return one_line(" ".join(output.strip().splitlines()[-3:]), 400) or "it printed nothing."

@@ -1,0 +1,1 @@
+"""The default sandbox, made of Linux namespaces by bubblewrap."""

@@ -1,0 +1,1 @@
+"""Sharing the machine's cores, memory and GPUs among commands."""

@@ -1,0 +1,1 @@
+"""A run's folder, read from outside the process that runs it."""

@@ -1,0 +1,54 @@
+"""What happened to each file, in lines."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import pygit2
+from msgspec import Struct
+
+from shoal.git.diff import hunks_of
+from shoal.git.tree import Tree
+from shoal.stored.review.archive import Archive
+from shoal.stored.review.history import Edit
+
+_MOST_BYTES = 8 * 2**20
+
+
+class FileChange(Struct):
+    path: str
+    change: Literal["added", "altered", "removed"]
+    added: int = 0
+    removed: int = 0
+    note: str = ""
+    """What the lines do not show."""
+    patch: str | None = None
+    """Its hunks, if they were asked for."""
+
+
+def between(before: Tree, after: Tree) -> dict[str, list[Edit]]:
+    return {path: [Edit(before.file(path), entry)] for path, entry in before.diff(after).items()}
+
+
+def file_changes(archive: Archive, edits: Mapping[str, Sequence[Edit]], patch: bool = False) -> list[FileChange]:
+    return [_file_change(archive, path, edits[path], patch) for path in sorted(edits)]
+
+
+def _file_change(archive: Archive, path: str, edits: Sequence[Edit], with_patch: bool) -> FileChange:
+    first, last = edits[0].old, edits[-1].new
+    change, lines = FileChange(path, "removed" if not last else "altered" if first else "added"), list[str]()
+    if first and last and first.mode != last.mode:
+        change.note = f"mode {first.mode:o} to {last.mode:o}"
+    for edit in edits:
+        old, new = map(archive.content, edit)
+        if max(len(old), len(new)) > _MOST_BYTES:
+            change.note = "too large to compare"
+            continue
+        # Bytes alone are compared, so no attribute or driver of the repository has a say.
+        patch = pygit2.Patch.create_from(old, new)
+        if patch.delta.is_binary:
+            change.note = "binary"
+        change.added += patch.line_stats[1]
+        change.removed += patch.line_stats[2]
+        lines += hunks_of(patch) if with_patch else ()
+    change.patch = "".join(lines) if with_patch else None
+    return change

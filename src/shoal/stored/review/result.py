@@ -1,0 +1,99 @@
+"""The commits that a review is about: those that were delivered or, failing that, those that have landed."""
+
+from dataclasses import dataclass, field
+
+from shoal.core.text import counted
+from shoal.core.work import MERGER, Task
+from shoal.git.command import git, resolve
+from shoal.git.tree import Tree
+from shoal.journal.events import BranchChosen, Incoming, Landed, SessionEnded, TookTheLead
+from shoal.stored.review.archive import Archive
+from shoal.stored.review.groups import Group, TaskGroups, grouped
+from shoal.stored.review.history import Edit, Step, read_steps
+
+
+@dataclass
+class Result:
+    start: Tree
+    tree: Tree
+    groups: list[Group]
+    notes: list[str] = field(default_factory=list)
+    """How this differs from what the user would take it for."""
+
+
+def result_of(archive: Archive, tasks: TaskGroups, ending: SessionEnded | None) -> Result:
+    created, commit = archive.created, (ending.commit if ending else None) or ""
+    start = archive.tree(created.start)
+    delivered = archive.tree(commit) if commit and resolve(archive.repo, commit) else None
+    if created.incoming:
+        result = _merged(archive, tasks, created.incoming, start, delivered)
+    elif delivered:
+        steps = read_steps(archive.repo, created.start, commit)
+        result = Result(start, delivered, grouped((step, created.run, tasks) for step in steps))
+    else:
+        result = _landed(archive, tasks, start, commit)
+    if commit and not delivered:
+        result.notes.append(f"The delivered commit is no longer in {archive.repo}, so this is from the run's journal.")
+    elif not commit:
+        result.notes.append("The run has not delivered its result. This is the work so far, which may be unchecked.")
+    if delivered and ending:
+        result.notes += _since_delivery(archive, ending)
+    return result
+
+
+def _landed(archive: Archive, tasks: TaskGroups, start: Tree, last: str) -> Result:
+    tree, steps = start, []
+    if lead := archive.last(TookTheLead):
+        tree = start.edit(lead.change.files)
+        steps.append(_step(lead.key, f"The best result so far\n\nShoal-Agent: {lead.agent}", start, tree))
+    for landed in archive.events(Landed) if last != archive.created.start else ():
+        edits = {path: Edit(tree.file(path), entry) for path, entry in landed.files.items()}
+        steps.append(Step(landed.commit, landed.message, edits))
+        tree = tree.edit(landed.files)
+        if landed.commit == last:
+            break
+    return Result(start, tree, grouped((step, archive.created.run, tasks) for step in steps))
+
+
+def _merged(archive: Archive, tasks: TaskGroups, incoming: Incoming, start: Tree, delivered: Tree | None) -> Result:
+    """The branch as it merged by itself, conflict markers and all, and then what each agent made of that."""
+    run, tree, groups = archive.created.run, start, list[Group]()
+    title = f"Bring {incoming.branch} into {incoming.onto}"
+    brought = Group(run, "", title, "", f"`shoal diff {archive.created.continues}` shows this by task.")
+    for landed in archive.events(Landed):
+        if delivered and tree.oid == delivered.oid:
+            break
+        task, after = tasks.owner(landed.key), tree.edit(landed.files)
+        given = _given_to(task, start) if task and not groups else None
+        if not groups and (given or not task):
+            brought.steps.append(_step(landed.commit, title, tree, given or after))
+            groups.append(brought)
+        if task:
+            step = _step(landed.commit, f"Merge\n\nShoal-Task: {task.key}", given or tree, after)
+            summary = task.handoff.summary if task.handoff else ""
+            groups.append(Group(run, task.key, tasks.title(task), task.agent, summary, [step]))
+        tree = after
+    return Result(start, tree, groups)
+
+
+def _given_to(task: Task, start: Tree) -> Tree | None:
+    return start.edit(task.spec.start.files) if task.spec.role == MERGER and task.spec.start else None
+
+
+def _step(commit: str, message: str, before: Tree, after: Tree) -> Step:
+    return Step(commit, message, {path: Edit(before.file(path), new) for path, new in before.diff(after).items()})
+
+
+def _since_delivery(archive: Archive, ending: SessionEnded) -> list[str]:
+    """What the user has done with the run's branches."""
+    chosen, notes = {event.branch: event.commit for event in archive.events(BranchChosen)}, []
+    for branch, commit in chosen.items():
+        now = resolve(archive.repo, f"refs/heads/{branch}")
+        if now == commit or not resolve(archive.repo, commit):
+            continue
+        if now and (own := int(git(archive.repo, "rev-list", "--count", f"{commit}..{now}", "--"))):
+            command = f"git log -p {commit[:12]}..{branch}"
+            notes.append(f"{branch} has {counted(own, 'commit')} of your own, not shown here: {command}")
+        elif branch == ending.branch:
+            notes.append(f"{branch} has been {'moved back' if now else 'deleted'}. This is what was delivered.")
+    return notes

@@ -1,0 +1,1 @@
+"""Finding a team by its name, and loading a user's own."""

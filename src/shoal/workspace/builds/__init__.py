@@ -1,0 +1,1 @@
+"""Reusing build folders from one copy to the next."""

@@ -1,0 +1,1 @@
+"""A workspace's files on disk, and finding what changed in them."""

@@ -1,0 +1,1 @@
+"""A program that agents can run and cannot read."""
