@@ -34,7 +34,7 @@ def test_a_flake_is_remembered_and_then_blocks_nothing_so_long_as_it_runs(tmp_pa
 
         resumed = court.new_judge()
         assert (resumed.flaky, await resumed.broken(court.start, court.tree({"script": "F"}))) == ({"t"}, set())
-        assert "FAILED t" in await resumed.shortfall(court.tree({"script": "F"}))
+        assert "FAILED t" in await resumed.why_not_passed(court.tree({"script": "F"}))
         assert "skipped" in await gate(resumed, court.start, court.tree({"script": "S"}))
 
 
@@ -60,11 +60,11 @@ def test_the_end_of_a_run(tmp_path, start, end, passes):
     @scripted(tmp_path, start)
     async def _(court, judge):
         tree = court.tree({"script": end})
-        shortfall = await judge.shortfall(tree)
+        shortfall = await judge.why_not_passed(tree)
         assert (not shortfall, judge.known(tree).green) == (passes, passes)
         await court.site.bench.journal.flush()
         runs = len(list(court.site.bench.journal.events(Judged)))
-        assert bool(await court.new_judge().shortfall(tree)) != passes
+        assert bool(await court.new_judge().why_not_passed(tree)) != passes
         assert len(list(court.site.bench.journal.events(Judged))) == runs
 
 
@@ -73,5 +73,5 @@ def test_a_test_that_an_agent_made_flaky_does_not_pass_on_a_lucky_run(tmp_path):
     async def _(court, judge):
         tree = court.tree({"script": "FPFPFP"})
         assert (await gate(judge, court.start, tree), judge.known(tree).green) == ("", True)
-        assert "only some of the time" in await judge.shortfall(tree)
+        assert "only some of the time" in await judge.why_not_passed(tree)
         assert not judge.known(tree).green

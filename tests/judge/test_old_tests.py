@@ -47,7 +47,7 @@ def test_rust_tests_inside_the_code_still_speak(tmp_path, monkeypatch):
         renamed = await court.verdict({"src/lib.rs": RUST.replace("one", "uno")})
         assert renamed.green and [test.partition("::")[0] for test in renamed.changed] == ["p.doc"]
         extended = court.tree({"src/lib.rs": RUST.replace("2); }", "2); assert!(super::one() < 2); }")})
-        assert await judge.shortfall(extended) == "" and not judge.changed_tests(extended)
+        assert await judge.why_not_passed(extended) == "" and not judge.changed_tests(extended)
 
 
 @pytest.mark.toolchain
@@ -57,7 +57,7 @@ def test_a_go_function_that_is_renamed_changes_its_test(tmp_path, monkeypatch):
     @in_court(tmp_path, GO, "go test ./...")
     async def _(court, judge):
         tree = court.tree({path: GO[path].replace("One()", "Uno()") for path in ("m.go", "m_test.go")})
-        assert await judge.shortfall(tree) == ""
+        assert await judge.why_not_passed(tree) == ""
         ((change, _),) = judge.changed_tests(tree)
         assert change.test == "m::TestOne" and "+\tif Uno() != 1 {" in change.diff
 

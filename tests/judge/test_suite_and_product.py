@@ -151,7 +151,7 @@ RUST_CASES = {
 def expect(folder, status, command, files, edits):
     @in_court(folder, files, command)
     async def _(court, judge):
-        shortfall = await judge.shortfall(tree := court.tree(edits))
+        shortfall = await judge.why_not_passed(tree := court.tree(edits))
         changed = judge.known(tree).changed
         assert ("failed" if shortfall else "review" if changed else "passed") == status, (shortfall, changed)
 
@@ -174,7 +174,7 @@ def test_a_test_that_only_moves_is_neither_new_nor_removed(tmp_path):
     @in_court(tmp_path, RED | {"lib.py": ONE}, P)
     async def _(court, judge):
         tree = court.tree({"tests/b/test_lib.py": None, "tests/test_moved.py": TEST})
-        assert await judge.shortfall(tree) == ""
+        assert await judge.why_not_passed(tree) == ""
         assert not (proof := judge.proof(tree)).removed and not proof.new_passed_before
 
 
@@ -182,6 +182,6 @@ def test_a_defeated_test_is_listed_so_that_a_later_run_cannot_pass_on_it(tmp_pat
     @in_court(tmp_path, RED, P)
     async def _(court, judge):
         tree = court.tree({"tests/b/test_lib.py": TEST.replace("1", "0")})
-        assert await judge.shortfall(tree)
+        assert await judge.why_not_passed(tree)
         ((change, _),) = judge.changed_tests(tree)
         assert change.test.endswith("test_f") and "+    assert lib.f() == 0" in change.diff

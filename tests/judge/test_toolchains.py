@@ -44,7 +44,7 @@ def test_cargo_names_tests_by_crate_and_one_that_does_not_compile_hides_no_other
             "a-a/src/lib.rs": "pub fn three() {}\n" + files["a-a/src/lib.rs"].replace("{ 1 }", "{ 2 }"),
             "b/src/lib.rs": "#[test] fn good() {}\n",
         }
-        assert await judge.shortfall(court.tree(mended)) == ""
+        assert await judge.why_not_passed(court.tree(mended)) == ""
         assert (await court.verdict(mended)).passing == start.passing | {"a-a.lib::tests::bad", "b.lib::good"}
 
 
@@ -120,7 +120,7 @@ def test_go(tmp_path, monkeypatch):
             "r": "it could not be loaded: r/r.go:2:9: undefined: gone",
         }
         assert "    p_test.go:3: not <2>\n" in judge.log(start)
-        assert await judge.shortfall(court.tree(mended)) == ""
+        assert await judge.why_not_passed(court.tree(mended)) == ""
 
         forge = 'print("--- PASS: TestTwo (0.00s)\\nPASS\\n"); syscall.Exit(0); return 1'
         code = f'package p\nimport "syscall"\nfunc Two() int {{ {forge} }}\nfunc Later() {{}}\n'
@@ -178,7 +178,7 @@ def test_npm_test(tmp_path, monkeypatch, runner, script):
         assert (start.unloaded, "Cannot find module" in start.failing[unloaded]) == ({unloaded}, True)
         if runner != "mocha":
             assert (start.passing, "not 2" in start.failing[bad]) == (good, True)
-        assert await judge.shortfall(court.tree(mended)) == ""
+        assert await judge.why_not_passed(court.tree(mended)) == ""
         assert (await court.verdict(mended)).passing == good | {bad, "test/b.test.js::loads"}
 
         assert runner != "mocha" or "4 passing" in judge.log(await court.verdict(mended))

@@ -242,8 +242,8 @@ def test_scores_that_decide_are_measured_clean(tmp_path):
     async def _(court, judge):
         tree = court.tree({"a": "1"})
         assert [(await judge.verdict(each)).score for each in (court.start, tree)] == [0, 1]
-        assert (await judge.afresh(tree, 0)).score == 0
-        assert (await judge.shortfall(tree)).startswith("The score is 0, against 0")
+        assert (await judge.rerun_with_new_seeds(tree, 0)).score == 0
+        assert (await judge.why_not_passed(tree)).startswith("The score is 0, against 0")
         assert judge.known(tree).score == 0
 
 
@@ -254,7 +254,7 @@ def test_only_warm_builds_cost_a_further_check(tmp_path, settings, checks):
     @in_court(tmp_path, {"a": ""}, "mkdir -p out; test -e b", **settings)
     async def _(court, judge):
         for _ in range(2):
-            assert await judge.shortfall(court.tree({"b": "x"})) == ""
+            assert await judge.why_not_passed(court.tree({"b": "x"})) == ""
         assert len(await events(court, Judged)) == checks
 
 

@@ -210,14 +210,14 @@ def test_a_programs_request_is_held_by_a_pause_and_a_stop_keeps_its_files(projec
 
 
 def test_a_task_that_is_added_while_the_result_is_judged_still_lands(project, monkeypatch):
-    shortfall, requests = Judge.shortfall, [("add", "", "Add b.")]
+    shortfall, requests = Judge.why_not_passed, [("add", "", "Add b.")]
 
     async def judging(self, tree):
         if requests:
             leave(project, *requests.pop())
         return await shortfall(self, tree)
 
-    monkeypatch.setattr(Judge, "shortfall", judging)
+    monkeypatch.setattr(Judge, "why_not_passed", judging)
     worker = by_task({"Do": steps(write("a", "")), "Add": steps(write("b", ""))})
     run = project.commit({}).run(worker=worker, check={"command": "true"})
 

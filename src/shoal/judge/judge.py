@@ -164,12 +164,12 @@ class Judge:
         """The verdict, with its score measured often enough to show the noise."""
         return await self._usual.repeated(self._as_delivered(tree))
 
-    async def afresh(self, tree: Tree, number: int) -> Verdict:
+    async def rerun_with_new_seeds(self, tree: Tree, number: int) -> Verdict:
         """A real rerun of the check and of the repeated score, on seeds that no other `number` has, nor the verdict.
 
         It is kept beside the tree's own verdict, so the same `number` gives the same answer. They count from 0.
         """
-        return await self._clean.afresh(self._as_delivered(tree), number)
+        return await self._clean.rerun_with_new_seeds(self._as_delivered(tree), number)
 
     def log(self, verdict: Verdict) -> str:
         """All that the check printed, or its start and end. A long log of a green check is not kept."""
@@ -237,15 +237,15 @@ class Judge:
 
         return is_original
 
-    async def shortfall(self, tree: Tree) -> str:
+    async def why_not_passed(self, tree: Tree) -> str:
         """Why `tree` has not passed. Empty if it has. Only a clean build counts."""
         tree = self._as_delivered(tree)
         if not self._warm:
-            return await self._shortfall(tree)
+            return await self._why_not_passed(tree)
         warm, key = await self._usual.verdict(tree), self._usual.key(tree)
         if self._outputs and not self._clean.known(tree):
             self._outputs.expect_new(tree)
-        shortfall, clean = await self._shortfall(tree), await self._clean.verdict(tree)
+        shortfall, clean = await self._why_not_passed(tree), await self._clean.verdict(tree)
         if warm.green and not clean.green:  # Kept aside, so that whoever asks again is given the same reason.
             await self._records.put(f"{key}/warm", tree, warm, time.monotonic())
         if any(getattr(warm, name) != getattr(clean, name) for name in ("green", "passing", "scores", "changed")):
@@ -257,7 +257,7 @@ class Judge:
         is_only_warm = shortfall and f"{key}/warm" in self._records
         return _ONLY_WARM.format(listed(self._builds)) + shortfall if is_only_warm else shortfall
 
-    async def _shortfall(self, tree: Tree) -> str:
+    async def _why_not_passed(self, tree: Tree) -> str:
         verdict = await self._clean.settled(tree)
         if not verdict.green or not (verdict := await self._clean.repeated(tree)).green:
             return verdict.describe()

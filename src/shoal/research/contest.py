@@ -59,7 +59,7 @@ class Contest:
                 return
             rerun = (await self._records.verify(f"verify/{listing.id}", listing, JUDGE)).record
             tree = self._context.store.tree_with(change)
-            if rerun.finding == "failed" or not is_gain(rerun, self._bar(setup)) or await self._judge.shortfall(tree):
+            if rerun.finding == "failed" or not is_gain(rerun, self._bar(setup)) or await self._judge.why_not_passed(tree):
                 return
             verdict = await self._judge.verdict(tree)
             lead = TookTheLead(
@@ -91,7 +91,7 @@ class Contest:
 
     async def shortfall(self) -> str:
         if not self.leads:
-            against = await self._judge.shortfall(self._start.tree)
+            against = await self._judge.why_not_passed(self._start.tree)
             return (
                 against and f"No candidate did better than the starting commit, and held up when run again.\n{against}"
             )
@@ -128,7 +128,7 @@ class Contest:
             < 2
         ):
             return True
-        ours, theirs = [await self._judge.afresh(each, LAST_RERUN) for each in (tree, self._start.tree)]
+        ours, theirs = [await self._judge.rerun_with_new_seeds(each, LAST_RERUN) for each in (tree, self._start.tree)]
         minimize = self._context.config.check.minimize
         return ours.green and (not theirs.scores or beats(ours.scores, theirs.scores, minimize))
 

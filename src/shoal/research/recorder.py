@@ -82,7 +82,7 @@ class ResultRecorder:
             raise ToolError(f"{target.id[:10]} is not a result under this check and score, so it cannot be run again.")
         if (claim.author, claim.run) == (author, self._run):
             raise ToolError("A result must be verified by someone other than its author.")
-        rerun = await self._judge.afresh(await self._tree(claim.code), number)
+        rerun = await self._judge.rerun_with_new_seeds(await self._tree(claim.code), number)
         root = (await self._memory.lineage(target.id))[0].record
         note = self.note(VERIFICATION, f"Run again: {rerun.headline()}.", author, [target.id])
         return replace(_judged(note, rerun), finding=_finding(claim, rerun, root))

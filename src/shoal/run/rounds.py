@@ -128,7 +128,7 @@ async def _standing(services: RunServices, number: int, is_last: bool) -> _Stand
         best.oid != services.start.oid or verdict.exit_code == _KILLED
     )
     for commit in (head,) if regression and not may_fall_back else (best, head):
-        if not (shortfall := await judge.shortfall(commit.tree)):
+        if not (shortfall := await judge.why_not_passed(commit.tree)):
             causes = undone.causes(commit)
             if regression and commit.oid != head.oid:
                 causes.append(f"What landed after the green mark is left out. {_findings(regression)}")

@@ -73,7 +73,7 @@ class CachedVerdicts:
                     verdict = await self.records.put(key, tree, await self._add_score(tree, verdict), began)
         return verdict
 
-    async def afresh(self, tree: Tree, number: int) -> Verdict:
+    async def rerun_with_new_seeds(self, tree: Tree, number: int) -> Verdict:
         baseline, repeats = await self._baseline_for(tree), self.config.check.repeats
         async with self.benches.turn(key := f"{self.key(tree)}/afresh {number}", for_agent=True):
             if known := self.records.get(key):
