@@ -153,10 +153,8 @@ def test_every_ready_study_plans(project, name):
 
 
 def test_the_manuals_study_plans_on_the_manuals_task(project):
-    docs = Path(__file__).parents[2] / "docs"
-    (study,), (task,) = (
-        re.findall(r"```toml\n(.*?)```", (docs / page).read_text(), re.DOTALL) for page in ("lab.md", "tasks.md")
-    )
+    page = (Path(__file__).parents[2] / "docs/lab/studies.md").read_text()
+    study, task = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     user_config(models=MODELS)
     project.put({"study.toml": study, "tasks/parser/task.toml": task})
     project.put(dict.fromkeys(("tasks/parser/repo/parser.py", "tasks/parser/hidden/test_parser.py"), ""))

@@ -88,7 +88,7 @@ def test_a_model_that_cannot_be_loaded_gives_way_to_words(tmp_path, monkeypatch,
 
 
 def test_diverse_selection_leaves_a_hill_on_which_greedy_selection_stays(tmp_path):
-    """A quick form of the simulation in docs/selection.md, on its first seeds."""
+    """A quick form of the simulation in docs/internals/measurements.md, on its first seeds."""
     best = {
         policy: [asyncio.run(search(tmp_path / f"{policy}{seed}", policy, seed, 7, 300)) for seed in range(2)]
         for policy in ("greedy", "diverse")

@@ -56,7 +56,7 @@ def test_an_installed_shoal_runs_the_main_job_and_the_manuals_team(project, tmp_
 
     own = tmp_path / "own"
     own.mkdir()
-    blocks = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/own-team.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/teams/writing-a-team.md").read_text(), re.DOTALL)
     for name, code in zip(("vetted.py", "test_vetted.py"), blocks, strict=True):
         (own / name).write_text(code)
     (own / "test_where.py").write_text(WHERE)
