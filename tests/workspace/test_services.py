@@ -19,11 +19,11 @@ from tests.support.project import bash, steps, write
 from tests.support.sandboxes import Bench, running, unique_sleep
 from tests.support.workspaces import says, site_in
 
-_MANUAL = (Path(__file__).parents[2] / "docs/services.md").read_text()
+_MANUAL = (Path(__file__).parents[2] / "docs/guides/environment.md").read_text()
 RECIPES = {
     name: service
     for text in re.findall(r"(?s)```toml\n(.*?)```", _MANUAL)
-    for name, service in tomllib.loads(text)["services"].items()
+    for name, service in tomllib.loads(text).get("services", {}).items()
 }
 WEB = {
     "command": f"echo {{port}} >{{data}}/mine; exec {sys.executable} -m http.server -b 127.0.0.1 -d {{data}} {{port}}",
