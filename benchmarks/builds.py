@@ -13,7 +13,7 @@ from shoal.core.work import FILE, Entry
 from shoal.git.command import git
 from shoal.git.store import TRUNK_REF, Store, create_repository
 from shoal.journal.writer import Journal
-from shoal.judge.judge import Judge
+from shoal.judge.building import build_judge
 from shoal.judge.protection.protected_files import Protection
 from shoal.sandbox.factory import open_sandbox
 from shoal.workspace.local import LocalWorkspaces
@@ -36,7 +36,7 @@ async def measure(top: Path, source: Path, edited: str, check: str, folders: lis
             LocalWorkspaces(top, store, sandbox, config, "", []),
             Protection(config, store, tree, ""),
         )
-        judge = Judge(config, journal, store, workspaces, protection, start, lambda whole: whole, None)
+        judge = build_judge(config, journal, store, workspaces, protection, start)
         await judge.baseline()
         text = store.content(tree.file(edited)) + b"\n/// New.\npub fn added_by_the_benchmark() {}\n"
         began, used = time.perf_counter(), time.process_time()

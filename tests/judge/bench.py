@@ -2,9 +2,10 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 from shoal.config.schema.run import Config
-from shoal.judge.judge import Judge
+from shoal.judge.building import build_judge
 from shoal.judge.protection.protected_files import Protection
 from tests.support.workspaces import site_in
 
@@ -20,8 +21,8 @@ class Court:
         """As after a resume."""
         site, config = self.site, self._config.model_copy(update=changes)
         protection = Protection(config, site.store, self.start, "")
-        journal = site.bench.journal
-        return Judge(config, journal, site.store, site.workspaces, protection, self._commit, lambda t: t, self._cases)
+        with patch("shoal.judge.building.read_suite", return_value=self._cases):
+            return build_judge(config, site.bench.journal, site.store, site.workspaces, protection, self._commit)
 
     def tree(self, files):
         return self.start.edit(self.site.files({path: text and text.encode() for path, text in files.items()}))

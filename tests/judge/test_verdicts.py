@@ -59,10 +59,10 @@ def test_the_log_is_whole_up_to_its_limit(tmp_path):
 
 def test_the_runs_own_checks_go_first_and_a_cancelled_one_frees_its_place():
     async def scenario():
-        benches, order, go_on = CheckSlots(1), [], asyncio.Event()
+        slots, order, go_on = CheckSlots(1), [], asyncio.Event()
 
         async def check(name, key, for_agent):
-            async with benches.turn(key, for_agent):
+            async with slots.hold(key, for_agent):
                 order.append(name)
                 await go_on.wait()
 
@@ -72,7 +72,7 @@ def test_the_runs_own_checks_go_first_and_a_cancelled_one_frees_its_place():
         tasks[1].cancel()
         go_on.set()
         await asyncio.wait(tasks)
-        return order, benches.busy
+        return order, slots.busy
 
     order, busy = asyncio.run(scenario())
     assert (order[:2], set(order[2:4]), order[4:], busy) == (

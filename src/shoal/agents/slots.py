@@ -1,57 +1,19 @@
 """An agent's place among those that may work at once."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
+from shoal.core.semaphore import PrioritySemaphore
 from shoal.journal.events import Wait, Waiting
 from shoal.journal.writer import Journal
 from shoal.models.pacing.pause_control import PauseControl, StoppedError
 
 
-class AgentSlots:
-    """A semaphore with a second line, for those whom others are waiting for."""
-
-    def __init__(self, count: int) -> None:
-        self._count = self.free = count
-        """Below zero while more are at work than a lowered count allows."""
-        self._urgent: deque[asyncio.Future[None]] = deque()
-        self._others: deque[asyncio.Future[None]] = deque()
-
-    async def acquire(self, urgent: bool) -> None:
-        if self.free > 0:
-            self.free -= 1
-            return
-        turn = asyncio.get_running_loop().create_future()
-        (self._urgent if urgent else self._others).append(turn)
-        try:
-            await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():
-                self.release()
-            raise
-
-    def release(self) -> None:
-        self.free += 1
-        self._serve()
-
-    def resize(self, count: int) -> None:
-        self.free += count - self._count
-        self._count = count
-        self._serve()
-
-    def _serve(self) -> None:
-        while self.free > 0 and (line := self._urgent or self._others):
-            if not (turn := line.popleft()).done():
-                self.free -= 1
-                turn.set_result(None)
-
-
 class AgentSlot:
     """A program's calls can wait side by side. It has one place at most, and none until the last wait is over."""
 
-    def __init__(self, places: AgentSlots, journal: Journal, agent: str, pause_control: PauseControl) -> None:
+    def __init__(self, places: PrioritySemaphore, journal: Journal, agent: str, pause_control: PauseControl) -> None:
         self._places = places
         self._journal = journal
         self._agent = agent

@@ -23,6 +23,7 @@ from shoal.git.objects import make_commit
 from shoal.git.store import TRUNK_REF, Store, create_repository
 from shoal.journal.events import RunCreated
 from shoal.journal.writer import Journal
+from shoal.judge.building import build_judge
 from shoal.judge.judge import Judge
 from shoal.judge.protection.protected_files import Protection
 from shoal.memory.graph import REPOSITORY
@@ -194,10 +195,7 @@ async def _open(site: MemoryLocation, config: Config, folder: Path, setup: Listi
         )
         closing.push_async_callback(workspace_factory.close)
         workspaces = workspace_factory.workspaces(prepared.config, shared)
-        protection, cases = (
-            Protection(config, store, tree, site.subfolder, compares=True),
-            workspace_factory.cases(config, tree),
-        )
-        judge = Judge(config, journal, store, workspaces, protection, start, lambda whole: whole, cases)
+        protection = Protection(config, store, tree, site.subfolder, compares=True)
+        judge = build_judge(config, journal, store, workspaces, protection, start, reference)
         recorder = ResultRecorder(config, store, judge, protection, site.memory, start, RUN)
         yield _Bench(store, start, protection.files, judge, recorder, config.check.may_be_missing)

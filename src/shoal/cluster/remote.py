@@ -1,9 +1,9 @@
 """Workspaces on a cluster's nodes. An agent's moves to another node if its own is lost; an ownerless copy does not."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.cluster.fleet import Fleet
@@ -25,10 +25,18 @@ class RemoteWorkspaces:
     def __init__(self, fleet: Fleet, turns: ClusterCommandQueue) -> None:
         self._fleet, self._turns = fleet, turns
 
-    async def open(self, owner: str, change: Change, shared: bool = False, setup: bool = True) -> "RemoteWorkspace":
+    async def open(
+        self, owner: str, change: Change, shared: bool = False, setup: bool = True, warm: bool = False
+    ) -> "RemoteWorkspace":
         workspace = RemoteWorkspace(self._fleet, self._turns, owner, change, shared, setup)
         await workspace.prepare()
         return workspace
+
+    def trust(self, start: str) -> None:
+        """Nothing is shared between the checks on a node."""
+
+    def keep_builds(self, name: str, has_landed: Callable[[str], bool], tell: Callable[[str], None]) -> None:
+        """On a node, each workspace builds from nothing."""
 
 
 class RemoteWorkspace:
@@ -94,6 +102,9 @@ class RemoteWorkspace:
             with suppress(NodeLostError):  # They went with it.
                 return list(await self._change(node, "end_background", task))
         return []
+
+    async def case_runner(self) -> NoReturn:
+        raise NotImplementedError("A run that needs this is refused a cluster, or keeps its judge on the coordinator.")
 
     async def read(self, path: str) -> bytes:
         return bytes(await self._anywhere("read", path))

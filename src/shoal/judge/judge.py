@@ -1,23 +1,16 @@
-"""Verdicts on trees, and what they mean for the gate and for the run. An agent's word never counts."""
+"""Verdicts on trees, and what they mean for the gate and for the run."""
 
-import os
-import time
 import zlib
 from collections.abc import Callable, Collection
-from hashlib import sha1
 
 from msgspec.structs import replace
 
-from shoal.config.schema.run import Config
 from shoal.core.proof import ChangedTest, Proof
-from shoal.core.protocols import Workspaces
 from shoal.core.text import listed
 from shoal.core.verdict import WHOLE_CHECK, Sample, Verdict
 from shoal.git.store import Store
 from shoal.git.tree import Tree
 from shoal.journal.events import HeadJudged
-from shoal.journal.writer import Journal
-from shoal.judge.cases.suite import Suite
 from shoal.judge.outputs.collector import Outputs
 from shoal.judge.protection import changed_tests, old_tests
 from shoal.judge.protection.forgery import PlantedFailures
@@ -25,15 +18,9 @@ from shoal.judge.protection.proofs import proof_of
 from shoal.judge.protection.protected_files import Protection
 from shoal.judge.runners.junit import EVERYTHING
 from shoal.judge.verdicts import rules, scores
-from shoal.judge.verdicts.artifact import Artifact
 from shoal.judge.verdicts.cache import CachedVerdicts
-from shoal.judge.verdicts.check_run import CheckRunner
-from shoal.judge.verdicts.checker import Checker
-from shoal.judge.verdicts.flakes import RERUNS, Flakes
-from shoal.judge.verdicts.slots import CheckSlots
-from shoal.judge.verdicts.store import VerdictStore, digest_of
-from shoal.judge.verdicts.warm import WarmCopies, can_be_warm
-from shoal.workspace.local import LocalWorkspaces
+from shoal.judge.verdicts.flakes import RERUNS
+from shoal.judge.verdicts.warm import WarmCopies
 
 _NEW_TESTS = "new tests on the start"
 _ONLY_WARM = (
@@ -54,65 +41,42 @@ def head_judged(commit: str, verdict: Verdict) -> HeadJudged:
 
 
 class Judge:
+    """Runs the user's check on exact trees, and says whether a change may land and whether a run has passed.
+
+    `build_judge` makes one. An agent's word never counts.
+    """
+
     def __init__(
         self,
-        config: Config,
-        journal: Journal,
         store: Store,
-        workspaces: Workspaces,
         protection: Protection,
-        start: str,
         as_delivered: Callable[[Tree], Tree],
-        cases: Suite | None,
-        outputs: Outputs | None = None,
+        outputs: Outputs | None,
+        clean: CachedVerdicts,
+        usual: CachedVerdicts,
+        warm: WarmCopies | None,
     ) -> None:
-        """`as_delivered` takes out of a tree what the user keeps out of the branch."""
-        self._check, self._builds = config.check, config.builds.folders
+        """The `usual` verdicts come from the `warm` copies, if there are any. The `clean` ones decide in the end."""
         self._store, self._protection, self._as_delivered, self._outputs = store, protection, as_delivered, outputs
-        self._start_tree = start_tree = store.tree(start)
-        self._records = records = VerdictStore(journal, store)
-        self._benches = benches = CheckSlots(max(1, (os.cpu_count() or 1) // 2))
-        flakes, digest = Flakes(journal, start_tree), digest_of(config)
-        self.flaky = flakes.tests
+        self._clean, self._usual, self._warm = clean, usual, warm
+        self._check, self._start_tree = clean.config.check, clean.start
+        self._stored, self._slots = clean.stored, clean.slots
+        self.flaky = clean.flakes.tests
         """The tests that were seen both passing and failing on one tree."""
-
-        def verdicts(copies: Workspaces, own_digest: str) -> CachedVerdicts:
-            def key(tree: Tree) -> str:
-                # The start gets no other tree's build, so its check need not run twice. A timing must, to be fair.
-                is_clean = tree.oid == start_tree.oid and not config.check.score
-                return f"{tree.oid}/{(digest if is_clean else own_digest)[:12]}"
-
-            artifact = Artifact(config, copies) if config.artifact.command else None
-            checker = Checker(
-                config.check, CheckRunner(config, copies, cases, artifact, outputs), store, protection, start
-            )
-            # An artifact's scorer has nothing but the starting commit and the artifact.
-            scoring = CheckRunner(config, workspaces if artifact else copies, cases, artifact, outputs)
-            has_check = bool(config.check.command or cases)
-            return CachedVerdicts(config, start_tree, has_check, records, benches, flakes, checker, scoring, key)
-
-        self._usual = self._clean = verdicts(workspaces, digest)
-        """The first is warm if builds are. The second has the last word."""
-        self._warm = None
-        if isinstance(workspaces, LocalWorkspaces):
-            workspaces.go_cache.trusted = start
-        if isinstance(workspaces, LocalWorkspaces) and can_be_warm(config, workspaces, journal):
-            warm_digest = sha1(f"{digest} {self._builds}".encode()).hexdigest()
-            self._warm = WarmCopies(workspaces, journal, start, as_delivered, warm_digest)
-            self._usual = verdicts(self._warm, warm_digest)
-        self._plain_key = f"{self._clean.key(start_tree)}/plain"
-        self._run_plainly(self._plain_key in records)
+        self._plain_key = f"{clean.key(clean.start)}/plain"
+        self._run_plainly(self._plain_key in self._stored)
 
     def _run_plainly(self, plain: bool) -> None:
-        self._usual.checker.trials.plain = self._clean.checker.trials.plain = plain
+        for verdicts in (self._usual, self._clean):
+            verdicts.checker.runner.run_plainly(plain)
 
     @property
     def busy(self) -> int:
         """Verdicts under way."""
-        return self._benches.busy
+        return self._slots.busy
 
     def allow_at_once(self, checks: int) -> None:
-        self._benches.resize(checks)
+        self._slots.resize(checks)
 
     def known(self, tree: Tree) -> Verdict | None:
         return self._usual.known(self._as_delivered(tree))
@@ -126,7 +90,7 @@ class Judge:
         gave_nothing = not baseline.has_report or EVERYTHING in baseline.unloaded
         if baseline.check_passed or not self._check.command or not (baseline.exit_code or gave_nothing):
             return ""
-        if checker.trials.plain or (baseline.problem and not baseline.problem.startswith("the check exits")):
+        if checker.runner.plain or (baseline.problem and not baseline.problem.startswith("the check exits")):
             return ""
         # Twice each, since a flaky check differs from itself.
         for _ in range(2):
@@ -140,7 +104,7 @@ class Judge:
                 return ""
         self._run_plainly(True)
         await self._clean.verdict(start, again=True)
-        await self._records.put(self._plain_key, start, baseline, time.monotonic())
+        await self._stored.put(self._plain_key, start, baseline)
         return baseline.headline()
 
     async def fault_when_warm(self) -> str:
@@ -203,7 +167,7 @@ class Judge:
         tree, verdict, baseline = self._as_delivered(tree), self.known(tree), self.known(self._start_tree)
         if not verdict or not baseline or not self._usual.has_check:
             return None
-        on_the_start = self._records.get(f"{self._clean.key(tree)}/{_NEW_TESTS}")
+        on_the_start = self._stored.get(f"{self._clean.key(tree)}/{_NEW_TESTS}")
         return proof_of(verdict, baseline, on_the_start, self._protection.locator)
 
     def programs_run(self) -> set[str]:
@@ -247,15 +211,14 @@ class Judge:
             self._outputs.expect_new(tree)
         shortfall, clean = await self._why_not_passed(tree), await self._clean.verdict(tree)
         if warm.green and not clean.green:  # Kept aside, so that whoever asks again is given the same reason.
-            await self._records.put(f"{key}/warm", tree, warm, time.monotonic())
+            await self._stored.put(f"{key}/warm", tree, warm)
         if any(getattr(warm, name) != getattr(clean, name) for name in ("green", "passing", "scores", "changed")):
-            async with self._benches.turn(key):
-                await self._records.put(key, tree, clean, time.monotonic())
+            await self._usual.revise(tree, clean)
         if warm.green != clean.green:
             self._warm.tell("A warm build and a clean one gave different verdicts: the clean one counts.")
-            await self._warm.seeds.drop_all()
-        is_only_warm = shortfall and f"{key}/warm" in self._records
-        return _ONLY_WARM.format(listed(self._builds)) + shortfall if is_only_warm else shortfall
+            await self._warm.drop_builds()
+        is_only_warm = shortfall and f"{key}/warm" in self._stored
+        return _ONLY_WARM.format(listed(self._clean.config.builds.folders)) + shortfall if is_only_warm else shortfall
 
     async def _why_not_passed(self, tree: Tree) -> str:
         verdict = await self._clean.settled(tree)

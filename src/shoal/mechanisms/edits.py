@@ -1,18 +1,13 @@
 """What a change does to the lines of its files."""
 
-import difflib
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from shoal.core.text import encode
 from shoal.core.work import Files
+from shoal.git.diff import diff_for_model
 from shoal.git.tree import Tree
 from shoal.mechanisms.context import MechanismContext
-
-_CONTEXT = 3
-_MOST_LINES_MATCHED = 5000
-"""difflib's time can grow with the square of the lines between a file's first change and its last."""
 
 
 @dataclass(frozen=True)
@@ -43,32 +38,5 @@ def lines_of(text: str) -> list[str]:
     return [f"{line}\n" for line in whole] + ([last] if last else [])
 
 
-def hunks(old: list[str], new: list[str]) -> list[tuple[int, int, list[str]]]:
-    """For each run of changed lines, where it starts and ends in `old`, and what takes its place."""
-    shorter = min(len(old), len(new))
-    head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
-    tail = next((n for n in range(shorter - head) if old[-1 - n] != new[-1 - n]), shorter - head)
-    before, after = old[head : len(old) - tail], new[head : len(new) - tail]
-    if min(len(before), len(after)) > _MOST_LINES_MATCHED:
-        return [(head, head + len(before), after)]
-    return [
-        (head + start, head + end, after[first:last])
-        for kind, start, end, first, last in difflib.SequenceMatcher(None, before, after).get_opcodes()
-        if kind != "equal"
-    ]
-
-
 def as_diff(path: str, edit: Edit) -> str:
-    """For a model to read. Each hunk is headed by its line in the new file."""
-    old, shift, shown = lines_of(edit.old), 0, 0
-    rows = [f"--- {path}" + ("" if edit.old or edit.new else " (not text)")]
-    changes = hunks(old, lines_of(edit.new))
-    for number, (start, end, lines) in enumerate(changes):
-        first = max(shown, start - _CONTEXT)
-        if first > shown or not number:
-            rows.append(f"@@ line {first + shift + 1}")
-        shown = min(end + _CONTEXT, changes[number + 1][0] if number + 1 < len(changes) else len(old))
-        parts = ((" ", old[first:start]), ("-", old[start:end]), ("+", lines), (" ", old[end:shown]))
-        rows += (sign + line.rstrip("\r\n") for sign, some in parts for line in some)
-        shift += len(lines) - (end - start)
-    return encode("\n".join(rows)).decode()
+    return diff_for_model(path, edit.old, edit.new)

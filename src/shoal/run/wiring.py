@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shoal.agents.slots import AgentSlots
 from shoal.cluster.cluster import Cluster
 from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.core.errors import UsageError
 from shoal.core.protocols import Workspaces
+from shoal.core.semaphore import PrioritySemaphore
 from shoal.core.wire import Provider
 from shoal.core.work import Ceiling, Change, Task
 from shoal.git.conventions import fix_conventions
@@ -17,8 +17,9 @@ from shoal.git.store import Store
 from shoal.journal.events import RunCreated
 from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
+from shoal.judge.building import build_judge
+from shoal.judge.copies import JudgeWorkspaces
 from shoal.judge.held_out.checks import HeldOut
-from shoal.judge.judge import Judge
 from shoal.judge.oracle.bisection import Oracle
 from shoal.judge.outputs.collector import Outputs
 from shoal.judge.protection.protected_files import Protection
@@ -109,27 +110,27 @@ class RunServices:
             else None
         )
         judge_placement = None if why_judge_stays_local(config) else self.placement
-        self.copies: Workspaces = (
+        self.copies: JudgeWorkspaces = (
             judge_placement.workspaces if judge_placement else self.workspace_factory.workspaces(config, self.shared)
         )
         """The judge's."""
-        self.workspaces = self.placement.workspaces if self.placement else self.copies
+        self.workspaces: Workspaces = self.placement.workspaces if self.placement else self.copies
         self.excluded_folders = ExcludedFolders(config, created.subfolder, self.start.tree)
         self.merging = Merging(config, self.store, self.trunk, created, created.incoming) if created.incoming else None
         if created.continues and not self.merging:
             carry_omitted(self.store, self.trunk, self.excluded_folders)
-        self.judge, cases = None, self.workspace_factory.cases(config, self.start.tree)
+        self.judge = None
         self.outputs = Outputs(config, journal, self.store, folder.path, self.excluded_folders.as_delivered)
         if config.is_judged:
-            self.judge = Judge(
+            self.judge = build_judge(
                 config,
                 journal,
                 self.store,
                 self.copies,
                 self.protection,
                 created.start,
+                self.reference,
                 self.excluded_folders.as_delivered,
-                cases,
                 self.outputs,
             )
             if judge_placement:
@@ -156,7 +157,7 @@ class RunServices:
         self.queue = MergeQueue(self.trunk, journal, self.rules, gate, self.untested.hint)
         self.task_tree = TaskTree(journal, plan.total_agents, config.limits.depth, plan.budget)
         self.ledger = Ledger(journal, plan.budget, config.limits.tokens, hold_back=plan.agents > 1)
-        self.places = AgentSlots(plan.agents)
+        self.places = PrioritySemaphore(plan.agents)
         self.pauses = Pauses(journal)
         self.caller = Caller(journal, self.ledger, plan.models, config.limits.outage, self.pauses)
         self.memory = Memory(folder.memory, created.run)

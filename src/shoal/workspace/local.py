@@ -6,7 +6,7 @@ import os
 import posixpath
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -23,6 +23,7 @@ from shoal.sandbox.mounts import paths
 from shoal.sandbox.network.connections import serving
 from shoal.sandbox.process.jobs import Jobs
 from shoal.workspace.background import Background
+from shoal.workspace.builds.cache import BuildCache
 from shoal.workspace.builds.go_cache import GoCache
 from shoal.workspace.case_runner import CaseRunner
 from shoal.workspace.checkout.edits import Edits
@@ -80,6 +81,22 @@ class LocalWorkspaces:
             await workspace.remove()
             raise
         return workspace
+
+    def trust(self, start: str) -> None:
+        """Let later checks reuse what Go compiles for the commit `start`."""
+        self.go_cache.trusted = start
+
+    def keep_builds(
+        self, name: str, has_landed: Callable[[str], bool], tell: Callable[[str], None]
+    ) -> BuildCache | None:
+        """Start `warm` copies and agents' workspaces from earlier builds. Returns None where that cannot be done."""
+        pool = self.stock
+        if self.config.sandbox == "none":
+            tell("Builds start cold: without the sandbox each copy has a path of its own, and builds remember theirs.")
+        elif self.layout.builds:
+            folder = self.folder / "builds" / name
+            pool.seeds = BuildCache(folder, self.config, self.layout, pool.in_thread, has_landed, tell)
+        return pool.seeds
 
 
 class LocalWorkspace:
@@ -280,7 +297,7 @@ class LocalWorkspace:
                 self._idle.set()
         return CommandResult(ended.code, take_output(log, limit, seen), ended.killed)
 
-    async def stage(self) -> CaseRunner:
+    async def case_runner(self) -> CaseRunner:
         """For running cases here. It lasts until the workspace is removed."""
         async with self._using:
             await self._made()

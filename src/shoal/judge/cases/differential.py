@@ -15,7 +15,6 @@ from shoal.judge.cases.normalisers import known_normalisers, normalised
 from shoal.judge.cases.program import Program
 from shoal.judge.runners.junit import Results
 from shoal.workspace.case_runner import CaseRunner, Observation
-from shoal.workspace.local import LocalWorkspace
 from shoal.workspace.reference.program import Reference
 
 SUFFIXES = (".toml",)
@@ -41,7 +40,7 @@ class Comparisons:
         self.names = list(self._cases)
         self._program = Program(config.program or "") if self._cases else None
         if reference:
-            reference.variables.update(name for case in self._cases.values() for name in case.inputs.env)
+            reference.pass_variables(name for case in self._cases.values() for name in case.inputs.env)
         self._expected: dict[str, Observation] = {}
         self._learning = asyncio.Lock()
 
@@ -50,8 +49,7 @@ class Comparisons:
         names = [name for name in self.names if name in wanted]
         if not names or not reference or not program:
             return results, ""
-        assert isinstance(copy, LocalWorkspace), "only a workspace on this machine can be watched from outside"
-        stage = await copy.stage()
+        stage = await copy.case_runner()
         aliases = program.aliases(str(stage.working_folder)) | {str(reference.hidden[0])}
 
         def tidy(name: str, seen: Observation) -> Observation:

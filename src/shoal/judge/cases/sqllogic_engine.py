@@ -10,11 +10,11 @@ import msgspec
 
 from shoal.config.schema.cases import CasesConfig
 from shoal.config.schema.resources import Needs
-from shoal.core.errors import RunError, ToolError
+from shoal.core.errors import ToolError
 from shoal.core.protocols import CommandResult, Workspace
 from shoal.core.text import one_line
 from shoal.judge.cases.sqllogic_values import Value
-from shoal.sandbox.base import NOT_STARTED
+from shoal.judge.copies import require_started
 
 MEGABYTES = 32
 _STDERR = 4000
@@ -76,8 +76,7 @@ async def ask(
         silent=_SILENT,
     )
     ended = await copy.run(script, timeout, _STDERR, needs=needs)
-    if ended.killed == NOT_STARTED:  # That says nothing about the engine, so it must not become a verdict.
-        raise RunError(f"The engine {NOT_STARTED}: {one_line(ended.output, 300)}", "See `shoal doctor`, then resume.")
+    require_started("The engine", ended)
     try:
         printed = await copy.read(kept)
     except ToolError:

@@ -1,16 +1,22 @@
 """A folder of cases, of every format."""
 
+import posixpath
 from collections.abc import Mapping
 
 from shoal.config.schema.cases import CasesConfig
 from shoal.config.schema.resources import Needs
-from shoal.core.errors import RunError, UsageError
+from shoal.config.schema.run import Config
+from shoal.core.errors import UsageError
 from shoal.core.protocols import Workspace
 from shoal.core.text import one_line
 from shoal.core.verdict import Sample
+from shoal.core.work import SUBMODULE, SYMLINK
+from shoal.git.converter import ConversionError
+from shoal.git.store import Store
+from shoal.git.tree import Tree
 from shoal.judge.cases import differential, sqllogic
+from shoal.judge.copies import require_started
 from shoal.judge.runners.junit import Results
-from shoal.sandbox.base import NOT_STARTED
 from shoal.workspace.reference.program import Reference
 
 _BUILD_OUTPUT = 16_000
@@ -47,9 +53,7 @@ class Suite:
         names = sample.of(self.names) if sample else self.names
         if self._config.build:
             built = await copy.run(self._config.build, self._timeout, _BUILD_OUTPUT)
-            if built.killed == NOT_STARTED:  # That says nothing about the code, so it must not become a verdict.
-                cause = f"The build {NOT_STARTED}: {one_line(built.output, 300)}"
-                raise RunError(cause, "See `shoal doctor`, then resume.")
+            require_started("The build", built)
             if built.code:
                 why = f"the build {built.killed or 'fails'}: {one_line(built.output[-300:], 300)}"
                 return Results(failing=dict.fromkeys(names, why)), built.output
@@ -60,3 +64,22 @@ class Suite:
             results.failing |= found.failing
             logs.append(log)
         return results, "\n".join(filter(None, logs))
+
+
+def read_suite(config: Config, store: Store, start: Tree, subfolder: str, reference: Reference | None) -> Suite | None:
+    """The cases as the starting commit has them, so that a case which an agent adds does not count."""
+    if not (folder := config.cases.folder):
+        return None
+    prefix, conversion = posixpath.join(subfolder, folder, ""), store.conversion
+    entries = {
+        path: each for path, each in start.walk() if path.startswith(prefix) and each.mode not in (SYMLINK, SUBMODULE)
+    }
+    try:
+        converted = dict(conversion.checked_out(conversion.treatments(start.file, entries), entries))
+    except ConversionError as error:
+        raise UsageError(f"A case in {folder} cannot be checked out: {error}") from error
+    files = {
+        path.removeprefix(prefix): converted[path] if path in converted else store.read(entry.oid)
+        for path, entry in entries.items()
+    }
+    return Suite(config.cases, files, folder, reference, config.check.timeout, config.resources.get("check"))

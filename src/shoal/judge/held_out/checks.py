@@ -9,7 +9,6 @@ from hashlib import sha1
 from pathlib import Path
 from statistics import mean
 
-from shoal.config.schema.resources import JUDGES
 from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError, UsageError
 from shoal.core.protocols import Workspace, Workspaces
@@ -17,7 +16,6 @@ from shoal.core.text import counted, encode, one_line
 from shoal.core.work import Change
 from shoal.git.store import Store
 from shoal.git.tree import Tree
-from shoal.journal.codec import dump
 from shoal.journal.events import HeldOutScored, Noted
 from shoal.journal.writer import Journal
 from shoal.judge.cases.suite import Suite
@@ -25,12 +23,12 @@ from shoal.judge.held_out.files import read_files, require_unseen
 from shoal.judge.held_out.score import HeldOutScore, as_test_data
 from shoal.judge.verdicts.check_run import CheckRun, CheckRunner, promises_report
 from shoal.judge.verdicts.scores import beats
+from shoal.judge.verdicts.store import settings_digest
 from shoal.workspace.reference.program import Reference
 
 _PLACE = "/tmp/shoal-held-out"
 """In a copy's scratch folder, as the sandbox shows it."""
 _NOT_FOUND = (126, 127)
-_SETTINGS_THAT_MATTER = {"cases", "reference", "setup", "share", "read", "env"}
 
 
 class HeldOut:
@@ -69,15 +67,10 @@ class HeldOut:
         )
         self._turn = asyncio.Lock()
 
-        settings = config.model_dump(mode="json", include=_SETTINGS_THAT_MATTER)
-        if config.services:
-            settings |= config.model_dump(mode="json", include={"services"})
-        if score:
-            settings["score"] = [score, config.check.repeats, config.artifact.model_dump()]
-        if asked := {name: str(config.resources[name]) for name in JUDGES if config.resources.get(name)}:
-            settings["resources"] = asked
         contents = {path: sha1(data).hexdigest() for path, data in files.items()}
-        self._version = sha1(encode(dump([command, config.check.timeout, settings, contents]))).hexdigest()[:12]
+        scoring = score and [score, config.check.repeats, config.artifact.model_dump()]
+        more = [command, config.check.timeout, scoring, contents]
+        self._version = settings_digest(config, "cases", "reference", more=more)[:12]
         self._last = journal.last(HeldOutScored)
         self._scored: dict[str, HeldOutScored] = {}
         roster = ""

@@ -9,7 +9,6 @@ import posixpath
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from hashlib import sha1
 from pathlib import PurePosixPath
 
 from msgspec.structs import replace
@@ -18,24 +17,23 @@ from pathspec import GitIgnoreSpec
 from shoal.cluster.node_loss import despite_losses
 from shoal.config.schema.resources import Needs
 from shoal.config.schema.run import Config
-from shoal.core.errors import RunError, ToolError, UsageError
+from shoal.core.errors import ToolError, UsageError
 from shoal.core.protocols import CommandResult, Workspace, Workspaces
 from shoal.core.text import excerpt, one_line
 from shoal.core.work import SUBMODULE, SYMLINK, Change
 from shoal.git.store import Store
 from shoal.git.tree import Tree
-from shoal.journal.codec import dump
 from shoal.journal.events import Bisected, Culprit
 from shoal.journal.writer import Journal
+from shoal.judge.copies import fresh_copy, require_started
 from shoal.judge.oracle.failing_sets import Search
 from shoal.judge.oracle.mix_scripts import Scripts, built
-from shoal.sandbox.base import NOT_STARTED
+from shoal.judge.verdicts.store import settings_digest
 
 MOST_PARTS = 10_000
 _OUTPUT = 3000
 _GRACE = 60
 """Seconds for a script's own work, beyond the limits that it sets on the user's commands."""
-_SETTINGS_THAT_MATTER = {"oracle", "setup", "sandbox", "network", "share", "read", "env"}
 
 
 class _CannotBisectError(Exception):
@@ -55,14 +53,8 @@ class Oracle:
         self.parts = frozenset(posixpath.join(subfolder, name) for name in self._names)
         """From the repository's root. Commands and culprits name them from the working folder."""
         self._scripts = Scripts(config.oracle, self._names)
-        settings = config.model_dump(
-            mode="json",
-            include=_SETTINGS_THAT_MATTER | {name for name in ("allow_hosts", "services") if getattr(config, name)},
-        )
         self._needs = config.resources.get("check")
-        if self._needs:
-            settings["resources"] = str(self._needs)
-        self._settings = sha1(dump([settings, self._build_timeout]).encode()).hexdigest()[:12]
+        self._settings = settings_digest(config, "oracle", more=self._build_timeout)[:12]
         self._stored = {event.key.rpartition("/")[0]: event for event in journal.events(Bisected)}
         self._turn = asyncio.Lock()
 
@@ -187,13 +179,10 @@ class Oracle:
 
     @asynccontextmanager
     async def _copy(self, change: Change) -> AsyncIterator[Workspace]:
-        copy = await self._workspaces.open("", change)
-        try:
+        async with fresh_copy(self._workspaces, change) as copy:
             if copy.setup and (failure := _failure(copy.setup)):
                 raise _CannotBisectError(f"the setup command {failure}")
             yield copy
-        finally:
-            await copy.remove()
 
     def _key(self, tree: Tree) -> str:
         return f"{tree.oid}/{self._settings}"
@@ -239,8 +228,7 @@ async def _run(copy: Workspace, script: str, timeout: float, needs: Needs | None
 
 def _failure(ended: CommandResult) -> str:
     """The end of a sentence about a command, then its output. Empty if it passed."""
-    if ended.killed == NOT_STARTED:  # That says nothing about the code, so it must not become a culprit.
-        raise RunError(f"A command {NOT_STARTED}: {one_line(ended.output, 300)}", "See `shoal doctor`, then resume.")
+    require_started("A command", ended)
     if not ended.code and not ended.killed:
         return ""
     return f"{ended.killed or f'exits with {ended.code}'}.\n{excerpt(ended.output, _OUTPUT)}".strip()

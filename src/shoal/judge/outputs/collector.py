@@ -19,7 +19,6 @@ from shoal.journal.writer import Journal
 from shoal.judge.outputs.store import OutputStore
 from shoal.sandbox.mounts.paths import remove_tree
 from shoal.workspace.checkout.ignore import Ignores
-from shoal.workspace.local import LocalWorkspace
 
 _NO_VERDICT = (False, -float("inf"), False, 0)
 
@@ -89,8 +88,7 @@ class Outputs:
         return ""
 
     async def _keep(self, copy: Workspace, tree: Tree, afresh: bool) -> None:
-        assert isinstance(copy, LocalWorkspace)
-        source, oid = (await copy.stage()).files, tree.oid
+        source, oid = (await copy.case_runner()).files, tree.oid
         # A tree loads its folders lazily, which is not for another thread to do.
         tracked = {path for path, _ in tree.walk()}
         async with self._moving:

@@ -1,6 +1,5 @@
 """The changed tests of a result, each with the diff that a reviewer needs."""
 
-import difflib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
@@ -8,6 +7,7 @@ from functools import cache
 from shoal.core.proof import ChangedTest
 from shoal.core.text import counted, excerpt, one_line
 from shoal.core.verdict import CHECKER, named_after
+from shoal.git.diff import unified
 from shoal.git.store import Store
 from shoal.git.tree import Tree
 from shoal.judge.protection.locator import Locator
@@ -74,7 +74,7 @@ class ChangedTests:
                 after = self._lines(self._tree, new_path)[new.first_line - 1 : new.last_line]
                 if before != after:
                     header = f"@@ -{old.first_line},{len(before)} +{new.first_line},{len(after)} @@"
-                    body = list(difflib.unified_diff(before, after, n=len(before) + len(after), lineterm=""))[3:]
+                    body = unified(before, after, context=len(before) + len(after))[1:]
                     return tuple({path: 0, new_path: 0}), _shown([f"--- a/{path}", f"+++ b/{new_path}", header, *body])
                 return (), ""
             # It may have been renamed, which only the rest of the file shows.
@@ -104,7 +104,8 @@ class ChangedTests:
         ):
             return f"Files a/{path} and b/{path} differ"
         before, after = (self._lines(tree, path) for tree in (self._start, self._tree))
-        return _shown(difflib.unified_diff(before, after, f"a/{path}", f"b/{path}", lineterm=""))
+        hunks = unified(before, after)
+        return _shown([f"--- a/{path}", f"+++ b/{path}", *hunks]) if hunks else ""
 
     def _lines(self, tree: Tree, path: str) -> list[str]:
         if self._store.conversion.filter_of(path):  # These diffs go into reports and pull requests.

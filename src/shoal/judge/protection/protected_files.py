@@ -71,6 +71,8 @@ class Protection:
             self.files |= self._judging_scripts(scorers)
         if config.cases.folder:
             self.files |= {path for path in paths if path.startswith(f"{self._prefix}{config.cases.folder}/")}
+        elif config.cases.program and not config.held_out.path:
+            raise UsageError("cases.program has no cases to run.", "Name their folder as cases.folder.")
         self.unmatched: list[str] = []
         """The user's patterns that protect nothing."""
         self._freed: set[str] = set()

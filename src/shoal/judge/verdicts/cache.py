@@ -24,8 +24,8 @@ class CachedVerdicts:
     config: Config
     start: Tree
     has_check: bool
-    records: VerdictStore
-    benches: CheckSlots
+    stored: VerdictStore
+    slots: CheckSlots
     flakes: Flakes
     checker: Checker
     scoring: CheckRunner
@@ -33,7 +33,7 @@ class CachedVerdicts:
     """Of a tree's own verdict. Those of its samples and reruns start with it."""
 
     def known(self, tree: Tree) -> Verdict | None:
-        return self.records.get(self.key(tree))
+        return self.stored.get(self.key(tree))
 
     async def baseline(self) -> Verdict:
         return await self.verdict(self.start)
@@ -42,47 +42,47 @@ class CachedVerdicts:
         if not again and (known := self.known(tree)):
             return known
         baseline = await self._baseline_for(tree)
-        async with self.benches.turn(key := self.key(tree), for_agent):
+        async with self.slots.hold(key := self.key(tree), for_agent):
             known = self.known(tree)
             if known and not again:
                 return known
             began = time.monotonic()
-            return await self.records.put(key, tree, await self._assess(tree, baseline), began)
+            return await self.stored.put(key, tree, await self._assess(tree, baseline), began)
 
     async def sampled(self, tree: Tree, sample: Sample) -> Verdict:
         if sample.share >= 1 or not self.has_check:
             return await self.verdict(tree, for_agent=True)
         baseline = await self.baseline()
-        if known := self.records.get(key := f"{self.key(tree)}/sample {sample.share} {sample.seed}"):
+        if known := self.stored.get(key := f"{self.key(tree)}/sample {sample.share} {sample.seed}"):
             return known
-        async with self.benches.turn(key, for_agent=True):
-            if known := self.records.get(key):
+        async with self.slots.hold(key, for_agent=True):
+            if known := self.stored.get(key):
                 return known
-            began, full = time.monotonic(), self.known(tree) or self.records.latest_full()
+            began, full = time.monotonic(), self.known(tree) or self.stored.latest_full()
             names = (full.passing | full.failed) or (baseline.passing | baseline.failed)
             verdict = await self.checker.sampled(tree, baseline, sample, names)
-            return await self.records.put(key, tree, verdict, began)
+            return await self.stored.put(key, tree, verdict, began)
 
     async def repeated(self, tree: Tree) -> Verdict:
         verdict, repeats = await self.verdict(tree), self.config.check.repeats
         while scores.wants_another(verdict.scores, repeats):
-            async with self.benches.turn(key := self.key(tree)):
+            async with self.slots.hold(key := self.key(tree)):
                 # Another caller may have measured it meanwhile.
                 began, verdict = time.monotonic(), self.known(tree) or verdict
                 if scores.wants_another(verdict.scores, repeats):
-                    verdict = await self.records.put(key, tree, await self._add_score(tree, verdict), began)
+                    verdict = await self.stored.put(key, tree, await self._add_score(tree, verdict), began)
         return verdict
 
     async def rerun_with_new_seeds(self, tree: Tree, number: int) -> Verdict:
         baseline, repeats = await self._baseline_for(tree), self.config.check.repeats
-        async with self.benches.turn(key := f"{self.key(tree)}/afresh {number}", for_agent=True):
-            if known := self.records.get(key):
+        async with self.slots.hold(key := f"{self.key(tree)}/afresh {number}", for_agent=True):
+            if known := self.stored.get(key):
                 return known
             began, first_seed = time.monotonic(), (number + 1) * repeats
             verdict = await self._assess(tree, baseline, first_seed)
             while scores.wants_another(verdict.scores, repeats):
                 verdict = await self._add_score(tree, verdict, first_seed)
-            return await self.records.put(key, tree, verdict, began)
+            return await self.stored.put(key, tree, verdict, began)
 
     async def rerun(self, tree: Tree, number: int) -> Verdict:
         """A further verdict, which is kept beside the tree's own: asking again is no new throw of the dice."""
@@ -97,36 +97,36 @@ class CachedVerdicts:
 
     async def aside(self, tree: Tree, name: str, reach: Callable[[], Awaitable[Verdict]]) -> Verdict:
         """A verdict that is reached once, and kept under `name` beside the tree's own."""
-        async with self.benches.turn(key := f"{self.key(tree)}/{name}"):
+        async with self.slots.hold(key := f"{self.key(tree)}/{name}"):
             began = time.monotonic()
-            return self.records.get(key) or await self.records.put(key, tree, await reach(), began)
+            return self.stored.get(key) or await self.stored.put(key, tree, await reach(), began)
 
     async def revise(self, tree: Tree, verdict: Verdict) -> Verdict:
         """Make `verdict` the tree's own."""
-        async with self.benches.turn(key := self.key(tree)):
+        async with self.slots.hold(key := self.key(tree)):
             if verdict != self.known(tree):
-                await self.records.put(key, tree, verdict, time.monotonic())
+                await self.stored.put(key, tree, verdict)
         return verdict
 
     def has_rerun(self, tree: Tree, number: int) -> bool:
-        return self._rerun_key(tree, number) in self.records
+        return self._rerun_key(tree, number) in self.stored
 
     async def settled(self, tree: Tree) -> Verdict:
         """The verdict once flaky tests have been looked into. It becomes the tree's own."""
         verdict, confirm = await self.verdict(tree), 0
         if verdict.green and self.config.check.command and tree.oid != self.start.oid:
             again = await self.rerun(tree, 0)
-            confirm = confirmations(verdict, self.records.seconds(self._rerun_key(tree, 0)))
+            confirm = confirmations(verdict, self.stored.seconds(self._rerun_key(tree, 0)))
             if again.check_passed and again.changed.keys() < verdict.changed.keys():  # An original test was flaky.
                 verdict = await self.revise(tree, replace(verdict, changed=again.changed))
         settled = await self.flakes.settle(tree, verdict, await self.baseline(), self.rerun, confirm)
         if settled.check_passed == verdict.check_passed:
             return verdict if verdict.check_passed else settled
-        async with self.benches.turn(key := self.key(tree)):
+        async with self.slots.hold(key := self.key(tree)):
             began = time.monotonic()
             if self.config.check.score and settled.green:
                 settled = await self._add_score(tree, settled)
-            return await self.records.put(key, tree, settled, began)
+            return await self.stored.put(key, tree, settled, began)
 
     async def _assess(self, tree: Tree, baseline: Verdict | None, first_seed: int = 0) -> Verdict:
         """A run of the check, and one of the score if that passes."""

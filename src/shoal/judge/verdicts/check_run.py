@@ -2,24 +2,24 @@
 
 import re
 import shlex
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from shoal.cluster.node_loss import despite_losses
 from shoal.config.schema.run import Config
-from shoal.core.errors import RunError, ToolError
+from shoal.core.errors import ToolError
 from shoal.core.protocols import CommandResult, Workspace, Workspaces
 from shoal.core.text import excerpt, one_line
 from shoal.core.verdict import Sample, Verdict
 from shoal.core.work import Change
 from shoal.judge.cases.suite import Suite
+from shoal.judge.copies import fresh_copy, require_started
 from shoal.judge.outputs.collector import Outputs
 from shoal.judge.runners.junit import Results, combined
 from shoal.judge.runners.shims import StandIns
 from shoal.judge.verdicts.artifact import Artifact
 from shoal.judge.verdicts.scores import read_score
-from shoal.sandbox.base import NOT_STARTED
 
 _OUTPUT = 16_000
 _LOG = 2_000_000
@@ -76,6 +76,9 @@ class CheckRunner:
         self.plain: bool = False
         """Whether the check runs just as it was given: only `{junit}` is filled in and read, and nothing is sampled."""
 
+    def run_plainly(self, plain: bool) -> None:
+        self.plain = plain
+
     async def check(
         self, change: Change, find_code: bool = False, sample: Sample | None = None, known: Collection[str] = ()
     ) -> CheckRun:
@@ -89,7 +92,7 @@ class CheckRunner:
         return await despite_losses(lambda: self._add_cases(trial, cases, change, sample))
 
     async def _add_cases(self, trial: CheckRun, cases: Suite, change: Change, sample: Sample | None) -> CheckRun:
-        async with self._copy(change) as copy:
+        async with fresh_copy(self._workspaces, change) as copy:
             if failed := _failed_setup(copy):
                 return failed
             found, log = await cases.run(copy, sample)
@@ -120,7 +123,7 @@ class CheckRunner:
         self, change: Change, find_code: bool, sample: Sample | None, known: Collection[str], keep: bool
     ) -> CheckRun:
         given = self._check.command or ""
-        async with self._copy(change) as copy:
+        async with fresh_copy(self._workspaces, change) as copy:
             if failed := _failed_setup(copy):
                 return failed
             stand_ins = StandIns(copy, given)
@@ -154,7 +157,7 @@ class CheckRunner:
         made = await self._make(self._artifact, change, repeat) if self._artifact else {}
         if isinstance(made, CheckRun):
             return made
-        async with self._copy(Change(change.base, {}) if self._artifact else change) as copy:
+        async with fresh_copy(self._workspaces, Change(change.base, {}) if self._artifact else change) as copy:
             if failed := _failed_setup(copy):
                 return failed
             try:
@@ -184,7 +187,7 @@ class CheckRunner:
 
     async def _make(self, artifact: Artifact, change: Change, seed: int) -> dict[str, bytes] | CheckRun:
         """The artifact's files, or why there are none."""
-        async with self._copy(change, artifact.workspaces) as copy:
+        async with fresh_copy(artifact.workspaces, change) as copy:
             if failed := _failed_setup(copy):
                 return failed
             ended = await copy.run(
@@ -205,14 +208,6 @@ class CheckRunner:
                 await self._outputs.keep_scored(copy, change, seed)
             return made
 
-    @asynccontextmanager
-    async def _copy(self, change: Change, workspaces: Workspaces | None = None) -> AsyncIterator[Workspace]:
-        copy = await (workspaces or self._workspaces).open("", change)
-        try:
-            yield copy
-        finally:
-            await copy.remove()
-
 
 def _failed_setup(copy: Workspace) -> CheckRun | None:
     if copy.setup and (copy.setup.code or copy.setup.killed):
@@ -227,6 +222,5 @@ def _unusable(error: ToolError, output: str) -> CheckRun:
 
 
 def _killed(what: str, ended: CommandResult) -> str:
-    if ended.killed == NOT_STARTED:  # That says nothing about the code, so it must not become a verdict.
-        raise RunError(f"The {what} {NOT_STARTED}: {one_line(ended.output, 300)}", "See `shoal doctor`, then resume.")
+    require_started(f"The {what}", ended)
     return f"the {what} {ended.killed}" if ended.killed else ""

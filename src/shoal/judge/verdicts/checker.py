@@ -25,10 +25,10 @@ class Checker:
     """Runs the check on a tree as it is, and under the starting commit's tests where those differ."""
 
     def __init__(
-        self, check: CheckConfig, trials: CheckRunner, store: Store, protection: Protection, start: str
+        self, check: CheckConfig, runner: CheckRunner, store: Store, protection: Protection, start: str
     ) -> None:
         self._check = check
-        self.trials = trials
+        self.runner = runner
         self._store = store
         self._protection = protection
         self._start = start
@@ -44,7 +44,7 @@ class Checker:
 
     async def sampled(self, tree: Tree, baseline: Verdict, sample: Sample, known: Set[str]) -> Verdict:
         """No test counts as vanished here."""
-        trial = await self.trials.check(self.as_change(tree), sample=sample, known=known)
+        trial = await self.runner.check(self.as_change(tree), sample=sample, known=known)
         verdict = self._verdict(trial, baseline)
         # A command of the user's own shows that it took a sample only by reporting fewer tests.
         if trial.took_sample or (not verdict.unloaded and 0 < (verdict.tests_total or 0) < len(known)):
@@ -53,10 +53,10 @@ class Checker:
 
     async def command_only(self, tree: Tree, baseline: Verdict | None, find_code: bool = False) -> Verdict:
         """What the command says, compared with nothing."""
-        return self._verdict(await self.trials.command(self.as_change(tree), find_code), baseline)
+        return self._verdict(await self.runner.command(self.as_change(tree), find_code), baseline)
 
     async def full(self, tree: Tree, baseline: Verdict | None) -> Verdict:
-        trial = await self.trials.check(self.as_change(tree))
+        trial = await self.runner.check(self.as_change(tree))
         own = self._verdict(trial, baseline)
         if not baseline or (not trial.results and not own.check_passed):
             return own
@@ -65,7 +65,7 @@ class Checker:
             if not edit:
                 return trial
             # Where the tests could not import the code at the start, a new setting may rightly say where it is.
-            other = await self.trials.command(self.as_change(tree.edit(edit)), may_lack_code(baseline))
+            other = await self.runner.command(self.as_change(tree.edit(edit)), may_lack_code(baseline))
             return other.with_cases(trial.cases)
 
         restoration = self.restoration(tree, baseline)
@@ -80,7 +80,7 @@ class Checker:
             return own
 
         async def run(edit: Files) -> CheckRun:
-            return await self.trials.check(self.as_change(tree.edit(edit)))
+            return await self.runner.check(self.as_change(tree.edit(edit)))
 
         return await self._under_originals(tree, own, baseline, restoration, run)
 
@@ -145,7 +145,7 @@ class Checker:
 
     def _verdict(self, trial: CheckRun, baseline: Verdict | None, lost: dict[str, str] | None = None) -> Verdict:
         command = self._check.command or ""
-        is_promised = "{junit}" in command if self.trials.plain else promises_report(command)
+        is_promised = "{junit}" in command if self.runner.plain else promises_report(command)
         verdict = rules.verdict_on(trial, lost or {}, is_promised or bool(baseline and ran_a_reporter(baseline)))
         if not trial.log or (verdict.green and len(trial.log) > _CHEAP_LOG):
             return verdict

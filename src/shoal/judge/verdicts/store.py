@@ -4,9 +4,11 @@ import time
 import zlib
 from functools import lru_cache
 from hashlib import sha1
+from typing import Any
 
 from shoal.config.schema.resources import JUDGES
 from shoal.config.schema.run import Config
+from shoal.core.text import encode
 from shoal.core.verdict import Verdict
 from shoal.git.store import Store
 from shoal.git.tree import Tree
@@ -14,25 +16,27 @@ from shoal.journal.codec import Loader, dump
 from shoal.journal.events import Judged
 from shoal.journal.writer import Journal
 
-_SETTINGS_THAT_MATTER = {"check", "setup", "sandbox", "network", "share", "read", "env"}
+# The settings that decide what any command finds in its sandbox, and how much it may use.
+_ENVIRONMENT: dict[str, Any] = {
+    **dict.fromkeys(("sandbox", "image", "container_options", "setup", "services", "env"), True),
+    **dict.fromkeys(("network", "allow_hosts", "allow_installs", "share", "read", "hide", "include"), True),
+    "limits": {"memory", "processes", "file_size", "max_command_time"},
+}
+
+
+def settings_digest(config: Config, *keys: str, more: object = None) -> str:
+    """A digest of the settings for commands' sandboxes, of the config's `keys`, and of `more`.
+
+    Defaults are left out, so that a new key does not outdate what is stored.
+    """
+    settings = config.model_dump(mode="json", include=_ENVIRONMENT | dict.fromkeys(keys, True), exclude_defaults=True)
+    needs = {name: str(config.resources[name]) for name in JUDGES if config.resources.get(name)}
+    return sha1(encode(dump([{key: value for key, value in settings.items() if value != {}}, needs, more]))).hexdigest()
 
 
 def digest_of(config: Config) -> str:
-    """Of the settings that a verdict depends on."""
-    # What is not used stays out, so that the verdicts of older runs are still found.
-    optional = {
-        "cases": config.cases.folder,
-        "reference": config.reference.program,
-        "artifact": config.artifact.command,
-        "allow_hosts": config.allow_hosts,
-        "allow_installs": config.allow_installs,
-        "services": config.services,
-    }
-    matter = _SETTINGS_THAT_MATTER | {name for name, used in optional.items() if used}
-    settings = config.model_dump(mode="json", include=matter)
-    if asked := {name: str(config.resources[name]) for name in JUDGES if config.resources.get(name)}:
-        settings["resources"] = asked
-    return sha1(dump(settings).encode()).hexdigest()
+    """A digest of all the settings that a verdict depends on."""
+    return settings_digest(config, "check", "cases", "reference", "artifact")
 
 
 class VerdictStore:
@@ -54,8 +58,8 @@ class VerdictStore:
     def latest_full(self) -> Verdict:
         return self._load(next(oid for key, (oid, _) in reversed(self._stored.items()) if key.count("/") == 1))
 
-    async def put(self, key: str, tree: Tree, verdict: Verdict, began: float) -> Verdict:
-        seconds = round(time.monotonic() - began, 3)
+    async def put(self, key: str, tree: Tree, verdict: Verdict, began: float | None = None) -> Verdict:
+        seconds = round(time.monotonic() - began, 3) if began else 0.0
         oid = self._store.save(zlib.compress(dump(verdict).encode()))
         self._stored[key] = oid, seconds
         await self._journal.commit(Judged(key=key, verdict=oid, tree=tree.oid, passed=verdict.green, seconds=seconds))

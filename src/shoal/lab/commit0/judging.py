@@ -12,7 +12,7 @@ from shoal.core.work import Entry
 from shoal.git.command import git
 from shoal.git.store import Store
 from shoal.journal.writer import Journal
-from shoal.judge.judge import Judge
+from shoal.judge.building import build_judge
 from shoal.judge.protection.protected_files import Protection
 from shoal.lab.commit0.source import Files, write_files
 from shoal.run.start.snapshot import take_start
@@ -45,7 +45,7 @@ async def judge_task(
         tree = store.tree(start)
         protection = Protection(config, store, tree, "")
         workspaces = workspace_factory.workspaces(config, ())
-        judge = Judge(config, journal, store, workspaces, protection, start, lambda whole: whole, None)
+        judge = build_judge(config, journal, store, workspaces, protection, start)
         entries = {path: entry for path in originals if (entry := tree.file(str(path)))}
         restored = tree.edit(
             {str(path): Entry(entry.mode, store.save(originals[path].data)) for path, entry in entries.items()}

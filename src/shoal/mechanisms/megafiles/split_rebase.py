@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from shoal.mechanisms.edits import Edit, hunks, lines_of
+from shoal.git.diff import changed_runs
+from shoal.mechanisms.edits import Edit, lines_of
 
 _CONTEXTS = (8, 4, 2, 1)
 
@@ -13,7 +14,7 @@ def carry(edit: Edit, parts: Mapping[str, str]) -> dict[str, str] | None:
     # A newline first, so that a search for whole lines finds them at the start of a file too.
     texts = {path: f"\n{text}" for path, text in parts.items()}
     splices: dict[str, list[tuple[int, int, str]]] = {}
-    for start, end, lines in hunks(old, lines_of(edit.new)):
+    for start, end, lines in changed_runs(old, lines_of(edit.new)):
         if not (place := _place(old, start, end, texts)):
             return None
         path, at = place

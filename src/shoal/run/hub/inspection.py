@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import pygit2
 from msgspec.structs import replace
 from pathspec import GitIgnoreSpec
 
@@ -11,7 +10,7 @@ from shoal.core.errors import ToolError, UsageError
 from shoal.core.protocols import CommandResult
 from shoal.core.text import encode, excerpt, one_line
 from shoal.core.work import Change, Entry, Handoff
-from shoal.git.diff import hunks_of
+from shoal.git.diff import Diff
 from shoal.git.tree import PathClashError
 from shoal.run.wiring import RunServices
 
@@ -76,10 +75,10 @@ class Inspection:
         if max(len(before), len(after)) > _MOST_BYTES_COMPARED:
             yield f"Too large to compare: it goes from {len(before):,} to {len(after):,} bytes.\n"
             return
-        patch = pygit2.Patch.create_from(before, after)
-        if patch.delta.is_binary:
+        diff = Diff(before, after)
+        if diff.is_binary:
             yield f"Binary: it goes from {len(before):,} to {len(after):,} bytes.\n"
-        yield from hunks_of(patch)
+        yield from diff.text()
 
 
 def matching(paths: Iterable[str], patterns: Sequence[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """Judging the starting commit, so that a broken set-up shows before anything is spent."""
 
 import asyncio
-import os
 
 from shoal.core.errors import UsageError
 from shoal.core.text import counted, listed, one_line
@@ -10,6 +9,7 @@ from shoal.core.work import SUBMODULE, Change
 from shoal.journal.events import HeadJudged, Noted, OutputsKept
 from shoal.judge.judge import head_judged
 from shoal.judge.verdicts.check_run import promises_report, ran_a_reporter
+from shoal.judge.verdicts.slots import checks_at_once
 from shoal.judge.verdicts.warm import require_untracked_builds
 from shoal.mechanisms.setup import remarks
 from shoal.project.dependencies.missing import how_to_install
@@ -32,6 +32,8 @@ async def preflight(services: RunServices) -> None:
     for note in await services.preparation.try_builds(services.copies, services.start.oid):
         services.journal.add(Noted(text=note))
     if services.journal.last(HeadJudged) or services.task_tree.tasks:
+        if services.judge and not services.judge.known(services.start.tree):  # Settings have changed since.
+            await services.judge.drop_harmful_instrumentation()
         return
     if not services.placement:
         _require_space(services)
@@ -83,8 +85,8 @@ async def preflight(services: RunServices) -> None:
 def _require_space(services: RunServices) -> None:
     plan = services.plan
     agents = min(plan.agents, plan.total_agents)
-    # The judge runs at most one check for every two cores, and one for each agent that waits for it.
-    others = min(agents, max(1, (os.cpu_count() or 1) // 2)) if services.judge else 0
+    # The judge runs at most one check for each agent that waits for it.
+    others = min(agents, checks_at_once()) if services.judge else 0
     if plan.config.workspaces == "overlay" or getattr(plan.options, "shared_workspace", False):
         agents, others = 0, others + 2
     require_space(services.folder.path, services.store.path, services.start.oid, agents, others)

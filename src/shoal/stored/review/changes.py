@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-import pygit2
 from msgspec import Struct
 
-from shoal.git.diff import hunks_of
+from shoal.git.diff import Diff
 from shoal.git.tree import Tree
 from shoal.stored.review.archive import Archive
 from shoal.stored.review.history import Edit
@@ -43,12 +42,11 @@ def _file_change(archive: Archive, path: str, edits: Sequence[Edit], with_patch:
         if max(len(old), len(new)) > _MOST_BYTES:
             change.note = "too large to compare"
             continue
-        # Bytes alone are compared, so no attribute or driver of the repository has a say.
-        patch = pygit2.Patch.create_from(old, new)
-        if patch.delta.is_binary:
+        diff = Diff(old, new)
+        if diff.is_binary:
             change.note = "binary"
-        change.added += patch.line_stats[1]
-        change.removed += patch.line_stats[2]
-        lines += hunks_of(patch) if with_patch else ()
+        change.added += diff.added
+        change.removed += diff.removed
+        lines += diff.text() if with_patch else ()
     change.patch = "".join(lines) if with_patch else None
     return change

@@ -6,7 +6,7 @@ import re
 import secrets
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -47,6 +47,9 @@ class Reference:
         libraries = environ.get("LD_LIBRARY_PATH", "").split(":")
         safe = [each for each in libraries if os.path.isabs(each) and not Path(each).is_relative_to(checkout)]
         self._env = {"LD_LIBRARY_PATH": ":".join(safe)} if any(libraries) else {}
+
+    def pass_variables(self, names: Iterable[str]) -> None:
+        self.variables.update(names)
 
     async def start(self) -> None:
         _require_duplication(self._bash)

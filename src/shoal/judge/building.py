@@ -1,0 +1,65 @@
+"""Assembling a judge, for a run or for a single command."""
+
+from collections.abc import Callable
+from hashlib import sha1
+
+from shoal.config.schema.run import Config
+from shoal.core.protocols import Workspaces
+from shoal.git.store import Store
+from shoal.git.tree import Tree
+from shoal.journal.writer import Journal
+from shoal.judge.cases.suite import read_suite
+from shoal.judge.copies import JudgeWorkspaces
+from shoal.judge.judge import Judge
+from shoal.judge.outputs.collector import Outputs
+from shoal.judge.protection.protected_files import Protection
+from shoal.judge.verdicts.artifact import Artifact
+from shoal.judge.verdicts.cache import CachedVerdicts
+from shoal.judge.verdicts.check_run import CheckRunner
+from shoal.judge.verdicts.checker import Checker
+from shoal.judge.verdicts.flakes import Flakes
+from shoal.judge.verdicts.slots import CheckSlots, checks_at_once
+from shoal.judge.verdicts.store import VerdictStore, digest_of
+from shoal.judge.verdicts.warm import WarmCopies
+from shoal.workspace.reference.program import Reference
+
+
+def build_judge(
+    config: Config,
+    journal: Journal,
+    store: Store,
+    workspaces: JudgeWorkspaces,
+    protection: Protection,
+    start: str,
+    reference: Reference | None = None,
+    as_delivered: Callable[[Tree], Tree] = lambda tree: tree,
+    outputs: Outputs | None = None,
+) -> Judge:
+    """A judge of trees against the commit `start`. `as_delivered` removes what the user keeps out of the branch."""
+    start_tree = store.tree(start)
+    cases = read_suite(config, store, start_tree, protection.subfolder, reference)
+    has_check = bool(config.check.command or cases)
+    stored, slots, flakes = VerdictStore(journal, store), CheckSlots(checks_at_once()), Flakes(journal, start_tree)
+    digest = digest_of(config)
+
+    def verdicts_from(copies: Workspaces, own_digest: str) -> CachedVerdicts:
+        def key(tree: Tree) -> str:
+            # The start gets no other tree's build, so its check need not run twice. A timing must, to be fair.
+            is_clean = tree.oid == start_tree.oid and not config.check.score
+            return f"{tree.oid}/{(digest if is_clean else own_digest)[:12]}"
+
+        artifact = Artifact(config, copies) if config.artifact.command else None
+        checker = Checker(config.check, CheckRunner(config, copies, cases, artifact, outputs), store, protection, start)
+        # An artifact's scorer has nothing but the starting commit and the artifact.
+        scoring = CheckRunner(config, workspaces if artifact else copies, cases, artifact, outputs)
+        return CachedVerdicts(config, start_tree, has_check, stored, slots, flakes, checker, scoring, key)
+
+    workspaces.trust(start)
+    clean, warm_digest = (
+        verdicts_from(workspaces, digest),
+        sha1(f"{digest} {config.builds.folders}".encode()).hexdigest(),
+    )
+    warm = WarmCopies(workspaces, store, journal, start, as_delivered)
+    if config.builds.folders and warm.start(warm_digest):
+        return Judge(store, protection, as_delivered, outputs, clean, verdicts_from(warm, warm_digest), warm)
+    return Judge(store, protection, as_delivered, outputs, clean, clean, None)
