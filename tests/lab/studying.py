@@ -7,11 +7,11 @@ from unittest import mock
 
 from shoal.cli.commands.lab.compare import compare
 from shoal.config.loading.settings import Flags
+from shoal.core.folders import shoal_home
 from shoal.lab.cells import plan_cells, study_folder
 from shoal.lab.conductor import Conductor
-from shoal.lab.outcome import outcome_of
+from shoal.lab.measure import outcome_of
 from shoal.lab.study import read_study
-from shoal.stored.home import shoal_home
 from tests.support.project import _toml
 from tests.support.server import KEY
 from tests.support.swarms import CASES, suite

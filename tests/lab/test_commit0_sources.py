@@ -12,7 +12,7 @@ from shoal.core.errors import UsageError
 from shoal.lab.commit0 import source
 from shoal.lab.commit0.copies import clear_copies
 from shoal.lab.commit0.layout import find_layout
-from shoal.lab.commit0.source import File, read_source
+from shoal.lab.commit0.source import SourceFile, read_source
 from shoal.lab.commit0.stubs import STUB, stub
 
 BEFORE = '''\
@@ -73,7 +73,7 @@ BODY = """\
 
 
 def files_of(texts):
-    return {PurePosixPath(path): File(text.encode()) for path, text in texts.items()}
+    return {PurePosixPath(path): SourceFile(text.encode()) for path, text in texts.items()}
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])

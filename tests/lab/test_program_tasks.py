@@ -12,7 +12,7 @@ from shoal.cli.commands.lab.programbench import share
 from shoal.core.errors import UsageError
 from shoal.judge.cases.differential_file import read_cases
 from shoal.lab.programbench.case_files import CaseFiles, split
-from shoal.lab.programbench.making import Recipe, make_task
+from shoal.lab.programbench.making import ProgramOptions, make_task
 from tests.lab.studying import compared
 from tests.support.project import Project, _toml, bash, steps, write
 from tests.support.references import install
@@ -85,7 +85,9 @@ def test_only_a_true_reimplementation_earns_the_reward(project, tmp_path):
 
 def test_a_share_is_made_visible_with_the_named_docs(project, tmp_path):
     project.put({"manual/deep/use.md": "Adds."})
-    recipe = Recipe(str(tmp_path / "bin/adder"), [project.root / "sums.toml"], [project.root / "manual"], 0.5, 3)
+    recipe = ProgramOptions(
+        str(tmp_path / "bin/adder"), [project.root / "sums.toml"], [project.root / "manual"], 0.5, 3
+    )
     made = asyncio.run(make_task(recipe, tmp_path / "task", os.environ, print))
     visible, hidden = (
         tomllib.loads((tmp_path / "task" / part / "sums.toml").read_text())["case"]
@@ -117,11 +119,11 @@ def test_bad_input_is_refused_and_leaves_nothing(project, tmp_path):
     program, cases = str(tmp_path / "bin/adder"), [project.root / "sums.toml"]
     shutil.copy(program, tmp_path / "copy")
     for recipe, out, cause in (
-        (Recipe(program, cases), project.root, "not an empty folder"),
-        (Recipe("no-such-program", cases), tmp_path / "task", "is not on PATH"),
-        (Recipe(program, [tmp_path / "bin"]), tmp_path / "task", "no file of cases"),
-        (Recipe(program, cases, [project.root]), tmp_path / "task", "would show agents .*sums.toml"),
-        (Recipe(program, cases, [tmp_path / "copy"]), tmp_path / "task", "would show agents .*adder"),
+        (ProgramOptions(program, cases), project.root, "not an empty folder"),
+        (ProgramOptions("no-such-program", cases), tmp_path / "task", "is not on PATH"),
+        (ProgramOptions(program, [tmp_path / "bin"]), tmp_path / "task", "no file of cases"),
+        (ProgramOptions(program, cases, [project.root]), tmp_path / "task", "would show agents .*sums.toml"),
+        (ProgramOptions(program, cases, [tmp_path / "copy"]), tmp_path / "task", "would show agents .*adder"),
     ):
         with pytest.raises(UsageError, match=cause):
             asyncio.run(make_task(recipe, out, os.environ, print))

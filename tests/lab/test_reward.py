@@ -8,7 +8,7 @@ from shoal.config.schema.run import Config
 from shoal.core.proof import ChangedTest
 from shoal.core.verdict import CHECKER, Verdict
 from shoal.journal.events import SessionEnded
-from shoal.lab.reward import Scale
+from shoal.lab.reward import RewardScale
 from shoal.lab.task import LabTask, Reward
 
 TESTS = frozenset({"t.a::w", "t.a::x", "t.b::y", "t.b::z"})
@@ -17,7 +17,7 @@ GREEN = Verdict(True, has_report=True, passing=TESTS, scores=(5,))
 
 def reward(by, status, *changed, verdict=GREEN):
     config = Config.model_validate({"check": {"command": "true", "score": "x"}})
-    scale = Scale(LabTask("t", Path(), {}, Reward(by=by)), config, GREEN)
+    scale = RewardScale(LabTask("t", Path(), {}, Reward(by=by)), config, GREEN)
     ending = SessionEnded(status, "", changed_tests=[ChangedTest(name, "it fails") for name in changed])
     return scale.of_delivery(verdict, (), ending)
 

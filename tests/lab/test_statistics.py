@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 
-from shoal.lab.result import NOT_RUN, REFUSED, ArmFacts, Outcome, Point, Result
+from shoal.lab.result import NOT_RUN, REFUSED, ArmFacts, Outcome, Point, RunResult
 
 DRAWS = {
     "bell": (lambda rng: rng.gauss(0.05, 0.2), 0.05),
@@ -27,7 +27,7 @@ def outcome(arms, baseline=None):
     """Each arm is (team, size, dollars a run, rewards by task and repeat)."""
     facts = [ArmFacts(name, name, team, size, {}, {}) for name, (team, size, *_) in arms.items()]
     results = [
-        Result(name, f"task {task}", n + 1, "passed", "", "", reward, usd, 1000, 60.0, [Point(0, 0, 0, 0)])
+        RunResult(name, f"task {task}", n + 1, "passed", "", "", reward, usd, 1000, 60.0, [Point(0, 0, 0, 0)])
         for name, (_, _, usd, tasks) in arms.items()
         for task, rewards in enumerate(tasks)
         for n, reward in enumerate(rewards)
@@ -150,8 +150,8 @@ def test_the_report_keeps_text_as_text_and_drops_no_run(tmp_path, capsys):
 
     name = "=1+1 <img src=x> $a$ \x1b[2J"
     study = outcome({"solo": ("solo", 1, 1.0, [[0.5]] * 2), name: ("lead", 4, None, [[0.75]] * 2)})
-    study.results.append(Result("solo", "task 2", 1, "error", "The disk is full.", reward=0.0, usd=1.0))
-    study.results.append(Result(name, "task 2", 1, NOT_RUN))
+    study.results.append(RunResult("solo", "task 2", 1, "error", "The disk is full.", reward=0.0, usd=1.0))
+    study.results.append(RunResult(name, "task 2", 1, NOT_RUN))
     present(study, tmp_path, as_json=False)
     shown, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
     assert all(words in shown for words in ("cannot tell", "The disk is full.", "1 run of 6", "unknown"))

@@ -14,7 +14,7 @@ from shoal.core.errors import UsageError
 from shoal.core.verdict import Verdict
 from shoal.lab.conductor import require_runnable
 from shoal.lab.ready import TIERS, find_study, ready_studies
-from shoal.lab.reward import Scale, share_of_originals
+from shoal.lab.reward import RewardScale, share_of_originals
 from shoal.lab.task import LabTask, Reward
 from tests.lab.studying import Lab, add_task, toml
 
@@ -162,7 +162,7 @@ def test_the_manuals_study_plans_on_the_manuals_task(project):
     assert [cell.size for cell in planned.cells] == [1, 2, 2, 4, 4] * 3
     assert (planned.conductor.most_to_come, planned.conductor.cap) == (30, 100)
     assert planned.cells[2].models == ["vllm:big", "vllm:little"]
-    assert Scale(planned.cells[0].task, planned.cells[0].config, None).by == "held-out"
+    assert RewardScale(planned.cells[0].task, planned.cells[0].config, None).by == "held-out"
 
 
 def test_the_study_of_team_against_best_gets_its_table(project):
@@ -202,6 +202,6 @@ def test_a_module_that_did_not_load_weighs_as_one_test():
 def test_a_score_is_scaled_and_needs_a_green_verdict():
     config = Config.model_validate({"check": {"command": "true", "score": "x", "minimize": True}})
     start = Verdict(True, has_report=True, passing=frozenset({"gate"}), scores=(10,))
-    scale = Scale(LabTask("t", Path(), {}, Reward(worst=10, best=2)), config, start)
+    scale = RewardScale(LabTask("t", Path(), {}, Reward(worst=10, best=2)), config, start)
     assert scale.of_verdict(Verdict(True, scores=(4,)), ()) == 0.75
     assert scale.of_verdict(Verdict(False, scores=(2,)), ()) is None

@@ -11,12 +11,12 @@ from shoal.journal.folds.spend import Tally
 Json = dict[str, Any]
 
 _DEEPEST_ARGUMENTS = 50
-"""Parsers have limits, and one call past them would spoil the whole file."""
+"""The deepest nesting kept as JSON. Parsers have limits, and one call past them would spoil the whole file."""
 
 
 @dataclass
-class Result:
-    """What came of a call, or of something that Shoal did."""
+class AtifResult:
+    """The result of a call, or of something that Shoal did."""
 
     call_id: str | None = None
     content: str | None = None
@@ -34,12 +34,14 @@ class Result:
 
 
 @dataclass
-class Step:
+class AtifStep:
+    """One message of a trajectory, with its calls and their results."""
+
     source: Literal["system", "user", "agent"]
     time: float
     message: str = ""
     extra: Json = field(default_factory=dict)
-    results: list[Result] = field(default_factory=list)
+    results: list[AtifResult] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
     model: str | None = None
     metrics: Json | None = None
@@ -80,6 +82,8 @@ def metrics(usd: float | None, tokens: int, usage: Usage | None) -> Json:
 
 @dataclass
 class Totals:
+    """The tokens and cost of some model calls, as ATIF's final metrics."""
+
     tally: Tally = field(default_factory=Tally)
     calls_without_usage: int = 0
 

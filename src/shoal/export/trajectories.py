@@ -10,11 +10,11 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TextIO
 
-from shoal.export.conversation import Conversation, start_of
-from shoal.export.family import Family
 from shoal.export.folder import replacing
-from shoal.export.source import Source
-from shoal.export.steps import Json, Step, Totals, present
+from shoal.export.source import ExportSource
+from shoal.export.step_builder import StepBuilder, start_of
+from shoal.export.steps import AtifStep, Json, Totals, present
+from shoal.export.task_index import TaskIndex
 from shoal.journal import events as e
 from shoal.journal.reports.evidence import changed_tests_json, proof_fields
 
@@ -28,12 +28,12 @@ _AGENT_NOTES = (
 _RUN_NOTES = "The run itself calls no model. Its tokens and cost are the sums over the trajectories of all its agents."
 
 
-def write_trajectories(source: Source, out: Path) -> int:
-    """Returns how many agents there are."""
-    with closing(Family(source)) as family:
-        names = map(file_of, chain([""], family.agents()))
+def write_trajectories(source: ExportSource, out: Path) -> int:
+    """Write the trajectories into `out`, and return how many agents there are."""
+    with closing(TaskIndex(source)) as tasks:
+        names = map(file_of, chain([""], tasks.agents()))
         with replacing(out, names, _is_ours) as draft:
-            return _Writer(source, family, draft).write_all()
+            return _Writer(source, tasks, draft).write_all()
 
 
 def file_of(agent: str) -> str:
@@ -41,14 +41,14 @@ def file_of(agent: str) -> str:
 
 
 def _is_ours(name: str, head: bytes) -> bool:
-    """A copy under another name is the user's."""
+    """Whether an export wrote this file. A copy under another name is the user's."""
     found = _HEAD.match(head)
     return found is not None and name == file_of((found[1] or b"").decode(errors="replace"))
 
 
 class _Writer:
-    def __init__(self, source: Source, family: Family, folder: Path) -> None:
-        self._source, self._family, self._folder = source, family, folder
+    def __init__(self, source: ExportSource, tasks: TaskIndex, folder: Path) -> None:
+        self._source, self._tasks, self._folder = source, tasks, folder
         self._sessions = list(source.read(e.SessionStarted))
         self._version = version("shoal")
         self._totals = Totals()
@@ -56,13 +56,13 @@ class _Writer:
 
     def write_all(self) -> int:
         agents = 0
-        for agent in self._family.agents():
+        for agent in self._tasks.agents():
             self._write_agent(agent)
             agents += 1
         with self._open("") as file:
             steps = self._write_steps(file, "", self._run_steps())
-            status = self._status or ("running" if self._source.is_running else "interrupted")
-            extra = {"status": status, "agents": agents, "events": self._source.count}
+            status = self._status or ("running" if self._source.stored.is_running else "interrupted")
+            extra = {"status": status, "agents": agents, "events": self._source.stored.count}
             agent_json = {"name": "shoal", "version": self._version}
             self._close(
                 file, agent=agent_json, notes=_RUN_NOTES, final_metrics=self._totals.as_json(steps), extra=extra
@@ -70,65 +70,68 @@ class _Writer:
         return agents
 
     def _write_agent(self, agent: str) -> None:
-        talk = Conversation(self._totals)
+        builder = StepBuilder(self._totals)
         with self._open(agent) as file:
-            steps = self._write_steps(file, agent, self._agent_steps(agent, talk))
-            player = present(
-                name=talk.program or "shoal",
-                version="unknown" if talk.program else self._version,
-                model_name=talk.model or None,
-                extra={"agent": agent, "role": talk.role},
+            steps = self._write_steps(file, agent, self._agent_steps(agent, builder))
+            agent_json = present(
+                name=builder.program or "shoal",
+                version="unknown" if builder.program else self._version,
+                model_name=builder.model or None,
+                extra={"agent": agent, "role": builder.role},
             )
-            self._close(file, agent=player, notes=_AGENT_NOTES, final_metrics=talk.totals.as_json(steps))
+            self._close(file, agent=agent_json, notes=_AGENT_NOTES, final_metrics=builder.totals.as_json(steps))
 
-    def _agent_steps(self, agent: str, talk: Conversation) -> Iterator[Step]:
-        streams = self._source.read(agent=agent), self._family.opened_by(agent), self._sessions
+    def _agent_steps(self, agent: str, builder: StepBuilder) -> Iterator[AtifStep]:
+        streams = self._source.read(agent=agent), self._tasks.opened_by(agent), self._sessions
         event: e.Event
         for _, event in heapq.merge(*streams, key=itemgetter(0)):
             if isinstance(event, e.TaskOpened) and event.agent != agent:
-                talk.link(event, self._reference(event))
+                builder.link(event, self._reference(event))
             else:
-                talk.apply(event)
-            yield from talk.ready()
-        talk.end(self._source.is_running)
-        yield from talk.ready()
+                builder.apply(event)
+            yield from builder.ready()
+        builder.end(self._source.stored.is_running)
+        yield from builder.ready()
 
-    def _run_steps(self) -> Iterator[Step]:
+    def _run_steps(self) -> Iterator[AtifStep]:
         goal = None
         own = self._source.read(e.SessionStarted, e.SessionEnded, e.RoundEnded)
-        for _, event in heapq.merge(own, self._family.opened_by(""), key=itemgetter(0)):
+        for _, event in heapq.merge(own, self._tasks.opened_by(""), key=itemgetter(0)):
             match event:
                 case e.SessionStarted(config=config):
                     self._status = ""
                     extra = present(team=config.get("team"), models=event.models, budget_usd=event.budget)
                     if goal == config.get("goal", ""):
-                        yield Step("system", event.time, "The run was resumed.", extra)
+                        yield AtifStep("system", event.time, "The run was resumed.", extra)
                     else:
-                        yield Step("user", event.time, goal := config.get("goal", ""), extra)
+                        yield AtifStep("user", event.time, goal := config.get("goal", ""), extra)
                 case e.TaskOpened():
                     yield start_of(event, self._reference(event))
                 case e.RoundEnded():
                     lacking = "\n".join(filter(None, (event.feedback, *event.undone)))
-                    yield Step("system", event.time, lacking, {"commit": event.commit})
+                    yield AtifStep("system", event.time, lacking, {"commit": event.commit})
                 case e.SessionEnded():
                     self._status = event.status
                     extra = present(status=event.status, branch=event.branch, commit=event.commit, score=event.score)
                     changed = changed_tests_json(event.changed_tests) or None
                     extra |= present(proof=event.proof and proof_fields(event.proof), changed_tests=changed)
-                    yield Step("system", event.time, event.reason, extra)
+                    yield AtifStep("system", event.time, event.reason, extra)
 
     def _reference(self, opened: e.TaskOpened) -> Json:
         extra = present(task=opened.key, role=opened.spec.role, chore=opened.spec.chore or None)
         return self._identity(opened.agent) | {"trajectory_path": file_of(opened.agent), "extra": extra}
 
     def _identity(self, agent: str) -> Json:
-        return {"trajectory_id": f"shoal/{self._source.run}/{agent}".rstrip("/"), "session_id": self._source.run}
+        return {
+            "trajectory_id": f"shoal/{self._source.stored.folder.name}/{agent}".rstrip("/"),
+            "session_id": self._source.stored.folder.name,
+        }
 
     def _open(self, agent: str) -> TextIO:
         return (self._folder / file_of(agent)).open("w", encoding="utf-8")
 
-    def _write_steps(self, file: TextIO, agent: str, steps: Iterable[Step]) -> int:
-        """The document is left open, since what follows the steps is known only after them."""
+    def _write_steps(self, file: TextIO, agent: str, steps: Iterable[AtifStep]) -> int:
+        """Write the steps and return their number. The document is left open, since the rest depends on them."""
         file.write(self._source.json({"schema_version": SCHEMA} | self._identity(agent))[:-1] + ',"steps":[')
         number = 0
         for number, step in enumerate(steps, 1):

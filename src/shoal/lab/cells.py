@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha1
 from pathlib import Path
 
@@ -15,22 +15,20 @@ from shoal.config.loading.validation import validate, within
 from shoal.config.schema.fields import is_team_file
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.git.command import git
 from shoal.journal.folds.progress import COMPLETE, Progress
 from shoal.journal.reader import JournalReader, connect
 from shoal.journal.snapshot import current_progress
 from shoal.lab.ready import require_tiers
 from shoal.lab.study import Arm, Study
-from shoal.lab.task import LabTask, require_measurable
+from shoal.lab.task import LabTask, commit_folder, require_measurable
 from shoal.run.plan import Plan
 from shoal.sandbox.mounts.paths import remove_tree
 from shoal.stored.home import RunFolder, list_runs
 from shoal.teams import find_team
 
-_NO_BEARING = {"hooks": True, "models": {"__all__": {"base_url", "api_key_env", "concurrency", "requests_per_minute"}}}
-_OWN_ENDS = (*COMPLETE, "incomplete", "failed", "budget", "time")
-"""Most of these could be resumed, but that would give one arm more rounds or money than another."""
-_PERSON = {"NAME": "shoal", "EMAIL": "shoal@shoal.invalid", "DATE": "1700000000 +0000"}
+_INCIDENTAL = {"hooks": True, "models": {"__all__": {"base_url", "api_key_env", "concurrency", "requests_per_minute"}}}
+_FINAL_STATUSES = (*COMPLETE, "incomplete", "failed", "budget", "time")
+"""The statuses that end a cell. A resume would give one arm more rounds or money than another."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Cell:
 
     @property
     def refusal(self) -> Path:
-        """Says why it could not start, which leaves no journal."""
+        """The file that says why the run could not start, which leaves no journal."""
         return self.folder / "refused.txt"
 
     @property
@@ -71,13 +69,13 @@ class Cell:
 
     @property
     def cut_short(self) -> Path:
-        """Marks a run that the study's stop reached. It may have a status, and yet lack its last checks."""
+        """The file that marks a run which the study's stop reached. It may have a status, yet lack its last checks."""
         return self.folder / "cut-short"
 
     def is_done(self, progress: Progress) -> bool:
-        """A run's own limits are part of the experiment. Only a crash, an error or a stop leaves it open."""
+        """Whether the run is over. Its own limits are part of the experiment; a crash, error or stop leaves it open."""
         is_stalled = progress.status == "stopped" and progress.stall_clock.stalled
-        has_ended = is_stalled or progress.status in _OWN_ENDS
+        has_ended = is_stalled or progress.status in _FINAL_STATUSES
         return has_ended and not self.cut_short.exists()
 
     @property
@@ -85,64 +83,49 @@ class Cell:
         return next(reversed(_runs_in(self.home)), None)
 
     def make_repository(self) -> None:
-        """With one commit, so that a task's own history gives nothing away."""
+        """Copy the task's files into a repository of one commit, so that their history gives nothing away."""
         remove_tree(self.repo)
         shutil.copytree(self.task.files, self.repo, symlinks=True, ignore=shutil.ignore_patterns(".git", "__pycache__"))
-        env = {f"GIT_{who}_{what}": value for who in ("AUTHOR", "COMMITTER") for what, value in _PERSON.items()}
-        env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        git(self.repo, "init", "--quiet", "--template=", "--initial-branch=main", env=env)
-        git(self.repo, "add", "--all", "--force", env=env)
-        git(self.repo, "commit", "--quiet", "--allow-empty", "--message=Start", env=env)
+        commit_folder(self.repo)
 
 
 def study_folder(home: Path, study: Study) -> Path:
-    return home / "studies" / f"{_plain(study.path.stem)}-{sha1(os.fsencode(study.identity)).hexdigest()[:10]}"
+    return home / "studies" / f"{_folder_name(study.path.stem)}-{sha1(os.fsencode(study.identity)).hexdigest()[:10]}"
 
 
 def plan_cells(study: Study, folder: Path, environ: Mapping[str, str]) -> list[Cell]:
-    """Repeat by repeat and task by task, so that a study which is cut short still has its arms in pairs."""
+    """All the cells, repeat by repeat and task by task, so that a study cut short still has its arms in pairs."""
     require_tiers(study.settings(arm, study.tasks[0]) for arm in study.arms)
-    firsts = [
-        (arm, task, plan, _blinkered(plan.config, task, study, folder), place)
-        for arm, task, plan, place in _first_cells(study, folder, environ)
-    ]
+    firsts = [_first_cell(study, arm, task, folder, environ) for task in study.tasks for arm in study.arms]
     return [
-        Cell(
-            arm,
-            task,
-            repeat,
-            config,
-            plan.budget or 0.0,
-            plan.agents,
-            _models(plan),
-            place.with_name(f"{place.name}-{repeat}"),
-        )
+        replace(cell, repeat=repeat, folder=cell.folder.with_name(f"{cell.folder.name}-{repeat}"))
         for repeat in range(1, study.repeats + 1)
-        for arm, task, plan, config, place in firsts
+        for cell in firsts
     ]
 
 
-def _first_cells(study: Study, folder: Path, environ: Mapping[str, str]) -> Iterator[tuple[Arm, LabTask, Plan, Path]]:
-    for task in study.tasks:
-        for arm in study.arms:
-            with within(f"{arm.name} on {task.name}"):
-                config = validate(Config, study.settings(arm, task), "")
-                require_measurable(task, config)
-                _require_apart(config, task, study, folder)
-                plan = Plan(config, find_team(config.team), environ)
-                if task is study.tasks[0]:
-                    plan.role_setups("", ())  # Refuses a bad prompt now, and not run by run.
-                if plan.budget and not any(model.paid for model in plan.models.values()):
-                    plan.budget = None  # Whatever its cap, it cannot spend.
-            # With other settings or files, it is another experiment, and gets a folder of its own.
-            identity = json.dumps([arm.name, task.name, _bearing(plan.config), task.fingerprint], sort_keys=True)
-            name = f"{_plain(arm.name)}-{_plain(task.name)}-{sha1(identity.encode()).hexdigest()[:10]}"
-            yield arm, task, plan, folder / "runs" / name
+def _first_cell(study: Study, arm: Arm, task: LabTask, folder: Path, environ: Mapping[str, str]) -> Cell:
+    """The cell that all repeats are copied from. Its folder still lacks the repeat's number."""
+    with within(f"{arm.name} on {task.name}"):
+        config = validate(Config, study.settings(arm, task), "")
+        require_measurable(task, config)
+        _require_apart(config, task, study, folder)
+        plan = Plan(config, find_team(config.team), environ)
+        if task is study.tasks[0]:
+            plan.role_setups("", ())  # Refuses a bad prompt now, and not run by run.
+        if plan.budget and not any(model.paid for model in plan.models.values()):
+            plan.budget = None  # Whatever its cap, it cannot spend.
+    # With other settings or files, it is another experiment, and gets a folder of its own.
+    identity = json.dumps([arm.name, task.name, _defining_settings(plan.config), task.fingerprint], sort_keys=True)
+    name = f"{_folder_name(arm.name)}-{_folder_name(task.name)}-{sha1(identity.encode()).hexdigest()[:10]}"
+    config = _with_others_hidden(plan.config, task, study, folder)
+    models = list(dict.fromkeys(plan.models[role].id for role in plan.roles_in_use))
+    return Cell(arm, task, 1, config, plan.budget or 0.0, plan.agents, models, folder / "runs" / name)
 
 
-def _bearing(config: Config) -> dict[str, object]:
+def _defining_settings(config: Config) -> dict[str, object]:
     """The settings that make a run what it is. A model that it does not name is none of them."""
-    settings = config.model_dump(mode="json", exclude_defaults=True, exclude=_NO_BEARING)  # type: ignore[arg-type]
+    settings = config.model_dump(mode="json", exclude_defaults=True, exclude=_INCIDENTAL)  # type: ignore[arg-type]
     if is_team_file(config.team):
         settings["team"] = [config.team, sha1(Path(config.team).read_bytes()).hexdigest()]
     models = settings.pop("models", {})
@@ -153,8 +136,8 @@ def _bearing(config: Config) -> dict[str, object]:
     return settings | ({"models": used} if used else {})
 
 
-def _blinkered(config: Config, task: LabTask, study: Study, folder: Path) -> Config:
-    """A sandbox shows what is on PATH, and other runs or other tasks may lie there."""
+def _with_others_hidden(config: Config, task: LabTask, study: Study, folder: Path) -> Config:
+    """`config` with other runs and tasks hidden. A sandbox shows what is on PATH, and they may lie there."""
     if config.sandbox == "none":
         return config
     shown = [Path(place).resolve() for place in config.read]
@@ -173,16 +156,12 @@ def _require_apart(config: Config, task: LabTask, study: Study, folder: Path) ->
             raise UsageError(f"read names {place}, through which agents would see all of the task {other.name}.")
 
 
-def _models(plan: Plan) -> list[str]:
-    return list(dict.fromkeys(plan.models[role].id for role in plan.roles_in_use))
-
-
 def _runs_in(home: Path) -> list[RunFolder]:
     return [run for run in list_runs(home, None) if not _is_blank(run.journal)]
 
 
 def _is_blank(journal: Path) -> bool:
-    """A kill can come between making the file and giving it its tables. Other damage is for the reader to name."""
+    """Whether a kill came between making the journal and giving it tables. Other damage is for the reader to name."""
     with suppress(sqlite3.Error), closing(connect(journal)) as database:
         return not database.execute("PRAGMA user_version").fetchone()[0]
     return False
@@ -194,12 +173,12 @@ def progress_of(run: RunFolder) -> Progress:
 
 
 def spent_by_folder(folder: Path) -> dict[Path, float]:
-    """Runs under settings that the study no longer has were paid for too."""
+    """The dollars spent in each cell's folder, including cells under settings that the study no longer has."""
     return {
         cell: sum(progress_of(run).spend.total.known_usd for run in _runs_in(cell / "home"))
         for cell in folder.glob("runs/*")
     }
 
 
-def _plain(name: str) -> str:
+def _folder_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:40]

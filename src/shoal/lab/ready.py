@@ -17,7 +17,7 @@ def ready_studies() -> dict[str, Path]:
 
 
 def find_study(written: str) -> Path:
-    """A file of the user's goes before a ready study of that name."""
+    """The path of the study that the user named. A file of theirs goes before a ready study of that name."""
     path, ready = Path(os.path.expanduser(written)), ready_studies()
     if os.path.isfile(path):
         return path

@@ -1,4 +1,4 @@
-"""What one run of a study came to. Statistics and reports are drawn from these alone."""
+"""The results of a study's runs. Statistics and reports are drawn from these alone."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,18 +17,20 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Result:
+class RunResult:
+    """The measurements of one run."""
+
     arm: str
     task: str
     repeat: int
     status: str
     reason: str = ""
     folder: str = ""
-    """Where the run is kept: its `repo`, and the `home` that holds its journal."""
+    """The folder with the run's `repo`, and the `home` that holds its journal."""
     reward: float | None = None
-    """None while it is `NOT_RUN`, running, stopped or interrupted. A crashed run has what it delivered, or 0."""
+    """The reward, or None until the run has ended. A crashed run has that of what it delivered, or 0."""
     usd: float | None = None
-    """None if any call's cost is unknown."""
+    """The cost, or None if any call's cost is unknown."""
     tokens: int = 0
     seconds: float = 0.0
     curve: list[Point] = field(default_factory=list)
@@ -37,23 +39,27 @@ class Result:
 
 @dataclass(frozen=True)
 class ArmFacts:
+    """The facts about an arm that the report shows."""
+
     name: str
     family: str
-    """Arms of one sweep share it."""
+    """The name that the arms of one sweep share."""
     team: str
     size: int
     swept: dict[str, object]
     models: dict[str, str]
-    """By role, as the study names them."""
+    """The models by role, as the study names them."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The results of a whole study, with its limits and arms."""
+
     title: str
     baseline: str
     matched: dict[str, float]
-    """What every run was given: `budget`, `tokens`, `time`."""
+    """The limits that every run was given: `budget`, `tokens`, `time`."""
     cap: float | None
     spent: float
     arms: list[ArmFacts]
-    results: list[Result]
+    results: list[RunResult]

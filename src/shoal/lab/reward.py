@@ -1,5 +1,3 @@
-"""What a commit is worth, by its task's `[reward]`. Higher is always better."""
-
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -13,11 +11,13 @@ from shoal.lab.task import LabTask
 
 
 @dataclass(frozen=True)
-class Scale:
+class RewardScale:
+    """The rule that gives a commit its reward, by the task's `[reward]`. Higher is always better."""
+
     task: LabTask
     config: Config
     start: Verdict | None
-    """On the starting commit."""
+    """The verdict on the starting commit."""
 
     @property
     def by(self) -> str:
@@ -32,7 +32,7 @@ class Scale:
         return "score" if has_score else "passed"
 
     def of_verdict(self, verdict: Verdict, changed: Collection[str]) -> float | None:
-        """`changed` is the paths that differ from the start. None stands for no valid score."""
+        """The reward, or None with no valid score. `changed` is the paths that differ from the start."""
         is_pass = verdict.green and not verdict.changed
         if self.by == "score":
             return self.of_score(verdict.score if is_pass else None)
@@ -44,14 +44,14 @@ class Scale:
         return share_of_originals(self.start, verdict, changed) if self.start else None
 
     def of_delivery(self, verdict: Verdict, changed: Collection[str], ending: SessionEnded) -> float | None:
-        """As `of_verdict`, for a run's last commit. A green check is no pass if the run's status says otherwise."""
+        """The reward of a run's last commit. A green check is no pass if the run's status says otherwise."""
         if self.by == "passed" and ending.status in ("review", "incomplete", "failed"):
             return 0.0
         named = {each.test: each.failure for each in ending.changed_tests}
         return self.of_verdict(replace(verdict, changed=verdict.changed | named), changed)
 
     def of_held_out(self, scored: HeldOutScored, total: int) -> float | None:
-        """`total` is the most tests that the run ever saw, since early on some may not load."""
+        """The held-out reward. `total` is the most tests that the run ever saw, since early on some may not load."""
         if self.config.held_out.score:
             return self.of_score(scored.score)
         return scored.tests_passed / max(total, 1)
@@ -78,9 +78,10 @@ def _in_original_form(verdict: Verdict) -> Verdict:
 
 
 def share_of_originals(start: Verdict, end: Verdict, changed: Collection[str]) -> float:
-    """A module that did not load at the start weighs as one test, and earns the share of its own tests that pass.
+    """The share of the original tests that pass.
 
-    Its size is known only to the runs that mend it, and every run of a task needs the same denominator.
+    A module that did not load at the start weighs as one test, and earns the share of its own tests that pass: its
+    size is known only to the runs that mend it, and every run of a task needs the same denominator.
     """
     known = start.passing | start.failed
     hidden: dict[str, list[bool]] = {module: [] for module in start.unloaded}

@@ -25,8 +25,8 @@ from shoal.teams import team_options
 MOST_ARMS, MOST_RUNS = 500, 100_000
 
 
-class Match(Section):
-    """What every run gets, so that arms are compared at equal cost."""
+class EqualLimits(Section):
+    """The limits that every run gets, so that arms are compared at equal cost."""
 
     budget: Dollars | None = None
     tokens: Count | None = None
@@ -40,13 +40,15 @@ class _File(Section):
     parallel: Count = 2
     budget: Dollars | None = None
     baseline: str = ""
-    each: Match = Match()
+    each: EqualLimits = EqualLimits()
     settings: dict[str, Any] = {}  # noqa: RUF012
     arms: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
 
 @dataclass(frozen=True)
 class Arm:
+    """One team with its settings, to be compared with the others."""
+
     name: str
     family: str
     """The table that it comes from. Without a sweep, that is its name."""
@@ -56,6 +58,8 @@ class Arm:
 
 @dataclass(frozen=True)
 class Study:
+    """A study's file, with the user's config and the command line applied."""
+
     path: Path
     title: str
     tasks: list[LabTask]
@@ -64,16 +68,16 @@ class Study:
     parallel: int
     budget: float | None
     baseline: str
-    each: Match
+    each: EqualLimits
     user: Table
     common: Table
     flags: Table
     tiers: Mapping[str, str]
-    """Which model is strong, middling or cheap, by the command line."""
+    """The models that the command line names as strong, middling or cheap."""
 
     @property
     def identity(self) -> str:
-        """A ready study keeps its runs wherever Shoal is installed."""
+        """The name under which its runs are kept. A ready study's does not depend on where Shoal is installed."""
         return f"ready:{self.path.stem}" if self.path.parent == FOLDER.resolve() else str(self.path)
 
     def settings(self, arm: Arm, task: LabTask) -> Table:
@@ -94,7 +98,7 @@ class Study:
 
 
 def read_study(path: Path, overrides: Mapping[str, object], flags: Flags, environ: Mapping[str, str]) -> Study:
-    """`overrides` are keys of the file, from the command line. `flags` are settings for every run."""
+    """The study at `path`. `overrides` are keys of the file, from the command line; `flags` apply to every run."""
     path, teams, table = path.resolve(), team_options(), read_toml(path)
     with within(path):
         file = validate(_File, table, "")
@@ -130,7 +134,7 @@ def read_study(path: Path, overrides: Mapping[str, object], flags: Flags, enviro
 
 
 def _require_known_teams(study: Study, teams: TeamOptions) -> None:
-    """Options that no team reads would make arms that differ only in name. By now, every team's file is loaded."""
+    """Refuse options that no team reads, which would make arms differ only in name. All teams are loaded by now."""
     for arm in study.arms:
         for name in arm.settings.get("teams", {}):
             if name not in teams:

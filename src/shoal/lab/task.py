@@ -19,18 +19,22 @@ from shoal.config.schema.fields import Section, Word
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.text import listed, one_line
+from shoal.git.command import git
 
 TASK_FILE = "task.toml"
-_JOB = frozenset(
+_TASK_KEYS = frozenset(
     {"goal", "check", "setup", "manifests", "lock_files", "ignore", "allow_markers", "builds", "outputs", "image"}
     | {"cases", "artifact", "oracle", "held_out", "reference", "read", "hide", "services"}
 )
-"""A task says what is to be done. Who does it, with what money and what access, is the study's to say."""
+"""The settings that say what is to be done. Only the study may choose the team, the money and the access."""
 _PATH_KEYS = (("read",), ("hide",), ("held_out", "path"), ("reference", "program"), ("reward", "tests"))
 _LIST_MEGABYTES = 50
+_PERSON = {"NAME": "shoal", "EMAIL": "shoal@shoal.invalid", "DATE": "1700000000 +0000"}
 
 
 class Reward(Section):
+    """A task's `[reward]` table, which says how a delivered commit is measured."""
+
     by: Annotated[Literal["held-out", "tests", "score", "passed"] | None, Word] = None
     tests: str | None = None
     worst: float | None = None
@@ -45,6 +49,8 @@ class Reward(Section):
 
 @dataclass(frozen=True)
 class LabTask:
+    """A task, as read from its folder."""
+
     name: str
     folder: Path
     settings: Table
@@ -64,7 +70,7 @@ class LabTask:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the starting and the held-out files. With another, earlier runs are not runs of this task."""
+        """A digest of the starting and held-out files. If it changes, earlier runs are not runs of this task."""
         digest, held_out = sha1(), self.settings.get("held_out", {}).get("path")
         for top in [self.files, *([Path(held_out)] if held_out else [])]:
             for path in sorted(_files_below(top)):
@@ -73,7 +79,7 @@ class LabTask:
 
 
 def read_tasks(place: Path, teams: TeamOptions) -> list[LabTask]:
-    """`place` is one task, or a folder of them."""
+    """The task in the folder `place`, or else those in its subfolders."""
     if (place / TASK_FILE).exists():
         return [read_task(place, teams)]
     if not (found := sorted(path.parent for path in place.glob(f"*/{TASK_FILE}"))):
@@ -88,7 +94,7 @@ def read_task(folder: Path, teams: TeamOptions) -> LabTask:
     with within(path):
         table = respell(Config, table)
         reward = validate(Reward, _with_folder(take_table(table, "reward"), folder, ("reward",)), "reward")
-        if beyond := (table.keys() & Config.model_fields.keys()) - _JOB:  # Before any file that it names is read.
+        if beyond := (table.keys() & Config.model_fields.keys()) - _TASK_KEYS:  # Before any file that it names is read.
             raise UsageError(f"a task may not set {listed(sorted(beyond))}.", "Put that in the study.")
     settings = trusted_layer(_with_folder(table, folder, ()), folder, path, teams)
     task = LabTask(one_line(folder.name, 200), folder, settings, reward)
@@ -136,8 +142,17 @@ def take_table(table: Table, name: str) -> Table:
     return found[0] if found else {}
 
 
+def commit_folder(repo: Path) -> None:
+    """Make `repo` a repository with all its files in one commit, whatever the user's git config says."""
+    env = {f"GIT_{who}_{what}": value for who in ("AUTHOR", "COMMITTER") for what, value in _PERSON.items()}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    git(repo, "init", "--quiet", "--template=", "--initial-branch=main", env=env)
+    git(repo, "add", "--all", "--force", env=env)
+    git(repo, "commit", "--quiet", "--allow-empty", "--message=Start", env=env)
+
+
 def _with_folder(value: Any, folder: Path, keys: tuple[str, ...]) -> Any:
-    """`{task}` is quoted for the shell, except in a path."""
+    """`value` with `{task}` replaced by the folder, which is quoted for the shell except in a path."""
     if isinstance(value, dict):
         return {key: _with_folder(item, folder, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list):

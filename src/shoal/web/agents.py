@@ -1,8 +1,5 @@
-"""The task tree, who worked and waited when, and one agent's tasks."""
-
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 
 from shoal.core.text import one_line
 from shoal.core.work import Change, Files, Handoff
@@ -27,14 +24,16 @@ _SAVES_SQL = """
 SELECT number, json_extract(data, '$.key') FROM events WHERE kind = 'FilesSaved' AND number > ? ORDER BY number
 """
 
-Turns = list[tuple[float, str]]
+Timeline = list[tuple[float, str]]
 """The moments at which an agent began to `work`, to `wait`, or to `rest` with no task."""
 
 
-class Agents:
+class AgentViews:
+    """The documents about agents: the task tree, who worked and waited when, and one agent's tasks."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._turns: dict[str, tuple[int, Turns]] = {}
+        self._timelines: dict[str, tuple[int, Timeline]] = {}
         self._saves: defaultdict[str, list[int]] = defaultdict(list)
         self._last_save = 0
 
@@ -63,7 +62,7 @@ class Agents:
     def timeline(self, page: str) -> Document:
         start = whole(page) * AGENTS_A_PAGE
         return {
-            name: self._turns_of(name) for name in list(self._source.progress.agents)[start : start + AGENTS_A_PAGE]
+            name: self._timeline_of(name) for name in list(self._source.progress.agents)[start : start + AGENTS_A_PAGE]
         }
 
     def one(self, name: str) -> Document:
@@ -92,11 +91,11 @@ class Agents:
         }
 
     def _edits(self, task: e.TaskOpened, closed: dict[str, Handoff]) -> Change | None:
-        """Those that have not landed."""
+        """The task's edits that have not landed."""
         if task.key in closed:
-            change = closed[task.key].change
-            was_accepted = any(each.key == f"{task.key}/accept" for each in self._own_landings(task.agent))
-            return None if was_accepted else change
+            last_landing = self._source.numbers(e.Landed, agent=task.agent)[-1:]
+            was_accepted = any(self._source.event(each, e.Landed).key == f"{task.key}/accept" for each in last_landing)
+            return None if was_accepted else closed[task.key].change
         for number, working_copy in self._source.query(_SAVES_SQL, self._last_save):
             self._saves[working_copy].append(number)
             self._last_save = number
@@ -107,17 +106,14 @@ class Agents:
             files, base = {path: files[path] for path in files.keys() - saved.restored}, saved.base
         return Change(base, files) if files else None
 
-    def _own_landings(self, name: str) -> Iterator[e.Landed]:
-        return (self._source.event(number, e.Landed) for number in self._source.numbers(e.Landed, agent=name)[-1:])
-
-    def _turns_of(self, name: str) -> Turns:
-        last, turns = self._turns.get(name, (0, []))
+    def _timeline_of(self, name: str) -> Timeline:
+        last, timeline = self._timelines.get(name, (0, []))
         for number, kind, moment in self._source.query(_SPANS_SQL, name, last, *_WORKS):
             last, state = number, "work" if kind in _WORKS else "rest" if kind == "TaskClosed" else "wait"
-            if not turns or turns[-1][1] != state:
-                turns.append((self._source.elapsed(moment or 0.0), state))
-        self._turns[name] = last, turns
-        return _coarse(turns)
+            if not timeline or timeline[-1][1] != state:
+                timeline.append((self._source.elapsed(moment or 0.0), state))
+        self._timelines[name] = last, timeline
+        return _coarse(timeline)
 
 
 def _task(source: Source, opened: e.TaskOpened, owners: dict[str, str], handoff: Handoff | None) -> Document:
@@ -130,12 +126,12 @@ def _task(source: Source, opened: e.TaskOpened, owners: dict[str, str], handoff:
     }
 
 
-def _coarse(turns: Turns) -> Turns:
-    """Of the turns in each stretch of time, the longest stands for it."""
-    if len(turns) <= _MOST_SPANS:
-        return turns
-    stretch, longest = max(turns[-1][0] - turns[0][0], 1e-9) / _MOST_SPANS, dict[float, tuple[float, int]]()
-    for index, (began, _) in enumerate(turns[:-1]):
+def _coarse(timeline: Timeline) -> Timeline:
+    """A shorter timeline, in which the longest span of each stretch of time stands for it."""
+    if len(timeline) <= _MOST_SPANS:
+        return timeline
+    stretch, longest = max(timeline[-1][0] - timeline[0][0], 1e-9) / _MOST_SPANS, dict[float, tuple[float, int]]()
+    for index, (began, _) in enumerate(timeline[:-1]):
         place = began // stretch
-        longest[place] = max(longest.get(place, (-1.0, 0)), (turns[index + 1][0] - began, index))
-    return [turns[index] for index in sorted({0, *(index for _, index in longest.values()), len(turns) - 1})]
+        longest[place] = max(longest.get(place, (-1.0, 0)), (timeline[index + 1][0] - began, index))
+    return [timeline[index] for index in sorted({0, *(index for _, index in longest.values()), len(timeline) - 1})]

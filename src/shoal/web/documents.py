@@ -1,30 +1,29 @@
-"""Every document of a run, by its path. Keys are taken out of all that leaves here."""
-
 from collections.abc import Iterator, Mapping
 from functools import partial
 
 from shoal.journal.events import Landed
 from shoal.stored.home import RunFolder
 from shoal.web import transcripts, trunk
-from shoal.web.agents import AGENTS_A_PAGE, Agents
-from shoal.web.evidence import evidence
-from shoal.web.memory import Records
-from shoal.web.overview import overview
+from shoal.web.agents import AGENTS_A_PAGE, AgentViews
+from shoal.web.memory import RecordGraph
+from shoal.web.overview import evidence, overview
 from shoal.web.source import Document, MissingError, Source, pages
 
 _LONGEST_SEARCH = 200
 
 
 class Documents:
+    """Every JSON document of a run, by its path. API keys are taken out of all that leaves here."""
+
     def __init__(self, run: RunFolder, environ: Mapping[str, str]) -> None:
         self.source = Source(run, environ)
-        self._agents, self._records = Agents(self.source), Records(self.source)
+        self._agents, self._records = AgentViews(self.source), RecordGraph(self.source)
 
     def get(self, path: str, words: str = "", refresh: bool = True) -> Document:
         source = self.source
         with source.lock:
             if path == "pulse":
-                return {"pulse": source.pulse()}
+                return {"pulse": source.stored.look()}
             if refresh:
                 source.refresh()
             document: Document = source.redactor.value(self._make(path.split("/"), words))
@@ -62,7 +61,7 @@ class Documents:
         yield from (f"timeline/{page}" for page in range(pages(len(self.source.progress.agents), AGENTS_A_PAGE)))
 
     def details(self) -> list[Iterator[str]]:
-        """Of each kind, the most telling first: the newest landings, and the end of each agent's transcript."""
+        """The other paths, by kind, the most useful first: the newest landings, and the end of each transcript."""
         source = self.source
         names, landed = list(source.progress.agents), source.numbers(Landed)
         length = partial(pages, size=transcripts.EVENTS_A_PAGE)

@@ -1,5 +1,3 @@
-"""The records that a run published: their graph, the winner's lineage, and the ideas that they fall into."""
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -13,7 +11,9 @@ from shoal.web.source import Document, Source
 _BEST, _NEWEST, _LONGEST_LINEAGE, _GROUPED = 50, 150, 200, 2000
 
 
-class Records:
+class RecordGraph:
+    """The records that a run published: their graph, the winner's lineage, and the ideas that they fall into."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._clusters = Clusters(Wording())  # Never the embedding model, which a page must not start to download.

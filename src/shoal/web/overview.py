@@ -1,4 +1,4 @@
-"""Whether a run is working, what it costs, and where it is stuck."""
+"""The documents about a whole run: whether it is working, what it costs, and what its result proves."""
 
 import time
 from collections import Counter
@@ -12,17 +12,19 @@ from shoal.journal.folds.activity import AgentProgress
 from shoal.journal.folds.progress import Progress
 from shoal.journal.folds.spend import Tally
 from shoal.journal.pauses import USERS_PAUSE
+from shoal.journal.reports.evidence import changed_tests_heading, changed_tests_of, proof_facts, suite_edits
 from shoal.journal.reports.next_steps import next_steps, take_command
 from shoal.journal.reports.standing import tests_text
 from shoal.journal.reports.status import caveat_texts, hindrances, reason
 from shoal.web.source import Document, Source
 
 _MOST_STUCK = 8
+_MOST_NAMES = 500
 _STUCK_SECONDS = 600
 _PLATEAU_SECONDS = 600
 _FEWEST_CONFLICTS = 4
 _MAY_LAST = ("place", "agents", "machine", "merger", "split", "review")
-"""These waits are for someone else, who is the one to look at."""
+"""The waits that never count as stuck: they are for someone else, who is the one to look at."""
 
 
 def overview(source: Source) -> Document:
@@ -65,6 +67,19 @@ def overview(source: Source) -> Document:
     }
 
 
+def evidence(source: Source) -> Document:
+    tests = changed_tests_of(source.progress)
+    return {
+        "facts": [
+            {"text": fact.text, "names": fact.names[:_MOST_NAMES], "more": len(fact.names[_MOST_NAMES:])}
+            for fact in proof_facts(source.progress)
+        ],
+        "heading": changed_tests_heading(len(tests)),
+        # As pairs, since two names may be the same once keys are taken out of them.
+        "edits": [asdict(edit) | {"failures": list(edit.failures.items())} for edit in suite_edits(tests)],
+    }
+
+
 def _verdict(verdict: HeadJudged) -> Document:
     keys = ("passed", "tests_passed", "tests_total", "tests_skipped", "score")
     return {key: getattr(verdict, key) for key in keys} | {"tests_text": tests_text(verdict)}
@@ -95,7 +110,7 @@ def _warnings(progress: Progress, now: float) -> Iterator[str]:
 
 
 def _conflict_trend(progress: Progress) -> str:
-    """As a share of the changes offered, since a busier swarm has more of both."""
+    """A warning if conflicts are rising as a share of landings, since a busier team has more of both."""
     spans = progress.health.spans
     early, late = spans[: len(spans) * 2 // 3], spans[len(spans) * 2 // 3 :]
     before, lately = (

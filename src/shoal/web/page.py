@@ -31,9 +31,9 @@ def live_page() -> str:
 
 
 def report_page(run: RunFolder, environ: Mapping[str, str]) -> tuple[str, bool]:
-    """Also returns whether the run is in it whole."""
+    """The page with the run's documents in it, and whether all of them fitted."""
     documents, is_whole = Documents(run, environ), True
-    with documents.source:
+    with documents.source.stored:
         documents.source.refresh()
         held = {path: json.dumps(documents.get(path, refresh=False)) for path in documents.essentials()}
         for paths in documents.details():
@@ -51,7 +51,7 @@ def report_page(run: RunFolder, environ: Mapping[str, str]) -> tuple[str, bool]:
 
 
 def _packed(name: str, data: bytes) -> str:
-    """In base 64, nothing in it can end the element."""
+    """A script element that holds `data` compressed, in base 64 so that nothing in it can end the element."""
     text = base64.b64encode(gzip.compress(data, 6, mtime=0)).decode()
     return f'<script type="text/plain" id="{name}">{text}</script>\n'
 

@@ -1,5 +1,3 @@
-"""Keys stay out of a page even where colour codes split them, or a line was cut in the middle of one."""
-
 import re
 import string
 
@@ -7,24 +5,26 @@ from shoal.core.text import excerpt
 from shoal.journal.redaction import Redactor
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+[mK]")
-_OF_A_KEY = string.ascii_letters + string.digits + "-_.+/=~"
-_SHORTEST_STUMP = 8
+_KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.+/=~"
+_SHORTEST_FRAGMENT = 8
 
 
 class PageRedactor(Redactor):
+    """A redactor that also removes keys which colour codes split, or in the middle of which a line was cut."""
+
     def text(self, text: str) -> str:
-        return _without_stump(super().text(_COLOUR.sub("", text)))
+        return _without_cut_key(super().text(_COLOUR.sub("", text)))
 
     def excerpt(self, text: str, limit: int) -> str:
-        """Redacted before it is cut, which could leave half a key."""
+        """A short form of `text`. It is redacted first, since the cut could leave half a key."""
         return excerpt(self.text(text), limit)
 
 
-def _without_stump(text: str) -> str:
-    """Titles and activities are stored cut, so what is left of a key at their end cannot be recognised."""
+def _without_cut_key(text: str) -> str:
+    """`text` without what may be the start of a key at its end. Titles and activities are stored already cut."""
     if not text.endswith("…"):
         return text
-    kept = text[:-1].rstrip(_OF_A_KEY)
-    stump = text[len(kept) : -1]
-    is_word = stump.isalpha() and stump[1:].islower()
-    return text if len(stump) < _SHORTEST_STUMP or is_word else f"{kept}…"
+    kept = text[:-1].rstrip(_KEY_CHARACTERS)
+    fragment = text[len(kept) : -1]
+    is_word = fragment.isalpha() and fragment[1:].islower()
+    return text if len(fragment) < _SHORTEST_FRAGMENT or is_word else f"{kept}…"

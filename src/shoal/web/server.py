@@ -1,5 +1,3 @@
-"""The dashboard's server. It reads journals and leaves requests in them, and never runs anything."""
-
 import hmac
 import json
 import re
@@ -37,6 +35,8 @@ class _Steering(BaseModel):
 
 
 class Dashboard:
+    """The dashboard's server. It reads journals and leaves requests in them, and never runs anything."""
+
     def __init__(self, first: RunFolder, repo: Path, token: str, environ: Mapping[str, str]) -> None:
         self._first, self._repo, self._token, self._environ = first, repo, token, environ
         self._open: dict[str, Documents] = {}
@@ -52,7 +52,7 @@ class Dashboard:
         self.app = Starlette(routes=routes, middleware=[Middleware(BaseHTTPMiddleware, dispatch=self._guard)])
 
     async def _guard(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        """The page itself holds nothing of any run, so only what is under /api needs the token."""
+        """Refuse other hosts and origins. The page holds nothing of any run, so only /api needs the token."""
         host, given = request.headers.get("host", ""), request.headers.get("authorization", "")
         if not _LOOPBACK.fullmatch(host) or request.headers.get("origin", f"http://{host}") != f"http://{host}":
             return _refusal(403, "This server answers only its own page, on this machine.")
@@ -102,7 +102,7 @@ class Dashboard:
 
 
 def _json(value: object, status: int = 200) -> Response:
-    """In ASCII, since a file's name may hold what UTF-8 cannot."""
+    """A JSON response in ASCII, since a file's name may hold what UTF-8 cannot."""
     return Response(json.dumps(value), status, media_type="application/json")
 
 

@@ -29,10 +29,10 @@ def transcript(source: Source, agent: str, page: str) -> Document:
 
 
 def search(source: Source, words: str) -> Document:
-    """Newest first. It stops at a number of hits or after some seconds, and says so."""
+    """The places that have `words`, newest first. It stops at a number of hits or after some seconds, and says so."""
     wanted, stored = words.lower(), json.dumps(words, ensure_ascii=False)[1:-1]
     hits: list[Document] = []
-    end, deadline = source.pulse()[0], time.monotonic() + _SEARCH_SECONDS
+    end, deadline = source.stored.look()[0], time.monotonic() + _SEARCH_SECONDS
     # A call's arguments are JSON within JSON. SQLite knows the letter case of ASCII only.
     sql = """SELECT number, agent FROM events WHERE number > ? AND number <= ? AND agent != ''
         AND (data LIKE ? ESCAPE '!' OR data LIKE ? ESCAPE '!') ORDER BY number DESC"""

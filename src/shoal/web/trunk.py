@@ -1,4 +1,4 @@
-"""What landed, what is waiting to, and what holds the trunk together."""
+"""The documents about the trunk: landings, the queue, conflicts, findings, decisions and the field guide."""
 
 import posixpath
 from collections.abc import Iterator
@@ -21,7 +21,9 @@ _TEXT_BYTES = 4000
 def trunk(source: Source) -> Document:
     progress, health = source.progress, source.progress.health
     queue = [each for each in progress.busy.values() if each.waiting_on in ("landing", "merger", "review", "split")]
-    turned_down = list(source.newest(e.NotLanded, _LOOKED_BACK))
+    not_landed = list(source.newest(e.NotLanded, _LOOKED_BACK))
+    conflicts = [each for each in not_landed if each.landing.conflict][:_MOST_LISTED]
+    refusals = [each for each in not_landed if each.landing.outcome == "refused"][:_MOST_LISTED]
     findings = {each.key: each for each in source.every(e.Found)}
     closed = {each.key: each.handoff for each in source.every(e.TaskClosed)}
     return {
@@ -35,16 +37,14 @@ def trunk(source: Source) -> Document:
         "spans": list(map(asdict, health.spans)),
         "span_seconds": health.span_seconds,
         "conflicts": progress.conflicts,
-        "resolutions": [
-            _conflict(source, each, closed) for each in [c for c in turned_down if c.landing.conflict][:_MOST_LISTED]
-        ],
+        "resolutions": [_conflict(source, each, closed) for each in conflicts],
         "refusals": [
             {
                 "agent": each.agent,
                 "seconds": source.elapsed(each.time),
                 "text": source.redactor.excerpt(each.landing.detail, 1000),
             }
-            for each in [r for r in turned_down if r.landing.outcome == "refused"][:_MOST_LISTED]
+            for each in refusals
         ],
         "hot": [
             (path, health.landings_by_file.get(path, 0), health.conflicts_by_file.get(path, 0))
@@ -113,15 +113,15 @@ def _documents(source: Source) -> Document:
     decided, guided = (config.get(name, {}) for name in ("decisions", "guide"))
     if not (decided.get("enabled") or guided.get("enabled")):
         return {"decisions": [], "guide": ""}
-    with source.archive() as archive:
-        tree, top = tree_after(source, archive, source.progress.events), archive.created.subfolder
+    with source.at_one_moment() as stored:
+        tree, top = tree_after(source, stored, source.progress.events), stored.created.subfolder
 
         def texts(prefix: str) -> Iterator[str]:
             entries = (entry for path, entry in tree.walk() if path.startswith(prefix) and path.endswith(".md"))
-            return (archive.content(entry).decode(errors="replace") for entry in entries)
+            return (stored.content(entry).decode(errors="replace") for entry in entries)
 
         decisions = [each for text in texts(posixpath.join(top, decided["folder"], "")) for each in decisions_in(text)]
-        guide = archive.content(tree.file(posixpath.join(top, guided["folder"], INDEX))).decode(errors="replace")
+        guide = stored.content(tree.file(posixpath.join(top, guided["folder"], INDEX))).decode(errors="replace")
     return {
         "decisions": [
             {

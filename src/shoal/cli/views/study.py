@@ -47,7 +47,7 @@ def _lines(analysis: "Analysis") -> Iterator[str]:
     from shoal.lab.report import tables
 
     yield from (one_line(analysis.outcome.title), tables.conditions(analysis))
-    troubles = tables.troubles(analysis)
+    troubles = tables.crashes(analysis)
     for title, rows in (*tables.tables(analysis), (troubles.title, troubles.rows[: _MOST_TROUBLES + 1])):
         if len(rows) > 1:
             yield from ("", title, *columns(rows, "  "))

@@ -7,28 +7,30 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from shoal.lab.commit0.layout import Layout, is_test_file
-from shoal.lab.commit0.source import File, Files
+from shoal.lab.commit0.layout import LibraryLayout, is_test_file
+from shoal.lab.commit0.source import Files, SourceFile
 
-_RUN = 8
-"""Words in a row. Only words are compared, so that indentation, markup and line numbers make no difference."""
-_FEWEST_RUNS, _SHARE = 5, 0.6
+_PHRASE_WORDS = 8
+"""A phrase's length. Only words are compared, so that indentation, markup and line numbers make no difference."""
+_FEWEST_PHRASES, _SHARE = 5, 0.6
 _PROSE = (".rst", ".md", ".txt")
 _ARCHIVES = (".whl", ".egg", ".zip", ".pyz", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".bundle", ".pack")
 
-Run = tuple[str, ...]
+Phrase = tuple[str, ...]
 
 
 @dataclass
 class Cleared:
+    """The files that are safe to show, and the names of those that held a function's body."""
+
     files: Files = field(default_factory=dict)
     removed: list[str] = field(default_factory=list)
     cut: list[str] = field(default_factory=list)
     still_quoting: list[str] = field(default_factory=list)
 
 
-def clear_copies(files: Files, bodies: Sequence[str], layout: Layout, keep: Sequence[str]) -> Cleared:
-    """`files` has the library already stubbed. `keep` are globs of files to leave as they are."""
+def clear_copies(files: Files, bodies: Sequence[str], layout: LibraryLayout, keep: Sequence[str]) -> Cleared:
+    """`files`, whose library is already stubbed, less all copies of `bodies`. `keep` has globs of files to leave."""
     index = _Bodies(bodies, (file for path, file in files.items() if layout.is_library(path)))
     cleared = Cleared()
     for path, file in files.items():
@@ -39,7 +41,7 @@ def clear_copies(files: Files, bodies: Sequence[str], layout: Layout, keep: Sequ
         elif quoted and path.suffix in _PROSE:
             cleared.cut.append(str(path))
             rest = (line for row, line in enumerate(file.data.splitlines(keepends=True)) if row not in quoted)
-            file = File(b"".join(rest), file.is_program)
+            file = SourceFile(b"".join(rest), file.is_program)
         elif quoted or _is_opaque(path, file, layout):
             cleared.removed.append(str(path))
             continue
@@ -48,43 +50,43 @@ def clear_copies(files: Files, bodies: Sequence[str], layout: Layout, keep: Sequ
 
 
 class _Bodies:
-    def __init__(self, bodies: Sequence[str], stubs: Iterable[File]) -> None:
-        public = {run for file in stubs for run, _ in _runs(_lines(PurePosixPath(), file))}
+    def __init__(self, bodies: Sequence[str], stubs: Iterable[SourceFile]) -> None:
+        public = {phrase for file in stubs for phrase, _ in _phrases(_lines(PurePosixPath(), file))}
         self._sizes: list[int] = []
-        self._owners: defaultdict[Run, list[int]] = defaultdict(list)
+        self._owners: defaultdict[Phrase, list[int]] = defaultdict(list)
         for body in bodies:
-            if len(runs := {run for run, _ in _runs(body.splitlines())} - public) >= _FEWEST_RUNS:
-                for run in runs:
-                    self._owners[run].append(len(self._sizes))
-                self._sizes.append(len(runs))
+            if len(phrases := {phrase for phrase, _ in _phrases(body.splitlines())} - public) >= _FEWEST_PHRASES:
+                for phrase in phrases:
+                    self._owners[phrase].append(len(self._sizes))
+                self._sizes.append(len(phrases))
 
     def quoted_in(self, lines: Sequence[str]) -> set[int]:
         """The rows that belong to a body of which most is there."""
-        hits = [(run, rows) for run, rows in _runs(lines) if run in self._owners]
-        counts = Counter(body for run in {run for run, _ in hits} for body in self._owners[run])
+        hits = [(phrase, rows) for phrase, rows in _phrases(lines) if phrase in self._owners]
+        counts = Counter(body for phrase in {phrase for phrase, _ in hits} for body in self._owners[phrase])
         copied = {body for body, count in counts.items() if count >= _SHARE * self._sizes[body]}
-        return {row for run, rows in hits if not copied.isdisjoint(self._owners[run]) for row in rows}
+        return {row for phrase, rows in hits if not copied.isdisjoint(self._owners[phrase]) for row in rows}
 
 
-def _lines(path: PurePosixPath, file: File) -> list[str]:
+def _lines(path: PurePosixPath, file: SourceFile) -> list[str]:
     lines = [line.decode(errors="replace") for line in file.data.splitlines()]
     if path.suffix in (".html", ".htm", ".xml", ".svg"):
         return [html.unescape(re.sub(r"<[^<>]*>", " ", line)) for line in lines]
     return [line.replace("\\n", " ") for line in lines] if path.suffix in (".ipynb", ".json") else lines
 
 
-def _runs(lines: Sequence[str]) -> Iterator[tuple[Run, range]]:
-    words: Run = ()
+def _phrases(lines: Sequence[str]) -> Iterator[tuple[Phrase, range]]:
+    words: Phrase = ()
     rows: tuple[int, ...] = ()
     for row, line in enumerate(lines):
         for word in re.findall(r"[A-Za-z_]+", line):
-            words, rows = (*words[1 - _RUN :], word), (*rows[1 - _RUN :], row)
-            if len(words) == _RUN:
+            words, rows = (*words[1 - _PHRASE_WORDS :], word), (*rows[1 - _PHRASE_WORDS :], row)
+            if len(words) == _PHRASE_WORDS:
                 yield words, range(rows[0], row + 1)
 
 
-def _is_opaque(path: PurePosixPath, file: File, layout: Layout) -> bool:
-    """What could hold the library in a form that words do not show. Tests and packages have archives as data."""
+def _is_opaque(path: PurePosixPath, file: SourceFile, layout: LibraryLayout) -> bool:
+    """Whether it could hold the library in a form that words do not show. Tests and packages have archives as data."""
     if path.suffix.lower() in _ARCHIVES:
         is_data = layout.is_test(path) or any(map(path.is_relative_to, layout.packages))
         name = path.name.lower().replace("_", "-")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shoal.core.errors import UsageError
 from shoal.core.text import excerpt
-from shoal.lab.commit0.layout import Layout
+from shoal.lab.commit0.layout import LibraryLayout
 from shoal.sandbox.mounts.hidden_libraries import library_copies
 from shoal.sandbox.mounts.paths import remove_tree
 
@@ -35,7 +35,9 @@ def pytest_runtest_makereport(item):
 '''
 
 
-def make_environment(folder: Path, layout: Layout, requirements: Sequence[str], environ: Mapping[str, str]) -> None:
+def make_environment(
+    folder: Path, layout: LibraryLayout, requirements: Sequence[str], environ: Mapping[str, str]
+) -> None:
     folder.mkdir()
     if requirements:
         _install(folder, requirements, environ)
@@ -54,8 +56,8 @@ def make_environment(folder: Path, layout: Layout, requirements: Sequence[str], 
     (folder / f"{_PLUGIN}.py").write_text(_XFAIL_PASSES)
 
 
-def check_command(folder: Path, layout: Layout) -> str:
-    """Only the task's own plug-ins are loaded, so that those of the machine have no say."""
+def check_command(folder: Path, layout: LibraryLayout) -> str:
+    """The command that runs the tests. It loads only the task's own plug-ins, and none of the machine's."""
     entries = (entry for each in distributions(path=[str(folder)]) for entry in each.entry_points)
     plugins = [_PLUGIN, *sorted(entry.name for entry in entries if entry.group == "pytest11")]
     imports = ['"$PWD"' + ("" if path == "." else shlex.quote(f"/{path}")) for path in layout.import_paths]

@@ -1,24 +1,23 @@
 """Judging a new task as a study will: stubbed, and with the original files put back."""
 
-import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from shoal.config.schema.run import Config
+from shoal.core.folders import shoal_home
 from shoal.core.verdict import Verdict
 from shoal.core.work import Entry
-from shoal.git.command import git
 from shoal.git.store import Store
 from shoal.journal.writer import Journal
 from shoal.judge.building import build_judge
 from shoal.judge.protection.protected_files import Protection
 from shoal.lab.commit0.source import Files, write_files
+from shoal.lab.task import commit_folder
 from shoal.run.start.snapshot import take_start
-from shoal.run.workspace_factory import WorkspaceFactory
 from shoal.sandbox.mounts.paths import remove_tree
-from shoal.stored.home import shoal_home
+from shoal.workspace.factory import WorkspaceFactory
 
 
 async def judge_task(
@@ -34,13 +33,13 @@ async def judge_task(
         repo, state = folder / "repo", folder / "state"
         state.mkdir()
         write_files(stubbed, repo)
-        _commit(repo)
+        commit_folder(repo)
         start = take_start(repo, state, state / "trunk.git", config, "HEAD").start
         journal = Journal(state / "journal.db")
         closing.push_async_callback(journal.close)
         store = Store(state / "trunk.git", journal)
         closing.push_async_callback(store.close)
-        workspace_factory = WorkspaceFactory(repo, "", state, state, store, None, environ)
+        workspace_factory = WorkspaceFactory(repo, "", state, environ, lambda *_: [state], store=store)
         closing.push_async_callback(workspace_factory.close)
         tree = store.tree(start)
         protection = Protection(config, store, tree, "")
@@ -51,11 +50,3 @@ async def judge_task(
             {str(path): Entry(entry.mode, store.save(originals[path].data)) for path, entry in entries.items()}
         )
         return await judge.baseline(), await judge.verdict(restored), await judge.verdict(restored, again=True)
-
-
-def _commit(repo: Path) -> None:
-    env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    env |= {f"GIT_{who}_{what}": "shoal" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
-    git(repo, "init", "--quiet", "--template=", env=env)
-    git(repo, "add", "--all", "--force", env=env)
-    git(repo, "commit", "--quiet", "--message=Start", env=env)

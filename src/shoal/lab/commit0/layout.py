@@ -1,5 +1,3 @@
-"""Which files are the library, and which are its tests."""
-
 import posixpath
 import re
 import tomllib
@@ -24,11 +22,13 @@ _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Layout:
+class LibraryLayout:
+    """The files of a source that are the library, and those that are its tests."""
+
     name: str
     version: str
     packages: list[PurePosixPath]
-    """Folders, or single modules."""
+    """The library's folders, or single modules."""
     tests: list[PurePosixPath]
 
     @property
@@ -37,12 +37,12 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        """Those that it is installed and imported under."""
+        """The names that it is installed and imported under."""
         return list(dict.fromkeys([self.name.lower(), *(package.stem.lower() for package in self.packages)]))
 
     @property
     def test_places(self) -> list[PurePosixPath]:
-        """Those that hold nothing but tests. With doctests, the library itself is named as its tests."""
+        """The places that hold nothing but tests. With doctests, the library itself is named as its tests."""
         return [place for place in self.tests if not any(package.is_relative_to(place) for package in self.packages)]
 
     def is_test(self, path: PurePosixPath) -> bool:
@@ -56,14 +56,14 @@ def is_test_file(path: PurePosixPath) -> bool:
     return bool(_TEST_FILE.fullmatch(path.name))
 
 
-def find_layout(files: Files, packages: Sequence[str], tests: Sequence[str]) -> Layout:
-    """`packages` and `tests` are what the user named, if anything."""
+def find_layout(files: Files, packages: Sequence[str], tests: Sequence[str]) -> LibraryLayout:
+    """The layout of `files`. `packages` and `tests` are what the user named, if anything."""
     name, version = _release(files)
     found = [_given(files, place, "--package") for place in packages] or _packages(files, name)
     if odd := [str(package) for package in found if not package.stem.isidentifier()]:
         raise UsageError(f"Python cannot import {listed(odd)}.", "Name the package's own folder with --package.")
     places = [_given(files, place, "--tests") for place in tests] or _tests(files, found)
-    return Layout(name or found[0].stem, version, found, places)
+    return LibraryLayout(name or found[0].stem, version, found, places)
 
 
 def _release(files: Files) -> tuple[str, str]:

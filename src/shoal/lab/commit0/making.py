@@ -1,7 +1,6 @@
-"""From a library's source to a task's folder."""
+"""Making a task's folder from a library's source."""
 
 import asyncio
-import json
 import re
 import shutil
 import tempfile
@@ -9,6 +8,8 @@ import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomli_w
 
 from shoal.config.loading.settings import user_layer
 from shoal.config.loading.tables import merged
@@ -20,21 +21,22 @@ from shoal.core.verdict import Verdict
 from shoal.lab.commit0.copies import Cleared, clear_copies
 from shoal.lab.commit0.environment import ENVIRONMENT, PYTHON, check_command, make_environment
 from shoal.lab.commit0.judging import judge_task
-from shoal.lab.commit0.layout import Layout, find_layout
-from shoal.lab.commit0.source import File, Files, read_source, write_files
+from shoal.lab.commit0.layout import LibraryLayout, find_layout
+from shoal.lab.commit0.source import Files, SourceFile, read_source, write_files
 from shoal.lab.commit0.stubs import STUB, stub
 from shoal.lab.task import TASK_FILE, read_task
 from shoal.sandbox.mounts.hidden_libraries import LIBRARY
-from shoal.sandbox.mounts.paths import remove_tree
 from shoal.teams import team_options
 
 _TESTS = "tests.txt"
-_OF_THE_MACHINE = ("read", "hide", "env", "limits")
+_USER_SETTINGS = ("read", "hide", "env", "limits")
 _ADD_DEPENDENCIES = "Give each package that the tests need, such as pytest, with --with."
 
 
 @dataclass(frozen=True)
-class Choices:
+class LibraryOptions:
+    """The flags of `shoal tasks commit0`."""
+
     packages: Sequence[str] = ()
     tests: Sequence[str] = ()
     requirements: Sequence[str] = ()
@@ -42,7 +44,9 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Made:
+class LibraryTask:
+    """The summary of a task that was made."""
+
     library: str
     functions: int
     files: int
@@ -51,26 +55,25 @@ class Made:
     notes: list[str]
 
 
-def make_task(source: Path, out: Path, choices: Choices, environ: Mapping[str, str]) -> Made:
-    """`out` appears whole, or not at all."""
+def make_task(source: Path, out: Path, options: LibraryOptions, environ: Mapping[str, str]) -> LibraryTask:
+    """Write the task to `out`, which appears whole or not at all."""
     source, out = source.resolve(), out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} already exists.", "Name a new folder for this task, or remove that one.")
     if out.is_relative_to(source):
         raise UsageError(f"{out} is inside the source, which is hidden from agents.", "Name a folder outside it.")
-    if not all(glob.strip("./ ") for glob in choices.keep):
+    if not all(glob.strip("./ ") for glob in options.keep):
         raise UsageError("--keep needs a pattern, such as docs/*.rst.")
     files, links = read_source(source)
-    layout = find_layout(files, choices.packages, choices.tests)
+    layout = find_layout(files, options.packages, options.tests)
     stubs, bodies = _stub_library(files, layout)
-    cleared = clear_copies(files | stubs, bodies, layout, choices.keep)
+    cleared = clear_copies(files | stubs, bodies, layout, options.keep)
     out.parent.mkdir(parents=True, exist_ok=True)
     # One level down, so that a study of the folder above never takes a half-made task for one.
-    scratch = Path(tempfile.mkdtemp(prefix=".making-", dir=out.parent))
-    try:
-        draft = scratch / "task"
+    with tempfile.TemporaryDirectory(prefix=".making-", dir=out.parent) as scratch:
+        draft = Path(scratch, "task")
         write_files(cleared.files, draft / "repo")
-        make_environment(draft / ENVIRONMENT, layout, choices.requirements, environ)
+        make_environment(draft / ENVIRONMENT, layout, options.requirements, environ)
         hide = [*(LIBRARY + name for name in layout.names), _source_to_hide(source, environ)]
         text = _task_file(layout, stubs, hide, check_command(draft / ENVIRONMENT, layout))
         (draft / TASK_FILE).write_text(text, encoding="utf-8")
@@ -86,13 +89,11 @@ def make_task(source: Path, out: Path, choices: Choices, environ: Mapping[str, s
         (draft / _TESTS).write_text("".join(f"{test}\n" for test in sorted(tests)), encoding="utf-8")
         (draft / TASK_FILE).write_text(f'{text}\n[reward]\nby = "tests"\ntests = "{_TESTS}"\n', encoding="utf-8")
         draft.rename(out)
-    finally:
-        remove_tree(scratch)
     notes = list(_notes(cleared, links, first, second))
-    return Made(layout.name, len(bodies), len(stubs), len(tests), len(tests & stubbed.passing), notes)
+    return LibraryTask(layout.name, len(bodies), len(stubs), len(tests), len(tests & stubbed.passing), notes)
 
 
-def _stub_library(files: Files, layout: Layout) -> tuple[Files, list[str]]:
+def _stub_library(files: Files, layout: LibraryLayout) -> tuple[Files, list[str]]:
     stubs, bodies = {}, []
     for path in filter(layout.is_library, files):
         try:
@@ -103,7 +104,7 @@ def _stub_library(files: Files, layout: Layout) -> tuple[Files, list[str]]:
                 "Use a newer Python, or remove the file from a copy of the source.",
             ) from error
         if stubbed.bodies:
-            stubs[path] = File(stubbed.data, files[path].is_program)
+            stubs[path] = SourceFile(stubbed.data, files[path].is_program)
             bodies += stubbed.bodies
     if not bodies:
         raise UsageError(f"There is no function body in {_shown(layout.packages)}.", "Name the library with --package.")
@@ -111,18 +112,18 @@ def _stub_library(files: Files, layout: Layout) -> tuple[Files, list[str]]:
 
 
 def _source_to_hide(source: Path, environ: Mapping[str, str]) -> str:
-    """A repository that holds the venv in use must leave that visible. Its packages are still found by name."""
+    """The path to hide. A source that holds the venv in use stays visible; its packages are still found by name."""
     python = Path(shutil.which(PYTHON, path=environ.get("PATH")) or "/")
     return str(source / ".git" if python.parent.resolve().is_relative_to(source) else source)
 
 
 def _config(draft: Path, environ: Mapping[str, str]) -> Config:
     teams = team_options()
-    own = {key: value for key, value in user_layer(environ, teams).items() if key in _OF_THE_MACHINE}
+    own = {key: value for key, value in user_layer(environ, teams).items() if key in _USER_SETTINGS}
     return validate(Config, merged(own, read_task(draft, teams).settings), "")
 
 
-def _task_file(layout: Layout, stubs: Files, hide: list[str], command: str) -> str:
+def _task_file(layout: LibraryLayout, stubs: Files, hide: list[str], command: str) -> str:
     goal = (
         f"Implement the Python library {layout.name}, in {_shown(layout.packages)}. The bodies of its functions were "
         f"replaced by `{STUB}`. Write them from the signatures, docstrings, documentation and tests, so that the tests "
@@ -132,14 +133,8 @@ def _task_file(layout: Layout, stubs: Files, hide: list[str], command: str) -> s
     # The judge would take a module of the library that is called tests.py for a test.
     protect = [_pattern(place) for place in layout.test_places]
     protect += [f"!{_pattern(path)}" for path in stubs if path.name == "tests.py" or "testdata" in path.parts]
-    tables: dict[str, dict[str, object]] = {
-        "": {"goal": goal, "read": [ENVIRONMENT], "hide": hide},
-        "\n[check]\n": {"command": command, "protect": protect},
-    }
-    return "".join(
-        title + "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items())
-        for title, table in tables.items()
-    )
+    check = {"command": command, "protect": protect}
+    return tomli_w.dumps({"goal": goal, "read": [ENVIRONMENT], "hide": hide, "check": check})
 
 
 def _pattern(path: object) -> str:

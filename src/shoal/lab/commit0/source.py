@@ -31,16 +31,18 @@ _BUILT = (("build",), ("dist",), ("docs", "_build"), ("doc", "_build"), ("docs",
 _BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 
 _Member = tuple[str, int, int, Callable[[], IO[bytes] | None]]
-"""Its name, mode and size, and how to open it."""
+"""A file's name, mode and size, and how to open it."""
 
 
 @dataclass(frozen=True)
-class File:
+class SourceFile:
+    """A file's contents, and whether it is executable."""
+
     data: bytes
     is_program: bool = False
 
 
-Files = dict[PurePosixPath, File]
+Files = dict[PurePosixPath, SourceFile]
 
 
 def read_source(source: Path) -> tuple[Files, list[str]]:
@@ -61,7 +63,7 @@ def read_source(source: Path) -> tuple[Files, list[str]]:
                 continue
             if stat.S_ISREG(mode) and (file := opener()):
                 with file:
-                    files[path] = File(file.read(size), bool(mode & stat.S_IXUSR))
+                    files[path] = SourceFile(file.read(size), bool(mode & stat.S_IXUSR))
             else:
                 links.append(name)
     except _BROKEN as error:

@@ -16,18 +16,19 @@ Position = tuple[int, int]
 
 @dataclass(frozen=True)
 class Stubbed:
+    """A file without its function bodies, and the text of each body that was taken out."""
+
     data: bytes
     bodies: list[str]
-    """The text that was taken out, function by function."""
 
 
 def stub(data: bytes) -> Stubbed:
-    """Raises SyntaxError or ValueError if `data` is not Python."""
+    """`data` without its function bodies. Raises SyntaxError or ValueError if it is not Python."""
     encoding, _ = tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)
     source = _Source(data.decode(encoding))
     pieces, bodies, done = [], [], 0
     for function in _outermost(source.tree):
-        if not all(map(_says_nothing, function.body)):
+        if not all(map(_is_placeholder, function.body)):
             start, end, replacement = source.cut(function)
             pieces += [source.text[done:start], replacement]
             bodies.append(source.text[start:end])
@@ -43,8 +44,8 @@ def _outermost(node: ast.AST) -> Iterator[Function]:
             yield from _outermost(child)
 
 
-def _says_nothing(statement: ast.stmt) -> bool:
-    """As in overloads, protocols, abstract methods and hooks."""
+def _is_placeholder(statement: ast.stmt) -> bool:
+    """Whether the statement is a placeholder, as in overloads, protocols, abstract methods and hooks."""
     match statement:
         case ast.Pass() | ast.Expr(value=ast.Constant()):
             return True
@@ -85,7 +86,7 @@ class _Source:
         return start, self._row_end(self._with_comments(last_row, function)), docstring + new_line + STUB
 
     def _with_comments(self, last: int, function: Function) -> int:
-        """Comments after the last statement belong to the body while they are indented like it."""
+        """The body's last row. Comments after the last statement belong to it while they are indented like it."""
         for row in range(last + 1, len(self._lines)):
             line = self._lines[row]
             if line.lstrip().startswith("#") and len(_indent(line)) > function.col_offset:

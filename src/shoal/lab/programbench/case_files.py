@@ -1,5 +1,3 @@
-"""The user's files of differential cases, and how they are shared out between visible and hidden."""
-
 import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
@@ -19,6 +17,8 @@ MOST_CASES = 20_000
 
 
 class CaseFiles:
+    """The user's files of differential cases, which are shared out between visible and hidden."""
+
     def __init__(self, places: Sequence[Path], normalisers: frozenset[str]) -> None:
         self.sources: dict[str, Path] = {}
         self.cases: dict[str, Case] = {}
@@ -33,7 +33,7 @@ class CaseFiles:
                 raise UsageError(f"There are more than the limit of {MOST_CASES:,} cases.")
 
     def repeats(self) -> dict[str, str]:
-        """Each case that has the inputs of an earlier one, with that one. Were it visible, it would give it away."""
+        """Each case that has the inputs of an earlier one, with that one. If visible, it would give the other away."""
         firsts: dict[object, str] = {}
         found = {}
         for name, case in self.cases.items():
@@ -44,7 +44,7 @@ class CaseFiles:
         return found
 
     def write(self, names: Collection[str], folder: Path) -> None:
-        """The same files with only these cases. Comments are lost, as they may speak of the others."""
+        """Write the same files with only these cases. Comments are lost, as they may speak of the others."""
         wanted = set(names)
         for file, table in self._tables.items():
             if kept := {name: case for name, case in table["case"].items() if f"{file}::{name}" in wanted}:
@@ -53,7 +53,7 @@ class CaseFiles:
 
 
 def split(names: Collection[str], share: float, seed: int) -> tuple[list[str], list[str]]:
-    """The visible and the hidden, with at least one hidden. Neither the order of cases nor Python's version matters."""
+    """The visible names and the hidden, of which there is at least one. Neither order nor Python's version matters."""
     drawn = sorted(names, key=lambda name: sha256(encode(f"{seed}/{name}")).digest())
     count = min(len(drawn) - 1, max(1, round(share * len(drawn)))) if share else 0
     return sorted(drawn[:count]), sorted(drawn[count:])

@@ -37,8 +37,8 @@ class _Tests(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Counting:
-    """Which tests count. They come in suites that ProgramBench calls branches, and are named `branch/test`."""
+class CountedTests:
+    """The tests that count. They come in suites that ProgramBench calls branches, and are named `branch/test`."""
 
     branches: frozenset[str]
     ignored: frozenset[str]
@@ -47,14 +47,16 @@ class Counting:
 
 @dataclass(frozen=True)
 class OfficialTask:
+    """One task in the package's data."""
+
     folder: Path
 
     @property
     def is_sample(self) -> bool:
-        """The calculator, which is no part of the benchmark."""
+        """Whether this is the calculator, which is no part of the benchmark."""
         return self.folder.name.startswith(_SAMPLE)
 
-    def counting(self) -> Counting:
+    def counted_tests(self) -> CountedTests:
         path = self.folder / "tests.json"
         try:
             branches = (path.exists() and msgspec.json.decode(path.read_bytes(), type=_Tests).branches) or {}
@@ -63,7 +65,7 @@ class OfficialTask:
         ignored = {f"{name}/{test.name}" for name, each in branches.items() for test in each.ignored_tests or ()}
         active = {name: each.tests for name, each in branches.items() if not each.ignored}
         tests = {f"{name}/{test}" for name, tests in active.items() for test in tests}
-        return Counting(frozenset(active), frozenset(ignored), len(tests - ignored))
+        return CountedTests(frozenset(active), frozenset(ignored), len(tests - ignored))
 
     def facts(self) -> dict[str, object]:
         path, name = self.folder / "task.yaml", self.folder.name
@@ -72,12 +74,12 @@ class OfficialTask:
         except msgspec.DecodeError as error:
             raise _unreadable(path, error) from None
         image = None if self.is_sample else f"programbench/{name.replace('__', '_1776_')}:{IMAGE_TAG}"
-        more = {"tests": self.counting().tests, "image": image, "sample": self.is_sample}
+        more = {"tests": self.counted_tests().tests, "image": image, "sample": self.is_sample}
         return {"id": name, **msgspec.structs.asdict(about), **more}
 
 
 def official_tasks() -> dict[str, OfficialTask]:
-    """By id."""
+    """The installed package's tasks, by id."""
     spec = find_spec("programbench")
     places = (spec and spec.submodule_search_locations) or ()
     found = sorted(path.parent for place in places for path in Path(place).glob("data/tasks/*/task.yaml"))

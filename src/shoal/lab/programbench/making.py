@@ -35,7 +35,9 @@ The result is the share of hidden cases in which the two agree, so cover every o
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ProgramOptions:
+    """The arguments of `shoal tasks program`."""
+
     program: str
     cases: Sequence[Path]
     docs: Sequence[Path] = ()
@@ -46,30 +48,34 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Made:
+class ProgramTask:
+    """The summary of a task that was made."""
+
     folder: str
     docs: list[str]
     visible: int
     hidden: int
     left_out: dict[str, str]
     constant_reward: float
-    """What a program scores by giving the commonest answer to every hidden case."""
+    """The reward of a program that gives the commonest answer to every hidden case."""
 
 
-async def make_task(recipe: Recipe, out: Path, environ: Mapping[str, str], tell: Callable[[str], None]) -> Made:
+async def make_task(
+    options: ProgramOptions, out: Path, environ: Mapping[str, str], tell: Callable[[str], None]
+) -> ProgramTask:
     out = out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} exists, and is not an empty folder.", "Remove it, or give another --out.")
-    written = (word for each in recipe.normalise for word in each.split(",") if word.strip())
+    written = (word for each in options.normalise for word in each.split(",") if word.strip())
     normalisers = known_normalisers(written, "--normalise") | {"program-name"}
-    settings = _settings(recipe, normalisers)
+    settings = _settings(options, normalisers)
     config = validate(Config, settings, "")
-    files = CaseFiles(recipe.cases, normalisers)
+    files = CaseFiles(options.cases, normalisers)
     left_out = {name: f"it has the same inputs as {first}" for name, first in files.repeats().items()}
     cases = {name: case for name, case in files.cases.items() if name not in left_out}
     async with open_original(config, environ) as original:
         secrets = [original.reference.hidden[0], *files.sources.values()]
-        docs = named_docs(recipe.docs, secrets) if recipe.docs else await own_docs(original, environ)
+        docs = named_docs(options.docs, secrets) if options.docs else await own_docs(original, environ)
         tell(f"Running {original.reference.name} {TRIES} times on {counted(len(cases), 'case')}.")
         screening = Screening(original, cases)
         await screening.run()
@@ -80,7 +86,7 @@ async def make_task(recipe: Recipe, out: Path, environ: Mapping[str, str], tell:
             f"No case is left. In {first}, {left_out[first]}.",
             "Try --normalise, as with timestamps or sorted-lines, or a longer --timeout.",
         )
-    visible, hidden = split(sound, recipe.visible, recipe.seed)
+    visible, hidden = split(sound, options.visible, options.seed)
     if visible:
         settings["cases"]["folder"] = "cases"
     else:  # Teams that need a judge still have one.
@@ -97,11 +103,13 @@ async def make_task(recipe: Recipe, out: Path, environ: Mapping[str, str], tell:
         text = tomli_w.dumps(settings | {"reward": {"by": "held-out"}}, multiline_strings=True)
         (draft / TASK_FILE).write_bytes(text.encode())
         draft.replace(out)
-    return Made(str(out), sorted(docs), len(visible), len(hidden), left_out, screening.most_alike(hidden) / len(hidden))
+    return ProgramTask(
+        str(out), sorted(docs), len(visible), len(hidden), left_out, screening.most_alike(hidden) / len(hidden)
+    )
 
 
-def _settings(recipe: Recipe, normalisers: frozenset[str]) -> Table:
-    program = recipe.program.strip()
+def _settings(options: ProgramOptions, normalisers: frozenset[str]) -> Table:
+    program = options.program.strip()
     if not program:
         raise UsageError("The program has no name.", "Give a name on PATH, or a path.")
     cases = {"build": _BUILD, "program": "./executable", "normalise": sorted(normalisers)}
@@ -109,6 +117,6 @@ def _settings(recipe: Recipe, normalisers: frozenset[str]) -> Table:
         "goal": _GOAL.format(name=Path(program).name),
         "reference": {"program": os.path.abspath(os.path.expanduser(program)) if "/" in program else program},
         "check": {"timeout": _BUILD_SECONDS},
-        "cases": cases | ({"timeout": recipe.timeout} if recipe.timeout else {}),
+        "cases": cases | ({"timeout": options.timeout} if options.timeout else {}),
         "held_out": {"path": "held-out"},
     }

@@ -15,7 +15,7 @@ _MAN_SECONDS = 60
 
 
 def named_docs(places: Sequence[Path], secrets: Iterable[Path]) -> dict[str, bytes]:
-    """By their paths below docs/. None may be a copy of one of `secrets`."""
+    """The contents of the user's docs, by their paths below docs/. None may be a copy of one of `secrets`."""
     paths: dict[str, Path] = {}
     for place in places:
         top, found = (place, place.rglob("*")) if place.is_dir() else (place.parent, iter([place]))

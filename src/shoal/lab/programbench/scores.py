@@ -40,12 +40,14 @@ class _Evaluation(msgspec.Struct):
 
 @dataclass(frozen=True)
 class TaskScore:
+    """The score of one submission."""
+
     id: str
     score: float
     passed: int
     tests: int
     leaderboard_score: float | None
-    """There, a test that is reported twice counts once, as it last came out. None for a task outside the benchmark."""
+    """The score with a repeated test counted once, as it last came out. None for a task outside the benchmark."""
     known: bool
     error: str | None
     branch_errors: dict[str, list[str]]
@@ -55,7 +57,7 @@ class TaskScore:
 
 @dataclass(frozen=True)
 class Leaderboard:
-    """Over every task of the benchmark. One that was not evaluated counts as 0."""
+    """The figures over every task of the benchmark. One that was not evaluated counts as 0."""
 
     mean: float
     resolved: int
@@ -66,6 +68,8 @@ class Leaderboard:
 
 @dataclass(frozen=True)
 class RunScores:
+    """The scores of one evaluated folder."""
+
     folder: str
     mean: float
     tasks: list[TaskScore]
@@ -74,7 +78,7 @@ class RunScores:
 
 
 def read_scores(place: Path, tasks: Mapping[str, OfficialTask]) -> list[RunScores]:
-    """`place` is one run's folder, or a folder of them."""
+    """The scores of the run in the folder `place`, or else of those in its subfolders."""
     runs = sorted({path.parents[1] for path in place.glob("*/*.eval.json")})
     if not (runs := runs or sorted({path.parents[1] for path in place.glob("*/*/*.eval.json")})):
         lack = "holds no TASK/TASK.eval.json" if place.is_dir() else "is not a folder"
@@ -103,12 +107,12 @@ def _task_score(path: Path, task: OfficialTask | None) -> TaskScore:
         raise UsageError(cause, "Run `programbench eval --force` on it.") from None
     tests, errors, warnings = found.test_results, found.test_branch_errors, found.warnings
     if task:
-        counting = task.counting()
-        if sorted(found.test_branches) != sorted(counting.branches):
-            tests = [test for test in tests if test.branch in counting.branches]
-            errors = {branch: each for branch, each in errors.items() if branch in counting.branches}
-        tests = [test for test in tests if test.full_name not in counting.ignored]
-        dropped = set(found.test_branches) - counting.branches
+        counted_tests = task.counted_tests()
+        if sorted(found.test_branches) != sorted(counted_tests.branches):
+            tests = [test for test in tests if test.branch in counted_tests.branches]
+            errors = {branch: each for branch, each in errors.items() if branch in counted_tests.branches}
+        tests = [test for test in tests if test.full_name not in counted_tests.ignored]
+        dropped = set(found.test_branches) - counted_tests.branches
         warnings = [text for text in warnings if not any(f"branch {branch}" in text for branch in dropped)]
     passed = sum(test.status == "passed" for test in tests)
     last = {test.full_name: test.status == "passed" for test in tests}

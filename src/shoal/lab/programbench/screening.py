@@ -1,4 +1,4 @@
-"""Trying the original on every case, as the judge will, to find those that no program could pass."""
+"""Running the original program while a task is made."""
 
 import asyncio
 import tempfile
@@ -29,6 +29,8 @@ NOT_STARTED = (126, 127)
 
 @dataclass(frozen=True)
 class Original:
+    """The program to be rebuilt, in its sandbox."""
+
     reference: Reference
     sandbox: Sandbox
     timeout: float
@@ -53,6 +55,8 @@ async def open_original(config: Config, environ: Mapping[str, str]) -> AsyncIter
 
 
 class Screening:
+    """Repeated runs of the original on every case, as the judge will make them, to find cases that none could pass."""
+
     def __init__(self, original: Original, cases: Mapping[str, Case]) -> None:
         self._original, self._cases = original, cases
         self._answers: dict[str, Observation] = {}

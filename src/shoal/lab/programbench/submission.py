@@ -26,6 +26,8 @@ _TIME = 946_684_800  # Not 0, which tar and make take for a mistake.
 
 @dataclass
 class Submitted:
+    """The archives that were written, and the warnings for the user."""
+
     written: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -42,7 +44,7 @@ def submit_run(run: RunFolder, task: str, out: Path) -> Submitted:
 
 
 def submit_study(cells: Sequence[Cell], tasks: Collection[str], out: Path) -> Submitted:
-    """One folder for each arm and repeat. A run that failed is written too, since to drop it would raise the mean."""
+    """Write a folder for each arm and repeat. A failed run is written too, since to drop it would raise the mean."""
     done, names = Submitted(), _folder_names(cells)
     others = sorted({cell.task.name for cell in cells} - set(tasks))
     if not (cells := [cell for cell in cells if cell.task.name in tasks]):
@@ -96,7 +98,7 @@ def _has_script(tree: pygit2.Tree) -> bool:
 
 
 def _write(tree: pygit2.Tree, folder: Path, done: Submitted) -> None:
-    """Not by `git archive`, which obeys the agents' .gitattributes. The same tree always gives the same bytes."""
+    """Pack `tree`, always to the same bytes. `git archive` is not used, since it obeys the agents' .gitattributes."""
     folder.mkdir(parents=True, exist_ok=True)
     path, draft = folder / "submission.tar.gz", folder / ".submission.partial"
     with (

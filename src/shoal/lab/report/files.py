@@ -2,7 +2,6 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -65,11 +64,8 @@ def _arm(summary: Summary) -> dict[str, Any]:
 def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
     header = list(dict.fromkeys(key for row in rows for key in row))
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(_cells(row, header) for row in [dict(zip(header, header, strict=True)), *rows])
-
-
-def _cells(row: Mapping[str, Any], header: Iterable[str]) -> list[Any]:
-    return [_as_text(value) if isinstance(value, str) else value for value in map(row.get, header)]
+        for row in [header, *(map(row.get, header) for row in rows)]:
+            csv.writer(file).writerow(_as_text(value) if isinstance(value, str) else value for value in row)
 
 
 def _as_text(text: str) -> str:

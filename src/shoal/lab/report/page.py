@@ -13,7 +13,7 @@ from shoal.lab.statistics.analysis import Analysis
 def page(analysis: Analysis) -> str:
     loader = FileSystemLoader(Path(__file__).parent)
     template = Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template("page.html")
-    more = (tables.behaviour(analysis), tables.troubles(analysis))
+    more = (tables.behaviour(analysis), tables.crashes(analysis))
     return printable(
         template.render(
             title=analysis.outcome.title,

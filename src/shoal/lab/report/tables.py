@@ -10,32 +10,33 @@ from shoal.lab.statistics.analysis import CRASHED, Analysis, Summary, is_count
 from shoal.lab.statistics.estimates import Difference
 
 _FEWEST_TASKS = 6
-"""With fewer, no flipping of signs can be as rare as one in twenty."""
+"""The fewest tasks for a verdict: with fewer, no flipping of signs can be as rare as one in twenty."""
 _MANY_COMPARISONS = 5
 NONE = "-"
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
+    """A titled table, whose first row is the header."""
+
     title: str
     rows: list[tuple[str, ...]]
-    """The first is the header."""
 
 
-def tables(analysis: Analysis) -> list[Table]:
+def tables(analysis: Analysis) -> list[ReportTable]:
     made = (_arms(analysis), _differences(analysis), _shares(analysis), _worth(analysis))
     return [table for table in made if len(table.rows) > 1]
 
 
-def _arms(analysis: Analysis) -> Table:
+def _arms(analysis: Analysis) -> ReportTable:
     rows: list[tuple[str, ...]] = [("Arm", "Runs", "Crashed", "Reward", "Deviation", "Cost", "Tokens", "Time")]
     for each in analysis.summaries:
         cost = "unknown" if each.usd is None else _dollars(each.usd)
         figures = f"{each.reward:.3f}", _number(each.deviation, ".3f"), cost, f"{each.tokens:,.0f}"
         rows.append((each.arm.name, str(each.runs), str(each.crashed), *figures, duration(each.seconds)))
-    return Table("Means for one run", rows)
+    return ReportTable("Means for one run", rows)
 
 
-def _differences(analysis: Analysis) -> Table:
+def _differences(analysis: Analysis) -> ReportTable:
     extra = "Gain per extra " + ("$100" if analysis.unit == "usd" else "million tokens")
     rows: list[tuple[str, ...]] = [("Arm", "Tasks", "Difference", "95% interval", "Verdict", extra)]
     for each in analysis.summaries:
@@ -43,39 +44,39 @@ def _differences(analysis: Analysis) -> Table:
             interval = NONE if found.low is None else f"{found.low:+.3f} to {found.high:+.3f}"
             gain = _number(each.gain_for_extra, "+.3f")
             rows.append((each.arm.name, str(found.tasks), f"{found.mean:+.3f}", interval, verdict(found), gain))
-    return Table(f"Reward against {analysis.outcome.baseline}, task by task", rows)
+    return ReportTable(f"Reward against {analysis.outcome.baseline}, task by task", rows)
 
 
-def _shares(analysis: Analysis) -> Table:
+def _shares(analysis: Analysis) -> ReportTable:
     rows: list[tuple[str, ...]] = [("Arm", "Share of its gain", "Share of its extra cost", "Saving")]
     other = ""
     for each in analysis.summaries:
         if share := each.share:
             other = share.other
             rows.append((each.arm.name, *(_number(x, ".1%") for x in (share.gain, share.extra_cost, share.saving))))
-    return Table(f"Against {other}, which has the highest mean reward", rows)
+    return ReportTable(f"Against {other}, which has the highest mean reward", rows)
 
 
-def _worth(analysis: Analysis) -> Table:
+def _worth(analysis: Analysis) -> ReportTable:
     rows: list[tuple[str, ...]] = [("Arm", "n", "Team@n", "Best@n", "Of", "Independent runs to match it")]
     for each in analysis.summaries:
         if worth := each.worth:
             best = "too few repeats" if worth.best is None else f"{worth.best:.3f}"
             agents = f"{'more than ' * worth.is_more}{worth.agents}"
             rows.append((each.arm.name, str(worth.size), f"{worth.team:.3f}", best, worth.single, agents))
-    return Table("Teams against the best of independent agents", rows)
+    return ReportTable("Teams against the best of independent agents", rows)
 
 
-def behaviour(analysis: Analysis) -> Table:
+def behaviour(analysis: Analysis) -> ReportTable:
     names = sorted({name for each in analysis.summaries for name, value in each.behaviour.items() if value})
-    rows = [(each.arm.name, *(_behaved(each, name) for name in names)) for each in analysis.summaries]
-    return Table("How the teams behaved, as means for one run", [("Arm", *names), *rows])
+    rows = [(each.arm.name, *(_behaviour_cell(each, name) for name in names)) for each in analysis.summaries]
+    return ReportTable("How the teams behaved, as means for one run", [("Arm", *names), *rows])
 
 
-def troubles(analysis: Analysis) -> Table:
+def crashes(analysis: Analysis) -> ReportTable:
     results = (result for result in analysis.outcome.results if result.status in CRASHED)
     rows = [(each.arm, each.task, str(each.repeat), each.status, one_line(each.reason, 300)) for each in results]
-    return Table("Runs that crashed or could not start", [("Arm", "Task", "Run", "Status", "Reason"), *rows])
+    return ReportTable("Runs that crashed or could not start", [("Arm", "Task", "Run", "Status", "Reason"), *rows])
 
 
 def verdict(difference: Difference) -> str:
@@ -126,7 +127,7 @@ def conditions(analysis: Analysis) -> str:
     return f"{counted(len(outcome.arms), 'arm')} on {tasks}: {runs}{limit}. Spent: {spent}."
 
 
-def _behaved(summary: Summary, name: str) -> str:
+def _behaviour_cell(summary: Summary, name: str) -> str:
     value = summary.behaviour.get(name, 0.0 if is_count(name) and summary.behaviour else None)
     return _number(value, ",.1f" if is_count(name) else ".0%" if name.startswith("share") else ",.0f")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from shoal.lab.result import REFUSED, ArmFacts, Outcome, Result
+from shoal.lab.result import REFUSED, ArmFacts, Outcome, RunResult
 from shoal.lab.statistics.estimates import Difference, best_at, paired, ratio, run_to_run, saving, share_of_gain
 
 Unit = Literal["usd", "tokens"]
@@ -15,7 +15,7 @@ EXTRA: dict[Unit, int] = {"usd": 100, "tokens": 1_000_000}
 CRASHED = ("error", REFUSED)
 _OF_PEERS = ("discover", "flat")
 
-ByTask = dict[str, list[Result]]
+ByTask = dict[str, list[RunResult]]
 
 
 @dataclass(frozen=True)
@@ -153,15 +153,15 @@ class _Comparing:
     def _shared(self, *names: str) -> list[str]:
         return sorted(set.intersection(*(set(self._runs.get(name, ())) for name in names)))
 
-    def _mean(self, name: str, what: Callable[[Result], float], tasks: Iterable[str] | None = None) -> float:
+    def _mean(self, name: str, what: Callable[[RunResult], float], tasks: Iterable[str] | None = None) -> float:
         by_task = self._runs[name]
         return fmean(fmean(map(what, by_task[task])) for task in (by_task if tasks is None else tasks))
 
-    def _cost(self, result: Result) -> float:
+    def _cost(self, result: RunResult) -> float:
         return result.tokens if self._unit == "tokens" else result.usd or 0.0
 
 
-def _reward(result: Result) -> float:
+def _reward(result: RunResult) -> float:
     return result.reward or 0.0
 
 
@@ -170,7 +170,7 @@ def is_count(figure: str) -> bool:
     return not figure.startswith(("brief length", "report length", "share of"))
 
 
-def _behaviour(results: Sequence[Result]) -> dict[str, float]:
+def _behaviour(results: Sequence[RunResult]) -> dict[str, float]:
     measured = [result.behaviour for result in results if result.behaviour]
     means = {}
     for name in dict.fromkeys(name for figures in measured for name in figures):

@@ -14,17 +14,19 @@ _FLIPS = 4096
 
 @dataclass(frozen=True)
 class Difference:
+    """An arm's mean difference from the baseline, with its confidence interval."""
+
     mean: float
     low: float | None
     high: float | None
-    """Both are None where the differences show no spread, from which no interval follows."""
+    """The interval's ends, which are None where the differences show no spread."""
     tasks: int
     is_clear: bool
     """Whether the data tell it from zero."""
 
 
 def paired(differences: Sequence[float]) -> Difference:
-    """One difference for each task."""
+    """The estimate from one difference for each task."""
     mean, count = fmean(differences), len(differences)
     low = high = None
     if count > 1 and stdev(differences) > _NOTHING:
@@ -62,7 +64,7 @@ def run_to_run(groups: Sequence[Sequence[float]]) -> float | None:
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:
-    """None unless `whole` is above zero."""
+    """`part / whole`, or None unless `whole` is above zero."""
     return part / whole if part is not None and whole is not None and whole > _NOTHING else None
 
 
@@ -75,7 +77,7 @@ def saving(cost: float, other: float) -> float | None:
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Of (cost, reward), those that no other beats on one without losing on the other. Cheapest first."""
+    """The (cost, reward) points that no other beats on one without losing on the other, cheapest first."""
     front: list[tuple[float, float]] = []
     for cost, reward in sorted(set(points), key=lambda point: (point[0], -point[1])):
         if not front or reward > front[-1][1]:

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from shoal.lab.result import Point, Result
+from shoal.lab.result import Point, RunResult
 from shoal.lab.statistics.analysis import Analysis, ByTask, Summary
 
 _STEPS = 60
 
 
 def score_against_spend(analysis: Analysis) -> dict[str, list[tuple[float, float]]]:
-    """For each arm, (spent, reward). Every task weighs the same, so a line ends on the arm's mean reward."""
+    """Each arm's (spent, reward) points. Every task weighs the same, so a line ends on the arm's mean reward."""
     runs: dict[str, ByTask] = defaultdict(lambda: defaultdict(list))
     floors = defaultdict[str, float](float)
     for result in analysis.outcome.results:
@@ -20,10 +20,10 @@ def score_against_spend(analysis: Analysis) -> dict[str, list[tuple[float, float
             runs[result.arm][result.task].append(result)
             floors[result.task] = min(floors[result.task], result.reward, *(point.reward for point in result.curve))
 
-    def spend(point: Point | Result) -> float:
+    def spend(point: Point | RunResult) -> float:
         return point.tokens if analysis.unit == "tokens" else point.usd or 0.0
 
-    def reached(result: Result, spent: float) -> float:
+    def reached(result: RunResult, spent: float) -> float:
         if spent >= spend(result):
             return result.reward or 0.0
         passed = bisect_right(result.curve, spent, key=spend)

@@ -30,9 +30,11 @@ def commit0(
     """Make a task from a Python library, by removing its function bodies."""
     from shoal.cli.views.terminal import show, show_json
     from shoal.core.text import counted
-    from shoal.lab.commit0.making import Choices, make_task
+    from shoal.lab.commit0.making import LibraryOptions, make_task
 
-    made = make_task(source, out, Choices(package or (), tests or (), requirements or (), keep or ()), os.environ)
+    made = make_task(
+        source, out, LibraryOptions(package or (), tests or (), requirements or (), keep or ()), os.environ
+    )
     if as_json:
         show_json({"task": str(out.resolve()), **asdict(made)})
         return

@@ -14,15 +14,15 @@ from shoal.config.loading.settings import Flags
 from shoal.config.loading.user_files import CONFIG_MEGABYTES, read_text, read_toml
 from shoal.core.durations import duration
 from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.text import counted, one_line
 from shoal.lab.cells import Cell, plan_cells, study_folder
 from shoal.lab.conductor import Conductor, require_runnable
-from shoal.lab.measure import measure
-from shoal.lab.outcome import outcome_of
+from shoal.lab.measure import measure, outcome_of
 from shoal.lab.ready import find_study, ready_studies
 from shoal.lab.result import REFUSED
 from shoal.lab.study import Study, read_study
-from shoal.stored.home import held, shoal_home
+from shoal.stored.home import held
 
 _PULSE_SECONDS = 30
 

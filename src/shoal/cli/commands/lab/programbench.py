@@ -10,14 +10,15 @@ from shoal.cli.views.terminal import show, show_json, tell
 from shoal.cli.views.wording import columns
 from shoal.config.loading.settings import Flags
 from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.text import counted, listed, one_line
 from shoal.lab.cells import plan_cells, study_folder
 from shoal.lab.programbench.catalogue import official_tasks, task_id
-from shoal.lab.programbench.making import Recipe, make_task
+from shoal.lab.programbench.making import ProgramOptions, make_task
 from shoal.lab.programbench.scores import RunScores, TaskScore, read_scores
 from shoal.lab.programbench.submission import Submitted, submit_run, submit_study
 from shoal.lab.study import read_study
-from shoal.stored.home import find_run, shoal_home
+from shoal.stored.home import find_run
 
 _MOST_SHOWN = 20
 
@@ -33,8 +34,8 @@ def share(written: str) -> float:
     return value
 
 
-def make(recipe: Recipe, out: Path, as_json: bool) -> None:
-    made = asyncio.run(make_task(recipe, out, os.environ, tell))
+def make(options: ProgramOptions, out: Path, as_json: bool) -> None:
+    made = asyncio.run(make_task(options, out, os.environ, tell))
     tell(*(f"Left out {name}: {why}" for name, why in list(made.left_out.items())[:_MOST_SHOWN]))
     if len(made.left_out) > _MOST_SHOWN:
         tell(f"Left out {len(made.left_out) - _MOST_SHOWN:,} more, which --json lists.")
@@ -60,7 +61,7 @@ def list_tasks(as_json: bool) -> None:
 
 def submit_one_run(name: str | None, task: str, out: Path, as_json: bool) -> None:
     task = task_id(task, official_tasks())
-    _show_submitted(submit_run(find_run(shoal_home(os.environ), Path.cwd(), name), task, out), as_json)
+    _show_submitted(submit_run(find_run(shoal_home(os.environ), Path(), name), task, out), as_json)
 
 
 def submit_whole_study(path: Path, overrides: Mapping[str, object], flags: Flags, out: Path, as_json: bool) -> None:

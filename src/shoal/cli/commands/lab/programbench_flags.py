@@ -29,9 +29,11 @@ def program(
 ) -> None:
     """Make a task: rebuild an installed program from its docs, scored on hidden cases."""
     from shoal.cli.commands.lab import programbench as views
-    from shoal.lab.programbench.making import Recipe
+    from shoal.lab.programbench.making import ProgramOptions
 
-    views.make(Recipe(name, cases, docs or (), views.share(visible), seed, normalise or (), timeout), out, as_json)
+    views.make(
+        ProgramOptions(name, cases, docs or (), views.share(visible), seed, normalise or (), timeout), out, as_json
+    )
 
 
 @official.command("list")

@@ -1,9 +1,7 @@
-"""Which agents a run has, and who opened each task. It is kept on disk, since a run can have very many."""
-
 import sqlite3
 from collections.abc import Iterator
 
-from shoal.export.source import Source
+from shoal.export.source import ExportSource
 from shoal.journal.codec import Loader
 from shoal.journal.events import TaskOpened
 
@@ -16,8 +14,10 @@ CREATE INDEX by_opener ON tasks (opener);
 _ADD = "INSERT INTO tasks VALUES (?, ?, ?, coalesce((SELECT agent FROM tasks WHERE key = ?), ''))"
 
 
-class Family:
-    def __init__(self, source: Source) -> None:
+class TaskIndex:
+    """An index of a run's agents and of who opened each task. It is kept on disk, since there can be very many."""
+
+    def __init__(self, source: ExportSource) -> None:
         self._source = source
         self._load: Loader[TaskOpened] = Loader(TaskOpened)
         self._database = sqlite3.connect("")  # A temporary file.
@@ -30,9 +30,9 @@ class Family:
         return (agent for (agent,) in self._database.execute("SELECT DISTINCT agent FROM tasks ORDER BY agent"))
 
     def opened_by(self, agent: str) -> Iterator[tuple[int, TaskOpened]]:
-        """With an empty name, the tasks that have no parent."""
+        """The tasks that `agent` opened, with their events' numbers. An empty name gives those with no parent."""
         for (number,) in self._database.execute("SELECT number FROM tasks WHERE opener = ? ORDER BY number", [agent]):
-            yield number, self._load(self._source.stored(number))
+            yield number, self._load(self._source.stored.stored(number))
 
     def close(self) -> None:
         self._database.close()

@@ -1,12 +1,10 @@
-"""One agent's events, folded into ATIF steps."""
-
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shoal.core.conversation import ToolCall, Usage
 from shoal.core.work import PROBE
-from shoal.export.steps import Json, Result, Step, Totals, metrics, present
+from shoal.export.steps import AtifResult, AtifStep, Json, Totals, metrics, present
 from shoal.journal import events as e
 from shoal.journal.folds.spend import Spend
 
@@ -14,17 +12,19 @@ _MOST_HELD = 1000
 """Steps that may wait behind a call for its result. One that comes later still gets a step of its own."""
 
 
-class Conversation:
+class StepBuilder:
+    """A fold of one agent's events into ATIF steps."""
+
     def __init__(self, whole_run: Totals) -> None:
         self.totals = Totals()
         self.role = self.model = self.program = ""
         self._whole_run = whole_run
         self._spend = Spend()
-        self._held: deque[Step] = deque()
-        self._turn: Step | None = None
+        self._held: deque[AtifStep] = deque()
+        self._turn: AtifStep | None = None
         """The model's latest step, while more may be added to it."""
-        self._awaited: dict[str, Result] = {}
-        """By the call's key or, for a program's own tools, by `_own(id)`."""
+        self._awaited: dict[str, AtifResult] = {}
+        """The results still to come, by the call's key or, for a program's own tools, by `_own(id)`."""
         self._config: dict[str, Any] = {}
         self._task = ""
         self._is_program = False
@@ -50,7 +50,7 @@ class Conversation:
             case e.Prompted(fresh=True):
                 self._replace_context(event, "The context was compacted.", "compaction", event.text)
             case e.Prompted():
-                self._held.append(Step("user", event.time, event.text))
+                self._held.append(AtifStep("user", event.time, event.text))
                 self._turn, self._has_context = None, True
             case e.Reserved():
                 self._spend.reserve(event)
@@ -62,7 +62,7 @@ class Conversation:
                 self._turn.extra["calls_read_from_text"] = True
                 self._open_all(self._turn, event.calls)
             case e.CallStarted(name="finish") if event.key not in self._awaited:
-                self._awaited[event.key] = result = Result(is_awaited=True)
+                self._awaited[event.key] = result = AtifResult(is_awaited=True)
                 self._note(event, "Shoal handed in the program's work.").results.append(result)
             case e.CallReturned():
                 self._answer(event, event.key, event.text, event.outcome)
@@ -70,7 +70,7 @@ class Conversation:
                 self._apply_program(event)
 
     def link(self, opened: e.TaskOpened, reference: Json) -> None:
-        """A task that was opened under one of this agent's. Its key is, or begins with, that of the call behind it."""
+        """Attach a subtask to the call that opened it. The task's key is, or begins with, the call's."""
         key = opened.key
         while key and key not in self._awaited:
             key = key.rpartition("/")[0]
@@ -85,7 +85,7 @@ class Conversation:
         self._stop_waiting(self._awaited)
         self._turn = None
 
-    def ready(self) -> Iterator[Step]:
+    def ready(self) -> Iterator[AtifStep]:
         """Hand over the steps that nothing more will be added to."""
         while self._held:
             first = self._held[0]
@@ -114,13 +114,13 @@ class Conversation:
                 self._note(event, event.problem or f"{self.program} exited.", exit_code=event.code)
                 self._turn = None
 
-    def _programs_turn(self, event: e.Event) -> Step:
-        """A program does not say where one reply ends. Its next request does, or the result of a call."""
+    def _programs_turn(self, event: e.Event) -> AtifStep:
+        """The step of a program's current reply. Only its next request, or a call's result, shows where one ends."""
         turn = self._turn
         is_answered = turn and any(not result.is_awaited for result in turn.results)
         # Through the gateway every reply has a request, and calls of one reply may be reported one after another.
         if not turn or (is_answered and not turn.metrics):
-            self._held.append(turn := Step("agent", event.time))
+            self._held.append(turn := AtifStep("agent", event.time))
         self._turn = turn
         return turn
 
@@ -145,11 +145,11 @@ class Conversation:
             self._charge(call, call.time, call.usd, call.tokens, None).extra["lost"] = True
         self._spend.abandon_calls()
 
-    def _charge(self, call: e.Reserved, time: float, usd: float | None, tokens: int, usage: Usage | None) -> Step:
+    def _charge(self, call: e.Reserved, time: float, usd: float | None, tokens: int, usage: Usage | None) -> AtifStep:
         self.totals.add(usd, tokens, usage)
         self._whole_run.add(usd, tokens, usage)
         self.model = call.model
-        step = Step("agent", time, extra={"key": call.key}, model=call.model, model_calls=1)
+        step = AtifStep("agent", time, extra={"key": call.key}, model=call.model, model_calls=1)
         step.metrics = metrics(usd, tokens, usage)
         self._held.append(step)
         return step
@@ -157,7 +157,7 @@ class Conversation:
     def _reply(self, event: e.Replied) -> None:
         step, self._is_program = self._turn, False
         if not step or step.extra.get("key") != event.key:
-            self._held.append(step := Step("agent", event.time, extra={"key": event.key}, model_calls=1))
+            self._held.append(step := AtifStep("agent", event.time, extra={"key": event.key}, model_calls=1))
         step.extra.pop("lost", None)
         step.message, self._turn = event.reply.text, step
         if event.reply.cut_off:
@@ -167,19 +167,19 @@ class Conversation:
         else:
             self._open_all(step, event.reply.calls)
 
-    def _open_all(self, step: Step, calls: Iterable[ToolCall]) -> None:
+    def _open_all(self, step: AtifStep, calls: Iterable[ToolCall]) -> None:
         for index, call in enumerate(calls):
             self._open(step, f"{step.extra['key']}.{index}", call)
 
-    def _open(self, step: Step, key: str, call: ToolCall) -> None:
+    def _open(self, step: AtifStep, key: str, call: ToolCall) -> None:
         self._stop_waiting([key] if key in self._awaited else [])
-        self._awaited[key] = result = Result(call.id, is_awaited=True)
+        self._awaited[key] = result = AtifResult(call.id, is_awaited=True)
         step.calls.append(call)
         step.results.append(result)
 
     def _answer(self, event: e.Event, key: str, text: str, outcome: str) -> None:
         if not (result := self._awaited.pop(key, None)):
-            self._note(event, "The result of an earlier call.", key=key).results.append(result := Result())
+            self._note(event, "The result of an earlier call.", key=key).results.append(result := AtifResult())
         result.content, result.outcome, result.is_awaited = text, outcome, False
 
     def _stop_waiting(self, keys: Iterable[str]) -> None:
@@ -192,18 +192,18 @@ class Conversation:
 
     def _replace_context(self, event: e.Event, why: str, how: str, text: str) -> None:
         step = self._note(event, why, context_management={"type": how, "boundary": "replace"})
-        step.results.append(Result(content=text))
+        step.results.append(AtifResult(content=text))
         self._turn = None
 
-    def _note(self, event: e.Event, message: str, **extra: Any) -> Step:
-        self._held.append(step := Step("system", event.time, message, extra))
+    def _note(self, event: e.Event, message: str, **extra: Any) -> AtifStep:
+        self._held.append(step := AtifStep("system", event.time, message, extra))
         return step
 
 
-def start_of(opened: e.TaskOpened, reference: Json) -> Step:
-    """For a task that no call of an agent's opened."""
+def start_of(opened: e.TaskOpened, reference: Json) -> AtifStep:
+    """The step that announces a task which no call of an agent's opened."""
     message = f"Shoal gave {opened.agent} a task: {opened.spec.title}"
-    return Step("system", opened.time, message, results=[Result(subagents=[reference])])
+    return AtifStep("system", opened.time, message, results=[AtifResult(subagents=[reference])])
 
 
 def _own(call_id: str) -> str:
