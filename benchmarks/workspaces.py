@@ -21,7 +21,8 @@ from shoal.core.work import FILE, Change, Entry
 from shoal.git.command import git
 from shoal.git.store import Store
 from shoal.journal.writer import Journal
-from shoal.sandbox.factory import Command, Exit, open_sandbox, require_overlays
+from shoal.sandbox.base import Command, Exit
+from shoal.sandbox.factory import open_sandbox, require_overlays
 from shoal.trunk.trunk import Trunk
 from shoal.workspace.local import LocalWorkspaces
 

@@ -11,9 +11,10 @@ from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.cluster.fleet import Fleet
 from shoal.cluster.node import Node
 from shoal.cluster.node_loss import NodeLostError
-from shoal.cluster.node_spec import orders_for
+from shoal.cluster.node_spec import node_spec_for
 from shoal.cluster.remote import RemoteWorkspaces
 from shoal.config.schema.run import Config
+from shoal.workspace.factory import SandboxFactory
 from tests.support.trunks import bench_in
 from tests.support.workspaces import Site
 
@@ -88,7 +89,8 @@ class StandIn:
 class RemoteSite(Site):
     def __init__(self, top, bench, shared, nodes, config):
         self.top, self.bench, self.store, self.cluster = top, bench, bench.store, StandIn(top, nodes)
-        orders = orders_for(config, top / "repo", "", shared, [top / "run"], os.environ, ())
+        factory = SandboxFactory(top / "repo", "", top / "run", os.environ, lambda *_: [top / "run"])
+        orders = node_spec_for(factory, config, shared)
         self.fleet = Fleet(self.cluster, orders, self.store, lambda: bench.trunk.head.oid, bench.journal)
         self.workspaces = RemoteWorkspaces(self.fleet, ClusterCommandQueue.of_run(Config(), os.environ))
 

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from shoal.config.schema.run import Config
-from shoal.sandbox.factory import Command, open_sandbox
+from shoal.sandbox.base import Command
+from shoal.sandbox.factory import open_sandbox
 from tests.support.images import IMAGE, engine_variables
 
 

@@ -15,9 +15,8 @@ import pytest
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.work import Change
-from shoal.journal.events import Noted
-from shoal.run.workspace_factory import WorkspaceFactory
 from shoal.sandbox.network.hosts import AllowList, is_barred
+from shoal.workspace.factory import WorkspaceFactory
 from tests.support.sandboxes import Bench, put
 from tests.support.trunks import bench_in
 from tests.support.workspaces import says
@@ -102,8 +101,9 @@ async def scene(top):
         (top / name).mkdir()
     config = Config(allow_hosts=["index.test", "loop.test", "own.test"])
     async with bench_in(top / "run") as bench:
+        run, notes = top / "run", []
         workspace_factory = WorkspaceFactory(
-            top / "repo", "", top / "run", top / "run", bench.store, None, os.environ, (), None, bench.journal
+            top / "repo", "", run, os.environ, lambda *_: [run], tell=notes.append, store=bench.store
         )
         start, online = Change(bench.trunk.head.oid, {}), workspace_factory.workspaces(config, [])
         agent, judge = await online.open("worker", start), await online.open("", start)
@@ -114,8 +114,7 @@ async def scene(top):
             assert "leads to this machine" in await says(agent, f"curl -s {host}")
         assert await says(agent, "curl -s localhost || curl -s --noproxy '*' index.test || echo no") == "no"
         assert "too long" in await says(agent, 'curl -s -H "X: $(printf %070000d 0)" index.test; true')
-        await bench.journal.flush()
-        assert sum("other.test" in note.text for note in bench.journal.events(Noted)) == 1
+        assert sum("other.test" in note for note in notes) == 1
 
         pip = f"{sys.executable} -m pip -q"
         await says(agent, "touch /shoal/cache/poison $CARGO_HOME/registry/poison")

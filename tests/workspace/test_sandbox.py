@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from shoal.core.errors import RunError, ToolError, UsageError
-from shoal.sandbox.factory import Exit, Mount
+from shoal.sandbox.base import Exit, Mount
 from shoal.sandbox.process import runner
 from shoal.workspace.case_runner import CaseRunner, Inputs, Observation
 from tests.support.sandboxes import Bench, program, put, running, unique_sleep, until

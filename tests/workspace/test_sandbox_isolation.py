@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from shoal.core.errors import UsageError
+from shoal.sandbox.base import Exit, Mount
 from shoal.sandbox.bubblewrap.probe import remedy
-from shoal.sandbox.factory import Exit, Mount, sandbox_problem
+from shoal.sandbox.factory import sandbox_problem
 from shoal.sandbox.mounts import plan
 from tests.support.sandboxes import Bench, program, put, until
 

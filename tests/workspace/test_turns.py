@@ -7,7 +7,7 @@ import time
 import pytest
 
 from shoal.config.schema.run import Limits
-from shoal.sandbox.factory import Exit
+from shoal.sandbox.base import Exit
 from shoal.sandbox.process import watchdog
 from shoal.sandbox.resources.command_queue import CommandQueue
 from shoal.sandbox.resources.machine import Machine

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -31,11 +32,12 @@ from shoal.memory.memory import Memory
 from shoal.memory.sync import copy_objects
 from shoal.research.recorder import EVALUATOR_SETTINGS, ResultRecorder
 from shoal.run.landing.rules import LandingRules
+from shoal.run.start.hidden_paths import paths_to_hide
 from shoal.run.start.preparation import Preparation
 from shoal.run.start.shared_paths import shared_paths
 from shoal.run.start.snapshot import take_start
-from shoal.run.workspace_factory import WorkspaceFactory
 from shoal.sandbox.mounts.paths import remove_tree
+from shoal.workspace.factory import WorkspaceFactory
 from shoal.workspace.reference.program import Reference
 
 RUN = "cli"
@@ -190,8 +192,9 @@ async def _open(site: MemoryLocation, config: Config, folder: Path, setup: Listi
         created = RunCreated(run=RUN, repo=str(site.root), subfolder=site.subfolder, start=start, head=start)
         # A build that fails here fails the verdict, since a record cannot be marked for review.
         prepared = Preparation(config, created, tree, store.read, shared, folder, site.environ)
+        hidden = partial(paths_to_hide, site.root, site.subfolder, site.home)
         workspace_factory = WorkspaceFactory(
-            site.root, site.subfolder, site.home, folder, store, reference, site.environ, preparation=prepared
+            site.root, site.subfolder, folder, site.environ, hidden, reference, preparation=prepared, store=store
         )
         closing.push_async_callback(workspace_factory.close)
         workspaces = workspace_factory.workspaces(prepared.config, shared)

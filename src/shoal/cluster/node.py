@@ -9,12 +9,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from shoal.cluster.messages import BYTES_A_CALL, Report, carried_over
 from shoal.cluster.node_folder import NodeFolder
-from shoal.cluster.node_sandbox import sandbox_on_node
+from shoal.cluster.node_sandbox import factory_on_node, tried_sandbox
 from shoal.cluster.node_spec import NodeSpec
 from shoal.cluster.node_store import Blobs, NodeStore
 from shoal.cluster.tunnel import TunnelEnd
@@ -22,7 +21,7 @@ from shoal.config.schema.resources import Needs
 from shoal.core.errors import RunError, ShoalError, ToolError, UsageError
 from shoal.core.work import Change
 from shoal.git.store import TRUNK_REF, create_repository
-from shoal.workspace.local import LocalWorkspace, LocalWorkspaces
+from shoal.workspace.local import LocalWorkspace
 
 _OPEN_FILES = 65_536
 
@@ -77,8 +76,9 @@ class Node:
         self._repository = self._node_folder.folder / "repository"
         create_repository(self._repository)
         self._blobs = Blobs(self._node_folder.folder / "blobs")
-        tell = self._notes.put_nowait
-        self._sandbox = await sandbox_on_node(orders, self._node_folder, self._environ, tell, self._closing)
+        self._factory = factory_on_node(orders, self._node_folder, self._environ, self._notes.put_nowait)
+        self._closing.push_async_callback(self._factory.close)
+        self._sandbox = await tried_sandbox(self._factory, orders)
 
     async def append(self, path: str, data: bytes) -> None:
         """To a file of the repository, before `begin`."""
@@ -89,16 +89,7 @@ class Node:
         (self._repository / TRUNK_REF).write_text(f"{head}\n")
         self._store, orders = NodeStore(self._repository, self._blobs), self._orders
         self._closing.push_async_callback(self._store.close)
-        reads = map(Path, orders.config.read)
-        inside = [str(path.relative_to(orders.checkout)) for path in reads if orders.checkout in path.parents]
-        self._workspaces = LocalWorkspaces(
-            self._node_folder.folder,
-            self._store,
-            self._sandbox,
-            orders.config,
-            orders.subfolder,
-            [*orders.shared, *inside],
-        )
+        self._workspaces = self._factory.workspaces_in(self._sandbox, self._store, orders.config, orders.shared)
 
     async def extend(self, commits: Any) -> None:
         self._store.extend(commits)

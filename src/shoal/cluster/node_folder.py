@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_state_path
-
+from shoal.core.folders import shoal_home
 from shoal.sandbox.container.cleanup import remove_containers
 from shoal.sandbox.mounts.paths import remove_tree
 
@@ -20,8 +19,7 @@ _SWEEPER = """exec 3<&0
 
 class NodeFolder:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ = environ
-        self.home = Path(environ.get("SHOAL_HOME") or user_state_path("shoal")).expanduser().resolve()
+        self.home = shoal_home(environ)
         (nodes := self.home / "nodes").mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = nodes / secrets.token_hex(6)
         making = _locked(nodes, fcntl.LOCK_EX)
@@ -38,7 +36,6 @@ class NodeFolder:
         os.close(reading)
 
     def leave(self) -> None:
-        remove_containers(self.folder, self._environ)
         remove_tree(self.folder)
         os.close(self._alive)
         os.close(self._held)

@@ -1,48 +1,40 @@
-"""Making a node's workspaces, if the node has what they need."""
+"""Making a node's sandbox, if the node has what commands need."""
 
 import shlex
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
 from pathlib import Path
 
 from shoal.cluster.node_folder import NodeFolder
 from shoal.cluster.node_spec import NodeSpec
 from shoal.core.errors import UsageError
 from shoal.core.text import listed
-from shoal.sandbox.factory import Command, Sandbox, open_sandbox, require_overlays
-from shoal.sandbox.network.downloads import Online
-from shoal.sandbox.network.hosts import AllowList
-from shoal.sandbox.network.proxy import Proxy
+from shoal.sandbox.base import Command, Sandbox
 from shoal.sandbox.resources.command_queue import CommandQueue
+from shoal.workspace.factory import SandboxFactory
 
 _SECONDS_TO_LOOK = 120
 
 
-async def sandbox_on_node(
-    orders: NodeSpec,
-    node_folder: NodeFolder,
-    environ: Mapping[str, str],
-    tell: Callable[[str], None],
-    closing: AsyncExitStack,
-) -> Sandbox:
-    """Raises UsageError if commands would not work here as they do on the coordinator."""
-    config, folder, environ = orders.config, node_folder.folder, {**environ, **orders.variables}
-    if lacking := [str(path) for each in orders.shared if not (path := orders.checkout / each).exists()]:
+def factory_on_node(
+    spec: NodeSpec, own: NodeFolder, environ: Mapping[str, str], tell: Callable[[str], None]
+) -> SandboxFactory:
+    environ, hidden = {**environ, **spec.variables}, [own.home, *spec.hidden]
+    queue = CommandQueue.of_run(spec.config, environ, program=next(iter(spec.config.programs), ""))
+    return SandboxFactory(
+        spec.checkout, spec.subfolder, own.folder, environ, lambda *_: hidden, None, spec.secret_names, queue, tell
+    )
+
+
+async def tried_sandbox(factory: SandboxFactory, spec: NodeSpec) -> Sandbox:
+    """The node's sandbox. Raises UsageError if commands would not work here as they do on the coordinator."""
+    if lacking := [str(path) for each in spec.shared if not (path := spec.checkout / each).exists()]:
         raise UsageError(
             f"It lacks {listed(lacking)}, which workspaces share from your checkout.",
             "Put that there, or set share = [] and have `setup` make it.",
         )
-    hidden = [node_folder.home, *orders.hidden]
-    turns = CommandQueue.of_run(config, environ, program=next(iter(config.programs), ""))
-    sandbox = open_sandbox(config, orders.checkout, orders.shared, hidden, environ, orders.secret_names, turns, folder)
-    if config.workspaces == "overlay":
-        require_overlays(config, folder, environ)
-    await _require_tools(sandbox, orders, folder / "probe")
-    proxy = None
-    if config.allow_hosts:
-        proxy = Proxy(AllowList(config.allow_hosts), folder / "proxy", tell)
-        closing.push_async_callback(proxy.close)
-    return Online(sandbox, folder / "caches", proxy) if config.network or proxy else sandbox
+    sandbox = factory.sandbox(spec.config, spec.shared)
+    await _require_tools(sandbox, spec, factory.folder / "probe")
+    return sandbox
 
 
 async def _require_tools(sandbox: Sandbox, orders: NodeSpec, folder: Path) -> None:

@@ -11,6 +11,7 @@ from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.programs.drivers.program import Program
 from shoal.sandbox.process.environment import allowed_variables
+from shoal.workspace.factory import SandboxFactory
 
 _FOR_WORKSPACES = (
     *("setup", "manifests", "lock_files", "workspaces", "ignore", "builds", "outputs", "resources", "limits"),
@@ -37,16 +38,11 @@ class NodeSpec:
     """Programs that commands find on the coordinator. Without one, a node would fail sound code."""
 
 
-def orders_for(
-    config: Config,
-    checkout: Path,
-    subfolder: str,
-    shared: Sequence[str],
-    hidden: Sequence[Path],
-    environ: Mapping[str, str],
-    secret_names: Collection[str],
-    programs: Collection[Program] = (),
+def node_spec_for(
+    factory: SandboxFactory, config: Config, shared: Sequence[str], programs: Collection[Program] = ()
 ) -> NodeSpec:
+    """What nodes need to make the workspaces that `factory` would. Raises UsageError for what cannot be sent."""
+    environ = factory.environ
     if config.reference.program:
         raise UsageError(
             "A run with reference.program cannot use a cluster: commands reach that program only on this machine.",
@@ -57,18 +53,18 @@ def orders_for(
             f"{lent} is set to use your login, and no login or key is sent to a cluster's nodes.",
             f"Leave out --ray, or set programs.{lent}.login = false and give it a model with a key.",
         )
-    allowed_variables(config, environ, secret_names)  # Refuses an `env` that names a key.
+    allowed_variables(config, environ, factory.secrets)  # Refuses an `env` that names a key.
     commands = {program.name: ProgramConfig(command=[program.driver.command[0]]) for program in programs}
     settings = {name: value for name, value in config if name in _FOR_WORKSPACES}
     settings["limits"] = config.limits.model_copy(update={"gpu_hours": None})  # The coordinator counts them.
     return NodeSpec(
         Config(programs=commands).model_copy(update=settings),
-        checkout,
-        subfolder,
+        factory.checkout,
+        factory.subfolder,
         list(shared),
-        list(hidden),
+        list(factory.hidden(config, shared)),
         {name: environ[name] for name in config.env if name in environ},
-        set(secret_names),
+        set(factory.secrets),
         [*_tools(config, environ), *(each.command[0] for each in commands.values())],
     )
 

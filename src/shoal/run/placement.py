@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from shoal.cluster.cluster import Cluster
 from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.cluster.fleet import Fleet
-from shoal.cluster.node_spec import orders_for
+from shoal.cluster.node_spec import node_spec_for
 from shoal.cluster.remote import RemoteWorkspaces
 from shoal.config.schema.resources import JUDGES
 from shoal.config.schema.run import Config
 from shoal.journal.events import Noted
 from shoal.journal.writer import Journal
-from shoal.judge.held_out.files import hidden_paths
 from shoal.run.plan import Plan
 from shoal.run.start.filters import refuse_filters_on_a_cluster
-from shoal.run.workspace_factory import WorkspaceFactory
 from shoal.trunk.trunk import Trunk
+from shoal.workspace.factory import WorkspaceFactory
 
 
 def why_judge_stays_local(config: Config) -> str:
@@ -35,41 +34,29 @@ def coordinator_resources(config: Config) -> Config:
 
 
 class ClusterPlacement:
+    """A run's use of a cluster: its nodes, and the workspaces on them."""
+
     def __init__(
         self,
         cluster: Cluster,
         plan: Plan,
-        workspace_factory: WorkspaceFactory,
+        factory: WorkspaceFactory,
         shared: Sequence[str],
         trunk: Trunk,
         journal: Journal,
     ) -> None:
         self._config = config = plan.config
         self._journal = journal
-        refuse_filters_on_a_cluster(workspace_factory.store.conversion, trunk.head.tree)
+        refuse_filters_on_a_cluster(factory.store.conversion, trunk.head.tree)
         if why_judge_stays_local(config):
             asked = {name: needs for name, needs in config.resources.items() if name not in JUDGES}
             config = config.model_copy(update={"resources": asked})
-        hidden = [
-            workspace_factory.home,
-            *hidden_paths(config, workspace_factory.checkout),
-            *workspace_factory.secrets_among(config, shared),
-        ]
         programs = {program for role in plan.roles_in_use if (program := plan.models[role].program)}
-        orders = orders_for(
-            config,
-            workspace_factory.checkout,
-            workspace_factory.subfolder,
-            shared,
-            hidden,
-            workspace_factory.environ,
-            workspace_factory.secrets,
-            programs,
-        )
+        orders = node_spec_for(factory, config, shared, programs)
         plan.has_rg = False  # A node may lack it.
-        self.fleet = Fleet(cluster, orders, workspace_factory.store, lambda: trunk.head.oid, journal)
-        assert isinstance(workspace_factory.turns, ClusterCommandQueue)
-        self.workspaces = RemoteWorkspaces(self.fleet, workspace_factory.turns)
+        self.fleet = Fleet(cluster, orders, factory.store, lambda: trunk.head.oid, journal)
+        assert isinstance(factory.queue, ClusterCommandQueue)
+        self.workspaces = RemoteWorkspaces(self.fleet, factory.queue)
 
     async def start(self) -> None:
         config, notes = self._config, []

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from shoal.cluster.cluster import Cluster
 from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.core.errors import UsageError
 from shoal.core.protocols import Workspaces
 from shoal.core.semaphore import PrioritySemaphore
-from shoal.core.wire import Provider
-from shoal.core.work import Ceiling, Change, Task
 from shoal.git.conventions import fix_conventions
 from shoal.git.store import Store
-from shoal.journal.events import RunCreated
+from shoal.journal.events import Noted, RunCreated
 from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
 from shoal.judge.building import build_judge
@@ -23,35 +21,27 @@ from shoal.judge.held_out.checks import HeldOut
 from shoal.judge.oracle.bisection import Oracle
 from shoal.judge.outputs.collector import Outputs
 from shoal.judge.protection.protected_files import Protection
-from shoal.mechanisms.base import Submission
 from shoal.mechanisms.context import MechanismContext
 from shoal.mechanisms.registry import Mechanisms
 from shoal.memory.memory import Memory
 from shoal.models.budget.ledger import Ledger
 from shoal.models.caller import Caller
-from shoal.research.recorder import ResultRecorder
-from shoal.research.research import Research
 from shoal.run.delivery.excluded_folders import ExcludedFolders
 from shoal.run.delivery.untested import UntestedChanges
-from shoal.run.landing.queue import MergeQueue
 from shoal.run.landing.reasons import Reasons
-from shoal.run.landing.rules import LandingRules
-from shoal.run.modes.merge import Merging
 from shoal.run.placement import ClusterPlacement, coordinator_resources, why_judge_stays_local
 from shoal.run.plan import Plan
+from shoal.run.start.hidden_paths import paths_to_hide
 from shoal.run.start.instructions import instructions_of
 from shoal.run.start.omitted_folders import carry_omitted
 from shoal.run.start.preparation import Preparation
 from shoal.run.start.shared_paths import shared_paths
-from shoal.run.workspace_factory import WorkspaceFactory
 from shoal.sandbox.resources.command_queue import CommandQueue
 from shoal.stored.home import RunFolder
 from shoal.tasks.tree import TaskTree
 from shoal.trunk.trunk import Trunk
+from shoal.workspace.factory import WorkspaceFactory
 from shoal.workspace.reference.program import Reference
-
-if TYPE_CHECKING:
-    from shoal.programs.gateway.provider import GatewayState
 
 
 class RunServices:
@@ -94,15 +84,15 @@ class RunServices:
         self.workspace_factory = WorkspaceFactory(
             self.repo,
             created.subfolder,
-            folder.home,
             folder.path,
-            self.store,
-            self.reference,
             environ,
+            partial(paths_to_hide, self.repo, created.subfolder, folder.home),
+            self.reference,
             secrets,
             self.turns,
-            journal,
+            lambda text: journal.add(Noted(text=text, lasting=True)),
             self.preparation,
+            store=self.store,
         )
         self.placement = (
             ClusterPlacement(cluster, plan, self.workspace_factory, self.shared, self.trunk, journal)
@@ -116,8 +106,7 @@ class RunServices:
         """The judge's."""
         self.workspaces: Workspaces = self.placement.workspaces if self.placement else self.copies
         self.excluded_folders = ExcludedFolders(config, created.subfolder, self.start.tree)
-        self.merging = Merging(config, self.store, self.trunk, created, created.incoming) if created.incoming else None
-        if created.continues and not self.merging:
+        if created.continues and not created.incoming:
             carry_omitted(self.store, self.trunk, self.excluded_folders)
         self.judge = None
         self.outputs = Outputs(config, journal, self.store, folder.path, self.excluded_folders.as_delivered)
@@ -147,14 +136,7 @@ class RunServices:
         self.role_setups = plan.role_setups(
             instructions_of(self.store, self.start.tree, created.subfolder), self.protection.files
         )
-        self.rules = (
-            self.merging.rules
-            if self.merging
-            else LandingRules(self.store, self.protection.files, config.allow_markers)
-        )
         self.reasons = Reasons(journal, self.store, self.judge)
-        gate = self.judge if config.gate == "before" else None
-        self.queue = MergeQueue(self.trunk, journal, self.rules, gate, self.untested.hint)
         self.task_tree = TaskTree(journal, plan.total_agents, config.limits.depth, plan.budget)
         self.ledger = Ledger(journal, plan.budget, config.limits.tokens, hold_back=plan.agents > 1)
         self.places = PrioritySemaphore(plan.agents)
@@ -180,17 +162,9 @@ class RunServices:
             protected=self.protection.files | self.protection.judging,
         )
         self.mechanisms = Mechanisms(self.context)
-        self.research = None
-        if plan.team.competes and self.judge:
-            recorder = ResultRecorder(
-                config, self.store, self.judge, self.protection, self.memory, created.start, created.run
-            )
-            self.research = Research(self.context, self.judge, recorder, self.held_out, self.rules.objection)
 
     async def open(self, closing: AsyncExitStack) -> None:
         """Start the parts that have processes or files of their own, and have `closing` end them."""
-        self._closing = closing
-        self._gateway: GatewayState | None = None
         closing.push_async_callback(self.store.close)
         closing.push_async_callback(self.memory.close)
         closing.push_async_callback(self.workspace_factory.close)
@@ -199,17 +173,3 @@ class RunServices:
         if self.reference:
             closing.push_async_callback(self.reference.close)
             await self.reference.start()
-
-    def provider(self, agent: str, role: str, ceilings: tuple[Ceiling, ...]) -> Provider:
-        from shoal.programs.gateway.provider import GatewayState, ProgramProvider
-
-        if not self._gateway:
-            self._gateway = GatewayState(self.caller.dispatch, self.pauses)
-            self._closing.push_async_callback(self._gateway.close)
-        return ProgramProvider(self._gateway, self.plan.models[role], agent, role, ceilings)
-
-    def objection(self, task: Task, change: Change) -> str:
-        """Why landing would refuse `change` before any check is run. Empty if it would not."""
-        return self.rules.objection(change) or self.mechanisms.check_static(
-            Submission("", task, change, "", change.base)
-        )

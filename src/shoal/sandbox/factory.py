@@ -8,7 +8,7 @@ from pathlib import Path
 from shoal.config.schema.programs import locate_program
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.sandbox.base import Command, Exit, Mount, Sandbox
+from shoal.sandbox.base import Sandbox
 from shoal.sandbox.bubblewrap.probe import check_bubblewrap, check_overlays, find_program
 from shoal.sandbox.bubblewrap.sandbox import Bubblewrap
 from shoal.sandbox.container.runtime import ENGINES, find_engine
@@ -20,8 +20,6 @@ from shoal.sandbox.process.environment import Environment, allowed_variables
 from shoal.sandbox.process.with_services import with_services
 from shoal.sandbox.resources.command_queue import CommandQueue
 from shoal.sandbox.unconfined import Unconfined
-
-__all__ = ["Command", "Exit", "Mount", "Sandbox", "open_sandbox", "require_overlays", "sandbox_problem"]
 
 
 def open_sandbox(

@@ -27,7 +27,7 @@ _MOST_DRIFT = 100
 class CheckoutPool:
     def __init__(self, folder: Path, layout: Layout) -> None:
         self._folder = folder
-        self._layout = layout
+        self.layout = layout
         self.seeds: BuildCache | None = None
         """Set by the judge, if builds are warm."""
         self._pool: list[Checkout] = []
@@ -48,14 +48,14 @@ class CheckoutPool:
             checkout = await self._filled(root, change, reuse)
             if warm and self.seeds:
                 files = {path: known.entry for path, known in checkout.known.items()}
-                own = "" if reuse else self._layout.store.tree_with(change).oid
+                own = "" if reuse else self.layout.store.tree_with(change).oid
                 # The judge's starting commit is what all else is measured against, so no agent's code may touch it.
                 kept = self.seeds.choose(files, own, only_own=not reuse and not change.files)
                 await self.seeds.sow(checkout, kept, for_judge=not reuse)
             return checkout
 
     async def _filled(self, root: Path, change: Change, reuse: bool) -> Checkout:
-        base = self._layout.store.tree(change.base)
+        base = self.layout.store.tree(change.base)
         if reuse and self._pool:
             used = self._pool.pop()
             used.root = used.root.rename(root)
@@ -65,12 +65,12 @@ class CheckoutPool:
                 return used
             await self.discard(root.rename(self.new_path("spoilt")))
         root.mkdir()
-        checkout = Checkout(root, self._layout)
+        checkout = Checkout(root, self.layout)
         await self.in_thread(lambda: checkout.fill(change.base, base, change.files))
         return checkout
 
     async def overlay(self, root: Path, change: Change) -> Overlay:
-        store = self._layout.store
+        store = self.layout.store
         base = store.tree(change.base)
         async with self._making_lower:
             # Each overlay holds its own copy of what has landed since, so in time a newer lower folder is cheaper.
@@ -79,7 +79,7 @@ class CheckoutPool:
             kept = seeds.choose(dict(base.walk())) if seeds else None
             if not lower or (seeds and kept and lower.seed != kept.place and seeds.has_room(kept)):
                 (folder := self.new_path("lower")).mkdir()
-                lower = await self.in_thread(lambda: Lower(folder, self._layout, change.base, base))
+                lower = await self.in_thread(lambda: Lower(folder, self.layout, change.base, base))
                 if seeds and kept:
                     lower.seed = kept.place if seeds.has_room(kept) else None
                     await seeds.sow(lower.checkout, kept)
@@ -87,7 +87,7 @@ class CheckoutPool:
             lower.users += 1
         await self._discard_unused_lowers()
         root.mkdir()
-        overlay = Overlay(root, self._layout, lower)
+        overlay = Overlay(root, self.layout, lower)
         await self.move(overlay, lower.tree, change, lambda: True)
         return overlay
 
@@ -100,7 +100,7 @@ class CheckoutPool:
         unsaved: Collection[str] = (),
     ) -> Files:
         """Write what differs between `before` and `change`, and return that."""
-        store = self._layout.store
+        store = self.layout.store
         after = store.tree_with(change)
         if not (files := before.diff(after)):
             return files
