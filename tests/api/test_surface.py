@@ -1,4 +1,4 @@
-"""The public names are those of docs/api.md, and the built-in teams need no others."""
+"""The public names are those of docs/reference/python-api.md, and the built-in teams need no others."""
 
 import ast
 import dataclasses
@@ -14,7 +14,7 @@ import shoal.testing
 from shoal.journal.folds.progress import Progress
 from shoal.journal.reports.status import report
 
-PAGE = (Path(__file__).parents[2] / "docs/api.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/python-api.md").read_text()
 TEAMS = Path(shoal.__file__).parent / "teams"
 SOURCES = {path: ast.parse(path.read_text()) for path in TEAMS.glob("*/**/*.py")}
 INTERNAL = {"Crew": set(), "Call": {"hub", "working_copy", "slot", "templates", "room"}}

@@ -7,12 +7,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 README = ROOT / "README.md"
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def shell_blocks(text):
+    return re.findall(r"(?ms)^ *```(?:sh|bash)\n(.*?)^ *```", text)
 
 
 def shell_lines(text):
-    blocks = re.findall(r"(?ms)^ *```(?:sh|bash)\n(.*?)^ *```", text)
-    return [line for block in blocks for line in block.replace("\\\n", " ").splitlines()]
+    return [line for block in shell_blocks(text) for line in block.replace("\\\n", " ").splitlines()]
 
 
 def shoal_commands(line):

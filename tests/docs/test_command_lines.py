@@ -65,7 +65,7 @@ def test_a_wrong_line_is_caught(shoal, line):
 
 
 def test_every_command_is_listed(shoal):
-    table = (ROOT / "docs/commands.md").read_text().split("\n## ")[0]
+    table = (ROOT / "docs/reference/commands.md").read_text().split("\n## ")[0]
     first_cells = "".join(re.findall(r"(?m)^\|[^|]*", table))
     assert [name for name in shoal.commands if f"`{name}`" not in first_cells] == []
 
