@@ -1,1 +1,1 @@
-"""Measurements of speed and memory. docs/performance.md has the figures and their methods."""
+"""Measurements of speed and memory. docs/internals/measurements.md has the figures and their methods."""

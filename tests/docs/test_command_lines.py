@@ -6,7 +6,7 @@ import pytest
 from typer.main import get_command
 
 from shoal.cli.app import app
-from tests.docs.pages import PAGES, ROOT, shell_lines, shoal_commands
+from tests.docs.pages import PAGES, page, shell_lines, shoal_commands
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_a_wrong_line_is_caught(shoal, line):
 
 
 def test_every_command_is_listed(shoal):
-    table = (ROOT / "docs/reference/commands.md").read_text().split("\n## ")[0]
+    table = page("reference/commands.md").split("\n## ")[0]
     first_cells = "".join(re.findall(r"(?m)^\|[^|]*", table))
     assert [name for name in shoal.commands if f"`{name}`" not in first_cells] == []
 

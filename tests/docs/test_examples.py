@@ -6,7 +6,7 @@ import subprocess
 from typer.testing import CliRunner
 
 from shoal.cli.app import app
-from tests.docs.pages import README, ROOT, shell_lines, shoal_commands
+from tests.docs.pages import README, page, shell_lines, shoal_commands
 from tests.support.project import ADD, STUBS, by_task, delegate, steps, write
 from tests.support.server import KEY, ModelServer
 
@@ -39,7 +39,7 @@ def test_the_readmes_run_and_the_morning_after(project, monkeypatch):
     start = project.git("rev-parse", "main")
     [run] = [line for line in shell_lines(README.read_text()) if line.startswith("shoal run")]
     morning = shell_lines(
-        (ROOT / "docs/guides/recipes.md").read_text().split("## The morning after")[1].split("\n## ")[0]
+        page("guides/recipes.md").split("## The morning after")[1].split("\n## ")[0]
     )
 
     with ModelServer(model) as server:

@@ -104,7 +104,7 @@ def test_gcc_against_a_wrapper_that_miscompiles_one_file_and_a_pair(tmp_path):
     found = bisect(tmp_path, miscompiler([17], [8, 41]), files=c_program(), **commands)
     assert blamed(found) == [("parts/f17.c",), ("parts/f08.c", "parts/f41.c")]
     assert {culprit.output for culprit in found.culprits} == {"The test exits with 1.\nsum 1226"}
-    assert found.trials == 32  # As docs/oracle.md says.
+    assert found.trials == 32  # As docs/internals/measurements.md says.
 
 
 def test_a_right_candidate_takes_one_trial(tmp_path):

@@ -1,4 +1,4 @@
-"""Taking keys out of what leaves a run's folder. docs/export.md says what this finds and what it does not."""
+"""Taking keys out of what leaves a run's folder. docs/guides/results.md says what this finds and what it does not."""
 
 import json
 import re

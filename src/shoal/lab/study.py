@@ -1,4 +1,4 @@
-"""Reading a study's file. docs/lab.md describes each key."""
+"""Reading a study's file. docs/lab/studies.md describes each key."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""A task of a study: a folder with `task.toml`, and the starting files in `repo/`. docs/tasks.md has the format."""
+"""A task of a study: a folder with `task.toml`, and the starting files in `repo/`. See docs/lab/studies.md."""
 
 import difflib
 import os
@@ -84,7 +84,7 @@ def read_tasks(place: Path, teams: TeamOptions) -> list[LabTask]:
         return [read_task(place, teams)]
     if not (found := sorted(path.parent for path in place.glob(f"*/{TASK_FILE}"))):
         lack = f"holds no {TASK_FILE}, nor folders that do" if place.is_dir() else "is not a folder"
-        raise UsageError(f"{place} {lack}.", "See docs/tasks.md.")
+        raise UsageError(f"{place} {lack}.", "See docs/lab/studies.md.")
     return [read_task(folder, teams) for folder in found]
 
 

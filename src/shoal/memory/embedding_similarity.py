@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 THRESHOLD = 0.55
-"""Of the cosine. docs/selection.md has its calibration."""
+"""Of the cosine. docs/internals/measurements.md has its calibration."""
 _FILE = "vectors-1.db"
 _WIDTH, _MOST_TOKENS, _ROWS_AT_ONCE = 384, 128, 500
 _SCALE = 127

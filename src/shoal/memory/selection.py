@@ -1,4 +1,4 @@
-"""Choosing what to build on. docs/selection.md gives the reasons for these numbers."""
+"""Choosing what to build on. docs/reference/memory.md gives the reasons for these numbers."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from shoal.core.similarity import terms
 
 THRESHOLD = 0.25
-"""Of `likeness`. docs/selection.md has its calibration."""
+"""Of `likeness`. docs/internals/measurements.md has its calibration."""
 _MOST_TERMS = 40
 
 

@@ -17,7 +17,7 @@ from shoal.project.servers import refused_by, skipped_for
 _ANYWAY = "If the agents are meant to put this right, add --set check.may_be_missing=true."
 _IN_SANDBOX = (
     "A sandbox has a network of its own, so have Shoal start the service there: name it under [services] in "
-    "shoal.toml, as docs/services.md shows. Or let all agents reach yours with --set network=true."
+    "shoal.toml, as docs/guides/environment.md shows. Or let all agents reach yours with --set network=true."
 )
 _ASSERTION = re.compile(r"\W*(\w+\.)*(assert|Assertion|ComparisonFailure|expect\(|Failed: DID NOT)")
 _DOWNLOAD = re.compile(

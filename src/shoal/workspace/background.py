@@ -1,4 +1,4 @@
-"""One task's background commands, and the commands that run beside them. See docs/tools.md."""
+"""One task's background commands, and the commands that run beside them. See docs/guides/environment.md."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The settings of scoring in two stages. docs/judge.md describes each key."""
+"""The settings of scoring in two stages. docs/guides/checks.md describes each key."""
 
 import posixpath
 from typing import Annotated

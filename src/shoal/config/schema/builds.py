@@ -1,4 +1,4 @@
-"""The settings of warm builds. docs/builds.md describes each key."""
+"""The settings of warm builds. docs/guides/builds.md describes each key."""
 
 from pathlib import PurePosixPath
 from typing import Annotated

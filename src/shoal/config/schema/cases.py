@@ -1,4 +1,4 @@
-"""The settings of cases (docs/cases.md), and of the reference program (docs/reference.md)."""
+"""The settings of cases (docs/guides/hidden-tests.md) and the reference (docs/guides/reference-program.md)."""
 
 from shoal.config.schema.fields import Folder, Seconds, Section, Strings
 

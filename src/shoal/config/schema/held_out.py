@@ -1,4 +1,4 @@
-"""The settings of held-out checks. docs/held-out.md describes each key."""
+"""The settings of held-out checks. docs/guides/hidden-tests.md describes each key."""
 
 from pydantic import field_validator
 

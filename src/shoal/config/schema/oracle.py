@@ -1,4 +1,4 @@
-"""The settings of oracle bisection. docs/oracle.md describes each key."""
+"""The settings of oracle bisection. docs/guides/reference-program.md describes each key."""
 
 import re
 from typing import Self

@@ -1,4 +1,4 @@
-"""The settings of large outputs. docs/outputs.md describes each key."""
+"""The settings of large outputs. docs/guides/builds.md describes each key."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The settings of outside agent programs and of MCP servers. docs/programs.md and docs/mcp.md describe each key."""
+"""The settings of agent programs (docs/guides/agent-programs.md) and of MCP servers (docs/guides/mcp.md)."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""What commands ask of the machine. docs/resources.md describes each key."""
+"""What commands ask of the machine. docs/guides/scaling.md describes each key."""
 
 from typing import Annotated
 

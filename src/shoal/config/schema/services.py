@@ -1,4 +1,4 @@
-"""The settings of the servers that a project's tests need. docs/services.md describes each key."""
+"""The settings of the servers that a project's tests need. docs/guides/environment.md describes each key."""
 
 import re
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The settings for a run that nobody watches. docs/unattended.md describes each key."""
+"""The settings for a run that nobody watches. docs/guides/watching.md describes each key."""
 
 from shoal.config.schema.fields import Seconds, Section
 

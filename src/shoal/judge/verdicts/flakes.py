@@ -1,4 +1,4 @@
-"""Tests that both pass and fail on one tree. docs/judge.md gives the rule."""
+"""Tests that both pass and fail on one tree. docs/guides/checks.md gives the rule."""
 
 from collections.abc import Awaitable, Callable
 

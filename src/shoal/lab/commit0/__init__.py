@@ -1,1 +1,1 @@
-"""Commit0-style tasks: a Python library without its function bodies. See docs/commit0.md."""
+"""Commit0-style tasks: a Python library without its function bodies. See docs/lab/benchmarks.md."""

@@ -1,1 +1,1 @@
-"""Tasks that rebuild a program, and the formats of ProgramBench. See docs/programbench.md."""
+"""Tasks that rebuild a program, and the formats of ProgramBench. See docs/lab/benchmarks.md."""

@@ -1,1 +1,1 @@
-"""What the results of a study show. docs/lab-statistics.md has the methods."""
+"""What the results of a study show. docs/lab/studies.md has the methods."""

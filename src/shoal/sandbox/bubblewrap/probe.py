@@ -20,7 +20,8 @@ _SWITCHES = (
     (
         "kernel/apparmor_restrict_unprivileged_userns",
         "1",
-        "AppArmor restricts user namespaces here. Give bwrap a profile that allows them (see docs/sandbox.md), "
+        "AppArmor restricts user namespaces here. Give bwrap a profile that allows them "
+        "(see docs/guides/environment.md), "
         "or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
     ),
     ("kernel/unprivileged_userns_clone", "0", "Run `sudo sysctl kernel.unprivileged_userns_clone=1`."),
@@ -91,4 +92,4 @@ def remedy(settings: Path = Path("/proc/sys")) -> str:
     for name, blocking, advice in _SWITCHES:
         if (settings / name).exists() and (settings / name).read_text().strip() == blocking:
             return advice
-    return "It needs user namespaces and its own /proc, which containers often forbid: see docs/sandbox.md."
+    return "It needs user namespaces and its own /proc, which containers often forbid: see docs/guides/environment.md."

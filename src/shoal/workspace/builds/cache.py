@@ -1,4 +1,4 @@
-"""A run's seeds: which build may start which checkout, within the disk cap. docs/builds.md gives the rules."""
+"""A run's seeds: which build may start which checkout, within the disk cap. docs/guides/builds.md gives the rules."""
 
 import os
 import secrets

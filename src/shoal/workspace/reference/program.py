@@ -1,4 +1,4 @@
-"""A program that agents can run, and cannot read. docs/reference.md says how far that holds."""
+"""A program that agents can run, and cannot read. docs/guides/reference-program.md says how far that holds."""
 
 import asyncio
 import os
