@@ -8,22 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from shoal.agents.context.briefing import split_background
-from shoal.api.launch import Launch, Settings, TeamChoice, wait_for
-from shoal.api.results import Place, Run
+from shoal.api.launch import Launch, Launcher
+from shoal.api.operations import Settings, TeamChoice, as_flags, run_to_end, wait_for
+from shoal.api.results import Run, StrPath
 from shoal.config.loading.settings import with_defaults
 from shoal.config.loading.validation import validate
 from shoal.config.schema.run import Config
 from shoal.core.conversation import Model, Prompt, Reply, Request, ToolCall, Usage
 from shoal.core.errors import RunError, UsageError
 from shoal.git.command import git
-from shoal.mechanisms.roles import engine_roles
+from shoal.mechanisms.registry import system_roles
 from shoal.models.catalog import ModelSpec
 from shoal.models.local.shared_models import SharedModels
 
 __all__ = ["Rehearsal", "Reply", "Turn", "call", "say"]
 
 _MODEL = {"base_url": "http://scripted.invalid/v1", "price": {"input": 1.0, "output": 4.0}}
-"""Nothing connects to this address."""
+"""The settings of each scripted model. Nothing connects to this address."""
 _BYTES_A_TOKEN = 4
 
 
@@ -52,14 +53,14 @@ def say(text: str) -> Reply:
 
 
 def call(tool: str, /, **arguments: object) -> Reply:
-    """A list of these is one reply with several calls."""
+    """A reply that calls one tool. A list of these is one reply with several calls."""
     return Reply(calls=(ToolCall("", tool, json.dumps(arguments)),))
 
 
 class Rehearsal:
     """A new repository in `folder` that holds `files`. Its runs stay in `folder`, and read no config of the user's."""
 
-    def __init__(self, folder: Place, files: Mapping[str, str] | None = None) -> None:
+    def __init__(self, folder: StrPath, files: Mapping[str, str] | None = None) -> None:
         self.repo, self._home = Path(folder).absolute() / "repo", Path(folder).absolute() / "state"
         self.turns: list[Turn] = []
         if self.repo.exists() or self._home.exists():
@@ -77,14 +78,12 @@ class Rehearsal:
         git(self.repo, *person, "commit", "--quiet", "--allow-empty", "--message=Start", env=env)
 
     def start(self, goal: str, *, team: TeamChoice, model: Script, settings: Settings = None) -> Run:
-        launch, cast = self._launch(model)
-        config = _scripted(launch, launch.new_config(goal, self.repo, team, settings))
-        return cast.perform(launch.start(config, self.repo))
+        launcher = self._launcher()
+        return self._run(launcher.start(self.repo, as_flags(launcher, goal, team, settings)), model)
 
     def resume(self, run: Run, *, model: Script, team: TeamChoice = None, settings: Settings = None) -> Run:
-        launch, cast = self._launch(model)
-        config = _scripted(launch, launch.later_config(run._folder, team, settings))
-        return cast.perform(launch.resume(config, run._folder))
+        launcher = self._launcher()
+        return self._run(launcher.resume(run._folder, as_flags(launcher, team=team, settings=settings)), model)
 
     def read(self, run: Run, path: str) -> str:
         """A text file of the delivered commit."""
@@ -96,23 +95,27 @@ class Rehearsal:
             raise FileNotFoundError(f"Run {run.run} delivered no file {path}.")
         return text
 
-    def _launch(self, script: Script) -> tuple[Launch, "_Cast"]:
-        cast = _Cast(script, self.turns)
-        return Launch({**os.environ, "SHOAL_HOME": str(self._home)}, shared_models=cast), cast
+    def _launcher(self) -> Launcher:
+        return Launcher({**os.environ, "SHOAL_HOME": str(self._home)})
+
+    def _run(self, launch: Launch, script: Script) -> Run:
+        models = _ScriptedModels(script, self.turns)
+        launch.config = _scripted(launch)
+        return models.carry_out(run_to_end(launch, shared_models=models))
 
 
-def _scripted(launch: Launch, config: Config) -> Config:
-    """Whatever model was named, each role gets a scripted one of its own name."""
-    team = launch.find_team(config)
+def _scripted(launch: Launch) -> Config:
+    """The config of `launch`, in which each role has a scripted model of its own name, whatever model was named."""
+    config, team = launch.config, launch.team
     whole = with_defaults(config, team.settings)
     options = team.settle(validate(team.options, whole.teams.get(team.name, {}), f"teams.{team.name}"), whole.agents)
-    names = ["default", *(role.name for role in (*team.roles(options), *engine_roles(whole)))]
+    names = ["default", *(role.name for role in (*team.roles(options), *system_roles(whole)))]
     models = {name: {"id": f"openai:scripted-{name}", **_MODEL} for name in names}
     given = config.model_dump(exclude_unset=True)
     return validate(Config, given | {"roles": {name: name for name in names}, "models": models}, "")
 
 
-class _Cast(SharedModels):
+class _ScriptedModels(SharedModels):
     def __init__(self, script: Script, turns: list[Turn]) -> None:
         super().__init__()
         self._script, self._turns = script, turns
@@ -122,10 +125,10 @@ class _Cast(SharedModels):
         return True
 
     async def borrow(self, spec: ModelSpec) -> Model:
-        return _Actor(spec.name.removeprefix("scripted-"), self._answer)
+        return _ScriptedModel(spec.name.removeprefix("scripted-"), self._answer)
 
-    def perform(self, work: Coroutine[Any, Any, Run]) -> Run:
-        """A script's own error, such as a failed assertion, ends the run and reaches the test."""
+    def carry_out(self, work: Coroutine[Any, Any, Run]) -> Run:
+        """Carry out a run. A script's own error, such as a failed assertion, ends it and reaches the test."""
         run = wait_for(work)
         if self._failure:
             raise self._failure
@@ -145,7 +148,7 @@ class _Cast(SharedModels):
 
 
 @dataclass(frozen=True)
-class _Actor:
+class _ScriptedModel:
     role: str
     answer: Callable[[Turn], Sequence[Reply]]
 

@@ -5,8 +5,8 @@ from itertools import count
 import pytest
 
 from shoal.config.schema.run import Config
+from shoal.core.folders import shoal_home
 from shoal.run.start.snapshot import take_start
-from shoal.stored.home import shoal_home
 from tests.support.project import Project
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from shoal.core.errors import UsageError
-from shoal.stored.home import shoal_home
+from shoal.core.folders import shoal_home
 from tests.support.project import Project, bash, steps
 from tests.support.toolchains import require
 

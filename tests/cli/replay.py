@@ -2,8 +2,8 @@
 
 import asyncio
 
+from shoal.api import launch
 from shoal.cli import main
-from shoal.cli.commands import run
 from tests.cli.scripted import ending, opening, work
 
 
@@ -11,10 +11,10 @@ class Replay:
     status = "passed"
     text = "Fix the parser"
 
-    def __init__(self, config, team, environ, listener, **_):
+    def __init__(self, config, team, environ, listener, *_):
         self.config, self.listener, self.stopped = config, listener, asyncio.Event()
 
-    async def start(self, home, folder, from_ref):
+    async def start(self, home, folder, from_ref, follow_up):
         for event in (*opening(config=self.config.model_dump(mode="json")), *work(self.text)):
             self.listener(event)
         if self.status == "stopped":
@@ -30,5 +30,5 @@ if __name__ == "__main__":
     import sys
 
     Replay.status = sys.argv.pop(1)
-    run.Session = Replay
+    launch.Session = Replay
     main()

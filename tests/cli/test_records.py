@@ -134,12 +134,12 @@ def test_say(shoal, record):
 
 def test_resume_adds_to_what_was_recorded(shoal, record, monkeypatch):
     class Resumed(Replay):
-        async def resume(self, run):
+        async def resume(self, run, given):
             call = [e.Reserved(3, "lead", "anthropic:big", 3.0, 10, agent="lead"), e.Settled(3, 2.0, 10)]
             for event in (opening(config=self.config.model_dump(mode="json"))[1], *call, *ending()):
                 self.listener(event)
 
-    monkeypatch.setattr("shoal.cli.commands.run.Session", Resumed)
+    monkeypatch.setattr("shoal.api.launch.Session", Resumed)
     record(*work(), e.SessionEnded("budget", ""))
     assert shoal("resume", "--set", "goal=another").code == 2
     result = json.loads(shoal("resume", "--budget", 20, "--json").out)

@@ -16,7 +16,7 @@ from tests.cli.scripted import HOSTILE
 
 @pytest.fixture(autouse=True)
 def replayed(monkeypatch):
-    monkeypatch.setattr("shoal.cli.commands.run.Session", Replay)
+    monkeypatch.setattr("shoal.api.launch.Session", Replay)
 
 
 def launch(status, **streams):
@@ -54,11 +54,11 @@ def test_flags_reach_the_session(shoal, repo, monkeypatch):
     seen = []
 
     class Recording(Replay):
-        async def start(self, home, folder, from_ref):
+        async def start(self, home, folder, from_ref, follow_up):
             seen.extend((self.config, from_ref))
-            await super().start(home, folder, from_ref)
+            await super().start(home, folder, from_ref, follow_up)
 
-    monkeypatch.setattr("shoal.cli.commands.run.Session", Recording)
+    monkeypatch.setattr("shoal.api.launch.Session", Recording)
     (repo / "goal.md").write_text("Details.\n")
     flags = "--goal-file goal.md --team solo --agents 3 --model a:b --model worker=c:d --check make --score s"
     flags += " --minimize --protect x --protect y --budget $2.50 --time 1h30m --from main --read README --set gate=off"

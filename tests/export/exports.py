@@ -8,10 +8,11 @@ import pytest
 from atif import Trajectory
 
 from shoal.cli.commands.export import export_run
+from shoal.core.folders import shoal_home
 from shoal.core.work import TaskSpec
 from shoal.journal import events as e
 from shoal.journal.writer import Journal
-from shoal.stored.home import new_run, shoal_home
+from shoal.stored.home import new_run
 
 
 def trajectories(project):

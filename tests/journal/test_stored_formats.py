@@ -16,9 +16,10 @@ from typing import get_args
 import pytest
 
 from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
 from shoal.journal import events
 from shoal.journal.reader import JournalReader
-from shoal.stored.home import new_run, shoal_home
+from shoal.stored.home import new_run
 from tests.runs.test_lost_work import KEEP_BOTH
 from tests.runs.test_steering import steer
 from tests.support.project import FINISH, Project, bash, by_task, delegate, steps, write

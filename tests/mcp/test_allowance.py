@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
 from shoal.mcp.allowance import Allowance
-from shoal.stored.home import runs_of, shoal_home
+from shoal.stored.home import runs_of
 from tests.mcp.test_serving import ask, in_process, refusal
 from tests.support.project import steps, wait_until, write
 

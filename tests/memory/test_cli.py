@@ -7,10 +7,11 @@ from contextlib import ExitStack
 
 import pytest
 
+from shoal.core.folders import shoal_home
 from shoal.core.record import Listing, Record
 from shoal.memory.drawing import as_dot, as_text
 from shoal.memory.memory import Memory
-from shoal.stored.home import memory_of, shoal_home
+from shoal.stored.home import memory_of
 from tests.support.memory_cli import FILES, SCORE, Commands
 
 

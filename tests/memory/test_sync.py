@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from shoal.stored.home import memory_of, shoal_home
+from shoal.core.folders import shoal_home
+from shoal.stored.home import memory_of
 from tests.support.memory_cli import FILES, SCORE, Commands
 from tests.support.project import Project
 

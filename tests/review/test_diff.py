@@ -8,10 +8,10 @@ import pytest
 
 from shoal.cli.commands.diff import review
 from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.work import FILE, Entry, Handoff, TaskSpec
 from shoal.journal import events
 from shoal.journal.writer import Journal
-from shoal.stored.home import shoal_home
 from shoal.stored.review.concerns import stated_in
 from shoal.stored.review.squash import squashed
 from tests.journal.test_stored_formats import restore

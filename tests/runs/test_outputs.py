@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from shoal.cli.commands.clean import clean
-from shoal.config.schema.outputs import OutputsConfig
+from shoal.cli.commands.clean import clean_runs
+from shoal.config.schema.environment import OutputsConfig
 from shoal.journal import events
 from shoal.judge.outputs.store import OutputStore
 from tests.support.contests import trying
@@ -106,13 +106,13 @@ def test_clean_spares_the_delivered_outputs_until_the_run_is_named(project, caps
         (run.folder.path / name / "some").mkdir(parents=True)
     assert checkpoints(project.resume(worker=steps(), **SCORED)) == ["1 0", "5 0"]
 
-    clean(project.root, None, delete=False)
+    clean_runs(project.root, None, delete=False)
     assert checkpoints(run) == ["5 0"]
     assert not {"caches", "builds"} & set(os.listdir(run.folder.path))
-    clean(project.root, None, delete=True)
+    clean_runs(project.root, None, delete=True)
     assert f"shoal clean {run.folder.name} --delete" in capsys.readouterr().out
     assert contents(delivered(run)) == {"out/model.pt": "5 0"}
-    clean(project.root, run.folder.name, delete=True)
+    clean_runs(project.root, run.folder.name, delete=True)
     assert "were deleted with it" in capsys.readouterr().out
     assert not run.folder.path.exists()
 

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from shoal.core.errors import UsageError
-from shoal.stored.home import list_runs, shoal_home
+from shoal.core.folders import shoal_home
+from shoal.stored.home import list_runs
 from tests.support.project import ADD, NEG, PYTEST, STUBS, Project, bash, steps, write
 from tests.support.server import call
 

@@ -1,202 +1,207 @@
-"""Starting and resuming a run in the caller's process."""
+"""The one place where settings, new or stored, become a config and a `Session`."""
 
-import asyncio
-import os
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from shoal.api.results import Event, Place, Run, events_of, read_run
-from shoal.config.loading.settings import Flags, load_config, require_goal, resumed_config, without_former_defaults
-from shoal.config.schema.run import Config
+from shoal.agents.context.templates import ENGINE_PROMPTS
+from shoal.cluster.cluster import Cluster
+from shoal.config.loading.settings import (
+    Flags,
+    derived_config,
+    flag_layers,
+    load_config,
+    require_goal,
+    resumed_config,
+    with_defaults,
+)
+from shoal.config.loading.tables import merged
+from shoal.config.loading.validation import Table
+from shoal.config.schema.run import DEFAULT_BUDGET, MECHANISMS, Config
 from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
+from shoal.core.work import MERGER
 from shoal.git.checkout import locate
-from shoal.journal import events
+from shoal.git.command import resolve
+from shoal.journal.events import Event, SessionStarted
+from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
 from shoal.journal.snapshot import current_progress
 from shoal.models.local.shared_models import SharedModels
 from shoal.run.session import Session
+from shoal.run.start.earlier_work import left_by
+from shoal.run.start.follow_up import FollowUp, PreviousRun, continuation, merger_of, target_of
 from shoal.run.team_api import Team
-from shoal.stored.home import RunFolder, find_run, run_named, shoal_home
-from shoal.teams import MERGE, team_options
-from shoal.teams.loader.registry import Roster
+from shoal.stored.home import RunFolder, find_run
+from shoal.teams import MERGE, find_team, team_options
+from shoal.teams.loader.registry import TeamRegistry
 
-TeamChoice = Place | Team[Any] | None
-Settings = Mapping[str, Any] | None
-Paths = Place | Iterable[Place]
-Listener = Callable[[Event], object] | None
-
-_SECONDS_BETWEEN_READS = 0.1
-
-
-def start(
-    goal: str | None = None,
-    *,
-    repo: Place = ".",
-    team: TeamChoice = None,
-    settings: Settings = None,
-    config: Place | None = None,
-    from_ref: str | None = None,
-    include: Paths = (),
-    on_event: Listener = None,
-) -> Run:
-    """What `shoal run` does. It returns when the run has ended, with whatever status."""
-    return wait_for(
-        start_async(
-            goal,
-            repo=repo,
-            team=team,
-            settings=settings,
-            config=config,
-            from_ref=from_ref,
-            include=include,
-            on_event=on_event,
-        )
-    )
-
-
-async def start_async(
-    goal: str | None = None,
-    *,
-    repo: Place = ".",
-    team: TeamChoice = None,
-    settings: Settings = None,
-    config: Place | None = None,
-    from_ref: str | None = None,
-    include: Paths = (),
-    on_event: Listener = None,
-) -> Run:
-    """If it is cancelled, the run stops cleanly and can be resumed."""
-    launch = Launch(dict(os.environ), on_event)
-    if paths := [include] if isinstance(include, str | os.PathLike) else list(include):
-        settings = _plain(settings) | _plain({"include": paths})
-    return await launch.start(launch.new_config(goal, Path(repo), team, settings, config), Path(repo), from_ref)
-
-
-def resume(
-    run: Run | str | None = None,
-    *,
-    repo: Place = ".",
-    team: TeamChoice = None,
-    settings: Settings = None,
-    on_event: Listener = None,
-) -> Run:
-    """What `shoal resume` does. `team` is needed only if the run was started with a `Team` object."""
-    return wait_for(resume_async(run, repo=repo, team=team, settings=settings, on_event=on_event))
-
-
-async def resume_async(
-    run: Run | str | None = None,
-    *,
-    repo: Place = ".",
-    team: TeamChoice = None,
-    settings: Settings = None,
-    on_event: Listener = None,
-) -> Run:
-    launch = Launch(dict(os.environ), on_event)
-    folder = run._folder if isinstance(run, Run) else find_run(shoal_home(os.environ), Path(repo), run)
-    return await launch.resume(launch.later_config(folder, team, settings), folder)
-
-
-def wait_for(work: Coroutine[Any, Any, Run]) -> Run:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        work.close()
-        raise UsageError("An event loop is running in this thread.", "Await start_async or resume_async instead.")
-    return asyncio.run(work)
+_NOT_IN_A_MERGE = (*MECHANISMS, "gate", "teams", "oracle", "agents")
+_NEED_RESOURCES_IN_A_MERGE = ("check", "score", MERGER)
 
 
 @dataclass
 class Launch:
-    """One session, from its settings to the `Run` that it leaves."""
+    """A session that is ready to run. Nothing has been written or spent for it yet."""
 
+    config: Config
     environ: Mapping[str, str]
-    on_event: Listener = None
-    shared_models: SharedModels | None = None
-    teams: Roster = field(default_factory=team_options)
-    _folder: RunFolder | None = None
-    _told: int = 0
-    """The number of the last event that `on_event` has had."""
+    home: Path
+    folder: Path
+    """The folder of the user's repository that a new run works in."""
+    from_ref: str | None = None
+    follow_up: FollowUp | None = None
+    resumes: RunFolder | None = None
+    progress: Progress = field(default_factory=Progress)
+    """How the run that it resumes stands."""
+    given: Table | None = None
+    """The settings that the user has given the run that it resumes."""
+    teams: TeamRegistry = field(default_factory=team_options)
+    _session: Session | None = None
 
-    def new_config(
-        self, goal: str | None, repo: Path, team: TeamChoice, settings: Settings, file: Place | None = None
-    ) -> Config:
-        chosen = Path(file).expanduser() if file else None
-        flags = Flags({"goal": goal, "team": self._named(team)}, settings=_plain(settings), config_file=chosen)
-        return require_goal(load_config(*locate(repo), flags, self.environ, self.teams))
+    @cached_property
+    def team(self) -> Team[Any]:
+        """The team. A user's file is run only now, so that a caller can look at the config and refuse it first."""
+        return find_team(self.config.team, self.teams)
 
-    def later_config(self, folder: RunFolder, team: TeamChoice, settings: Settings) -> Config:
-        with JournalReader(folder.journal) as reader:
-            session = reader.last(events.SessionStarted)
-        if session is None:
+    def run(
+        self,
+        listener: Callable[[Event], None],
+        shared_models: SharedModels | None = None,
+        cluster: Cluster | None = None,
+        is_measured: bool = False,
+    ) -> Coroutine[Any, Any, RunFolder]:
+        """The whole session, to be awaited. `stop` works from this call on."""
+        self._session = Session(self.config, self.team, self.environ, listener, shared_models, cluster, is_measured)
+        if self.resumes:
+            return self._session.resume(self.resumes, self.given)
+        return self._session.start(self.home, self.folder, self.from_ref, self.follow_up)
+
+    def stop(self) -> None:
+        if self._session:
+            self._session.stop()
+
+
+class Launcher:
+    """Prepares the `Launch` of `run`, `resume`, `continue` or `merge`."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ = dict(environ)
+        self.home = shoal_home(environ)
+        self.teams = team_options()
+
+    def start(
+        self, folder: Path, flags: Flags, from_ref: str | None = None, default_budget: float = DEFAULT_BUDGET
+    ) -> Launch:
+        config = require_goal(load_config(*locate(folder), flags, self.environ, self.teams, default_budget))
+        return Launch(config, self.environ, self.home, folder, from_ref, teams=self.teams)
+
+    def resume(self, run: RunFolder, flags: Flags) -> Launch:
+        with JournalReader(run.journal) as reader:
+            progress = current_progress(reader)
+        if (session := progress.session) is None:
             raise UsageError(
-                f"Run {folder.name} has not begun its work, so there is nothing to resume.", "Start a new run."
+                f"Run {run.name} has not begun its work, so there is nothing to resume.", "Start a new run."
             )
-        flags = Flags({"team": self._named(team)}, settings=_plain(settings))
-        return resumed_config(without_former_defaults(session.config), flags, self.teams)
+        config = resumed_config(session.config, flags, self.teams)
+        launch = Launch(config, self.environ, run.home, Path(progress.repo), resumes=run, teams=self.teams)
+        launch.progress = progress
+        if session.given is not None:
+            added = merged({}, *flag_layers(flags, self.teams))
+            launch.given = merged(session.given, _picked(config.model_dump(mode="json"), added))
+        return launch
 
-    async def start(self, config: Config, repo: Path, from_ref: str | None = None) -> Run:
-        session = self._session(config)
-        return await self._attend(session, session.start(shoal_home(self.environ), repo, from_ref))
+    def continue_run(self, folder: Path, name: str | None, flags: Flags, unlanded: bool | None) -> Launch:
+        if not str(flags.values["goal"] or "").strip():
+            raise UsageError("There is no goal.", 'Say what is next, as in shoal continue "add a --verbose flag".')
+        earlier = PreviousRun.read(find_run(self.home, folder, name))
+        if earlier.merged_nothing:
+            raise UsageError(
+                f"Run {earlier.folder.name} did not merge its branch, so it lacks that work.",
+                f"Resume it, or use --run {earlier.created.continues}.",
+            )
+        earlier = earlier if name else earlier.still_current()
+        config = derived_config(self._inherited(earlier.origin.session), flags, self.teams)
+        # Where the branch is checked out, uncommitted work on it counts as it does for any run.
+        start = None if resolve(earlier.repo, "HEAD") == earlier.tip else earlier.tip
+        return self._after(earlier, config, start, continuation(earlier, left_by(earlier, unlanded)))
 
-    async def resume(self, config: Config, folder: RunFolder) -> Run:
-        session, self._folder = self._session(config), folder
-        with JournalReader(folder.journal) as reader:
-            self._told = current_progress(reader).events
-        return await self._attend(session, session.resume(folder))
+    def merge(self, folder: Path, name: str | None, flags: Flags, onto: str, squash: bool) -> Launch:
+        earlier = PreviousRun.read(find_run(self.home, folder, name))
+        while earlier.merged_nothing:
+            earlier = earlier.before
+        start = target_of(earlier, onto := onto.strip())
+        earlier = earlier if name else earlier.still_current(start)
+        follow_up, session = merger_of(earlier, onto, start, squash), earlier.origin.session
+        settings = _without(self._inherited(session), _NOT_IN_A_MERGE)
+        fixed = {"team": MERGE.name, "goal": f"Merge {earlier.branch} into {onto}.", "gate": "off"}
+        prompts = {file.stem for place in (*MERGE.prompts, ENGINE_PROMPTS) for file in Path(place).glob("*.md")}
+        settings |= fixed | {
+            "budget": session.budget and min(session.budget, DEFAULT_BUDGET),
+            "roles": {"default": _mergers_model(session)},
+            "prompts": _only(settings.get("prompts", {}), prompts),
+            "resources": _only(settings.get("resources", {}), _NEED_RESOURCES_IN_A_MERGE),
+        }
+        config = derived_config(settings, flags, self.teams).model_copy(update=fixed)
+        return self._after(earlier, config, start, follow_up)
 
-    def find_team(self, config: Config) -> Team[Any]:
-        return MERGE if config.team == MERGE.name else self.teams.find(config.team)
+    def _after(self, earlier: PreviousRun, config: Config, start: str | None, follow_up: FollowUp) -> Launch:
+        folder = earlier.repo / earlier.created.subfolder
+        return Launch(config, self.environ, earlier.folder.home, folder, start, follow_up, teams=self.teams)
 
-    def _named(self, team: TeamChoice) -> str | None:
-        if isinstance(team, Team):
-            return self.teams.add(team)
-        if not isinstance(team, str | os.PathLike | None):
-            raise UsageError(f"team cannot be a {type(team).__name__}.", "Give a name, a file's path or a shoal.Team.")
-        return None if team is None else os.fspath(team)
+    def _inherited(self, session: SessionStarted) -> Table:
+        """The settings that pass to a later run: what the user gave, and the check that was found for them."""
+        settings = self._unlike_defaults(session.config) if session.given is None else session.given
+        if (command := session.config["check"].get("command")) is not None:
+            settings = merged(settings, {"check": {"command": command}})
+        # Leave to take uncommitted files was given for the files of that time.
+        settings = _without(settings, ["include"])
+        if settings.get("uncommitted") == "include":
+            del settings["uncommitted"]
+        if self.environ.get("SHOAL_EVENT") == "ended" and "hooks" in settings:
+            # An `on_end` hook has started this run, and would start another at its end, for ever.
+            settings["hooks"] = _without(settings["hooks"], ["on_end"])
+        return settings
 
-    def _session(self, config: Config) -> Session:
-        return Session(config, self.find_team(config), self.environ, self._hear, self.shared_models)
-
-    def _hear(self, event: events.Event) -> None:
-        if isinstance(event, events.RunCreated):
-            self._folder = run_named(shoal_home(self.environ), Path(event.repo), event.run)
-
-    async def _attend(self, session: Session, work: Coroutine[Any, Any, RunFolder]) -> Run:
-        """A cancellation, or an error in `on_event`, stops the run and is raised once the work is saved."""
-        task = asyncio.create_task(work)
-        interruption: BaseException | None = None
-        while not task.done():
-            try:
-                await asyncio.wait([task], timeout=_SECONDS_BETWEEN_READS if self.on_event else None)
-                self._tell()
-            except (asyncio.CancelledError, Exception) as error:
-                interruption = interruption or error
-                session.stop()
-        if interruption:
-            raise interruption from task.exception()
-        self._tell()
-        return read_run(task.result())
-
-    def _tell(self) -> None:
-        # A run that is refused at its start leaves no journal.
-        if (listener := self.on_event) and self._folder and self._folder.journal.exists():
-            self.on_event = None  # If it fails, it is not called again.
-            for event in events_of(self._folder, self._told):
-                self._told = event["number"]
-                listener(event)
-            self.on_event = listener
+    def _unlike_defaults(self, stored: Table) -> Table:
+        """The best guess at what the user gave, for a run that did not record it."""
+        defaults = Config()
+        with suppress(UsageError):  # Its team may be gone.
+            defaults = with_defaults(defaults, find_team(stored["team"], self.teams).settings)
+        return _unlike(stored, defaults.model_dump(mode="json"))
 
 
-def _plain(settings: Settings) -> dict[str, Any]:
-    try:
-        table: dict[str, Any] = to_jsonable_python(dict(settings or {}))
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"settings is not a table of plain values: {error}.") from None
-    return table
+def _mergers_model(session: SessionStarted) -> str:
+    """The merger's model as the user named it, since a name under [models] carries an endpoint and a price."""
+    roles: dict[str, str] = session.config["roles"]
+    alike = (name for role, name in roles.items() if session.models.get(role) == session.models[MERGER])
+    return roles.get(MERGER) or roles.get("default") or next(alike, session.models[MERGER])
+
+
+def _unlike(table: Table, defaults: Table) -> Table:
+    """The values of `table`, at any depth, that `defaults` does not have too."""
+    return {
+        key: _unlike(value, defaults[key]) if isinstance(value, dict) and isinstance(defaults.get(key), dict) else value
+        for key, value in table.items()
+        if key not in defaults or value != defaults[key]
+    }
+
+
+def _picked(table: Table, shape: Table) -> Table:
+    """The values of `table`, at any depth, under the keys that `shape` has."""
+    return {
+        key: _picked(table[key], inner) if isinstance(inner, dict) and isinstance(table[key], dict) else table[key]
+        for key, inner in shape.items()
+        if key in table
+    }
+
+
+def _only(table: Table, keys: Collection[str]) -> Table:
+    return {key: value for key, value in table.items() if key in keys}
+
+
+def _without(table: Table, keys: Collection[str]) -> Table:
+    return {key: value for key, value in table.items() if key not in keys}

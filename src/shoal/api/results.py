@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypedDict
 
+from shoal.core.folders import shoal_home
 from shoal.export.lines import event_line
-from shoal.export.source import Source
+from shoal.export.source import ExportSource
 from shoal.journal import events
 from shoal.journal.folds.progress import RunStatus
-from shoal.journal.reader import JournalReader
 from shoal.journal.reports.status import report
-from shoal.journal.snapshot import current_progress
-from shoal.stored.home import RunFolder, find_run, list_runs, shoal_home
+from shoal.stored.home import RunFolder, find_run, list_runs
+from shoal.stored.stored_run import StoredRun, read_progress
 
-Place = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
 
 class Event(TypedDict):
@@ -96,26 +96,24 @@ class Run:
         return f"<Run {self.run}: {self.status}. {self.reason}".rstrip() + ">"
 
 
-def open_run(name: str | None = None, *, repo: Place = ".") -> Run:
+def open_run(name: str | None = None, *, repo: StrPath = ".") -> Run:
     """The run whose id starts with `name`, or else the newest of `repo`."""
     return read_run(find_run(shoal_home(os.environ), Path(repo), name))
 
 
-def runs(repo: Place = ".") -> list[Run]:
-    """Oldest first."""
+def runs(repo: StrPath = ".") -> list[Run]:
+    """The runs of `repo`, oldest first."""
     return [read_run(folder) for folder in list_runs(shoal_home(os.environ), Path(repo))]
 
 
 def read_run(folder: RunFolder) -> Run:
-    is_running = folder.is_running()  # Asked first: a run that ends in between must not look killed.
-    with JournalReader(folder.journal) as reader:
-        facts = report(current_progress(reader, is_running))
-    facts.update(run=folder.name, _folder=folder)
+    facts = report(read_progress(folder)) | {"_folder": folder}
     return Run(**{each.name: facts[each.name] for each in fields(Run)})
 
 
 def events_of(folder: RunFolder, after: int) -> Iterator[Event]:
-    with Source(folder, os.environ) as source:
+    with StoredRun(folder) as stored:
+        source = ExportSource(stored, os.environ)
         event: events.Event
-        for number, event in source.numbered(after=after):
+        for number, event in stored.numbered(after=after):
             yield json.loads(source.json(event_line(source, number, event)))

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from shoal.cli.commands import dashboard_flags, steer_flags
 from shoal.cli.commands.lab import commit0, programbench_flags
-from shoal.cli.commands.lab import flags as lab
-from shoal.cli.commands.memory import flags as memory
+from shoal.cli.commands.lab.flags import compare
+from shoal.cli.commands.memory.flags import memory_commands
 from shoal.cli.flags import (
     HERE,
     Agents,
@@ -46,8 +46,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.add_typer(memory.commands, name="memory")
-app.command()(lab.compare)
+app.add_typer(memory_commands, name="memory")
+app.command()(compare)
 tasks = typer.Typer(no_args_is_help=True, help="Make tasks for studies.")
 tasks.add_typer(commit0.commands)
 tasks.add_typer(programbench_flags.commands)
@@ -123,7 +123,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Put a team on a goal and deliver a branch."""
-    from shoal.cli.commands import run as running
+    from shoal.cli.commands.run import Options, start_run
     from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check, "--score": score, "--from": from_ref})
@@ -131,7 +131,7 @@ def run(
     judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
     flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
-    raise typer.Exit(running.start(repo, from_ref, flags, as_json, detach, ray))
+    raise typer.Exit(start_run(repo, from_ref, flags, Options(as_json, detach, ray)))
 
 
 @app.command()
@@ -150,12 +150,12 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Go on with a run that ended early, fell short, or that you paused. Limits are new totals."""
-    from shoal.cli.commands import run as running
+    from shoal.cli.commands.run import Options, resume_run
     from shoal.config.loading.settings import Flags
 
     values = {"budget": budget, "time": time, "agents": agents, "allow_installs": allow_installs or None}
     flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or ())
-    raise typer.Exit(running.resume(repo, run, flags, as_json, detach, ray))
+    raise typer.Exit(resume_run(repo, run, flags, Options(as_json, detach, ray)))
 
 
 @app.command("continue")
@@ -193,7 +193,7 @@ def continue_(
     as_json: Json = False,
 ) -> None:
     """Work on from a run's branch, with its settings and what it learnt."""
-    from shoal.cli.commands import follow_up
+    from shoal.cli.commands.run import Options, continue_run
     from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check, "--score": score, "--run": run})
@@ -201,7 +201,7 @@ def continue_(
     judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
     flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
-    raise typer.Exit(follow_up.work_on(repo, run, unlanded, flags, as_json, detach, ray))
+    raise typer.Exit(continue_run(repo, run, unlanded, flags, Options(as_json, detach, ray)))
 
 
 @app.command()
@@ -223,13 +223,13 @@ def merge(
     as_json: Json = False,
 ) -> None:
     """Merge a run's branch with one that has moved, judge it, and deliver a fast-forward."""
-    from shoal.cli.commands import follow_up
+    from shoal.cli.commands.run import Options, merge_run
     from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check, "--onto": onto})
     values = {"budget": budget, "time": time, "check.command": check, "allow_installs": allow_installs or None}
     flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
-    raise typer.Exit(follow_up.merge(repo, run, onto, squash, flags, as_json, detach, ray))
+    raise typer.Exit(merge_run(repo, run, onto, squash, flags, Options(as_json, detach, ray)))
 
 
 @app.command()
@@ -240,9 +240,9 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show how a run stands."""
-    from shoal.cli.commands import status as records
+    from shoal.cli.commands.status import show_status
 
-    records.status(repo, run, as_json, watch)
+    show_status(repo, run, as_json, watch)
 
 
 @app.command()
@@ -268,9 +268,9 @@ def log(
     repo: Repo = HERE,
 ) -> None:
     """Show a run's story, or one agent's transcript."""
-    from shoal.cli.commands import status as records
+    from shoal.cli.commands.status import show_log
 
-    records.log(repo, run, agent)
+    show_log(repo, run, agent)
 
 
 for control in (steer_flags.stop, steer_flags.say, steer_flags.add, steer_flags.pause, steer_flags.limit):
@@ -307,9 +307,9 @@ def mcp(
 @app.command()
 def runs(repo: Repo = HERE, everywhere: Everywhere = False) -> None:
     """List the runs of this repository."""
-    from shoal.cli.commands import status as records
+    from shoal.cli.commands.status import show_runs
 
-    records.runs(None if everywhere else repo)
+    show_runs(None if everywhere else repo)
 
 
 @app.command()
@@ -322,11 +322,11 @@ def clean(
     ] = False,
 ) -> None:
     """Free the disk that runs take. Branches stay."""
-    from shoal.cli.commands import clean as tidying
+    from shoal.cli.commands.clean import clean_runs
 
     if run and everywhere:
         raise UsageError("Give either a run or --all.")
-    raise typer.Exit(tidying.clean(None if everywhere else repo, run, delete))
+    raise typer.Exit(clean_runs(None if everywhere else repo, run, delete))
 
 
 @app.command()

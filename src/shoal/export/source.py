@@ -1,5 +1,3 @@
-"""A run's journal as it stood at one moment, and the way from its values to exported JSON."""
-
 import json
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
@@ -9,26 +7,22 @@ import msgspec
 
 from shoal.core.text import encode
 from shoal.journal.events import Event
-from shoal.journal.reader import JournalReader
 from shoal.journal.redaction import Redactor
-from shoal.stored.home import RunFolder
+from shoal.stored.stored_run import StoredRun
 
 _LINE_BREAKS = "\x85\u2028\u2029"
 """JSON allows these in a string, but some readers end a line at them."""
 
 
-class Source(JournalReader):
-    """A running run goes on writing. Every file of one export stops at the same event."""
+class ExportSource:
+    """A run's events and the way from them to exported JSON. Every file of one export stops at the same event."""
 
-    def __init__(self, run: RunFolder, environ: Mapping[str, str]) -> None:
-        self.run = run.name
-        self.is_running = run.is_running()  # Asked first: a run that ends in between must not look killed.
-        super().__init__(run.journal)
-        self.count: int = self._database.execute("SELECT coalesce(max(number), 0) FROM events").fetchone()[0]
-        self.redactor = Redactor.of_run(self, environ)
+    def __init__(self, stored: StoredRun, environ: Mapping[str, str]) -> None:
+        self.stored = stored
+        self.redactor = Redactor.of_run(stored, environ)
 
     def read(self, *kinds: type[Event], agent: str | None = None) -> Iterator[tuple[int, Event]]:
-        return takewhile(lambda row: row[0] <= self.count, self.numbered(*kinds, agent=agent))
+        return takewhile(lambda row: row[0] <= self.stored.count, self.stored.numbered(*kinds, agent=agent))
 
     def json(self, value: Any) -> str:
         """One line of JSON with no keys in it, which can be written as UTF-8."""

@@ -155,6 +155,8 @@ class StepBuilder:
         return step
 
     def _reply(self, event: e.Replied) -> None:
+        if self._is_program and event.aside and event.reply.refusal:
+            return  # The gateway asked again, and the program saw nothing of it.
         step, self._is_program = self._turn, False
         if not step or step.extra.get("key") != event.key:
             self._held.append(step := AtifStep("agent", event.time, extra={"key": event.key}, model_calls=1))

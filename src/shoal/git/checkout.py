@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from shoal.core.errors import UsageError
+from shoal.core.folders import current_folder
 from shoal.git.command import GitError, git, resolve, top_level
 
 _OPERATIONS = {
@@ -21,6 +22,8 @@ _OPERATIONS = {
 
 def locate(folder: Path) -> tuple[Path, str]:
     """The root of the repository that holds `folder`, and the way from there to it. A plain folder is its own root."""
+    if not (folder.expanduser().is_absolute() or current_folder()):
+        raise UsageError("The current folder has been removed.", "Change to another, or give --repo a full path.")
     folder = folder.expanduser().resolve()
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder.")

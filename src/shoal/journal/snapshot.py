@@ -14,8 +14,8 @@ from shoal.journal.events import Event
 from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
 
-VERSION = 9
-"""Raise it with any change to what `Progress` holds or how it folds."""
+VERSION = 10
+"""The format of the file. Raise it with any change to what `Progress` holds or how it folds."""
 EVENTS_APART = 10_000
 
 
@@ -37,10 +37,10 @@ def catch_up(reader: JournalReader) -> Progress:
 
 
 def store(reader: JournalReader, number: int, dumped: str) -> None:
-    """`dumped` is the fold up to event `number`, which must be durable. A failure costs only time, and is ignored."""
+    """Write `dumped`, the fold up to the durable event `number`. A failure costs only time, and is ignored."""
     path, body = snapshot_path(reader.path), dumped.encode()
     with suppress(OSError), NamedTemporaryFile(dir=path.parent, prefix=f"{path.name}.") as draft:
-        draft.write(_seal(reader, number, body) + b"\n" + body)
+        draft.write(_header(reader, number, body) + b"\n" + body)
         draft.flush()
         os.replace(draft.name, path)
 
@@ -51,13 +51,13 @@ def snapshot_path(journal: Path) -> Path:
 
 def _load(reader: JournalReader) -> Progress | None:
     try:
-        seal, _, body = snapshot_path(reader.path).read_bytes().partition(b"\n")
+        header, _, body = snapshot_path(reader.path).read_bytes().partition(b"\n")
         progress: Progress = Loader[Progress](Progress)(body)
     except (OSError, ValueError, KeyError):
         return None
-    return progress if seal == _seal(reader, progress.events, body) else None
+    return progress if header == _header(reader, progress.events, body) else None
 
 
-def _seal(reader: JournalReader, number: int, body: bytes) -> bytes:
-    """The last event is part of it, because a journal that was put back from a copy uses its numbers again."""
+def _header(reader: JournalReader, number: int, body: bytes) -> bytes:
+    """The file's first line. It covers the last event, as a journal put back from a copy uses its numbers again."""
     return f"{VERSION} {zlib.crc32(reader.stored(number).encode()):08x} {zlib.crc32(body):08x}".encode()

@@ -1,4 +1,4 @@
-"""How a team behaved, as a fold over its run's events. docs/lab.md says what each figure counts."""
+"""How a team behaved, as a fold over its run's events. docs/lab/studies.md says what each figure counts."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from shoal.core.errors import RunError
 from shoal.core.work import MERGER, USER, Entry
 from shoal.git.tree import Tree
 from shoal.journal import events as e
-from shoal.stored.review.archive import Archive
+from shoal.stored.stored_run import StoredRun
 
 _ALWAYS = ("delegations", "new workers", "resumed workers", "messages", "tool calls", "rejected calls")
 # The journal has commands and not the processes that they start, so a loop counts once and a script not at all.
@@ -21,8 +21,8 @@ _RUNS_REFERENCE = re.compile(
 
 
 class Behaviour:
-    def __init__(self, archive: Archive, start: Tree, has_reference: bool) -> None:
-        self._archive, self._start, self._has_reference = archive, start, has_reference
+    def __init__(self, stored: StoredRun, start: Tree, has_reference: bool) -> None:
+        self._stored, self._start, self._has_reference = stored, start, has_reference
         self._counts = Counter(dict.fromkeys((*_ALWAYS, *["reference runs"] * has_reference), 0))
         self._roles: dict[str, str] = {}
         self._delegated: set[str] = set()
@@ -89,7 +89,7 @@ class Behaviour:
             before = self._files[path] if path in self._files else self._start.file(path)
             self._files[path] = entry
             with suppress(RunError):
-                new, old = (self._archive.content(each) for each in (entry, before))
+                new, old = (self._stored.content(each) for each in (entry, before))
                 if b"\0" not in new and event.agent in self._roles:
                     added = Counter(new.splitlines()) - Counter(old.splitlines())
                     self._lines[self._role(event.agent)] += added.total()

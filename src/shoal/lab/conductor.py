@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from shoal.api.launch import Launch
 from shoal.cluster.cluster import Cluster
 from shoal.config.schema.run import DEFAULT_BUDGET
 from shoal.core.errors import ShoalError, UsageError
@@ -14,8 +15,6 @@ from shoal.journal.folds.progress import Progress
 from shoal.lab.cells import Cell, progress_of, spent_by_folder
 from shoal.lab.study import Study
 from shoal.models.local.shared_models import SharedModels
-from shoal.run.session import Session
-from shoal.teams import find_team
 
 _SLACK = 1e-9
 _ERRORS_IN_A_ROW = 5
@@ -59,7 +58,7 @@ class Conductor:
         self._spent = spent_by_folder(folder)
         self.waiting = deque(cell for cell in cells if not ((run := cell.run) and cell.is_done(progress_of(run))))
         self.running: dict[Path, tuple[Cell, Progress]] = {}
-        self._sessions: dict[Path, Session] = {}
+        self._launches: dict[Path, Launch] = {}
         self._shared_models, self._cluster = SharedModels(), cluster
         self._errors = 0
         self.is_stopping = False
@@ -79,8 +78,8 @@ class Conductor:
 
     def stop(self) -> None:
         self.is_stopping = True
-        for folder, session in self._sessions.items():
-            session.stop()
+        for folder, launch in self._launches.items():
+            launch.stop()
             with suppress(OSError):
                 self.running[folder][0].cut_short.touch()
 
@@ -122,7 +121,7 @@ class Conductor:
             if not self.is_stopping:  # Ctrl-C reaches the git that was making its repository too.
                 cell.refusal.write_bytes(encode(cause))
         finally:
-            self._sessions.pop(cell.folder, None)
+            self._launches.pop(cell.folder, None)
         progress = progress_of(run) if (run := cell.run) else None
         has_last_checks = cell.config.held_out.path or (progress and progress.status in ("budget", "time"))
         if not (self.is_stopping and has_last_checks):
@@ -137,10 +136,7 @@ class Conductor:
         has_begun = run is not None and progress_of(run).session is not None
         if not has_begun:
             await asyncio.to_thread(cell.make_repository)
-        team = find_team(cell.config.team)
-        session = Session(
-            cell.config, team, self._environ, live.apply, self._shared_models, self._cluster, is_measured=True
-        )
-        self._sessions[cell.folder] = session
+        launch = Launch(cell.config, self._environ, cell.home, cell.repo, resumes=run if has_begun else None)
+        self._launches[cell.folder] = launch
         if not self.is_stopping:
-            await (session.resume(run) if run and has_begun else session.start(cell.home, cell.repo, None))
+            await launch.run(live.apply, self._shared_models, self._cluster, is_measured=True)

@@ -8,9 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
-from shoal.config.loading.settings import Flags, load_config, resumed_config, without_former_defaults
+from shoal.api.launch import Launcher
+from shoal.config.loading.settings import Flags
 from shoal.config.schema.run import DEFAULT_BUDGET
 from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.text import listed, one_line
 from shoal.git.checkout import locate
 from shoal.journal.folds.progress import COMPLETE
@@ -23,10 +25,9 @@ from shoal.mcp.views import Answer
 from shoal.project.completion import complete_config
 from shoal.run.control.requests import the_one_going
 from shoal.run.plan import Plan
-from shoal.stored.home import RunFolder, list_runs, run_named, runs_of, shoal_home
+from shoal.stored.home import RunFolder, list_runs, run_named, runs_of
 from shoal.stored.review.report import review_of
-from shoal.stored.stored_run import read_progress
-from shoal.teams import team_options
+from shoal.stored.stored_run import StoredRun, read_progress
 
 _PATIENCE_SECONDS = 45
 """Clients often give up on a call after a minute."""
@@ -49,9 +50,9 @@ class ToolHandlers:
         refuse_private_files(self._root, self._subfolder, request.include)
         given = {"team": request.team, "agents": request.agents, "time": request.time, "budget": request.budget}
         judging = {"check.command": "" if request.no_check else request.check, "check.score": request.score}
-        flags = Flags(given | judging, config_file=self._file)
+        flags = Flags(given | judging | {"goal": request.goal}, config_file=self._file)
         # The allowance bounds the run whatever the repository asks for.
-        config = load_config(self._root, self._subfolder, flags, self._environ, team_options(), math.inf)
+        config = Launcher(self._environ).start(self._repo, flags, default_budget=math.inf).config
         config = complete_config(config, self._root, self._subfolder, self._environ).config  # A team may need a check.
         is_counted = _costs_money(permitted_plan(config, self._users, self._environ))
         with self._allowance.locked() as account, ExitStack() as closing:
@@ -77,9 +78,7 @@ class ToolHandlers:
                 raise UsageError(
                     f"Run {run.name} has nothing to resume: its status is {progress.status}.", "Start a new run."
                 )
-            config = resumed_config(
-                without_former_defaults(progress.session.config), Flags({"time": request.time}), team_options()
-            )
+            config = Launcher(self._environ).resume(run, Flags({"time": request.time})).config
             before, cap, stdout = charged(progress), self._uncounted(request.budget), None
             if _costs_money(permitted_plan(config, self._users, self._environ)):
                 if request.budget is not None and request.budget <= before:
@@ -112,9 +111,9 @@ class ToolHandlers:
     async def wait(self, request: requests.Wait) -> Answer:
         run, deadline = self._find(request), time.monotonic() + request.timeout
         while True:
-            running = run.is_running()  # Asked first, so that the last events of a run that ends are read.
-            news = views.news(run, request.cursor)
-            if news["cursor"] != request.cursor or not running or time.monotonic() >= deadline:
+            with StoredRun(run) as stored:
+                news = views.news(stored, request.cursor)
+            if news["cursor"] != request.cursor or not stored.is_running or time.monotonic() >= deadline:
                 return views.facts(await asyncio.to_thread(read_progress, run)) | news
             await asyncio.sleep(_POLL_SECONDS)
 

@@ -11,7 +11,7 @@ from shoal.config.schema.fields import is_team_file
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.text import listed, one_line
-from shoal.mechanisms.roles import engine_roles
+from shoal.mechanisms.registry import system_roles
 from shoal.models.catalog import LOCAL
 from shoal.run.plan import Plan
 from shoal.run.start.uncommitted import private_files
@@ -63,5 +63,5 @@ def _models_of_roles(config: Config, team: Team[Any]) -> list[str]:
     """A team's options and the review's lenses can name models too."""
     config = with_defaults(config, team.settings)
     options = team.settle(validate(team.options, config.teams.get(team.name, {}), f"teams.{team.name}"), config.agents)
-    roles = (*team.roles(options), *engine_roles(config))
+    roles = (*team.roles(options), *system_roles(config))
     return [*config.roles.values(), *(role.model for role in roles if role.model)]

@@ -15,7 +15,6 @@ from shoal.journal.reports.evidence import Fact, changed_tests_of, proof_facts, 
 from shoal.journal.reports.next_steps import next_steps
 from shoal.journal.reports.standing import tests_text
 from shoal.journal.reports.status import report
-from shoal.stored.home import RunFolder
 from shoal.stored.review.report import Review, review_json
 
 Answer = dict[str, Any]
@@ -66,10 +65,9 @@ def _evidence(proved: list[Fact], changed: list[ChangedTest]) -> Answer:
     }
 
 
-def news(run: RunFolder, cursor: int) -> Answer:
+def news(reader: JournalReader, cursor: int) -> Answer:
     """One page, which is small enough never to be cut."""
-    with JournalReader(run.journal) as reader:
-        found: list[tuple[int, e.Event]] = list(islice(reader.numbered(*_NEWS, after=cursor), _MOST_NEWS + 1))
+    found: list[tuple[int, e.Event]] = list(islice(reader.numbered(*_NEWS, after=cursor), _MOST_NEWS + 1))
     page = found[:_MOST_NEWS]
     items = [
         {"kind": kind, "agent": one_line(event.agent, 40), "text": one_line(text, _NEWS_WIDTH)}

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from shoal.config.schema.run import Config
+from shoal.core.folders import current_folder
 from shoal.git.command import GitError, git, resolve
 
 _MOST_BYTES = 2**20
@@ -37,7 +38,7 @@ class ProjectFiles:
 
     @classmethod
     def of_run(cls, root: Path, subfolder: str, config: Config, from_ref: str | None = None) -> "ProjectFiles":
-        bases = (root / subfolder, root, Path.cwd())
+        bases = (root / subfolder, root, current_folder() or root)
         included = [root] if config.uncommitted == "include" and not from_ref else []
         for name in config.include:
             places = (Path(os.path.normpath(base / os.path.expanduser(name))) for base in bases)
@@ -54,8 +55,7 @@ class ProjectFiles:
 
     def nearest(self, *names: str) -> Path | None:
         """The first of `names` in the working folder or above it. A lock file tells the user's tool even if ignored."""
-        folders = (each for each in (self.folder, *self.folder.parents) if each.is_relative_to(self.root))
-        for file in (folder / name for folder in folders for name in names):
+        for file in (folder / name for folder in folders_upwards(self.root, self._prefix) for name in names):
             if str(file.relative_to(self.root)) in self._all or (file.name.endswith(_LOCK_FILES) and file.exists()):
                 return file
         return None
@@ -74,6 +74,11 @@ class ProjectFiles:
                 data = os.fsencode(git(self.root, "cat-file", "blob", oid))
                 return data[:_MOST_BYTES].decode("utf-8-sig", errors="replace")
         return text
+
+
+def folders_upwards(root: Path, folder: str) -> list[Path]:
+    """`folder` of the checkout, and those above it as far as `root`."""
+    return [root / each for each in (Path(folder), *Path(folder).parents)]
 
 
 def read_text(path: Path | None) -> str:

@@ -1,6 +1,5 @@
-"""One process's turn at a run: starting or resuming it, and ending it so that nothing is lost."""
-
 import asyncio
+import errno
 import sqlite3
 import time
 import traceback
@@ -12,22 +11,25 @@ from typing import Any
 
 from shoal.cluster.cluster import Cluster
 from shoal.config.loading.settings import with_defaults
+from shoal.config.loading.validation import Table
 from shoal.config.schema.run import Config
 from shoal.core.errors import ShoalError, UsageError
 from shoal.core.gc_tuning import collecting_seldom
 from shoal.git.checkout import locate
-from shoal.journal.events import Event, Noted, Reserved, RunCreated, SessionEnded, SessionStarted
+from shoal.git.command import resolve
+from shoal.journal.events import BranchChosen, Event, Noted, Reserved, RunCreated, SessionEnded, SessionStarted
 from shoal.journal.folds.progress import RESUMABLE
 from shoal.journal.tracker import Tracker
 from shoal.journal.writer import Journal
 from shoal.models.local.shared_models import SharedModels
 from shoal.models.providers.thinking import remarks
 from shoal.project.completion import Completed, complete_config
+from shoal.run.assembly import Assembly, choose_mode
 from shoal.run.control.handler import SteeringHandler
 from shoal.run.control.hooks import Hooks
 from shoal.run.control.limits import LimitMonitor
-from shoal.run.delivery.outcome import Ending, deliver, salvage
-from shoal.run.hub.door import RunHub
+from shoal.run.delivery.outcome import deliver
+from shoal.run.modes.base import Ending, RunMode
 from shoal.run.plan import Plan
 from shoal.run.rounds import play_rounds
 from shoal.run.start.follow_up import FollowUp
@@ -37,15 +39,17 @@ from shoal.run.team_api import Team
 from shoal.run.wiring import RunServices
 from shoal.sandbox.mounts.paths import remove_tree
 from shoal.stored.home import RunFolder, new_run
-from shoal.trunk.trunk import Draft
 
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _DRAIN_SECONDS = 5
-"""For calls in flight, which are paid for whether or not their replies are kept."""
+"""How long an ending run waits for calls in flight, which are paid for whether or not their replies are kept."""
 GRACE_SECONDS = 30
 """How long the last checks may go on past the time limit, however the run ended."""
 
 
 class Session:
+    """One process's work on a run: starting or resuming it, and ending it so that nothing is lost."""
+
     def __init__(
         self,
         config: Config,
@@ -66,6 +70,7 @@ class Session:
         self._stopping = asyncio.Event()
         self._hurry = asyncio.Event()
         self._waited_for_servers = 0.0
+        self._given: Table | None = None
 
     def stop(self) -> None:
         """The first call stops cleanly. The second gives up on whatever that waits for."""
@@ -75,6 +80,7 @@ class Session:
         self, home: Path, folder: Path, from_ref: str | None, follow_up: FollowUp | None = None
     ) -> RunFolder:
         root, subfolder = locate(folder)
+        self._given = self._config.model_dump(mode="json", exclude_unset=True)
         config = with_defaults(self._config, self._team.settings)
         completed = (
             Completed(config) if follow_up else complete_config(config, root, subfolder, self._environ, from_ref)
@@ -112,7 +118,9 @@ class Session:
         await self._tell_of_end(run, hooks)
         return run
 
-    async def resume(self, run: RunFolder) -> RunFolder:
+    async def resume(self, run: RunFolder, given: Table | None = None) -> RunFolder:
+        """`given` is what the user has set so far, which a config that was stored whole no longer shows."""
+        self._given = given
         self._plan = Plan(self._config, self._team, self._environ)
         with run.owned():
             hooks = await self._run_session(run, None, await self._ask_servers())
@@ -127,7 +135,7 @@ class Session:
 
         began, limit = time.monotonic(), self._plan.config.time
         # A little past the limit, so that a server which never came up is named as the cause.
-        await self._unless(self._stopping, ask(), limit and limit + _DRAIN_SECONDS)
+        await self._run_until(self._stopping, ask(), limit and limit + _DRAIN_SECONDS)
         self._waited_for_servers = time.monotonic() - began
         return [Noted(text=note) for note in notes]
 
@@ -135,7 +143,7 @@ class Session:
         """The run is no longer held, so that the hook sees it ended and may resume or merge it."""
         failures: list[Noted] = []
         self._stopping.clear()  # Only a new stop cuts the hook short.
-        await self._unless(self._stopping, hooks.on_end(failures.append), None)
+        await self._run_until(self._stopping, hooks.on_end(failures.append), None)
         for failure in failures:
             self._listener(failure)
             with suppress(ShoalError, OSError, sqlite3.Error), run.owned():
@@ -165,44 +173,50 @@ class Session:
 
                 servers = Servers(plan, self._environ, run.path / "mcp")
                 closing.push_async_callback(servers.close)
-                await self._unless(self._stopping, servers.start(), None)
+                await self._run_until(self._stopping, servers.start(), None)
             services = RunServices(run, journal, created, plan, self._environ, self._cluster)
             await services.open(closing)
+            mode = choose_mode(services)
             models = {role: plan.models[role].id for role in plan.roles_in_use}
             config = plan.config.model_dump(mode="json")
-            started = SessionStarted(config=config, budget=plan.budget, agents=plan.agents, models=models)
+            started = SessionStarted(
+                config=config, budget=plan.budget, agents=plan.agents, models=models, given=self._given
+            )
             before = tracker.progress.session
             said = dict.fromkeys(text for role in plan.roles_in_use for text in remarks(plan.models[role]))
             for event in (started, *notes, *(Noted(text=text) for text in said)):
                 journal.add(event)
-            steering_handler = SteeringHandler(services, left, before, self.stop)
+            steering_handler = SteeringHandler(services, mode, left, before, self.stop)
             limit_monitor = LimitMonitor(services, tracker.progress, steering_handler, self._waited_for_servers)
-            ending = await self._supervise(services, limit_monitor, steering_handler)
-            journal.add(ended := await self._conclude(services, limit_monitor, ending))
+            ending = await self._supervise(services, mode, limit_monitor, steering_handler)
+            journal.add(ended := await self._conclude(services, mode, limit_monitor, ending))
             if ended.status not in RESUMABLE:
                 remove_tree(run.scratch)
-            await self._unless(self._hurry, hooks.settled(), None)
+            await self._run_until(self._hurry, hooks.settled(), None)
         return hooks
 
     async def _supervise(
-        self, services: RunServices, limit_monitor: LimitMonitor, steering_handler: SteeringHandler
+        self, services: RunServices, mode: RunMode, limit_monitor: LimitMonitor, steering_handler: SteeringHandler
     ) -> Ending:
         failed: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        hub = RunHub(
-            services, limit_monitor.time_used, lambda error: None if failed.done() else failed.set_exception(error)
+        assembly = Assembly(
+            services,
+            mode,
+            limit_monitor.time_used,
+            lambda error: None if failed.done() else failed.set_exception(error),
         )
 
         async def work() -> Ending:
             await services.journal.flush()
             if services.placement:
                 await services.placement.start()
-            await preflight(services)
-            if not services.created.incoming:  # A clean merge calls no model.
+            await preflight(services, mode)
+            if mode.needs_models:
                 services.journal.add(Noted(text="Getting the models ready."))
                 await services.caller.prepare(self._shared_models)
             steering_handler.takes_tasks = True
             while True:
-                ending = await play_rounds(services, hub, steering_handler)
+                ending = await play_rounds(services, assembly, steering_handler)
                 steering_handler.take_requests()
                 # A task that came while the result was judged: the round is played again, as after a resume.
                 if not steering_handler.has_added:
@@ -214,16 +228,16 @@ class Session:
 
         contenders = [
             failed,
-            *(asyncio.create_task(each) for each in (work(), limit_monitor.watch(hub.scheduler), stopped())),
+            *(asyncio.create_task(each) for each in (work(), limit_monitor.watch(assembly.scheduler), stopped())),
         ]
         await asyncio.wait(contenders, return_when=asyncio.FIRST_COMPLETED)
         first = next(each for each in contenders if each.done())
         services.ledger.close()
-        await self._unless(self._hurry, services.ledger.drained(), _DRAIN_SECONDS)
+        await self._run_until(self._hurry, services.ledger.drained(), _DRAIN_SECONDS)
         for each in contenders:
             each.cancel()
-        await asyncio.gather(hub.scheduler.cancel_all(), *contenders, return_exceptions=True)
-        await services.caller.close()
+        await asyncio.gather(assembly.scheduler.cancel_all(), *contenders, return_exceptions=True)
+        await assembly.models.close()
         if (error := first.exception()) is None:
             return first.result()
         while isinstance(error, BaseExceptionGroup):
@@ -232,31 +246,30 @@ class Session:
             raise error
         return Ending("error", _explain(error, services.folder))
 
-    async def _conclude(self, services: RunServices, limit_monitor: LimitMonitor, ending: Ending) -> SessionEnded:
+    async def _conclude(
+        self, services: RunServices, mode: RunMode, limit_monitor: LimitMonitor, ending: Ending
+    ) -> SessionEnded:
         try:
             await services.journal.flush()
-            salvaged: list[Draft] = []
             if ending.status in ("budget", "time"):
                 with suppress(ShoalError, OSError):  # What has landed is delivered whatever happens here.
-                    await self._unless(
-                        self._stopping, salvage(services, salvaged), limit_monitor.seconds_left(GRACE_SECONDS)
-                    )
-            ended, delivered = await deliver(services, ending, salvaged)
+                    await self._run_until(self._stopping, mode.salvage(), limit_monitor.seconds_left(GRACE_SECONDS))
+            ended, delivered = await deliver(services, mode, ending)
             if services.held_out and ending.status != "error":
                 seconds = None if self._is_measured else limit_monitor.seconds_left(GRACE_SECONDS)
                 with suppress(ShoalError, OSError):
-                    await self._unless(self._stopping, services.held_out.score(delivered.oid, delivered.tree), seconds)
+                    await self._run_until(
+                        self._stopping, services.held_out.score(delivered.oid, delivered.tree), seconds
+                    )
             return ended
         except Exception as error:
             cause = _explain(error, services.folder)
             before = f"{ending.reason}\n" if ending.reason != cause else ""
-            return SessionEnded(
-                status="error", reason=f"{before}{cause}\nNo branch was delivered. The work is in the run's journal."
-            )
+            return SessionEnded(status="error", reason=f"{before}{cause}\n{_where_the_work_is(services)}")
 
     @staticmethod
-    async def _unless(signal: asyncio.Event, work: Coroutine[Any, Any, None], seconds: float | None) -> None:
-        """Give `work` until the signal or the time is up."""
+    async def _run_until(signal: asyncio.Event, work: Coroutine[Any, Any, None], seconds: float | None) -> None:
+        """Run `work` until it ends, `signal` is set or the time is up."""
         working, waiting = asyncio.create_task(work), asyncio.create_task(signal.wait())
         await asyncio.wait([working, waiting], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         waiting.cancel()
@@ -265,11 +278,22 @@ class Session:
             await working
 
 
+def _where_the_work_is(services: RunServices) -> str:
+    """A sentence for a delivery that failed, which it may have done after it set the branch."""
+    with suppress(ShoalError, OSError, sqlite3.Error):
+        chosen = services.journal.last(BranchChosen)
+        if chosen and resolve(Path(services.created.repo), f"refs/heads/{chosen.branch}") == chosen.commit:
+            return f"The branch {chosen.branch} has what was last delivered. All the work is in the run's journal."
+    return "No branch was delivered. The work is in the run's journal."
+
+
 def _explain(error: BaseException, run: RunFolder) -> str:
     if isinstance(error, ShoalError):
         return str(error)
     if isinstance(error, OSError | sqlite3.OperationalError):
-        return f"The system refused an operation: {error}. If the disk is full, free some space, then resume."
+        may_be_disk = not isinstance(error, OSError) or error.errno in _DISK_ERRORS
+        remedy = "If the disk is full, free some space" if may_be_disk else "Remove the cause"
+        return f"The system refused an operation: {error}. {remedy}, then resume."
     report = run.path / "crash.txt"
     with suppress(OSError):
         report.write_text("".join(traceback.format_exception(error)), errors="replace")

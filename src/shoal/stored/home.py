@@ -4,24 +4,18 @@ import fcntl
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from hashlib import sha1
 from pathlib import Path
 
-from platformdirs import user_state_path
-
 from shoal.core.errors import UsageError
 from shoal.core.text import listed
 from shoal.git.checkout import locate
 
 _LOCK_TRIES = 20
-
-
-def shoal_home(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("SHOAL_HOME") or user_state_path("shoal")).expanduser().resolve()
 
 
 @dataclass(frozen=True)

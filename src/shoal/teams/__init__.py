@@ -10,7 +10,7 @@ from shoal.teams.controller import CONTROLLER
 from shoal.teams.discover import DISCOVER
 from shoal.teams.flat import FLAT
 from shoal.teams.lead import LEAD
-from shoal.teams.loader.registry import Roster
+from shoal.teams.loader.registry import TeamRegistry
 from shoal.teams.merge import MERGE
 from shoal.teams.mission import MISSION
 from shoal.teams.relay import RELAY
@@ -25,9 +25,10 @@ TEAMS: Mapping[str, Team[Any]] = MappingProxyType(
 )
 
 
-def team_options() -> Roster:
-    return Roster(TEAMS)
+def team_options() -> TeamRegistry:
+    return TeamRegistry(TEAMS)
 
 
-def find_team(name: str) -> Team[Any]:
-    return MERGE if name == MERGE.name else team_options().find(name)
+def find_team(name: str, teams: TeamRegistry | None = None) -> Team[Any]:
+    """The team that the setting `team` names. That of `shoal merge` is found too, though no list offers it."""
+    return MERGE if name == MERGE.name else (team_options() if teams is None else teams).find(name)

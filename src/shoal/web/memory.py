@@ -5,7 +5,7 @@ from shoal.core.record import RESULT, VERIFICATION, Record
 from shoal.journal.events import Published
 from shoal.memory import ranking
 from shoal.memory.clusters import Clusters
-from shoal.memory.word_similarity import Wording
+from shoal.memory.word_similarity import WordSimilarity
 from shoal.web.source import Document, Source
 
 _BEST, _NEWEST, _LONGEST_LINEAGE, _GROUPED = 50, 150, 200, 2000
@@ -16,7 +16,7 @@ class RecordGraph:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._clusters = Clusters(Wording())  # Never the embedding model, which a page must not start to download.
+        self._clusters = Clusters(WordSimilarity())  # Never the embedding model, which a page must not start to download.
 
     def graph(self) -> Document:
         published = {each.id: each for each in self._source.every(Published)}

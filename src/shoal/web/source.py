@@ -5,17 +5,18 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, TypeVar, cast
 
-from shoal.journal.events import Event, Landed, Paused, SessionStarted, Unpaused
+from shoal.journal.codec import Loader
+from shoal.journal.events import AnyEvent, Event, Landed, Paused, SessionStarted, Unpaused
 from shoal.journal.folds.progress import Progress
-from shoal.journal.pauses import USERS_PAUSE
-from shoal.journal.reader import JournalReader
+from shoal.journal.folds.working_time import WorkingTime
 from shoal.journal.snapshot import EVENTS_APART, catch_up
 from shoal.stored.home import RunFolder
-from shoal.stored.review.archive import Archive
+from shoal.stored.stored_run import StoredRun
 from shoal.web.redaction import PageRedactor
 
 E = TypeVar("E", bound=Event)
@@ -28,49 +29,44 @@ class MissingError(Exception):
     """The run has nothing under that path."""
 
 
-class Source(JournalReader):
+class Source:
+    """One run as the page's views read it, with caches that follow it as it goes on."""
+
     def __init__(self, run: RunFolder, environ: Mapping[str, str]) -> None:
-        super().__init__(run.journal)
+        self.stored = StoredRun(run)
+        self._load: Loader[Event] = Loader(AnyEvent)
+        self.query = self.stored.query
         self.run, self.lock, self._environ = run, threading.Lock(), environ
         self._fold = self.progress = Progress()
         self._seen: tuple[int, bool] | None = None
         self._numbers: defaultdict[tuple[object, ...], list[int]] = defaultdict(list)
-        self._archive: Archive | None = None
+        self._ended: StoredRun | None = None
         self.landed = lru_cache(_LANDINGS_KEPT)(lambda number: self.event(number, Landed))
         self._read: defaultdict[type, list[Any]] = defaultdict(list)
-        self._placed = 0
-        self._stretches: list[tuple[float, float, bool]] = []
-        """When each began, the working seconds before it, and whether the run's clock goes in it."""
+        self._times: list[tuple[float, WorkingTime]] = []
+        """The working time at each moment when it may have stopped or started."""
         self.redactor = PageRedactor((), environ)
 
-    def pulse(self) -> tuple[int, bool]:
-        """It changes whenever anything does."""
-        is_running = self.run.is_running()  # Asked first: a run that ends in between must not look interrupted.
-        return self.query("SELECT max(number) FROM events")[0][0] or 0, is_running
-
     def refresh(self) -> None:
-        if (pulse := self.pulse()) == self._seen:
+        if (pulse := self.stored.look()) == self._seen:
             return
         if not self._seen or pulse[0] - self._fold.events > 2 * EVENTS_APART:
-            self._fold = catch_up(self)
+            self._fold = catch_up(self.stored)
         event: Event
-        for _, event in self.numbered(after=self._fold.events):
+        for _, event in self.stored.numbered(after=self._fold.events):
             self._fold.apply(event)
         # A killed run is closed only in a copy, since it may be resumed.
         is_killed = not pulse[1] and not self._fold.ending
         self.progress = deepcopy(self._fold).seen_from_outside(False) if is_killed else self._fold
-        self._seen, self._archive = pulse, None
+        self._seen, self._ended = pulse, None
         self._follow_sessions()
 
-    def archive(self) -> AbstractContextManager[Archive]:
-        """It sees the run at one moment, and would keep a live journal's log from being emptied if it stayed open."""
+    def at_one_moment(self) -> AbstractContextManager[StoredRun]:
+        """A reader for git objects. It stays open only once the run has ended, so that a live log can be emptied."""
         if self._seen and self._seen[1]:
-            return Archive(self.run)
-        self._archive = self._archive or Archive(self.run)
-        return nullcontext(self._archive)
-
-    def query(self, sql: str, *values: object) -> list[Any]:
-        return self._database.execute(sql, values).fetchall()
+            return StoredRun(self.run, at_one_moment=True)
+        self._ended = self._ended or StoredRun(self.run, at_one_moment=True)
+        return nullcontext(self._ended)
 
     def numbers(self, *kinds: type[Event], agent: str | None = None) -> Sequence[int]:
         """Of the events of these kinds, from an index."""
@@ -82,7 +78,7 @@ class Source(JournalReader):
         return known
 
     def event(self, number: int, kind: type[E]) -> E:
-        if not (text := self.stored(number)) or not isinstance(event := self._load(text), kind):
+        if not (text := self.stored.stored(number)) or not isinstance(event := self._load(text), kind):
             raise MissingError
         return event
 
@@ -97,21 +93,18 @@ class Source(JournalReader):
 
     def elapsed(self, time: float) -> float:
         """The run's working seconds at a moment. The user's pauses and the time between sessions do not count."""
-        if not self._stretches:
-            return 0.0
-        began, before, goes = self._stretches[max(0, bisect_right(self._stretches, (time, float("inf"))) - 1)]
-        return round(before + (max(0.0, time - began) if goes else 0.0), 2)
+        index = bisect_right(self._times, time, key=itemgetter(0))
+        return round(self._times[index - 1][1].elapsed_at(time), 2) if index else 0.0
 
     def _follow_sessions(self) -> None:
-        for number in self.numbers(SessionStarted, Paused, Unpaused)[self._placed :]:
-            event = self.event(number, Event)
+        for number in self.numbers(SessionStarted, Paused, Unpaused)[len(self._times) :]:
+            event, worked = self.event(number, Event), copy(self._times[-1][1]) if self._times else WorkingTime()
+            # The event before it is the last of a session, however that ended.
+            for each in (self.event(max(1, number - 1), Event), event):
+                worked.count_time(each, each.time)
+            self._times.append((event.time, worked))
             if isinstance(event, SessionStarted):
-                before = self.elapsed(self.event(number - 1, Event).time) if self._stretches else 0.0
-                self._stretches.append((event.time, before, True))
-                self.redactor = PageRedactor.of_run(self, self._environ)
-            elif event.key == USERS_PAUSE:
-                self._stretches.append((event.time, self.elapsed(event.time), isinstance(event, Unpaused)))
-            self._placed += 1
+                self.redactor = PageRedactor.of_run(self.stored, self._environ)
 
 
 def page_of(numbers: Sequence[int], page: str, size: int) -> Sequence[int]:

@@ -8,14 +8,15 @@ from pathlib import Path
 from shoal.cli.views.terminal import show, tell
 from shoal.cli.views.wording import size
 from shoal.core.errors import ShoalError, UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.text import counted
 from shoal.mcp.allowance import Allowance
 from shoal.stored.cleaning import clean_run, delivered_outputs
-from shoal.stored.home import RunFolder, find_run, list_runs, shoal_home
+from shoal.stored.home import RunFolder, find_run, list_runs
 from shoal.stored.stored_run import read_progress
 
 
-def clean(folder: Path | None, name: str | None, delete: bool) -> int:
+def clean_runs(folder: Path | None, name: str | None, delete: bool) -> int:
     """Clean the run `name`, or all runs of `folder`, or with neither all runs. Returns the exit code."""
     home = shoal_home(os.environ)
     if name is not None:

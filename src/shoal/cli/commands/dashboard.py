@@ -11,9 +11,10 @@ from pathlib import Path
 from shoal.cli.views.terminal import show, tell
 from shoal.cli.views.wording import size
 from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
 from shoal.journal.events import RunCreated
 from shoal.journal.reader import JournalReader
-from shoal.stored.home import find_run, shoal_home
+from shoal.stored.home import find_run
 from shoal.web.page import report_page
 
 

@@ -9,8 +9,9 @@ from typing import TypeVar
 from shoal.cli.views.evidence import changed_tests_in_full
 from shoal.cli.views.terminal import show, show_json
 from shoal.cli.views.wording import indented
+from shoal.core.folders import shoal_home
 from shoal.core.text import counted, listed, one_line, printable
-from shoal.stored.home import find_run, shoal_home
+from shoal.stored.home import find_run
 from shoal.stored.review.changes import FileChange
 from shoal.stored.review.report import Remark, Review, TaskReview, review_json, review_of
 

@@ -16,12 +16,13 @@ from shoal.cli.views.wording import cap_text, indented, size
 from shoal.config.loading.settings import Flags, load_config, repository_file, user_file
 from shoal.config.schema.run import Config, ModelConfig
 from shoal.core.errors import ShoalError, UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.text import counted, listed, one_line
 from shoal.git.checkout import locate
 from shoal.models.budget.prices import PRICE_HINT
 from shoal.models.catalog import ModelSpec
 from shoal.models.providers.thinking import level_in_effect, remarks
-from shoal.models.role_models import resolve_player
+from shoal.models.role_models import resolve_role_model
 from shoal.project.completion import complete_config
 from shoal.run.plan import Plan
 from shoal.run.start.trial_check import prove_check
@@ -29,7 +30,6 @@ from shoal.sandbox.factory import open_sandbox, sandbox_problem
 from shoal.sandbox.resources.gpus import find_gpus
 from shoal.sandbox.resources.machine import Machine
 from shoal.sandbox.resources.pool import ResourcePool
-from shoal.stored.home import shoal_home
 from shoal.teams import find_team, team_options
 
 _OLDEST_GIT = (2, 32)
@@ -205,7 +205,7 @@ def _models(config: Config, gravity: Level) -> Iterator[Finding]:
         table = next((key for key, each in config.models.items() if each == model), model.id)
         alone = config if roles else config.model_copy(update={"roles": {"default": table}})
         try:
-            spec = resolve_player(alone, roles[0] if roles else "default", os.environ)
+            spec = resolve_role_model(alone, roles[0] if roles else "default", os.environ)
             yield Finding("ok", "model", f"{name}: {_model_facts(spec, config)}")
             yield from (Finding("note", "model", text) for text in remarks(spec))
         except UsageError as error:

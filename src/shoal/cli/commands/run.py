@@ -1,15 +1,17 @@
-"""`run` and `resume`: a session, from its config to its exit code."""
+"""`run`, `resume`, `continue` and `merge`: a session, from its flags to its exit code."""
 
 import asyncio
 import os
 import resource
 import signal
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
+from shoal.api.launch import Launch, Launcher
+from shoal.api.steering import is_paused, run_to_resume, unpause
 from shoal.cli.commands.detach import Background, split
-from shoal.cli.commands.steer import run_to_resume, unpause
 from shoal.cli.commands.uncommitted_question import settle_uncommitted
 from shoal.cli.views.exit import close_with
 from shoal.cli.views.log import opening
@@ -19,58 +21,64 @@ from shoal.cluster.cluster import Cluster
 from shoal.cluster.connection import connected
 from shoal.config.loading.settings import (
     Flags,
-    load_config,
     named_model,
-    require_goal,
-    resumed_config,
-    without_former_defaults,
 )
 from shoal.config.schema.run import Config
-from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.text import listed
-from shoal.git.checkout import locate
 from shoal.journal.events import CallStarted, Event, Landed, Reserved
 from shoal.journal.folds.progress import COMPLETE, Progress
-from shoal.journal.pauses import USERS_PAUSE
-from shoal.journal.reader import JournalReader
 from shoal.journal.reports.status import report
-from shoal.journal.snapshot import current_progress
-from shoal.run.session import Session
-from shoal.stored.home import run_named, shoal_home
+from shoal.stored.home import run_named
 from shoal.stored.stored_run import read_progress
-from shoal.teams import find_team, team_options
 
 _OPEN_FILES = 65_536
 
-Begin = Callable[[Session], Awaitable[object]]
+
+@dataclass(frozen=True)
+class Options:
+    """The flags that say how a session is run and shown. They are no settings of the run."""
+
+    as_json: bool
+    detach: bool
+    ray: str | None
 
 
-def start(folder: Path, from_ref: str | None, flags: Flags, as_json: bool, detach: bool, ray: str | None) -> int:
-    config = require_goal(load_config(*locate(folder), flags, os.environ, team_options()))
-    config = config if from_ref else settle_uncommitted(config, folder)
-    home = shoal_home(os.environ)
-    return conduct(config, Progress(), lambda session: session.start(home, folder, from_ref), as_json, detach, ray)
+def start_run(folder: Path, from_ref: str | None, flags: Flags, options: Options) -> int:
+    return _run_new(Launcher(os.environ).start(folder, flags, from_ref), options)
 
 
-def resume(folder: Path, name: str | None, flags: Flags, as_json: bool, detach: bool, ray: str | None) -> int:
-    run = run_to_resume(folder, name)
-    if run.is_running() and USERS_PAUSE in read_progress(run).pauses:
-        unpause(run, flags, as_json)
+def continue_run(folder: Path, name: str | None, unlanded: bool | None, flags: Flags, options: Options) -> int:
+    launch = Launcher(os.environ).continue_run(folder, name, flags, unlanded)
+    _warn_of_kept_models(flags, launch.config)
+    return _run_new(launch, options)
+
+
+def merge_run(folder: Path, name: str | None, onto: str, squash: bool, flags: Flags, options: Options) -> int:
+    return _run(Launcher(os.environ).merge(folder, name, flags, onto, squash), options)
+
+
+def resume_run(folder: Path, name: str | None, flags: Flags, options: Options) -> int:
+    launcher = Launcher(os.environ)
+    run = run_to_resume(launcher.home, folder, name)
+    if is_paused(run):
+        if options.as_json:
+            tell(*unpause(run, flags))
+            show_json(report(read_progress(run)))
+        else:
+            show(unpause(run, flags))
         return 0
-    with JournalReader(run.journal) as reader:
-        progress = current_progress(reader)
-    if progress.session is None:
-        raise UsageError(f"Run {run.name} has not begun its work, so there is nothing to resume.", "Start a new run.")
-    config = resumed_config(without_former_defaults(progress.session.config), flags, team_options())
-    warn_of_kept_models(flags, config)
-    may_now_install = config.allow_installs and not progress.session.config.get("allow_installs")
-    if progress.status in COMPLETE and not may_now_install:
-        how = "ended for your review" if progress.status == "review" else progress.status
+    launch = launcher.resume(run, flags)
+    _warn_of_kept_models(flags, launch.config)
+    status = launch.progress.status
+    may_now_install = launch.config.allow_installs and not launch.progress.config.get("allow_installs")
+    if status in COMPLETE and not may_now_install:
+        how = "ended for your review" if status == "review" else status
         tell(f"Run {run.name} had already {how}, so there was nothing left to do.")
-    return conduct(config, progress, lambda session: session.resume(run), as_json, detach, ray)
+    return _run(launch, options)
 
 
-def warn_of_kept_models(flags: Flags, config: Config) -> None:
+def _warn_of_kept_models(flags: Flags, config: Config) -> None:
     """A plain `--model` does not replace a model that an earlier command named for one role."""
     given = dict(named_model(flag) for flag in flags.models)
     if model := given.get("default"):
@@ -95,7 +103,15 @@ def stop_on_signals(stop: Callable[[], None]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop)
 
 
-def conduct(config: Config, progress: Progress, begin: Begin, as_json: bool, detach: bool, ray: str | None) -> int:
+def _run_new(launch: Launch, options: Options) -> int:
+    if not launch.from_ref:
+        launch.config = settle_uncommitted(launch.config, launch.folder)
+    return _run(launch, options)
+
+
+def _run(launch: Launch, options: Options) -> int:
+    """Run the session with its progress on the terminal, and return the exit code."""
+    progress, detach, as_json = launch.progress, options.detach, options.as_json
     allow_many_files()
     background = split() if detach else None
     if isinstance(background, int):
@@ -111,9 +127,9 @@ def conduct(config: Config, progress: Progress, begin: Begin, as_json: bool, det
             leaving, background = background, None
             _go_to_background(leaving, progress, as_json)
 
-    with connected(ray) as cluster, warnings.catch_warnings():
+    with connected(options.ray) as cluster, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: watcher.tell(f"Warning: {message}")
-        asyncio.run(_attend(config, watcher, hear, begin, cluster))
+        asyncio.run(_show_session(launch, watcher, hear, cluster))
     has_left = detach and background is None
     return close_with(progress, as_json and not has_left)
 
@@ -137,20 +153,19 @@ def _go_to_background(background: Background, progress: Progress, as_json: bool)
         tell(opening(progress.session, progress.run))
 
 
-async def _attend(
-    config: Config, watcher: Watcher, hear: Callable[[Event], None], begin: Begin, cluster: Cluster | None
+async def _show_session(
+    launch: Launch, watcher: Watcher, hear: Callable[[Event], None], cluster: Cluster | None
 ) -> None:
-    session = Session(config, find_team(config.team), dict(os.environ), hear, cluster=cluster)
     notices = iter(["Stopping. Press Ctrl-C again not to wait for the model calls in flight."])
 
     def stop() -> None:
         watcher.tell(next(notices, "Stopping now, and saving the work."))
-        session.stop()
+        launch.stop()
 
     stop_on_signals(stop)
     animation = asyncio.create_task(watcher.animate())
     try:
-        await begin(session)
+        await launch.run(hear, cluster=cluster)
     finally:
         animation.cancel()
         watcher.close()

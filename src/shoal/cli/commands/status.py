@@ -12,10 +12,11 @@ from shoal.cli.views.summary import report, summary
 from shoal.cli.views.terminal import show, show_json, tell
 from shoal.cli.views.wording import columns, cost
 from shoal.core.errors import UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.text import listed, one_line
 from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
-from shoal.stored.home import RunFolder, find_run, list_runs, shoal_home
+from shoal.stored.home import RunFolder, find_run, list_runs
 from shoal.stored.stored_run import read_progress
 
 
@@ -32,7 +33,7 @@ def _agents_hint(names: list[str]) -> str:
     return f"Its agents are {listed(names, 30)}." if names else "It has started no agents."
 
 
-def status(folder: Path, name: str | None, as_json: bool, watch: bool) -> None:
+def show_status(folder: Path, name: str | None, as_json: bool, watch: bool) -> None:
     run = find_run(shoal_home(os.environ), folder, name)
     if watch:
         raise typer.Exit(follow(run, as_json))
@@ -43,7 +44,7 @@ def status(folder: Path, name: str | None, as_json: bool, watch: bool) -> None:
         show(summary(progress))
 
 
-def log(folder: Path, name: str | None, agent: str | None) -> None:
+def show_log(folder: Path, name: str | None, agent: str | None) -> None:
     home = shoal_home(os.environ)
     if name is not None and agent is None:
         run, agent = _run_or_agent(home, folder, name)
@@ -71,7 +72,7 @@ def _state(progress: Progress) -> str:
     return progress.status
 
 
-def runs(folder: Path | None) -> None:
+def show_runs(folder: Path | None) -> None:
     rows = [("RUN", "STARTED", "STATUS", "TEAM", "COST", "REPOSITORY", "GOAL")]
     for run in list_runs(shoal_home(os.environ), folder):
         try:

@@ -2,31 +2,21 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
+from shoal.api.steering import NAME_ONE, change_limits
 from shoal.cli.views.summary import summary
-from shoal.cli.views.terminal import show, show_json, tell
-from shoal.config.loading.settings import Flags
+from shoal.cli.views.terminal import show, tell
 from shoal.core.errors import RunError, UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.text import listed
-from shoal.journal.pauses import USERS_PAUSE
 from shoal.journal.reader import JournalReader
-from shoal.journal.reports.status import report
 from shoal.run.control.requests import checked_text, steer, the_one_going
-from shoal.stored.home import RunFolder, find_run, list_runs, shoal_home
+from shoal.stored.home import RunFolder, find_run, list_runs
 from shoal.stored.stored_run import read_progress
 
 _POLL_SECONDS = 0.1
-_NAME_ONE = "Give its id after the command's name. `shoal runs` shows the goal of each."
-
-
-def run_to_resume(folder: Path, name: str | None) -> RunFolder:
-    """With no name, the run that the user has paused comes before the newest."""
-    home = shoal_home(os.environ)
-    runs = [] if name else list_runs(home, folder)
-    paused = (run for run in runs if run.is_running() and USERS_PAUSE in read_progress(run).pauses)
-    return the_one_going(paused, _NAME_ONE) or find_run(home, folder, name)
 
 
 def stop(folder: Path, name: str | None, wait: float) -> None:
@@ -79,34 +69,12 @@ def ask(folder: Path, name: str | None, action: str, agent: str = "") -> None:
 
 
 def limit(folder: Path, name: str | None, given: Mapping[str, object]) -> None:
-    change_limits(_to_steer(folder, name), given, show)
-
-
-def change_limits(run: RunFolder, given: Mapping[str, object], output: Callable[[list[str]], None]) -> None:
-    # All are checked before any is sent.
-    limits = {action: checked_text(action, str(text)) for action, text in given.items() if text is not None}
-    for action, text in limits.items():
-        output([steer(run, action, text=text)])
-
-
-def unpause(run: RunFolder, flags: Flags, as_json: bool) -> None:
-    """The run stays with the process that has it, so only what a live run can change may be given."""
-    limits = {name: value for name, value in flags.values.items() if name != "time"}
-    if flags.values.get("time") is not None or flags.models or flags.assignments:
-        raise UsageError(
-            f"Run {run.name} is paused, and a live run can change only --budget and --agents.",
-            f"For the rest, run shoal stop {run.name} first.",
-        )
-    output = (lambda lines: tell(*lines)) if as_json else show
-    change_limits(run, limits, output)
-    output([steer(run, "unpause")])
-    if as_json:
-        show_json(report(read_progress(run)))
+    show(change_limits(_to_steer(folder, name), given))
 
 
 def _to_steer(folder: Path, name: str | None) -> RunFolder:
     home = shoal_home(os.environ)
-    going = None if name else the_one_going(list_runs(home, folder), _NAME_ONE)
+    going = None if name else the_one_going(list_runs(home, folder), NAME_ONE)
     return going or find_run(home, folder, name)
 
 

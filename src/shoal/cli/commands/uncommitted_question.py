@@ -8,11 +8,11 @@ from pathlib import Path
 from shoal.cli.views.terminal import tell
 from shoal.config.loading.settings import REPOSITORY_FILE
 from shoal.config.schema.run import Config
+from shoal.core.folders import shoal_home
 from shoal.core.text import listed
 from shoal.git.checkout import locate, operation_in_progress
 from shoal.git.command import resolve
 from shoal.run.start.uncommitted import choose
-from shoal.stored.home import shoal_home
 
 _MOST_NAMED = 20
 

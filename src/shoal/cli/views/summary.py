@@ -1,5 +1,6 @@
 """What a run achieved and cost, as text for people."""
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from shoal.cli.views.wording import (
     indented,
     standing,
 )
+from shoal.core.folders import is_current
 from shoal.core.text import counted, listed, one_line
 from shoal.journal.folds.progress import Progress
 from shoal.journal.folds.spend import Tally
@@ -72,7 +74,8 @@ def _facts(progress: Progress) -> Iterator[tuple[str, str]]:
         work[0] += f" ({progress.landed_in_last_minute(time.time()):,} in the last minute)"
     yield "Work", ", ".join(work)
     if leader := progress.health.leader:
-        yield "Leader", f"{leader[:10]}; see shoal memory lineage {leader[:10]}"
+        where = "" if is_current(progress.repo) else f" --repo {shlex.quote(progress.repo)}"
+        yield "Leader", f"{leader[:10]}; see shoal memory lineage {leader[:10]}{where}"
     roles = Counter(agent.role for agent in progress.agents.values())
     yield "Team", f"{progress.team}: {', '.join(counted(count, role) for role, count in roles.items()) or 'no agents'}"
     if progress.status == "running" and len(progress.busy) > _MOST_BUSY:

@@ -16,7 +16,15 @@ from typing import Any
 
 import platformdirs
 
-from shoal.config.loading.layers import TeamOptions, assigned, checked_layer, expanded, trusted_layer, with_paths
+from shoal.config.loading.layers import (
+    TeamOptions,
+    assigned,
+    checked_layer,
+    expanded,
+    spelt_out,
+    trusted_layer,
+    with_paths,
+)
 from shoal.config.loading.tables import merged, nested, undotted
 from shoal.config.loading.user_files import read_toml
 from shoal.config.loading.validation import Table, dotted, respell, validate, within
@@ -29,8 +37,6 @@ from shoal.core.text import one_line
 
 REPOSITORY_FILE = "shoal.toml"
 
-
-_FORMER_OUTAGE = 120
 _FIXED = (
     *("goal", "team", "check.command", "check.score", "check.minimize", "check.protect", "check.protect_tests"),
     *("decisions.folder", "guide.folder", "cases.folder", "cases.program", "reference.program"),
@@ -43,7 +49,7 @@ class Flags:
     """What the command line says."""
 
     values: Mapping[str, object] = field(default_factory=dict)
-    """By dotted key. None stands for a flag that was not given."""
+    """The flags' values by dotted key. None stands for a flag that was not given."""
     models: Sequence[str] = ()
     protect: Sequence[str] = ()
     read: Sequence[str] = ()
@@ -72,7 +78,7 @@ def load_config(
     teams: TeamOptions,
     default_budget: float = DEFAULT_BUDGET,
 ) -> Config:
-    """`default_budget` is the most that the repository may ask for if the user's config has no budget."""
+    """The config of a new run. The repository may ask for `default_budget` at most, if the user names no budget."""
     found, named = repository_file(root, subfolder), flags.config_file
     # From the top down, so that a team's file is known before the lower layers that hold its options.
     above = list(flag_layers(flags, teams))
@@ -103,16 +109,9 @@ def resumed_config(stored: Table, flags: Flags, teams: TeamOptions) -> Config:
 
 
 def derived_config(stored: Table, flags: Flags, teams: TeamOptions) -> Config:
-    """For a new run that follows from another: that run's config, then `--config`, then flags."""
+    """The config of a run that follows from another: that run's config, then `--config`, then flags."""
     chosen = _trusted_file(flags.config_file, teams) if flags.config_file else {}
     return _over_stored(stored, chosen, flags, teams)
-
-
-def without_former_defaults(stored: Table) -> Table:
-    """A run from before there was a `stall` table stored the default of `limits.outage` as if the user had set it."""
-    if "stall" in stored or stored.get("limits", {}).get("outage") != _FORMER_OUTAGE:
-        return stored
-    return stored | {"limits": stored["limits"] | {"outage": None}}
 
 
 def require_goal(config: Config) -> Config:
@@ -124,8 +123,11 @@ def require_goal(config: Config) -> Config:
 
 
 def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
-    """`defaults` apply wherever the user gave nothing."""
-    return validate(Config, merged(dict(defaults), config.model_dump(exclude_unset=True)), "") if defaults else config
+    """`config`, with a team's `defaults` wherever the user gave nothing."""
+    if not defaults:
+        return config
+    with within("The team's settings"):
+        return validate(Config, merged(spelt_out(undotted(defaults)), config.model_dump(exclude_unset=True)), "")
 
 
 def user_layer(environ: Mapping[str, str], teams: TeamOptions) -> Table:

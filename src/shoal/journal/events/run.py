@@ -26,6 +26,8 @@ class Incoming(Struct, frozen=True):
 
 
 class RunCreated(Event):
+    """The first event of a run, which says where it starts from."""
+
     run: str
     repo: str
     """The root of the user's checkout."""
@@ -56,7 +58,9 @@ class SessionStarted(Event):
     """The cap in force, which may be the default one."""
     agents: int
     models: dict[str, str]
-    """Model id by role."""
+    """Model id by role. The team's first role comes first."""
+    given: dict[str, Any] | None = None
+    """The settings of `config` that the user gave, as opposed to defaults. None if they were not recorded."""
 
 
 class Noted(Event):
@@ -64,7 +68,7 @@ class Noted(Event):
 
     text: str
     lasting: bool = False
-    """It belongs in the closing summary too."""
+    """Whether it belongs in the closing summary too."""
 
 
 class RoundEnded(Event):
@@ -84,13 +88,15 @@ class Decided(Event):
 
 
 class BranchChosen(Event):
-    """Written before the branch is set, so that Shoal always knows its own commits from the user's."""
+    """The branch is about to be set. It is written first, so that Shoal always knows its commits from the user's."""
 
     branch: str
     commit: str
 
 
 class SessionEnded(Event):
+    """The run ended, or stopped until a resume, with this result."""
+
     status: Status
     reason: str
     """One or two sentences on why the run has this status."""
@@ -109,7 +115,7 @@ class SessionEnded(Event):
     outputs: str = ""
     """The folder that holds the large outputs of `commit`."""
     proof: Proof | None = None
-    """None if `commit` was not checked."""
+    """What the result shows about the tests. None if `commit` was not checked."""
     changed_tests: list[ChangedTest] = field(default_factory=list)
     untested: list[Untested] = field(default_factory=list)
 
@@ -123,7 +129,7 @@ class Paused(Event):
 
 
 class Unpaused(Event):
-    pass
+    """The pause with the same `key` is over."""
 
 
 class Steered(Event):
@@ -137,7 +143,7 @@ class Steered(Event):
 
 
 class LimitsChanged(Event):
-    """Both limits as they now stand."""
+    """The user changed a limit. This holds both as they now stand."""
 
     budget: float | None
     agents: int
@@ -156,13 +162,15 @@ class Reserved(Event):
     role: str
     model: str
     usd: float | None
-    """None for a model with no known price."""
+    """Its cost. None for a model with no known price."""
     tokens: int
     accounts: tuple[str, ...] = ()
     """The ceilings that it counts against."""
 
 
 class Settled(Event):
+    """What the model call that was `Reserved` under this number really cost."""
+
     number: int
     usd: float | None
     tokens: int
@@ -175,22 +183,3 @@ class GpuUsed(Event):
     """The command `key` has held GPUs for this long, summed over them. A later event with that key replaces it."""
 
     seconds: float
-
-
-RunEvent = (
-    RunCreated
-    | SessionStarted
-    | Noted
-    | RoundEnded
-    | Decided
-    | BranchChosen
-    | SessionEnded
-    | Paused
-    | Unpaused
-    | Steered
-    | LimitsChanged
-    | Stalled
-    | Reserved
-    | Settled
-    | GpuUsed
-)

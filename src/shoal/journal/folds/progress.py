@@ -1,4 +1,4 @@
-"""How a run stands, as a fold over its events. Every view is drawn from this."""
+"""The fold from which every view of a run is drawn."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
@@ -12,14 +12,14 @@ from shoal.journal.folds.health import Health
 from shoal.journal.folds.series import Mark, extended
 from shoal.journal.folds.spend import Spend
 from shoal.journal.folds.stall_clock import PROGRESS_KINDS, StallClock
-from shoal.journal.pauses import USERS_PAUSE
+from shoal.journal.folds.working_time import WorkingTime
 from shoal.journal.reader import JournalReader
 from shoal.journal.reports.standing import delivered_verdict
 
 RunStatus = e.Status | Literal["running", "interrupted"]
 
 COMPLETE = ("passed", "finished", "review")
-"""The team did its job, so a resume has nothing left to do."""
+"""The statuses in which the team did its job, so that a resume has nothing left to do."""
 RESUMABLE = ("incomplete", "failed", "error", "budget", "time", "stopped", "interrupted")
 _MOST_HELD_OUT_POINTS = 500
 _RECENT_LANDINGS = 3
@@ -28,6 +28,8 @@ _TICK_SECONDS, _TICKS_A_MINUTE = 2, 30
 
 @dataclass
 class HeldOutPoint:
+    """A held-out score, at a moment of working time."""
+
     seconds: float
     scored: e.HeldOutScored
     visible: e.HeadJudged | None
@@ -35,11 +37,11 @@ class HeldOutPoint:
 
 
 @dataclass
-class Progress(Activity):
-    """It is stored as it stands, so a change to its fields or its fold needs a new `snapshot.VERSION`."""
+class Progress(Activity, WorkingTime):
+    """How a run stands. It is stored, so a change to its fields or its fold needs a new `snapshot.VERSION`."""
 
     events: int = 0
-    """How many it has taken in."""
+    """How many events it has taken in."""
     run: str = ""
     repo: str = ""
     created: float = 0.0
@@ -57,7 +59,7 @@ class Progress(Activity):
     unreported: set[str] = field(default_factory=set)
     """The agents whose programs, under a login, have not given their last figures for a launch."""
     gpu_seconds: dict[str, float] = field(default_factory=dict)
-    """By command."""
+    """The seconds of GPU time, by command."""
     landed: int = 0
     conflicts: int = 0
     refusals: int = 0
@@ -66,20 +68,16 @@ class Progress(Activity):
     first_verdict: e.HeadJudged | None = None
     verdict: e.HeadJudged | None = None
     held_out: list[HeldOutPoint] = field(default_factory=list)
-    """In order of time. If there are very many, they are thinned."""
+    """The held-out scores in order of time. If there are very many, they are thinned."""
     marks: list[Mark] = field(default_factory=list)
     held_out_marks: list[Mark] = field(default_factory=list)
     flaky: set[str] = field(default_factory=set)
     notes: dict[str, bool] = field(default_factory=dict)
     """Each note once, with whether it lasts."""
-    elapsed: float = 0.0
-    """Working seconds of all sessions, up to the latest event."""
-    clock: float | None = None
-    """The time of the latest event, while a session lives."""
 
     @classmethod
     def read(cls, reader: JournalReader, running: bool = False) -> Self:
-        """From every event. `snapshot.current_progress` is the quick way."""
+        """The fold of every event. `snapshot.current_progress` is the quick way."""
         progress = cls()
         event: e.Event
         for event in reader.events():
@@ -120,16 +118,10 @@ class Progress(Activity):
 
     @property
     def last_verdict(self) -> e.HeadJudged | None:
-        """Of an ended run, the verdict on the delivered commit, which need not be the last one judged."""
+        """The latest verdict; of an ended run, that on the delivered commit, which need not be the last judged."""
         if self.ending is None:
             return self.verdict
         return delivered_verdict(self.ending, (self.verdict, self.stall_clock.best, self.first_verdict))
-
-    def elapsed_at(self, now: float) -> float:
-        """`elapsed`, with the time since the latest event if the session lives and the user has not paused it."""
-        if USERS_PAUSE in self.pauses:
-            return self.elapsed
-        return self.elapsed + (0.0 if self.clock is None else max(0.0, now - self.clock))
 
     def idle_at(self, now: float) -> float:
         """Seconds of work since the last progress. Time in which no agent could work is left out."""
@@ -147,7 +139,7 @@ class Progress(Activity):
         self.events += 1
         if self.clock is not None and event.time > self.clock and not isinstance(event, e.SessionStarted):
             self.stall_clock.idle = self.idle_at(event.time)
-            self.elapsed, self.clock = self.elapsed_at(event.time), event.time
+        self.count_time(event, event.time)
         if isinstance(event, PROGRESS_KINDS):
             self.stall_clock.apply(event, self.config)
         match event:  # The commonest kinds come first.
@@ -238,7 +230,7 @@ class Progress(Activity):
         return Mark(self.elapsed, spent.known_usd, spent.tokens, *figures)
 
     def _pair_held_out_with(self, ended: e.SessionEnded) -> None:
-        """The delivered commit need not be the last one judged."""
+        """Pair the last held-out score with the verdict on the delivered commit, which need not be the last."""
         if self.held_out and (point := self.held_out[-1]).scored.commit == ended.commit:
             self.held_out[-1] = HeldOutPoint(point.seconds, point.scored, self.last_verdict or point.visible)
 
@@ -253,7 +245,7 @@ class Progress(Activity):
     def _open_session(self, event: e.SessionStarted) -> None:
         self.spend.abandon_calls()
         self.pauses.clear()
-        self.session, self.ending, self.status, self.clock = event, None, "running", event.time
+        self.session, self.ending, self.status = event, None, "running"
         for agent in self.busy.values():
             self._set(agent, "waiting", "resuming", event.time)
             agent.call = ""

@@ -1,13 +1,17 @@
 """The commands that a run's ending calls for, in the order in which to run them."""
 
+import re
 from typing import NamedTuple
 
+from shoal.core.folders import git_from_anywhere, git_from_here
 from shoal.journal.folds.progress import Progress
 
 _NOT_TO_TAKE = ("failed", "incomplete")
 
 
 class NextStep(NamedTuple):
+    """A command for the user to run, with its label."""
+
     label: str
     command: str
 
@@ -17,7 +21,10 @@ def take_command(progress: Progress) -> str:
     ending = progress.ending
     take = ending.take if ending and ending.status not in _NOT_TO_TAKE else ""
     # A stored run may hold a command that would discard what is staged. Its last step alone is safe.
-    return take.rpartition(" reset -q && ")[2]
+    take = take.rpartition(" reset -q && ")[2]
+    # It is for the reader's folder. Older runs stored it for the folder that they ran in.
+    starts = rf"(^| && )(?:{re.escape(git_from_anywhere(progress.repo))}|git) "
+    return re.sub(starts, lambda found: f"{found[1]}{git_from_here(progress.repo)} ", take)
 
 
 def next_steps(progress: Progress) -> list[NextStep]:

@@ -10,7 +10,7 @@ from shoal.config.loading.validation import Table
 from shoal.core.errors import UsageError
 from shoal.core.text import encode
 from shoal.judge.cases.differential import SUFFIXES
-from shoal.judge.cases.differential_file import Case, read_cases
+from shoal.judge.cases.differential_file import DifferentialCase, read_cases
 
 _MEGABYTES = 16
 MOST_CASES = 20_000
@@ -21,7 +21,7 @@ class CaseFiles:
 
     def __init__(self, places: Sequence[Path], normalisers: frozenset[str]) -> None:
         self.sources: dict[str, Path] = {}
-        self.cases: dict[str, Case] = {}
+        self.cases: dict[str, DifferentialCase] = {}
         self._tables: dict[str, Table] = {}
         for name, path in (each for place in places for each in _files_at(place)):
             if self.sources.setdefault(name, path).resolve() != path.resolve():
@@ -64,5 +64,7 @@ def _files_at(place: Path) -> Iterator[tuple[str, Path]]:
         raise UsageError(f"{place} does not exist.", "Give --cases a file of cases, or a folder of them.")
     top, paths = (place, sorted(place.rglob("*"))) if place.is_dir() else (place.parent, [place])
     if not (found := [path for path in paths if path.is_file() and path.name.lower().endswith(SUFFIXES)]):
-        raise UsageError(f"There is no file of cases at {place}.", "Their names end in .toml: see docs/reference.md.")
+        raise UsageError(
+            f"There is no file of cases at {place}.", "Their names end in .toml: see docs/guides/reference-program.md."
+        )
     return ((str(path.relative_to(top)), path) for path in found)

@@ -13,7 +13,7 @@ from shoal.core.errors import UsageError
 from shoal.core.text import one_line
 from shoal.judge.cases.differences import differences
 from shoal.judge.cases.differential import for_each
-from shoal.judge.cases.differential_file import Case
+from shoal.judge.cases.differential_file import DifferentialCase
 from shoal.judge.cases.normalisers import normalised
 from shoal.sandbox.base import Sandbox
 from shoal.sandbox.factory import open_sandbox
@@ -57,7 +57,7 @@ async def open_original(config: Config, environ: Mapping[str, str]) -> AsyncIter
 class Screening:
     """Repeated runs of the original on every case, as the judge will make them, to find cases that none could pass."""
 
-    def __init__(self, original: Original, cases: Mapping[str, Case]) -> None:
+    def __init__(self, original: Original, cases: Mapping[str, DifferentialCase]) -> None:
         self._original, self._cases = original, cases
         self._answers: dict[str, Observation] = {}
         self.faults: dict[str, str] = {}

@@ -8,9 +8,10 @@ from shoal.core.durations import duration
 from shoal.core.errors import RunError
 from shoal.journal.events import CallReturned, CallStarted, Event, Paused, Reserved, Stalled, Unpaused, Waiting
 from shoal.journal.folds.progress import Progress
+from shoal.journal.folds.working_time import WorkingTime
 from shoal.journal.pauses import USERS_PAUSE
 from shoal.run.control.handler import SteeringHandler
-from shoal.run.delivery.outcome import Ending
+from shoal.run.modes.base import Ending
 from shoal.run.scheduler import AgentScheduler
 from shoal.run.wiring import RunServices
 
@@ -28,8 +29,8 @@ class LimitMonitor:
         self._services = services
         self._steering_handler = steering_handler
         self._progress = progress
-        self._began = time.monotonic() - progress.elapsed - waited
-        self._paused_at = time.monotonic() if services.caller.pause_control.is_paused else None
+        # The limit goes by the monotonic clock, so that a machine's sleep does not use it up.
+        self._time = WorkingTime(progress.elapsed + waited, time.monotonic(), progress.is_paused)
         self._tell_time_left()
         self._waiting_on_others: set[str] = set()
         self._quiet = 0
@@ -48,7 +49,7 @@ class LimitMonitor:
         while True:
             self._steering_handler.take_requests()
             self._require_disk()
-            if self._paused_at is None and (ending := self._limit_reached(scheduler)):
+            if not self._time.is_paused and (ending := self._limit_reached(scheduler)):
                 return ending
             await asyncio.sleep(_TICK)
 
@@ -66,7 +67,7 @@ class LimitMonitor:
         return None
 
     def _seconds_worked(self) -> float:
-        return (self._paused_at or time.monotonic()) - self._began
+        return self._time.elapsed_at(time.monotonic())
 
     def _tell_time_left(self) -> None:
         if limit := self._services.plan.config.time:
@@ -79,8 +80,7 @@ class LimitMonitor:
         elif isinstance(event, Waiting | Reserved | CallStarted | CallReturned):
             self._waiting_on_others.discard(event.agent)
         elif isinstance(event, Paused | Unpaused) and event.key == USERS_PAUSE:
-            self._began = time.monotonic() - self._seconds_worked()
-            self._paused_at = time.monotonic() if isinstance(event, Paused) else None
+            self._time.count_time(event, time.monotonic())
             self._tell_time_left()
 
     def _stall(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from shoal.core.folders import git_from_anywhere
 from shoal.core.text import listed
 from shoal.git.checkout import current_branch, ignored_paths, operation_in_progress, uncommitted_paths
 from shoal.git.command import GitError, git, resolve
@@ -16,7 +17,7 @@ from shoal.journal.events import RunCreated
 class Taking:
     def __init__(self, created: RunCreated, branch: str) -> None:
         self._created, self._repo, self._branch = created, Path(created.repo), branch
-        self._git = "git" if Path.cwd().is_relative_to(self._repo) else f"git -C {shlex.quote(created.repo)}"
+        self._git = git_from_anywhere(created.repo)
         self.caveats: list[str] = []
         """What stands in the command's way now."""
 

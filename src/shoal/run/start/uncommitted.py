@@ -8,10 +8,12 @@ from pathlib import Path
 
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
+from shoal.core.folders import current_folder
 from shoal.core.text import counted, listed, one_line
 from shoal.git.checkout import conflicted_paths, ignored_paths, uncommitted_paths
 from shoal.git.command import git
 from shoal.run.start.secret_files import looks_secret
+from shoal.sandbox.mounts.paths import is_folder
 from shoal.workspace.checkout.ignore import ALWAYS_IGNORED, Ignores
 
 _MOST_INCLUDED = 20_000
@@ -32,7 +34,7 @@ def choose(root: Path, subfolder: str, home: Path, config: Config, takes_all: bo
     candidates = dict.fromkeys([*tracked, *_without_clutter(untracked, root, home, config)])
     named = _named_paths(root, subfolder, config.include)
     files = {path for path in named if path in candidates or _is_file(root / path)}
-    folders = tuple(f"{path}/".lstrip("/") for path in named if path not in files or _is_folder(root / path))
+    folders = tuple(f"{path}/".lstrip("/") for path in named if path not in files or is_folder(root / path))
     # A file that git ignores is taken by its own name, and so is one whose changes git was told to overlook.
     candidates |= dict.fromkeys(path for path in sorted(files) if not _is_in_submodule(root, path))
     _refuse_unusable(root, folders, list(candidates))
@@ -92,7 +94,7 @@ def _named_paths(root: Path, subfolder: str, given: Sequence[str]) -> list[str]:
     for name in given:
         if not name.strip() or "\0" in name:
             raise UsageError("--include is empty, or holds a zero byte.", "Give it a path, or leave it out.")
-        places = [_real(base / os.path.expanduser(name)) for base in (root / subfolder, root, Path.cwd())]
+        places = [_real(base / os.path.expanduser(name)) for base in (root / subfolder, root, current_folder() or root)]
         inside = ["/".join(place.relative_to(root).parts) for place in places if place.is_relative_to(root)]
         found = next((path for path in inside if os.path.lexists(root / path) or _is_committed(root, path)), None)
         if found is None or ".git" in found.lower().split("/"):
@@ -123,10 +125,6 @@ def _real(path: Path) -> Path:
 
 def _is_file(path: Path) -> bool:
     return os.path.islink(path) or os.path.isfile(path)
-
-
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _is_in_submodule(root: Path, path: str) -> bool:

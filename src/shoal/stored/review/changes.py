@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from shoal.git.diff import Diff
 from shoal.git.tree import Tree
-from shoal.stored.review.archive import Archive
 from shoal.stored.review.history import Edit
+from shoal.stored.stored_run import StoredRun
 
 _MOST_BYTES = 8 * 2**20
 
@@ -28,17 +28,17 @@ def between(before: Tree, after: Tree) -> dict[str, list[Edit]]:
     return {path: [Edit(before.file(path), entry)] for path, entry in before.diff(after).items()}
 
 
-def file_changes(archive: Archive, edits: Mapping[str, Sequence[Edit]], patch: bool = False) -> list[FileChange]:
-    return [_file_change(archive, path, edits[path], patch) for path in sorted(edits)]
+def file_changes(stored: StoredRun, edits: Mapping[str, Sequence[Edit]], patch: bool = False) -> list[FileChange]:
+    return [_file_change(stored, path, edits[path], patch) for path in sorted(edits)]
 
 
-def _file_change(archive: Archive, path: str, edits: Sequence[Edit], with_patch: bool) -> FileChange:
+def _file_change(stored: StoredRun, path: str, edits: Sequence[Edit], with_patch: bool) -> FileChange:
     first, last = edits[0].old, edits[-1].new
     change, lines = FileChange(path, "removed" if not last else "altered" if first else "added"), list[str]()
     if first and last and first.mode != last.mode:
         change.note = f"mode {first.mode:o} to {last.mode:o}"
     for edit in edits:
-        old, new = map(archive.content, edit)
+        old, new = map(stored.content, edit)
         if max(len(old), len(new)) > _MOST_BYTES:
             change.note = "too large to compare"
             continue

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from shoal.core.text import listed
 from shoal.journal.events import Found, Licensed, Noted, SessionEnded
 from shoal.mechanisms.review.findings import as_line
-from shoal.stored.review.archive import Archive
 from shoal.stored.review.groups import TaskGroups
+from shoal.stored.stored_run import StoredRun
 
 _HEADING = re.compile(r"(?:^[ \t#>*_+\d.)-]{0,12}|(?<=[.!] ))concerns?[*_ ]{0,4}(?::[*_]{0,2}|$)", re.I | re.M)
 _NEXT_PART = re.compile(r"\n[ \t]*\n|\n(?:#|(?:[-*+] |\d+\. )?\*\*[^\n*]{1,30}(?::\*\*|\*\*:)|[A-Z][a-z]{2,15}:\s)")
@@ -24,10 +24,10 @@ class Concern(NamedTuple):
 
 
 def concerns_of(
-    archive: Archive, tasks: TaskGroups, ending: SessionEnded | None, included: Collection[str]
+    stored: StoredRun, tasks: TaskGroups, ending: SessionEnded | None, included: Collection[str]
 ) -> Iterator[Concern]:
     """What Shoal itself knows comes first. `included` are the tasks that have a commit in the result."""
-    notes = [each.text for each in archive.events(Noted) if each.lasting]
+    notes = [each.text for each in stored.events(Noted) if each.lasting]
     for text in dict.fromkeys([*(ending.caveats if ending else ()), *notes]):
         yield Concern("caveat", "", "", text)
     handoffs = [task.handoff for task in tasks.tasks.values() if task.handoff]
@@ -38,10 +38,10 @@ def concerns_of(
     for task in tasks.tasks.values():
         if ending and not task.handoff:
             yield Concern("unfinished", task.agent, task.key, f'"{tasks.title(task)}": the run ended first')
-    for licence in archive.events(Licensed):
+    for licence in stored.events(Licensed):
         if licence.task in included:
             yield Concern("breakage", licence.agent, licence.task, f"{listed(licence.paths, 3)}: {licence.reason}")
-    for found in {each.key: each for each in archive.events(Found)}.values():
+    for found in {each.key: each for each in stored.events(Found)}.values():
         # Work that a blocking review turned back has been through that review again before it landed.
         if found.task in included and found.fix not in included and (found.fix or "/blocking/" not in found.key):
             yield Concern("finding", "", found.task, as_line(found))

@@ -33,10 +33,6 @@ class Step:
         self.body = body.strip()
 
 
-def objects_folder(repo: Path) -> Path:
-    return git_path(repo, "objects")
-
-
 def read_steps(repo: Path, after: str, tip: str) -> list[Step]:
     """The commits of `after..tip` but for merges, parents first. Plumbing only, so no driver of the user's runs."""
     commits = git(repo, "rev-list", "--no-merges", "--topo-order", "--reverse", tip, f"^{after}", "--").split()
@@ -50,7 +46,7 @@ def read_steps(repo: Path, after: str, tip: str) -> list[Step]:
             edits[commit][next(fields)] = Edit(_entry(old_mode, old), _entry(new_mode, new))
         else:
             commit = field
-    objects = pygit2.Odb(str(objects_folder(repo)))
+    objects = pygit2.Odb(str(git_path(repo, "objects")))
     messages = (objects.read(commit)[1].partition(b"\n\n")[2].decode(errors="replace") for commit in commits)
     return [Step(commit, message, edits[commit]) for commit, message in zip(commits, messages, strict=True)]
 

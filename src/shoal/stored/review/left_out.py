@@ -3,16 +3,16 @@
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from shoal.core.folders import git_from_here
 from shoal.core.work import Change, Task
 from shoal.git.command import GitError, git
 from shoal.git.tree import Tree
 from shoal.journal.events import Landed, SessionEnded
-from shoal.stored.review.archive import Archive
 from shoal.stored.review.changes import FileChange, between, file_changes
 from shoal.stored.review.groups import TaskGroups
 from shoal.stored.review.history import Edit
+from shoal.stored.stored_run import StoredRun
 from shoal.stored.unlanded import unlanded_work
 
 
@@ -28,20 +28,20 @@ class LeftOut:
 
 
 def left_out(
-    archive: Archive, tasks: TaskGroups, ending: SessionEnded | None, is_wanted: Callable[[Task], bool], patch: bool
+    stored: StoredRun, tasks: TaskGroups, ending: SessionEnded | None, is_wanted: Callable[[Task], bool], patch: bool
 ) -> Iterator[LeftOut]:
-    work = [each for each in unlanded_work(archive, tasks.tasks) if is_wanted(each.task)]
-    bases, refs = _trunk_trees(archive, {each.change.base for each in work}), _kept(archive, ending)
+    work = [each for each in unlanded_work(stored, tasks.tasks) if is_wanted(each.task)]
+    bases, refs = _trunk_trees(stored, {each.change.base for each in work}), _kept(stored, ending)
     for name, task, change in work:
-        ref = f"refs/shoal/{archive.created.run}/{name}"
-        command = f"shoal diff {archive.run.name} --task {task.agent}"
+        ref = f"refs/shoal/{stored.created.run}/{name}"
+        command = f"shoal diff {stored.folder.name} --task {task.agent}"
         yield LeftOut(
             agent=task.agent,
             title=tasks.title(task),
             why=_why_not(task, ending),
             ref=ref if ref in refs else None,
-            command=f"{_git(archive)} show {shlex.quote(ref)}" if ref in refs else command,
-            files=file_changes(archive, _edits(bases[change.base], change), patch),
+            command=f"{git_from_here(stored.repo)} show {shlex.quote(ref)}" if ref in refs else command,
+            files=file_changes(stored, _edits(bases[change.base], change), patch),
         )
 
 
@@ -49,11 +49,11 @@ def _edits(base: Tree, change: Change) -> dict[str, list[Edit]]:
     return {path: [Edit(base.file(path), entry)] for path, entry in change.files.items()}
 
 
-def _trunk_trees(archive: Archive, commits: set[str]) -> dict[str, Tree]:
+def _trunk_trees(stored: StoredRun, commits: set[str]) -> dict[str, Tree]:
     """A landing that has not reached a pack is made again from its event."""
-    tree = archive.tree(archive.created.start)
-    found = {commit: archive.tree(commit) for commit in commits if archive.has(commit)}
-    for landed in archive.events(Landed) if len(found) < len(commits) else ():
+    tree = stored.tree(stored.created.start)
+    found = {commit: stored.tree(commit) for commit in commits if stored.has(commit)}
+    for landed in stored.events(Landed) if len(found) < len(commits) else ():
         tree = tree.edit(landed.files)
         if landed.commit in commits:
             found[landed.commit] = tree
@@ -70,23 +70,21 @@ def _why_not(task: Task, ending: SessionEnded | None) -> str:
     return "its task was not one that lands" if task.spec.output != "land" else task.handoff.note or "it was left over"
 
 
-def rest_of_trunk(archive: Archive, ending: SessionEnded) -> list[LeftOut]:
-    ref = f"refs/shoal/{archive.created.run}/_trunk"
-    if not (head := _kept(archive, ending).get(ref)) or not ending.commit or not archive.has(ending.commit):
+def rest_of_trunk(stored: StoredRun, ending: SessionEnded) -> list[LeftOut]:
+    ref = f"refs/shoal/{stored.created.run}/_trunk"
+    if not (head := _kept(stored, ending).get(ref)) or not ending.commit or not stored.has(ending.commit):
         return []
-    files = file_changes(archive, between(archive.tree(ending.commit), archive.tree(head)))
-    command = f"{_git(archive)} diff {ending.commit[:12]} {ref}"
+    files = file_changes(stored, between(stored.tree(ending.commit), stored.tree(head)))
+    command = f"{git_from_here(stored.repo)} diff {ending.commit[:12]} {ref}"
     return [LeftOut("", "The rest of the trunk", f"it has {ending.kept[ref]}", ref, command, files)]
 
 
-def _kept(archive: Archive, ending: SessionEnded | None) -> dict[str, str]:
+def _kept(stored: StoredRun, ending: SessionEnded | None) -> dict[str, str]:
     """The commit of each ref that the run left and that is still there."""
     try:
-        rows = git(archive.repo, "for-each-ref", "--format=%(refname) %(objectname)", f"refs/shoal/{archive.run.name}/")
+        rows = git(
+            stored.repo, "for-each-ref", "--format=%(refname) %(objectname)", f"refs/shoal/{stored.folder.name}/"
+        )
     except GitError:
         return {}
     return {ref: commit for ref, commit in map(str.split, rows.splitlines()) if ending and ref in ending.kept}
-
-
-def _git(archive: Archive) -> str:
-    return "git" if Path.cwd().is_relative_to(archive.repo) else f"git -C {shlex.quote(str(archive.repo))}"

@@ -13,7 +13,6 @@ from shoal.journal.events import HeadJudged, SessionEnded, SessionStarted
 from shoal.journal.folds.progress import Progress
 from shoal.journal.reports.evidence import Fact, changed_tests_json, proof_facts, proof_json
 from shoal.stored.home import RunFolder
-from shoal.stored.review.archive import Archive
 from shoal.stored.review.changes import FileChange, between, file_changes
 from shoal.stored.review.concerns import concerns_of
 from shoal.stored.review.groups import Group, TaskGroups
@@ -21,6 +20,7 @@ from shoal.stored.review.history import edits_by_path
 from shoal.stored.review.left_out import LeftOut, left_out, rest_of_trunk
 from shoal.stored.review.result import result_of
 from shoal.stored.review.tests import SuiteChanges, suite_changes
+from shoal.stored.stored_run import StoredRun
 
 
 @dataclass
@@ -66,12 +66,11 @@ class Review:
 
 def review_of(run: RunFolder, patch: bool = False, only: str | None = None) -> Review:
     """`only` is a task's number or an agent. It narrows the tasks, the concerns and the work that did not land."""
-    is_running = run.is_running()  # Asked first: a run that ends in between must not look interrupted.
-    with Archive(run) as archive:
-        sessions = list(archive.events(SessionStarted, SessionEnded))
+    with StoredRun(run, at_one_moment=True) as stored:
+        sessions = list(stored.events(SessionStarted, SessionEnded))
         ending = sessions[-1] if sessions and isinstance(sessions[-1], SessionEnded) else None
-        session, tasks = archive.last(SessionStarted), TaskGroups(archive)
-        result = result_of(archive, tasks, ending)
+        session, tasks = stored.last(SessionStarted), TaskGroups(stored)
+        result = result_of(stored, tasks, ending)
         numbered = list(enumerate(result.groups, 1))
         chosen = {number: group for number, group in numbered if only is None or _is_named(only, number, group)}
         if only is not None and not chosen and not any(task.agent == only for task in tasks.tasks.values()):
@@ -81,34 +80,34 @@ def review_of(run: RunFolder, patch: bool = False, only: str | None = None) -> R
         numbers = {group.key: number for number, group in numbered if group.key} | included
         remarks = [
             Remark(each.kind, each.agent, numbers.get(each.task) or numbers.get(tasks.top(each.task)), each.text)
-            for each in concerns_of(archive, tasks, ending, included)
+            for each in concerns_of(stored, tasks, ending, included)
         ]
         salvaged = {step.trailers["Task"] for _, step in steps if "Run" not in step.trailers}
 
         def is_wanted(task: Task) -> bool:
             is_chosen = only in (None, task.agent) or numbers.get(tasks.top(task.key)) in chosen
-            return is_chosen and (task.key not in salvaged or archive.created.incoming is not None)
+            return is_chosen and (task.key not in salvaged or stored.created.incoming is not None)
 
-        files = file_changes(archive, between(result.start, result.tree))
-        unlanded = list(left_out(archive, tasks, ending, is_wanted, patch))
-        progress = _as_it_ended(archive, ending)
+        files = file_changes(stored, between(result.start, result.tree))
+        unlanded = list(left_out(stored, tasks, ending, is_wanted, patch))
+        progress = _as_it_ended(stored, ending)
         return Review(
             run=run.name,
-            status=ending.status if ending else "running" if is_running else "interrupted",
+            status=ending.status if ending else "running" if stored.is_running else "interrupted",
             reason=ending.reason if ending else "",
             goal=str(session.config.get("goal", "")) if session else "",
             branch=ending.branch if ending else None,
-            start=archive.created.start,
+            start=stored.created.start,
             commit=ending.commit if ending else None,
             notes=result.notes,
             files=files,
-            tasks=[_task(archive, number, group, patch) for number, group in chosen.items()],
-            tests=suite_changes(archive, result, files, ending.proof if ending else None),
+            tasks=[_task(stored, number, group, patch) for number, group in chosen.items()],
+            tests=suite_changes(stored, result, files, ending.proof if ending else None),
             proof=proof_json(progress),
             facts=proof_facts(progress),
             changed_tests=ending.changed_tests if ending else [],
             concerns=[each for each in remarks if only in (None, each.agent) or each.task in chosen],
-            not_landed=unlanded + (rest_of_trunk(archive, ending) if ending and only is None else []),
+            not_landed=unlanded + (rest_of_trunk(stored, ending) if ending and only is None else []),
         )
 
 
@@ -119,11 +118,11 @@ def review_json(review: Review) -> dict[str, Any]:
     return found | {"changed_tests": changed_tests_json(review.changed_tests)}
 
 
-def _as_it_ended(archive: Archive, ending: SessionEnded | None) -> Progress:
+def _as_it_ended(stored: StoredRun, ending: SessionEnded | None) -> Progress:
     """The run's verdicts and its ending. The usual way to a `Progress` may write a snapshot, which a review may not."""
     progress = Progress()
     if ending:
-        for event in (*archive.events(SessionStarted, HeadJudged), ending):
+        for event in (*stored.events(SessionStarted, HeadJudged), ending):
             progress.apply(event)
     return progress
 
@@ -138,7 +137,7 @@ def _no_such_task(run: RunFolder, name: str, groups: list[Group]) -> UsageError:
     return UsageError(f'Run {run.name} has no task "{one_line(name, 60)}".', hint)
 
 
-def _task(archive: Archive, number: int, group: Group, patch: bool) -> TaskReview:
-    files = file_changes(archive, edits_by_path(group.steps), patch)
+def _task(stored: StoredRun, number: int, group: Group, patch: bool) -> TaskReview:
+    files = file_changes(stored, edits_by_path(group.steps), patch)
     commits = [step.commit for step in group.steps]
     return TaskReview(number, group.key, group.title, group.agents, group.summary, commits, files)

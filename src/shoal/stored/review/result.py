@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from shoal.core.folders import git_from_here
 from shoal.core.text import counted
 from shoal.core.work import MERGER, Task
 from shoal.git.command import git, resolve
 from shoal.git.tree import Tree
 from shoal.journal.events import BranchChosen, Incoming, Landed, SessionEnded, TookTheLead
-from shoal.stored.review.archive import Archive
 from shoal.stored.review.groups import Group, TaskGroups, grouped
 from shoal.stored.review.history import Edit, Step, read_steps
+from shoal.stored.stored_run import StoredRun
 
 
 @dataclass
@@ -21,46 +22,46 @@ class Result:
     """How this differs from what the user would take it for."""
 
 
-def result_of(archive: Archive, tasks: TaskGroups, ending: SessionEnded | None) -> Result:
-    created, commit = archive.created, (ending.commit if ending else None) or ""
-    start = archive.tree(created.start)
-    delivered = archive.tree(commit) if commit and resolve(archive.repo, commit) else None
+def result_of(stored: StoredRun, tasks: TaskGroups, ending: SessionEnded | None) -> Result:
+    created, commit = stored.created, (ending.commit if ending else None) or ""
+    start = stored.tree(created.start)
+    delivered = stored.tree(commit) if commit and resolve(stored.repo, commit) else None
     if created.incoming:
-        result = _merged(archive, tasks, created.incoming, start, delivered)
+        result = _merged(stored, tasks, created.incoming, start, delivered)
     elif delivered:
-        steps = read_steps(archive.repo, created.start, commit)
+        steps = read_steps(stored.repo, created.start, commit)
         result = Result(start, delivered, grouped((step, created.run, tasks) for step in steps))
     else:
-        result = _landed(archive, tasks, start, commit)
+        result = _landed(stored, tasks, start, commit)
     if commit and not delivered:
-        result.notes.append(f"The delivered commit is no longer in {archive.repo}, so this is from the run's journal.")
+        result.notes.append(f"The delivered commit is no longer in {stored.repo}, so this is from the run's journal.")
     elif not commit:
         result.notes.append("The run has not delivered its result. This is the work so far, which may be unchecked.")
     if delivered and ending:
-        result.notes += _since_delivery(archive, ending)
+        result.notes += _since_delivery(stored, ending)
     return result
 
 
-def _landed(archive: Archive, tasks: TaskGroups, start: Tree, last: str) -> Result:
+def _landed(stored: StoredRun, tasks: TaskGroups, start: Tree, last: str) -> Result:
     tree, steps = start, []
-    if lead := archive.last(TookTheLead):
+    if lead := stored.last(TookTheLead):
         tree = start.edit(lead.change.files)
         steps.append(_step(lead.key, f"The best result so far\n\nShoal-Agent: {lead.agent}", start, tree))
-    for landed in archive.events(Landed) if last != archive.created.start else ():
+    for landed in stored.events(Landed) if last != stored.created.start else ():
         edits = {path: Edit(tree.file(path), entry) for path, entry in landed.files.items()}
         steps.append(Step(landed.commit, landed.message, edits))
         tree = tree.edit(landed.files)
         if landed.commit == last:
             break
-    return Result(start, tree, grouped((step, archive.created.run, tasks) for step in steps))
+    return Result(start, tree, grouped((step, stored.created.run, tasks) for step in steps))
 
 
-def _merged(archive: Archive, tasks: TaskGroups, incoming: Incoming, start: Tree, delivered: Tree | None) -> Result:
+def _merged(stored: StoredRun, tasks: TaskGroups, incoming: Incoming, start: Tree, delivered: Tree | None) -> Result:
     """The branch as it merged by itself, conflict markers and all, and then what each agent made of that."""
-    run, tree, groups = archive.created.run, start, list[Group]()
+    run, tree, groups = stored.created.run, start, list[Group]()
     title = f"Bring {incoming.branch} into {incoming.onto}"
-    brought = Group(run, "", title, "", f"`shoal diff {archive.created.continues}` shows this by task.")
-    for landed in archive.events(Landed):
+    brought = Group(run, "", title, "", f"`shoal diff {stored.created.continues}` shows this by task.")
+    for landed in stored.events(Landed):
         if delivered and tree.oid == delivered.oid:
             break
         task, after = tasks.owner(landed.key), tree.edit(landed.files)
@@ -84,15 +85,15 @@ def _step(commit: str, message: str, before: Tree, after: Tree) -> Step:
     return Step(commit, message, {path: Edit(before.file(path), new) for path, new in before.diff(after).items()})
 
 
-def _since_delivery(archive: Archive, ending: SessionEnded) -> list[str]:
+def _since_delivery(stored: StoredRun, ending: SessionEnded) -> list[str]:
     """What the user has done with the run's branches."""
-    chosen, notes = {event.branch: event.commit for event in archive.events(BranchChosen)}, []
+    chosen, notes = {event.branch: event.commit for event in stored.events(BranchChosen)}, []
     for branch, commit in chosen.items():
-        now = resolve(archive.repo, f"refs/heads/{branch}")
-        if now == commit or not resolve(archive.repo, commit):
+        now = resolve(stored.repo, f"refs/heads/{branch}")
+        if now == commit or not resolve(stored.repo, commit):
             continue
-        if now and (own := int(git(archive.repo, "rev-list", "--count", f"{commit}..{now}", "--"))):
-            command = f"git log -p {commit[:12]}..{branch}"
+        if now and (own := int(git(stored.repo, "rev-list", "--count", f"{commit}..{now}", "--"))):
+            command = f"{git_from_here(stored.repo)} log -p {commit[:12]}..{branch}"
             notes.append(f"{branch} has {counted(own, 'commit')} of your own, not shown here: {command}")
         elif branch == ending.branch:
             notes.append(f"{branch} has been {'moved back' if now else 'deleted'}. This is what was delivered.")

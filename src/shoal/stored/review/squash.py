@@ -13,7 +13,7 @@ from pygit2.enums import MergeFavor
 from shoal.core.errors import UsageError
 from shoal.core.text import excerpt, printable
 from shoal.core.work import EXECUTABLE, FILE, Entry, Files
-from shoal.git.command import GitError, git
+from shoal.git.command import GitError, git, git_path
 from shoal.git.objects import BLOB, COMMIT, GitObject, make_commit, make_object
 from shoal.git.pack import make_pack
 from shoal.git.store import create_repository
@@ -22,7 +22,7 @@ from shoal.journal.events import BranchChosen
 from shoal.journal.reader import JournalReader
 from shoal.stored.home import list_runs
 from shoal.stored.review.groups import Group, TaskGroups, grouped
-from shoal.stored.review.history import Edit, Step, edits_by_path, objects_folder, read_steps
+from shoal.stored.review.history import Edit, Step, edits_by_path, read_steps
 
 _SUMMARY_BYTES = 4000
 _OBJECTS_A_PACK = 3000
@@ -96,7 +96,7 @@ class _Line:
     def __init__(self, repo: Path, scratch: Path, onto: str) -> None:
         create_repository(scratch)
         self._repo, self._scratch = repo, pygit2.Repository(str(scratch))
-        self._scratch.odb.add_disk_alternate(str(objects_folder(repo)))
+        self._scratch.odb.add_disk_alternate(str(git_path(repo, "objects")))
         self._commit, self._tree = onto, self.read_tree(str(self._peel(onto).tree_id))
         self._merged: set[str] = set()
         self._unwritten: list[GitObject] = []

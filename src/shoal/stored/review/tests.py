@@ -9,9 +9,9 @@ from shoal.core.verdict import Verdict
 from shoal.journal.events import SessionStarted
 from shoal.judge.protection.protected_files import TEST_FILES, TEST_FOLDERS
 from shoal.judge.runners.junit import modules_of
-from shoal.stored.review.archive import Archive
 from shoal.stored.review.changes import FileChange
 from shoal.stored.review.result import Result
+from shoal.stored.stored_run import StoredRun
 
 
 @dataclass
@@ -30,10 +30,10 @@ class SuiteChanges:
     """They pass now. At the start they failed, or could not be loaded."""
 
 
-def suite_changes(archive: Archive, result: Result, files: list[FileChange], proof: Proof | None) -> SuiteChanges:
+def suite_changes(stored: StoredRun, result: Result, files: list[FileChange], proof: Proof | None) -> SuiteChanges:
     """The lists are those of `proof`. For a run that has none, they are worked out from its verdicts."""
-    before, after = archive.verdict(result.start), archive.verdict(result.tree)
-    session, subfolder = archive.last(SessionStarted), archive.created.subfolder
+    before, after = stored.verdict(result.start), stored.verdict(result.tree)
+    session, subfolder = stored.last(SessionStarted), stored.created.subfolder
     cases = session.config.get("cases", {}).get("folder") if session else None
     patterns = GitIgnoreSpec.from_lines((*TEST_FILES, *TEST_FOLDERS, *([f"/{cases}/"] if cases else [])))
     named = {source for each in (before, after) if each for test in _names(each) for source in _sources(test)}

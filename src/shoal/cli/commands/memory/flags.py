@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Read and add to the repository's memory.")
+memory_commands = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Read and add to the repository's memory."
+)
 
 Id = Annotated[str, Argument(metavar="ID", help="A record's id, or its start.")]
 Repo = Annotated[Path, Option("--repo", metavar="DIR", help="The repository, or a folder in it.")]
@@ -21,7 +23,7 @@ Most = Annotated[int, Option(metavar="N", min=1, max=5000, help="The most record
 HERE = Path()
 
 
-@commands.command()
+@memory_commands.command()
 def publish(
     kind: Annotated[str, Argument(metavar="KIND", help="result, observation, insight, hypothesis or report.")],
     text: Annotated[str, Argument(metavar="TEXT", help="A line or two, in quotes.")],
@@ -50,7 +52,7 @@ def publish(
     lookup.answer(repo, as_json, write.publish, request)
 
 
-@commands.command()
+@memory_commands.command()
 def show(record: Id, repo: Repo = HERE, as_json: Json = False) -> None:
     """Show one record, and what builds on it."""
     from shoal.cli.commands.memory import lookup, read
@@ -58,7 +60,7 @@ def show(record: Id, repo: Repo = HERE, as_json: Json = False) -> None:
     lookup.answer(repo, as_json, read.show, record)
 
 
-@commands.command()
+@memory_commands.command()
 def search(
     words: Annotated[list[str] | None, Argument(metavar="WORD...", help="Default: the newest records.")] = None,
     kind: Annotated[str, Option(metavar="NAME", help="Only records of this kind.", show_default=False)] = "",
@@ -72,7 +74,7 @@ def search(
     lookup.answer(repo, as_json, read.search, " ".join(words or ()), kind, most)
 
 
-@commands.command()
+@memory_commands.command()
 def analyze(evaluator: Evaluator = None, repo: Repo = HERE, as_json: Json = False) -> None:
     """Show the leaders, what is open, and what to build on."""
     from shoal.cli.commands.memory import lookup, read
@@ -80,7 +82,7 @@ def analyze(evaluator: Evaluator = None, repo: Repo = HERE, as_json: Json = Fals
     lookup.answer(repo, as_json, read.analyze, evaluator)
 
 
-@commands.command()
+@memory_commands.command()
 def verify(
     record: Id,
     author: Author = None,
@@ -97,7 +99,7 @@ def verify(
     lookup.answer(repo, as_json, write.verify, record, author, flags)
 
 
-@commands.command()
+@memory_commands.command()
 def checkout(
     record: Id,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write the files to this new or empty folder.")] = None,
@@ -110,7 +112,7 @@ def checkout(
     lookup.answer(repo, as_json, write.checkout, record, out)
 
 
-@commands.command()
+@memory_commands.command()
 def lineage(record: Id, repo: Repo = HERE, as_json: Json = False) -> None:
     """List the steps that led to a record."""
     from shoal.cli.commands.memory import lookup, read
@@ -118,7 +120,7 @@ def lineage(record: Id, repo: Repo = HERE, as_json: Json = False) -> None:
     lookup.answer(repo, as_json, read.lineage, record)
 
 
-@commands.command()
+@memory_commands.command()
 def graph(
     form: Annotated[str, Option("--format", metavar="text|dot", help="dot is for Graphviz.")] = "text",
     evaluator: Evaluator = None,
@@ -132,7 +134,7 @@ def graph(
     lookup.answer(repo, as_json, read.graph, evaluator, most, form)
 
 
-@commands.command()
+@memory_commands.command()
 def sync(
     remote: Annotated[str | None, Argument(metavar="REMOTE", help="A remote's name or URL.")] = None,
     repo: Repo = HERE,
@@ -144,7 +146,7 @@ def sync(
     lookup.answer(repo, as_json, write.sync, remote)
 
 
-@commands.command()
+@memory_commands.command()
 def reindex(repo: Repo = HERE, as_json: Json = False) -> None:
     """Build the index again from git."""
     from shoal.cli.commands.memory import lookup, write

@@ -14,6 +14,7 @@ from shoal.api.memory import MemoryLocation
 from shoal.cli.views.terminal import show, show_json
 from shoal.cli.views.wording import columns
 from shoal.core.errors import ToolError, UsageError
+from shoal.core.folders import shoal_home
 from shoal.core.record import Listing
 from shoal.core.text import listed, one_line
 from shoal.git.checkout import locate
@@ -21,7 +22,7 @@ from shoal.memory.drawing import SHORT, outcome
 from shoal.memory.graph import REPOSITORY
 from shoal.memory.memory import Memory
 from shoal.memory.sync import clone_writer
-from shoal.stored.home import memory_of, shoal_home
+from shoal.stored.home import memory_of
 
 Arguments = TypeVarTuple("Arguments")
 

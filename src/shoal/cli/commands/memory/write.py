@@ -1,12 +1,10 @@
 """`memory publish`, `verify`, `checkout`, `sync` and `reindex`."""
 
 import getpass
-import os
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from shlex import quote
 
 from msgspec.structs import replace
 
@@ -19,6 +17,7 @@ from shoal.cli.views.wording import indented
 from shoal.config.loading.settings import Flags, load_config
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
+from shoal.core.folders import git_from_here
 from shoal.core.record import REPORT, RESULT, SETUP, Listing, Record
 from shoal.core.text import counted, encode, listed, one_line
 from shoal.git.command import GitError, git
@@ -174,9 +173,8 @@ async def checkout(site: MemoryLocation, prefix: str, out: Path | None) -> Answe
         lines = [f"The files of {listing.id[:SHORT]} are in {out}."]
     else:
         branch, commit, base = export.make_branch(site.records, site.root, lineage)
-        run = "git" if Path.cwd().is_relative_to(site.root) else f"git -C {quote(os.fspath(site.root))}"
         origin = f"on your commit {base[:SHORT]}" if base else "apart from your history, which lacks its starting files"
-        switch = f"    {run} switch {branch} --no-overwrite-ignore"
+        switch = f"    {git_from_here(site.root)} switch {branch} --no-overwrite-ignore"
         lines = [f"The branch {branch} has its lineage, {origin}. To work on it:", switch]
     if listing.record.kind == RESULT:
         lines += ["To run it again in the sandbox:", f"    shoal memory verify {listing.id[:SHORT]}"]
