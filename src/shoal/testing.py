@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal.agents.context.briefing import split_background
-from shoal.api.launch import Launch, Launcher
+from shoal.api.launch import Launcher, SessionLaunch
 from shoal.api.operations import Settings, TeamChoice, as_flags, run_to_end, wait_for
 from shoal.api.results import Run, StrPath
 from shoal.config.loading.settings import with_defaults
@@ -98,13 +98,13 @@ class Rehearsal:
     def _launcher(self) -> Launcher:
         return Launcher({**os.environ, "SHOAL_HOME": str(self._home)})
 
-    def _run(self, launch: Launch, script: Script) -> Run:
+    def _run(self, launch: SessionLaunch, script: Script) -> Run:
         models = _ScriptedModels(script, self.turns)
         launch.config = _scripted(launch)
         return models.carry_out(run_to_end(launch, shared_models=models))
 
 
-def _scripted(launch: Launch) -> Config:
+def _scripted(launch: SessionLaunch) -> Config:
     """The config of `launch`, in which each role has a scripted model of its own name, whatever model was named."""
     config, team = launch.config, launch.team
     whole = with_defaults(config, team.settings)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.judging import CasesConfig
 from shoal.judge.cases.suite import Suite
 from tests.support.workspaces import site_in
 

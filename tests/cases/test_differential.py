@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.judging import CasesConfig
 from shoal.core.errors import UsageError
 from shoal.core.work import EXECUTABLE
 from shoal.judge.cases import differential

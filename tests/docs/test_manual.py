@@ -5,9 +5,9 @@ import tomllib
 
 import pytest
 
+from shoal.config.schema.environment import ServiceConfig
 from shoal.config.schema.programs import McpConfig, ProgramConfig
 from shoal.config.schema.run import MECHANISMS, CheckConfig, Config, Limits, ModelConfig
-from shoal.config.schema.services import ServiceConfig
 from shoal.journal.folds.progress import Progress
 from shoal.journal.reports.status import report
 from shoal.mechanisms.review.settings import Lens

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.judging import CasesConfig
 from shoal.core.verdict import Sample
 from shoal.journal.events import Judged
 from shoal.judge.runners.junit import Results

@@ -10,7 +10,7 @@ import threading
 import pytest
 from mcp import ClientSession
 
-from shoal.agents.tools.mcp.transports import Address, Variables
+from shoal.agents.tools.mcp.transports import HttpTransport, Variables
 from shoal.config.schema.run import McpConfig
 from shoal.core.errors import UsageError
 from shoal.models.providers.served import as_served
@@ -89,7 +89,7 @@ def test_a_registry_is_reached(proxy):
 
 def test_an_mcp_server_is_reached(proxy):
     async def main(table):
-        address = Address("mcp.box", McpConfig(**table), Variables({"BOX_TOKEN": "sesame"}, set(), set()))
+        address = HttpTransport("mcp.box", McpConfig(**table), Variables({"BOX_TOKEN": "sesame"}, set(), set()))
         async with address.open() as (read, write), ClientSession(read, write) as session:
             await session.initialize()
             return (await session.list_tools()).tools

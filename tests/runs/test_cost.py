@@ -9,14 +9,14 @@ from shoal.core.errors import UsageError
 from shoal.journal import events
 from shoal.run.team_api import Role
 from shoal.teams.lead import LEAD, Options
-from shoal.teams.lead.tools import Leading
+from shoal.teams.lead.tools import LeadTools
 from tests.support.project import ADD, FINISH, NEG, PYTEST, STUBS, bash, by_task, delegate, steps, together, write
 from tests.support.server import call
 from tests.support.variants import thorough
 
 # Workers that may delegate, which no built-in team has.
 BREEDING = dataclasses.replace(
-    LEAD, roles=lambda options: [Role(name, "worker", Leading(Options()).tools()) for name in ("lead", "worker")]
+    LEAD, roles=lambda options: [Role(name, "worker", LeadTools(Options()).tools()) for name in ("lead", "worker")]
 )
 DEAR = {"price": {"input": 1.0, "output": 20.0}, "max_output": 1000}
 

@@ -1,5 +1,3 @@
-"""The agent loop."""
-
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -18,7 +16,7 @@ from shoal.agents.tools.runner import CallRunner
 from shoal.agents.working_copy import WorkingCopy
 from shoal.core.conversation import Prompt, Reply, Request
 from shoal.core.errors import AgentError, ContextOverflowError
-from shoal.core.protocols import Hub
+from shoal.core.hub import Hub
 from shoal.core.text import encode, one_line
 from shoal.core.work import Handoff, Task
 from shoal.journal.events import CallsMade, Event, Prompted, Replied
@@ -29,21 +27,19 @@ _MOST_OVERFLOWS = 3
 
 
 class Agent:
-    """One agent at one task. All that it knows is in its transcript, so it can be made again at any point."""
+    """The loop of one agent at one task. All it knows is in its transcript, so it can be made again at any point."""
 
     def __init__(
-        self, task: Task, role_setup: RoleSetup, hub: Hub, journal: Journal, working_copy: WorkingCopy, slot: AgentSlot
+        self, task: Task, setup: RoleSetup, hub: Hub, journal: Journal, working_copy: WorkingCopy, slot: AgentSlot
     ) -> None:
-        self._task, self._role_setup, self._hub, self._journal, self._working_copy, self._slot = (
-            task,
-            role_setup,
-            hub,
-            journal,
-            working_copy,
-            slot,
-        )
-        self._window = role_setup.window()
-        self._calls = CallRunner(role_setup.mode.tools, journal, self._record)
+        self._task = task
+        self._setup = setup
+        self._hub = hub
+        self._journal = journal
+        self._copy = working_copy
+        self._slot = slot
+        self._window = setup.window()
+        self._calls = CallRunner(setup.mode.tools, journal, self._record)
         self._transcript = Transcript()
         for event in journal.history(task.agent, last_task_only=task.spec.fresh):
             self._transcript.apply(event)
@@ -58,10 +54,10 @@ class Agent:
         try:
             if self._task.spec.output == "answer":
                 return await self._answer()
-            await store_system(self._hub, self._role_setup)
+            await store_system(self._hub, self._setup)
             if self._task.key not in state.prompts:
                 brief = await self._brief(with_first=not self._transcript.messages)
-                begun = f"\n\n{self._role_setup.templates.render('begun')}" if state.was_programs else ""
+                begun = f"\n\n{self._setup.templates.render('begun')}" if state.was_programs else ""
                 self._prompt(self._task.key, brief + begun)
             while not state.handoff:
                 if state.open_calls:
@@ -87,7 +83,7 @@ class Agent:
         return Handoff(self._task.key, self._task.agent, self._state.last_reply.text)
 
     async def _think(self) -> None:
-        mode, transcript = self._role_setup.mode, self._transcript
+        mode, transcript = self._setup.mode, self._transcript
         if not mode.keeps_context:
             return await self._ask(await mode.request(transcript, self._call()), None)
         if self._window.is_crowded(transcript) and len(transcript.messages) > 2:
@@ -102,8 +98,8 @@ class Agent:
         raise AgentError("its context does not fit the model's window, even after compaction")
 
     async def _request(self) -> Request:
-        request, prefix = await self._role_setup.mode.request(self._transcript, self._call()), self._transcript.prefix
-        if prefix and prefix != self._role_setup.prefix:
+        request, prefix = await self._setup.mode.request(self._transcript, self._call()), self._transcript.prefix
+        if prefix and prefix != self._setup.prefix:
             return Request(await stored_system(self._hub, prefix.system), request.messages, request.tools)
         return request
 
@@ -111,25 +107,25 @@ class Agent:
         if bound is None:
             bound = sum(len(encode(message.text)) for message in request.messages) + 1000
         key, agent = f"{self._task.key}/{self._state.steps + 1}", self._task.agent
-        reply = await self._hub.complete(key, agent, self._role_setup.role.name, request, bound)
-        self._transcript.measured_by, self._has_asked = self._role_setup.model.id, True
+        reply = await self._hub.models.complete(key, agent, self._setup.role.name, request, bound)
+        self._transcript.measured_by, self._has_asked = self._setup.model.id, True
         self._transcript.apply(Replied(agent=agent, key=key, reply=reply))
 
     async def _interpret(self, reply: Reply) -> None:
         _stop_if_refused(reply)
-        if calls := await self._role_setup.mode.calls(reply, self._call()):
+        if calls := await self._setup.mode.calls(reply, self._call()):
             self._record(CallsMade(agent=self._task.agent, calls=numbered(calls, self._state.steps)))
         else:
             is_empty = not reply.text.strip()
             # Some models report their reasoning only as tokens.
             only_thought = is_empty and bool(reply.opaque or reply.cut_off)
-            text = self._role_setup.templates.render(
+            text = self._setup.templates.render(
                 "correction", cut_off=reply.cut_off, empty=is_empty, only_thought=only_thought, refusal=reply.refusal
             )
             self._prompt(f"{self._step}/correction", text)
 
     def _stop_if_stuck(self) -> None:
-        state, limits = self._state, self._role_setup.limits
+        state, limits = self._state, self._setup.limits
         if state.bad_steps >= limits.attempts:
             raise AgentError(f"{state.bad_steps} replies in a row held no usable call, and it never called finish")
         if state.refusals >= limits.attempts:
@@ -142,49 +138,49 @@ class Agent:
             raise AgentError(f"it reached the limit of {limits.steps} steps without calling finish")
 
     async def _catch_up_with_prefix(self) -> None:
-        transcript, role_setup = self._transcript, self._role_setup
-        if (told := transcript.told) == role_setup.prefix or not role_setup.mode.keeps_context:
+        transcript, setup = self._transcript, self._setup
+        if (told := transcript.told) == setup.prefix or not setup.mode.keeps_context:
             return
-        has_same_tools = told and told.tools == role_setup.prefix.tools
-        if not has_same_tools and transcript.has_reasoning and transcript.measured_by == role_setup.model.id:
+        has_same_tools = told and told.tools == setup.prefix.tools
+        if not has_same_tools and transcript.has_reasoning and transcript.measured_by == setup.model.id:
             # A provider may refuse signed thinking under other tools, and also a conversation without it.
             await self._compact(summarise=False)
             return
-        text = change_notice(role_setup, await stored_system(self._hub, told.system) if told else "")
-        self._record(Prompted(agent=self._task.agent, text=text, prefix=role_setup.prefix))
+        text = change_notice(setup, await stored_system(self._hub, told.system) if told else "")
+        self._record(Prompted(agent=self._task.agent, text=text, prefix=setup.prefix))
 
     async def _pass_on_news(self) -> None:
         if self._has_lost_background:
-            self._prompt(f"{self._step}/resumed", self._role_setup.templates.render("resumed"))
+            self._prompt(f"{self._step}/resumed", self._setup.templates.render("resumed"))
             self._has_lost_background = False
-            self._working_copy.lost_background.discard(self._task.key)
+            self._copy.lost_background.discard(self._task.key)
         await self._catch_up_with_prefix()
         key = f"{self._step}/news"
         if key not in self._state.prompts and (letters := await self._call(key).read_letters()):
             self._prompt(key, letters)
         if self._state.repetitions() >= REPEATS_TO_WARN:
-            self._prompt(f"{self._step}/loop", self._role_setup.templates.render("looping"))
+            self._prompt(f"{self._step}/loop", self._setup.templates.render("looping"))
         if overlap := await news_of_overlaps(self._call()):
-            self._prompt(f"{self._step}/{await self._hub.head()}", overlap)
-        if self._role_setup.role.follows_trunk and (paths := await self._working_copy.follow()):
-            self._prompt(
-                f"{self._working_copy.change.base}/behind", self._role_setup.templates.render("behind", paths=paths)
-            )
+            self._prompt(f"{self._step}/{await self._hub.trunk.head()}", overlap)
+        if self._setup.role.follows_trunk and (paths := await self._copy.follow()):
+            self._prompt(f"{self._copy.change.base}/behind", self._setup.templates.render("behind", paths=paths))
         if setbacks := self._state.setbacks:
             # A refusal comes from the trunk as it is now, and a failed command from the agent's own copy.
-            base = await self._hub.head() if "refused" in setbacks else self._working_copy.change.base
-            for key, notice in (await self._hub.notices(self._task.key, base)).items():
+            base = await self._hub.trunk.head() if "refused" in setbacks else self._copy.change.base
+            for key, notice in (await self._hub.tasks.notices(self._task.key, base)).items():
                 self._prompt(key, notice)
         pressure = {
-            **await self._hub.pressure(self._task.key),
-            "steps": self._state.steps / self._role_setup.limits.steps,
+            **await self._hub.models.pressure(self._task.key),
+            "steps": self._state.steps / self._setup.limits.steps,
         }
-        calls = await self._hub.calls_left(self._task.key, self._bound() if self._role_setup.mode.keeps_context else 0)
-        for what, level, text in due_warnings(pressure, calls, self._transcript.warned, self._role_setup.templates):
+        calls = await self._hub.models.calls_left(
+            self._task.key, self._bound() if self._setup.mode.keeps_context else 0
+        )
+        for what, level, text in due_warnings(pressure, calls, self._transcript.warned, self._setup.templates):
             self._record(Prompted(agent=self._task.agent, text=text, warning=(what, level)))
 
     async def _compact(self, summarise: bool) -> None:
-        transcript, templates = self._transcript, self._role_setup.templates
+        transcript, templates = self._transcript, self._setup.templates
         if summarise and self._window.estimate(transcript) < self._window.room:
             with suppress(AgentError):
                 if not are_enough(await self._ask_for_notes(again=False)):
@@ -196,38 +192,28 @@ class Agent:
         key, asides = f"{self._step}/summary{'/again' * again}", self._state.asides
         if key not in asides:
             # The request extends the conversation, so that the provider's cache serves nearly all of it.
-            request, ask = await self._request(), self._role_setup.templates.render("summarise", again=again)
+            request, ask = await self._request(), self._setup.templates.render("summarise", again=again)
             request = Request(request.system, [*request.messages, Prompt(ask)], request.tools)
             bound = self._bound() + len(encode(ask)) + 100
-            asides[key] = await self._hub.complete(
-                key, self._task.agent, self._role_setup.role.name, request, bound, True
+            asides[key] = await self._hub.models.complete(
+                key, self._task.agent, self._setup.role.name, request, bound, True
             )
         return asides[key]
 
     async def _brief(self, with_first: bool = False) -> str:
-        return await brief_of(self._call(), self._role_setup, self._transcript.briefs, with_first)
+        return await brief_of(self._call(), self._setup, self._transcript.briefs, with_first)
 
     @property
     def _step(self) -> str:
         return f"{self._task.key}/{self._state.steps}"
 
     def _bound(self) -> int:
-        return self._window.bound(self._transcript, self._role_setup.model.id, self._has_asked)
+        return self._window.bound(self._transcript, self._setup.model.id, self._has_asked)
 
     def _call(self, key: str = "") -> Call:
-        room, role_setup = self._window.share(len(self._state.last_reply.calls)), self._role_setup
-        return Call(
-            key,
-            self._task,
-            role_setup.role,
-            self._hub,
-            self._working_copy,
-            self._slot,
-            role_setup.limits,
-            role_setup.templates,
-            room,
-            self._state.refusals,
-        )
+        setup, room = self._setup, self._window.share(len(self._state.last_reply.calls))
+        handles = self._hub, self._copy, self._slot
+        return Call(key, self._task, setup.role, *handles, setup.limits, setup.templates, room, self._state.refusals)
 
     def _prompt(self, key: str, text: str) -> None:
         if key not in self._state.prompts:
@@ -235,12 +221,12 @@ class Agent:
 
     def _record(self, event: Event) -> None:
         if isinstance(event, Prompted) and (event.fresh or not self._transcript.messages):
-            event = replace(event, prefix=self._role_setup.prefix)
+            event = replace(event, prefix=self._setup.prefix)
         self._journal.add(event)
         self._transcript.apply(event)
 
 
 def _stop_if_refused(reply: Reply) -> None:
-    """A provider's filter would refuse the same conversation again."""
+    """End the task if the reply was refused: a provider's filter would refuse the same conversation again."""
     if reply.refusal and not reply.correctable:
         raise AgentError(f"the provider refused its reply ({reply.refusal})")

@@ -1,5 +1,3 @@
-"""What all the agents of one role have in common."""
-
 import json
 from hashlib import sha256
 from typing import Any
@@ -22,11 +20,11 @@ from shoal.journal.events.transcript import Prefix
 from shoal.models.catalog import ModelSpec
 
 MOST_INSTRUCTION_BYTES = 40_000
-_WAIT_FOR_COMMANDS = ("delegate_agent", "evaluate", "publish", "decide", "land_breaking_change")
-"""Tools that wait for the judge's commands, or for other agents'."""
 
 
 class RoleSetup:
+    """What all the agents of one role have in common: the model, the system prompt and the tools."""
+
     def __init__(
         self,
         role: Role,
@@ -36,7 +34,7 @@ class RoleSetup:
         instructions: str,
         needs: Needs | None = None,
     ) -> None:
-        """`instructions` are the repository's, each part under the name of its file."""
+        """Set up a role. `instructions` are the repository's, each part under the name of its file."""
         self.role = role
         self.model = model
         self.limits = limits
@@ -48,8 +46,8 @@ class RoleSetup:
             common.insert(-1, VIEW)
         tools = {tool.name: tool for tool in (*common, *role.tools)}
         if model.program and needs:
-            tools.pop("check", None)  # It has all it needs to run the tests itself.
-            if waiting := [name for name in _WAIT_FOR_COMMANDS if name in tools]:
+            tools = {name: tool for name, tool in tools.items() if not (tool.waits_for_commands and tool.optional)}
+            if waiting := [name for name, tool in tools.items() if tool.waits_for_commands]:
                 raise UsageError(
                     f"{model.program.name} would hold resources.{role.name} for as long as it runs, "
                     f"and its calls of {waiting[0]} could wait for ever for the same.",

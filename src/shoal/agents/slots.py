@@ -1,5 +1,3 @@
-"""An agent's place among those that may work at once."""
-
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -11,26 +9,26 @@ from shoal.models.pacing.pause_control import PauseControl, StoppedError
 
 
 class AgentSlot:
-    """A program's calls can wait side by side. It has one place at most, and none until the last wait is over."""
+    """An agent's slot among those that may work at once. If several calls wait, it is held after the last wait."""
 
-    def __init__(self, places: PrioritySemaphore, journal: Journal, agent: str, pause_control: PauseControl) -> None:
-        self._places = places
+    def __init__(self, slots: PrioritySemaphore, journal: Journal, agent: str, pause_control: PauseControl) -> None:
+        self._slots = slots
         self._journal = journal
         self._agent = agent
         self._pause_control = pause_control
         self._held = False
         self._waits: dict[object, tuple[Wait, str]] = {}
-        """By asyncio task."""
+        """What the agent waits for, by asyncio task."""
 
     async def take(self, urgent: bool = False) -> None:
         self.end_wait()
         if self._held or self._waits:
             return
-        if self._places.free <= 0:
+        if self._slots.free <= 0:
             self.leave_to_wait("place")
-        with suppress(StoppedError):  # It needs no place to end.
+        with suppress(StoppedError):  # It needs no slot to end.
             async with self.interruptible():
-                await self._places.acquire(urgent)
+                await self._slots.acquire(urgent)
                 self._held = True
         self.end_wait()
         if self._waits:
@@ -45,10 +43,10 @@ class AgentSlot:
     def leave(self) -> None:
         if self._held:
             self._held = False
-            self._places.release()
+            self._slots.release()
 
     def leave_to_wait(self, on: Wait = "agents", detail: str = "") -> None:
-        """An agent that waits for others holds no place."""
+        """Give up the slot, and journal what the agent waits for."""
         self._waits[asyncio.current_task()] = on, detail
         self._journal.add(Waiting(agent=self._agent, on=on, detail=detail))
         self.leave()
@@ -57,7 +55,7 @@ class AgentSlot:
         self._waits.pop(asyncio.current_task(), None)
 
     def show_wait(self) -> None:
-        """After another event of the agent's, which would pass for the end of a wait that goes on."""
+        """Journal a wait that goes on again, after another event that would pass for its end."""
         if self._waits:
             on, detail = next(iter(self._waits.values()))
             self._journal.add(Waiting(agent=self._agent, on=on, detail=detail))

@@ -1,12 +1,11 @@
-"""A workspace whose files are saved in the journal at each step, and kept in step with the trunk."""
-
 import asyncio
 import shlex
 from collections import defaultdict
 from collections.abc import Collection
 
 from shoal.core.errors import ToolError
-from shoal.core.protocols import Hub, Workspace
+from shoal.core.hub import Hub
+from shoal.core.protocols import Workspace
 from shoal.core.text import listed
 from shoal.core.work import Change, Files, Landing, Task
 from shoal.journal.events import FilesSaved, Waiting
@@ -14,19 +13,19 @@ from shoal.journal.reader import JournalReader
 from shoal.journal.writer import Journal
 
 SHARED = "shared-"
-"""Starts the name of a desk that several agents use. Any other is named by its task's key."""
+"""The start of the name of a working copy that several agents use. Any other is named by its task's key."""
 
 
 def saved_files(journal: JournalReader) -> dict[str, Change]:
-    """Each desk's files, as they were last saved."""
-    desks: dict[str, Change] = {}
+    """Each working copy's files, as they were last saved."""
+    copies: dict[str, Change] = {}
     for event in journal.events(FilesSaved):
-        if event.key not in desks or desks[event.key].base != event.base:
-            desks[event.key] = Change(event.base, {})
-        desks[event.key].files.update(event.files)
+        if event.key not in copies or copies[event.key].base != event.base:
+            copies[event.key] = Change(event.base, {})
+        copies[event.key].files.update(event.files)
         for path in event.restored:
-            del desks[event.key].files[path]
-    return desks
+            del copies[event.key].files[path]
+    return copies
 
 
 def copy_name(task: Task) -> str:
@@ -35,6 +34,8 @@ def copy_name(task: Task) -> str:
 
 
 class WorkingCopy:
+    """A workspace whose files are saved in the journal at each step, and kept in step with the trunk."""
+
     def __init__(self, name: str, workspace: Workspace, hub: Hub, journal: Journal, saved: Change | None) -> None:
         self.name = name
         self.workspace = workspace
@@ -44,14 +45,14 @@ class WorkingCopy:
         self._told: dict[str, set[str]] = defaultdict(set)
         """By agent, the ignored files that it has heard of."""
         self.editing = asyncio.Lock()
-        """Held while the harness reads or writes the files, since several agents may share a desk."""
+        """A lock for Shoal's own reading and writing of the files, since several agents may share them."""
         self.is_shared = name.startswith(SHARED)
         self.users = 0
         """The agents that are at a task here."""
         self.with_background: set[str] = set()
         """The tasks that have started background commands here."""
         self.lost_background: set[str] = set()
-        """Those whose background commands ended with an earlier session, until their agent has heard of that."""
+        """The tasks whose background commands ended with an earlier session, until their agent has heard."""
         self.heard: dict[str, str] = {}
         """For each edited file, the newest commit that the agent has heard of. A resume may repeat one notice."""
         self._turned_down: tuple[Files, Landing] | None = None
@@ -60,12 +61,12 @@ class WorkingCopy:
         self._landing = asyncio.Lock()
 
     async def save(self) -> bool:
-        """Whether anything changed."""
+        """Journal the files as they are. Returns whether anything changed."""
         async with self.editing:
             return await self._save()
 
     async def end_background(self, task: Task) -> str:
-        """Before the files are handed in. Returns what the agent must see to first, if anything."""
+        """End a task's background commands. Returns what the agent must see to before it hands in its files."""
         changed = list(self.change.files) if task.key in self.lost_background else []
         self.lost_background.discard(task.key)
         if task.key in self.with_background:
@@ -85,11 +86,11 @@ class WorkingCopy:
 
     async def follow(self, landed: Change | None = None) -> list[str]:
         """Bring in what has landed. If that would conflict, nothing moves, and the paths are returned."""
-        if not landed and await self._hub.head() == self.change.base:
+        if not landed and await self._hub.trunk.head() == self.change.base:
             return []
         async with self.editing:
             await self._save()
-            rebased = await self._hub.rebase(self.change, landed)
+            rebased = await self._hub.trunk.rebase(self.change, landed)
             if not rebased.conflicts:
                 await self._move_to(rebased.change)
             return list(rebased.conflicts)
@@ -97,7 +98,7 @@ class WorkingCopy:
     async def land(
         self, key: str, task: Task, summary: str, is_last: bool = False, licensed: Collection[str] = ()
     ) -> Landing:
-        """`is_last` says that the desk is done with if this lands, so what others landed need not be brought in.
+        """Offer the files to the trunk. With `is_last` the copy ends if they land, so nothing is brought in.
 
         `licensed` names paths that are to land alone, and past the gate.
         """
@@ -105,7 +106,7 @@ class WorkingCopy:
             self._journal.add(Waiting(agent=task.agent, on="landing"))
         async with self._landing:
             await self.save()
-            was_offered = await self._hub.was_offered(key)
+            was_offered = await self._hub.trunk.was_offered(key)
             if self.change.files and not was_offered and (doubt := await self.end_background(task)):
                 raise ToolError(f"{doubt} Then call again.")
             self.require_saved()
@@ -114,9 +115,9 @@ class WorkingCopy:
                 offered = Change(
                     offered.base, {path: offered.files[path] for path in offered.files if path in licensed}
                 )
-            # After a crash, a shared desk may hold more than was offered under this key.
+            # After a crash, a shared copy may hold more than was offered under this key.
             is_as_offered = not (self.is_shared and was_offered)
-            landing = await self._hub.land(key, task.key, offered, summary, bool(licensed), is_last)
+            landing = await self._hub.trunk.land(key, task.key, offered, summary, bool(licensed), is_last)
             if landing.outcome == "landed":  # Its own landing is no news.
                 self.heard = {path: commit for path, commit in self.heard.items() if path not in offered.files}
             if landing.conflict:
@@ -142,7 +143,7 @@ class WorkingCopy:
             raise ToolError(f"These cannot be saved: {causes}. Mend or undo them, or add them to .gitignore.")
 
     def news_of_ignored(self, agent: str) -> str:
-        """About files that an ignore rule leaves out of the work, if `agent` has not heard of them."""
+        """A notice of the files that an ignore rule leaves out of the work, if `agent` has not heard of them."""
         if not (new := [path for path in self.ignored if path not in self._told[agent]]):
             return ""
         self._told[agent].update(new)

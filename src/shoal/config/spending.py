@@ -6,8 +6,7 @@ from typing import Any
 
 from shoal.config.loading.tables import nested
 from shoal.config.loading.validation import KeyPath, Table, dotted, validate
-from shoal.config.schema.mechanisms import MECHANISMS
-from shoal.config.schema.run import Config
+from shoal.config.schema.run import MECHANISMS, Config
 from shoal.core.errors import UsageError
 
 AGENTS_IN_ALL = 1000
@@ -47,7 +46,7 @@ def require_no_raise(layer: Table, user: Table, above: Table, default_budget: fl
 
 
 def _team_options(table: Table, where: KeyPath) -> Iterator[KeyPath]:
-    """Shoal cannot know what a team does with a number, and nearly all of them count agents or tries."""
+    """The key of every option of a team. Any number there may count agents or tries, as nearly all do."""
     for name, value in table.items():
         yield from _team_options(value, (*where, name)) if isinstance(value, dict) else [(*where, name)]
 
@@ -60,7 +59,7 @@ def _written(layer: Table, key: KeyPath) -> Any:
 
 
 def _value(layer: Table, key: KeyPath) -> float | None:
-    """As a number, whichever way it is written. None if the layer gives none."""
+    """The value of `key` as a number, whichever way it is written. None if the layer gives none."""
     if (written := _written(layer, key)) is None:
         return None
     if key[0] != "teams":

@@ -46,7 +46,7 @@ def forbidden_setting(layer: Table, *trusted: Table) -> str | None:
 
 
 def program_choice(layer: Table, config: Config) -> str | None:
-    """Like `forbidden_setting`, for an outside program or a model in a cloud account. `config` has all layers."""
+    """What `layer` may not do in choosing an outside program or a cloud's model. `config` has all layers."""
     for name in layer.get("models", {}):
         if (named := program_named(name, config.programs)) and named[0] in config.programs:
             return f"make {dotted(('models', name))} stand in for your program {named[0]}"

@@ -1,1 +1,1 @@
-"""Config, errors, plain values, and the protocols that the layers share."""
+"""Errors, plain values, and the protocols that the layers share."""

@@ -18,30 +18,36 @@ class Usage(Struct, frozen=True, omit_defaults=True):
 
 
 class ToolCall(Struct, frozen=True):
+    """A model's request to run a tool."""
+
     id: str
-    """Unique in its conversation, whatever the provider sent."""
+    """An id that is unique in its conversation, whatever the provider sent."""
     name: str
     arguments: str
-    """As the model wrote them: meant to be a JSON object, but not yet checked."""
+    """The arguments as the model wrote them: meant to be a JSON object, but not yet checked."""
 
 
 class Prompt(Struct, frozen=True, tag="prompt"):
+    """A message to the model."""
+
     text: str
 
 
 class Reply(Struct, frozen=True, tag="reply", omit_defaults=True, weakref=True):
+    """A message from the model."""
+
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     usage: Usage | None = None
-    """None when the provider did not report it."""
+    """The call's tokens. None when the provider did not report them."""
     cut_off: bool = False
-    """The reply reached the output limit."""
+    """Whether the reply reached the output limit."""
     opaque: str = ""
     """What the adapter needs to replay the reply exactly, such as reasoning signatures."""
     refusal: str = ""
     """Why the provider withheld or spoilt the reply. Such a reply holds no text and no calls."""
     correctable: bool = False
-    """The refusal is for a slip that the model can mend once it is told, such as a malformed call."""
+    """Whether the refusal is for a slip that the model can mend once it is told, such as a malformed call."""
 
 
 class Image(Struct, frozen=True):
@@ -52,6 +58,8 @@ class Image(Struct, frozen=True):
 
 
 class ToolResult(Struct, frozen=True, tag="result", omit_defaults=True):
+    """The message that answers a `ToolCall`."""
+
     call_id: str
     name: str
     text: str
@@ -62,12 +70,16 @@ Message = Prompt | Reply | ToolResult
 
 
 class ToolSchema(Struct, frozen=True):
+    """A tool as a model is shown it. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: dict[str, Any]
 
 
 class Request(Struct, frozen=True):
+    """All that is sent to a model in one call."""
+
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSchema] = ()
@@ -76,6 +88,8 @@ class Request(Struct, frozen=True):
 
 
 class Model(Protocol):
+    """A client of one model, whatever its provider."""
+
     async def complete(self, request: Request) -> Reply:
         """Make one attempt at one call. Retries, limits and charging belong to the caller."""
 

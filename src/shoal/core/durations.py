@@ -11,5 +11,5 @@ def duration(seconds: float) -> str:
 
 
 def moment(epoch_seconds: float) -> str:
-    """In the local zone, and rounded up, so that whoever comes back then is not early."""
+    """A time in the local zone, rounded up so that whoever comes back then is not early."""
     return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(epoch_seconds + 59))

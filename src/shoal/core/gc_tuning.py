@@ -9,7 +9,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """With Python's usual threshold, the objects of every call in flight live long enough to be examined many times."""
+    """Raise the collector's threshold. With the usual one, the objects of each call are examined many times."""
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:

@@ -13,7 +13,7 @@ class ChangedTest(Struct, frozen=True, omit_defaults=True):
     files: tuple[str, ...] = ()
     diff: str = ""
     reason: str = ""
-    """The agent's words. Empty if none gave any."""
+    """The agent's reason for the change. Empty if none gave any."""
     agent: str = ""
 
 
@@ -33,7 +33,7 @@ class Proof(Struct, frozen=True, omit_defaults=True):
     went_green: bool = False
     """Whether anything, a test or the check as a whole, fails on the starting code and passes now."""
     fixed: tuple[str, ...] = ()
-    """They failed at the start, and pass now in their original form."""
+    """The tests that failed at the start, and pass now in their original form."""
     new_failed_before: tuple[str, ...] = ()
     """New or extended tests that fail on the starting code, and pass now."""
     new_passed_before: tuple[str, ...] = ()
@@ -42,6 +42,6 @@ class Proof(Struct, frozen=True, omit_defaults=True):
     """New tests that pass, and were not run on the starting code: the result did not pass, or they lie in new code."""
     removed: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
-    """All that the result skips."""
+    """All the tests that the result skips."""
     newly_skipped: tuple[str, ...] = ()
     """Those of `skipped` that the start did not skip."""

@@ -16,7 +16,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
     kind: str
     text: str
-    """A line or two."""
+    """The finding, in a line or two."""
     author: str
     run: str
     time: int
@@ -25,12 +25,12 @@ class Record(Struct, frozen=True, omit_defaults=True):
     """The ids of the records that it builds on. A result's first is where its code came from, and a verification's
     only one is its target."""
     evaluator: str = ""
-    """Stands for all that decides a score. Records are ranked only among those with the same. A board note has none."""
+    """A digest of all that decides a score. Records rank only among those with the same. A board note has none."""
     minimize: bool = False
     code: str = ""
     """The git tree of a setup or a result."""
     passed: bool = False
-    """The judge found its code green. Only such a record ranks."""
+    """Whether the judge found its code green. Only such a record ranks."""
     scores: tuple[float, ...] = ()
     """The judge's measurements. There are none if the evaluator is only a check."""
     finding: Finding | None = None
@@ -65,7 +65,7 @@ class Analysis(Struct, frozen=True):
     unverified: list[Listing] = []
     contested: list[Listing] = []
     hypotheses: list[Listing] = []
-    """Those that no result builds on."""
+    """The hypotheses that no result builds on."""
     failures: list[Listing] = []
     """The newest results that did not pass, or did worse than their parent."""
     insights: list[Listing] = []
@@ -83,7 +83,7 @@ class Survey(Struct, frozen=True):
     start: Listing
     """The best that the run began with, as far as the agent may know."""
     best: list[Listing]
-    """Its group's."""
+    """The best results of its group."""
     recent: list[Listing]
     """Its group's newest records."""
     own_best: Listing | None
@@ -92,7 +92,7 @@ class Survey(Struct, frozen=True):
     directions: dict[str, str]
     """What each agent of its group is trying."""
     past_directions: list[str]
-    """Those that it has declared itself, the present one last."""
+    """The directions that it has declared itself, the present one last."""
     misses: int
     """Its results since it last did better than before, or changed direction."""
     published: int

@@ -19,11 +19,11 @@ def terms(text: str) -> frozenset[str]:
 
 
 def likeness(one: str, other: str) -> float:
-    """From 0 to 1: the share of their terms that both have."""
+    """The share, from 0 to 1, of two texts' terms that both have."""
     first, second = terms(one), terms(other)
     return len(first & second) / len(first | second) if first or second else float(one == other)
 
 
 def coverage(part: str, whole: str) -> float:
-    """From 0 to 1: the share of the terms of `part` that `whole` has."""
+    """The share, from 0 to 1, of the terms of `part` that `whole` has."""
     return len(terms(part) & terms(whole)) / max(1, len(terms(part)))

@@ -14,7 +14,7 @@ _CHUNK = 2**20
 
 
 def encode(text: str) -> bytes:
-    """UTF-8, with `?` for the lone surrogates that JSON and file names can hold."""
+    """`text` in UTF-8, with `?` for the lone surrogates that JSON and file names can hold."""
     return text.encode(errors="replace")
 
 
@@ -62,7 +62,7 @@ def file_excerpt(file: BinaryIO, limit: int, path: str) -> str:
 
 
 def _ends(file: BinaryIO, size: int, each: int) -> tuple[bytes, bytes]:
-    """Whole lines, unless that would lose more than half of an end."""
+    """The start and end of a file, in whole lines unless that would lose more than half of an end."""
     file.seek(0)
     head = file.read(each)
     file.seek(size - each)
@@ -76,7 +76,7 @@ def _joined(head: bytes, gap: str, tail: bytes) -> str:
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
-    """`a, b, c and 4 more`."""
+    """Names in the form `a, b, c and 4 more`."""
     everything = list(names)
     shown = ", ".join(everything[:most])
     return shown if len(everything) <= most else f"{shown} and {len(everything) - most:,} more"

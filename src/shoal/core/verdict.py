@@ -24,14 +24,16 @@ class Sample(Struct, frozen=True):
         return int.from_bytes(sha256(encode(f"{self.seed} {name}")).digest()[:6]) / 2**48
 
     def of(self, names: Iterable[str]) -> list[str]:
-        """In their order. If none is drawn, the one that came nearest."""
+        """The names that are drawn, in their order. If none is, the one that came nearest."""
         draws = {name: self.draw(name) for name in names}
         return [name for name, draw in draws.items() if draw < self.share] or sorted(draws, key=draws.__getitem__)[:1]
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
+    """The result of running the check and the score command on one tree."""
+
     green: bool
-    """The check passed, with no test missing, and the score command gave a number."""
+    """Whether the check passed, with no test missing, and the score command gave a number."""
     problem: str = ""
     """Why it is not green, beyond the failing tests."""
     has_report: bool = False
@@ -50,13 +52,13 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     log: str = ""
     """The blob that holds all that the check printed, compressed."""
     share: float = 1.0
-    """Below 1 if only a sample of the tests was run."""
+    """The share of the tests that was run."""
     absent: frozenset[str] = frozenset()
     """The names in `failing` that did not run: they vanished, or became skipped."""
     stand_ins: frozenset[str] = frozenset()
     """The names in `failing` that stand for a fault outside any test, and are gone once it is mended."""
     only_cases: bool = False
-    """The results by test are all those of cases. The check's command, if there is one, gave none."""
+    """Whether the results by test are all those of cases. The check's command, if there is one, gave none."""
     changed: dict[str, str] = {}
     """Tests that passed at the start and whose original form no longer does, with what becomes of that form.
 
@@ -85,7 +87,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
         return len(self.passing) + len(self.failing) if self.has_report else None
 
     def rank(self, minimize: bool) -> tuple[bool, float, bool, int]:
-        """Higher is better. A score counts only on a green verdict."""
+        """A key for sorting verdicts, in which higher is better. A score counts only on a green verdict."""
         score = (self.score or 0.0) if self.green else 0.0
         return self.green, -score if minimize else score, self.check_passed, len(self.passing)
 
@@ -100,7 +102,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
         return "; ".join(parts) or "the check passes"
 
     def describe(self, tests: Iterable[str] | None = None) -> str:
-        """For a model: the totals, then the failures (all, or only `tests`), then raw output."""
+        """A report for a model: the totals, then the failures (all, or only `tests`), then raw output."""
         names = list(self.failing if tests is None else tests)
         lines = [f"FAILED {name}: {one_line(self.failing.get(name, 'it did not run'), 300)}" for name in names]
         if len(lines) > _TESTS_SHOWN:

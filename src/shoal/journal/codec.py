@@ -20,6 +20,8 @@ def dump(value: object) -> str:
 
 
 class Loader(Generic[T]):
+    """A function that reads a stored value of one type."""
+
     def __init__(self, kind: Any) -> None:
         self._kind = kind
         self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(kind)

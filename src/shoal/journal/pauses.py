@@ -1,5 +1,3 @@
-"""The waits of a whole run, each under a key, so that every view and the user's hook hear of them."""
-
 from shoal.journal.events import Paused, Unpaused
 from shoal.journal.writer import Journal
 
@@ -9,7 +7,7 @@ _SAME_MOMENT_SECONDS = 60
 
 
 class Pauses:
-    """It only records: whoever pauses also holds the work back. A pause ends with its session at the latest."""
+    """The record of a whole run's waits, by key, for views and hooks. Whoever pauses also holds the work back."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -19,7 +17,7 @@ class Pauses:
         return key in self._until
 
     def pause(self, key: str, reason: str, until: float | None = None) -> None:
-        """`until` is when the wait should end, in seconds since the epoch. A repeat is recorded only if that moved."""
+        """Record a pause until a time in epoch seconds, or its session's end. A repeat counts only if that moved."""
         if key not in self._until or abs((until or 0) - (self._until[key] or 0)) >= _SAME_MOMENT_SECONDS:
             self._until[key] = until
             self._journal.add(Paused(key=key, reason=reason, until=until))

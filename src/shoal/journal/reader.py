@@ -1,5 +1,3 @@
-"""Reading a journal, from any process, while its run goes on or after it."""
-
 import heapq
 import sqlite3
 from collections.abc import Iterator
@@ -35,6 +33,8 @@ def connect(path: Path) -> sqlite3.Connection:
 
 
 class JournalReader:
+    """A reader of a journal, in any process, while its run goes on or after it."""
+
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise UsageError(f"There is no journal at {path}.")

@@ -11,7 +11,7 @@ from shoal.journal.reader import JournalReader
 
 REDACTED = "[redacted]"
 _SHORTEST = 8
-"""A shorter value, such as `1` or `true`, would match ordinary text."""
+"""The length of the shortest secret. A shorter value, such as `1` or `true`, would match ordinary text."""
 
 _SECRET_WORD = r"(?:key|token|secret|password|passwd|credentials?|authorization)"
 _SECRET_VARIABLE = re.compile(rf"(?:^|_|api){_SECRET_WORD}$|PASSWORD$|^AWS_BEARER_TOKEN_", re.IGNORECASE)
@@ -50,8 +50,10 @@ KEY_SHAPES = re.compile(
 
 
 class Redactor:
+    """Replaces the secrets that a run's configs and the environment name, and anything shaped like a key."""
+
     def __init__(self, configs: Iterable[Mapping[str, Any]], environ: Mapping[str, str]) -> None:
-        """`configs` are as `SessionStarted` stores them."""
+        """Collect the secrets. `configs` are as `SessionStarted` stores them."""
         secrets = {value for name, value in environ.items() if _SECRET_VARIABLE.search(name)}
         for config in configs:
             secrets.update(_secrets_of(config, environ))
@@ -78,7 +80,7 @@ class Redactor:
         return value
 
     def config(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """Like `value`, but a program's variables go however short they are."""
+        """A redacted copy of a config, in which a program's variables go however short they are."""
         copy: dict[str, Any] = self.value(config)
         for program in copy.get("programs", {}).values():
             program["env"] = dict.fromkeys(program.get("env", ()), REDACTED)
@@ -90,7 +92,7 @@ def _blank(found: re.Match[str]) -> str:
 
 
 def _spelt(secret: str) -> set[str]:
-    """As it is, in a URL, and within JSON, which a tool's arguments nest in more JSON."""
+    """A secret's spellings: as it is, in a URL, and within JSON, which a tool's arguments nest in more JSON."""
     spellings = {secret}
     for _ in range(2):
         spellings |= {json.dumps(each, ensure_ascii=plain)[1:-1] for each in spellings for plain in (True, False)}

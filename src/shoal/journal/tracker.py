@@ -1,5 +1,3 @@
-"""Keeping the snapshot of a live run fresh."""
-
 import asyncio
 from contextlib import suppress
 
@@ -11,7 +9,7 @@ from shoal.journal.writer import Journal
 
 
 class Tracker:
-    """Make it before anything is added to `journal`, and close it before the journal."""
+    """Keeps a live run's snapshot fresh. Make it before anything is added to the journal, and close it first."""
 
     def __init__(self, journal: Journal) -> None:
         self.progress = snapshot.catch_up(journal)

@@ -40,7 +40,7 @@ _WOKEN_AT_ONCE = 256
 # To reach a blob, SQLite walks every page of its row before it.
 _BYTES_A_ROW = 2**15
 
-_Place = tuple[int, int, int]
+_Location = tuple[int, int, int]
 """A blob's row, offset and size."""
 
 
@@ -52,7 +52,6 @@ class Journal(JournalReader):
             with closing(connect(path)) as database:
                 database.executescript(_SCHEMA)
         super().__init__(path)
-        self._path = path
         self._writer = connect(path)
         self._blob_reader = connect(path)
         self._blob_lock = threading.Lock()
@@ -62,10 +61,10 @@ class Journal(JournalReader):
         self._writing_blobs: dict[str, bytes] = {}
         self._waiters: list[asyncio.Future[None]] = []
         self._writing: asyncio.Task[None] | None = None
-        self._places: dict[str, _Place] = {}
+        self._locations: dict[str, _Location] = {}
         self._last_row = 0
         for row, sizes in self._database.execute("SELECT number, sizes FROM blobs ORDER BY number"):
-            self._places.update(_places(row, msgspec.json.decode(sizes)))
+            self._locations.update(_locations(row, msgspec.json.decode(sizes)))
             self._last_row = row
         self.listeners: list[Callable[[Event], None]] = []
         self.failure: RunError | None = None
@@ -78,7 +77,7 @@ class Journal(JournalReader):
             listener(event)
 
     def add_blob(self, oid: str, data: bytes) -> None:
-        if oid not in self._places and oid not in self._writing_blobs:
+        if oid not in self._locations and oid not in self._writing_blobs:
             self._new_blobs[oid] = data
             self._start_writing()
 
@@ -87,12 +86,12 @@ class Journal(JournalReader):
         return self._new_blobs.get(oid)
 
     def blob(self, oid: str) -> bytes | None:
-        """Safe from any thread: a blob moves through these three places in the order that they are searched."""
+        """A blob's data, from any thread: a blob moves through three places in the order that they are searched."""
         if (data := self._new_blobs.get(oid)) is not None or (data := self._writing_blobs.get(oid)) is not None:
             return data
-        if oid not in self._places:
+        if oid not in self._locations:
             return None
-        row, offset, size = self._places[oid]
+        row, offset, size = self._locations[oid]
         with self._blob_lock, self._blob_reader.blobopen("blobs", "data", row, readonly=True) as stored:
             stored.seek(offset)
             return stored.read(size)
@@ -130,18 +129,18 @@ class Journal(JournalReader):
             self._rows, self._waiters, self._new_blobs = [], [], {}
             try:
                 if (rows or self._writing_blobs) and not self.failure:
-                    self._places.update(await loop.run_in_executor(self._thread, self._write, rows))
+                    self._locations.update(await loop.run_in_executor(self._thread, self._write, rows))
             except (sqlite3.Error, OSError) as error:
                 # Nothing later may be written either: the journal would have a hole in it.
                 self.failure = RunError(
-                    f"The journal {self._path} cannot be written: {error}.", "Free some disk space, then resume."
+                    f"The journal {self.path} cannot be written: {error}.", "Free some disk space, then resume."
                 )
             self._writing_blobs = {}
             self._wake(waiters, self.failure)
         self._writing = None
 
     def _wake(self, waiters: list[asyncio.Future[None]], failure: RunError | None) -> None:
-        """A few at each turn of the loop, so that what the first ones add is being written while the rest work."""
+        """Wake a few waiters at each turn of the loop, so that what the first add is written while the rest work."""
         for waiter in waiters[:_WOKEN_AT_ONCE]:
             if waiter.done():
                 continue
@@ -152,22 +151,22 @@ class Journal(JournalReader):
         if len(waiters) > _WOKEN_AT_ONCE:
             asyncio.get_running_loop().call_soon(self._wake, waiters[_WOKEN_AT_ONCE:], failure)
 
-    def _write(self, events: list[str]) -> dict[str, _Place]:
-        places: dict[str, _Place] = {}
+    def _write(self, events: list[str]) -> dict[str, _Location]:
+        locations: dict[str, _Location] = {}
         blobs: list[object] = []
         for group in _groups(self._writing_blobs):
             self._last_row += 1
             sizes = {oid: len(data) for oid, data in group.items()}
             blobs += (self._last_row, dump(sizes), b"".join(group.values()))
-            places.update(_places(self._last_row, sizes))
+            locations.update(_locations(self._last_row, sizes))
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
             self._insert("blobs (number, sizes, data)", blobs)
             self._insert("events (kind, agent, data)", events)
-        return places
+        return locations
 
     def _insert(self, table: str, values: Sequence[object]) -> None:
-        """`values` are rows of three, end to end."""
+        """Insert `values`, which are rows of three, end to end."""
         for start in range(0, len(values), 3 * _ROWS_A_STATEMENT):
             part = values[start : start + 3 * _ROWS_A_STATEMENT]
             self._writer.execute(f"INSERT INTO {table} VALUES {','.join(['(?,?,?)'] * (len(part) // 3))}", part)
@@ -185,9 +184,9 @@ def _groups(blobs: dict[str, bytes]) -> list[dict[str, bytes]]:
     return groups
 
 
-def _places(row: int, sizes: dict[str, int]) -> dict[str, _Place]:
-    places, offset = {}, 0
+def _locations(row: int, sizes: dict[str, int]) -> dict[str, _Location]:
+    locations, offset = {}, 0
     for oid, size in sizes.items():
-        places[oid] = (row, offset, size)
+        locations[oid] = (row, offset, size)
         offset += size
-    return places
+    return locations

@@ -1,6 +1,5 @@
 """A task of a study: a folder with `task.toml`, and the starting files in `repo/`. See docs/lab/studies.md."""
 
-import difflib
 import os
 import shlex
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from pydantic import model_validator
 
 from shoal.config.loading.layers import TeamOptions, trusted_layer
 from shoal.config.loading.user_files import read_text, read_toml
-from shoal.config.loading.validation import Table, respell, validate, within
+from shoal.config.loading.validation import Table, did_you_mean, respell, validate, within
 from shoal.config.schema.fields import Section, Word
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
@@ -134,8 +133,8 @@ def require_measurable(task: LabTask, config: Config) -> None:
 def take_table(table: Table, name: str) -> Table:
     """Take out of `table` the one table that is no setting of a run."""
     for key in table.keys() - Config.model_fields.keys():
-        if key.strip().lower() != name and difflib.get_close_matches(key[:100].lower(), [name], cutoff=0.75):
-            raise UsageError(f"{one_line(key)} is not a setting.", f"Did you mean {name}?")
+        if key.strip().lower() != name and (hint := did_you_mean(key, [name], cutoff=0.75)):
+            raise UsageError(f"{one_line(key)} is not a setting.", hint)
     found = [table.pop(key) for key in list(table) if key.strip().lower() == name]
     if len(found) > 1 or not all(isinstance(each, dict) for each in found):
         raise UsageError(f"{name} should be one table, with keys written {name}.KEY = VALUE.")

@@ -1,12 +1,12 @@
-"""From a model's config to all that is known about it before the first call. No provider's SDK is imported."""
+"""Resolving a model's config, with no provider's SDK imported."""
 
-import difflib
 import importlib.util
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
+from shoal.config.loading.validation import did_you_mean
 from shoal.config.schema.run import Config, Mode, ModelConfig, Price, Thinking
 from shoal.core.conversation import Usage
 from shoal.core.errors import UsageError
@@ -15,8 +15,9 @@ from shoal.models.providers import families
 from shoal.models.providers.table import (
     CLOUDS,
     PROVIDERS,
+    SELF_HOSTED,
     Api,
-    Provider,
+    ProviderRow,
     SignIn,
     given_address,
     given_key,
@@ -27,7 +28,7 @@ from shoal.models.providers.table import LOCAL as LOCAL
 from shoal.programs.drivers.program import Program
 
 _SLOWEST = 10
-"""Tokens a second, for judging how long a call may last."""
+"""The slowest speed in tokens a second, for judging how long a call may last."""
 _OUTSIDE_GLOBAL = 1.1
 """Vertex AI's surcharge in a region. Its listed prices are for the global endpoint."""
 # AWS quotes the session token when it refuses a signature.
@@ -36,27 +37,29 @@ _TOKEN = re.compile(r"(?<=x-amz-security-token:)[\w+/=]+|ya29\.[\w.-]+", re.IGNO
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
+    """All that is known about a model before its first call."""
+
     provider: str
     name: str
     api: Api
-    base_url: str
-    hosted: bool
-    """The endpoint is the provider's own service."""
-    own_url: bool
-    """The config gave the endpoint, so nothing that the environment holds for the provider may go to it."""
-    key: str = field(repr=False)
-    key_variable: str
-    """Where the key came from. Both are empty when there is none."""
     context: int
     max_output: int
-    mode: Mode
-    timeout: float
+    mode: Mode = "tools"
+    base_url: str = ""
+    hosted: bool = False
+    """The endpoint is the provider's own service."""
+    own_url: bool = False
+    """The config gave the endpoint, so nothing that the environment holds for the provider may go to it."""
+    key: str = field(default="", repr=False)
+    key_variable: str = ""
+    """The variable that the key came from. Both are empty when there is none."""
+    timeout: float = 0
     """The longest silence in a reply."""
-    thinking: Thinking | None
-    """As asked for. The model may lack that level."""
-    temperature: float | None
-    concurrency: int | None
-    requests_per_minute: int | None
+    thinking: Thinking | None = None
+    """The level that was asked for, which the model may lack."""
+    temperature: float | None = None
+    concurrency: int | None = None
+    requests_per_minute: int | None = None
     price_table: PriceTable | None = field(repr=False, hash=False)
     images: bool | None = None
     sign_in: SignIn | None = None
@@ -79,13 +82,17 @@ class ModelSpec:
 
     @property
     def endpoint(self) -> str:
-        """Models with the same endpoint share a rate limiter."""
+        """The address by which models share a rate limiter."""
         return self.base_url or self.id
 
     @property
     def listed_as(self) -> str:
         """The provider's name in the list of prices, if it has one."""
         return PROVIDERS[self.provider].listed_as if self.provider else ""
+
+    @property
+    def may_be_self_hosted(self) -> bool:
+        return not self.hosted if self.provider == "openai" else self.provider in SELF_HOSTED
 
     @property
     def secret_variables(self) -> tuple[str, ...]:
@@ -103,7 +110,7 @@ class ModelSpec:
 
     @property
     def longest_call(self) -> float:
-        """In seconds. A reply that keeps coming has no deadline."""
+        """The seconds that a call may be expected to last at most. A reply that keeps coming has no deadline."""
         return self.timeout + self.max_output / _SLOWEST
 
     @property
@@ -112,12 +119,12 @@ class ModelSpec:
 
     @property
     def priced(self) -> bool:
-        """What calls cost can be held against a budget."""
+        """Whether what calls cost can be held against a budget."""
         return bool(self.price_table or (self.program and self.program.login and self.program.driver.reports_dollars))
 
     @property
     def paid(self) -> bool:
-        """Calls cost money, as far as Shoal can tell. Those of a subscription are paid for already."""
+        """Whether calls cost money, as far as Shoal can tell. Those of a subscription are paid for already."""
         if self.has_login:
             return False
         return bool(self.worst_case(self.context)) if self.price_table else self.hosted
@@ -128,15 +135,14 @@ class ModelSpec:
         return self.price_table.cost(usage) if self.price_table else None
 
     def worst_case(self, input_tokens: int) -> float | None:
-        return (
-            self.price_table.worst_case(input_tokens, self.max_output, self.longest_call) if self.price_table else None
-        )
+        prices = self.price_table
+        return prices.worst_case(input_tokens, self.max_output, self.longest_call) if prices else None
 
     def redact(self, text: str) -> str:
         return _TOKEN.sub("[key]", text.replace(self.key, "[key]") if self.key else text)
 
     def with_context(self, context: int) -> "ModelSpec":
-        """With this window, and the `max_output` that suits it unless the config gave one."""
+        """A copy with this window, and the `max_output` that suits it unless the config gave one."""
         if self.max_output_given:
             return replace(self, context=context)
         limit = families.output_limit(self.name)
@@ -239,12 +245,10 @@ def _split(model: str) -> tuple[str, str]:
         )
     provider, name = "gemini" if written.lower() == "google" else written.lower(), rest[0]
     if provider not in PROVIDERS:
-        close = difflib.get_close_matches(provider, [*PROVIDERS, "google"], 1)
+        hint = did_you_mean(provider, [*PROVIDERS, "google"], cutoff=0.6, ending=f":{name}")
         raise UsageError(
             f"The model {model!r} has an unknown provider, {written!r}.",
-            f"Did you mean {close[0]}:{name}?"
-            if close
-            else f"{providers} For another server, use openai with a base_url.",
+            hint or f"{providers} For another server, use openai with a base_url.",
         )
     if not name or not name.isprintable():
         raise UsageError(f"The model {model!r} has no usable name.", f"Write {provider}:name.")
@@ -268,7 +272,7 @@ def _check_local(config: ModelConfig, model: str) -> None:
         )
 
 
-def _check_cloud(name: str, provider: Provider, model: str, url: str, key: str) -> None:
+def _check_cloud(name: str, provider: ProviderRow, model: str, url: str, key: str) -> None:
     if name == "bedrock" and not provider.region and not (url and key):
         raise UsageError(f"{model} needs a region, and none is named.", "Set AWS_REGION, as to us-east-1.")
     if not url:
@@ -281,7 +285,7 @@ def _check_cloud(name: str, provider: Provider, model: str, url: str, key: str) 
         )
 
 
-def _api(config: ModelConfig, name: str, provider: Provider, has_url: bool, model: str) -> Api:
+def _api(config: ModelConfig, name: str, provider: ProviderRow, has_url: bool, model: str) -> Api:
     usual = "chat" if name == "openai" and has_url else provider.api
     if config.api not in (None, usual) and (usual not in ("chat", "responses") or name == "openrouter"):
         raise UsageError(

@@ -16,7 +16,7 @@ _GOAL_ENDS = 1000
 
 
 async def brief_of(call: Call, role_setup: RoleSetup, briefs: Sequence[str], with_first: bool = False) -> str:
-    """A later task often makes sense only after the agent's first, which a new context must therefore have."""
+    """A task's first message. `with_first` adds the agent's first task, without which a later one may make no sense."""
     spec, setup = call.task.spec, call.working_copy.workspace.setup
     if spec.output == "answer":
         return spec.brief + await _attached(call, role_setup.brief_bytes - len(encode(spec.brief)))
@@ -28,7 +28,7 @@ async def brief_of(call: Call, role_setup: RoleSetup, briefs: Sequence[str], wit
     return background + role_setup.templates.render(
         "task",
         brief=brief + await _attached(call, half),
-        briefing=await call.bounded(await call.hub.briefing(call.task.key), role_setup.brief_bytes // 4),
+        briefing=await call.bounded(await call.hub.tasks.briefing(call.task.key), role_setup.brief_bytes // 4),
         output=spec.output,
         shared=bool(spec.workspace),
         resumed=len(briefs) > 1,
@@ -43,13 +43,13 @@ def split_background(message: str) -> tuple[str, str]:
 
 
 def _goal_beside(briefs: Sequence[str], goal: str) -> str:
-    """Empty if a brief has it already, whole or with its middle cut out."""
+    """The goal to show. Empty if a brief has it already, whole or with its middle cut out."""
     goal = goal.strip()
     return "" if any(goal[:_GOAL_ENDS] in each and goal[-_GOAL_ENDS:] in each for each in briefs) else goal
 
 
 async def _background(call: Call, briefs: Sequence[str], goal_room: int, listing_room: int) -> str:
-    around = await call.hub.surroundings(call.change.base)
+    around = await call.hub.trunk.surroundings(call.change.base)
     goal = _goal_beside(briefs, around.goal) if call.task.spec.sees_goal else ""
     shown = excerpt(goal, min(goal_room, _GOAL_BYTES))
     text = call.prompt(
@@ -71,7 +71,7 @@ def _first_lines(lines: Sequence[str], room: int) -> str:
 
 
 async def _attached(call: Call, room: int) -> str:
-    """Short files leave their share of the room to long ones."""
+    """The text of the task's attached files. Short files leave their share of the room to long ones."""
     texts, missing = {}, {}
     for path in call.task.spec.attach:
         try:

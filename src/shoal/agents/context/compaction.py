@@ -28,7 +28,7 @@ def are_enough(reply: Reply) -> bool:
 
 
 def _notes_in(reply: Reply) -> str:
-    """A model that insists on a call may put its notes there. Beside any other call, its words only announce that."""
+    """The notes in a reply. A model that insists on a call may put them there; words beside other calls are none."""
     if not reply.calls:
         return reply.text.strip()
     parts = [reply.text] if len(encode(reply.text)) >= _ENOUGH_BYTES else []
@@ -41,7 +41,7 @@ def _notes_in(reply: Reply) -> str:
 
 
 def _best_notes(replies: Iterable[Reply]) -> str:
-    """The latest that are enough. A few words are added to those, and never take their place."""
+    """The latest notes that are enough. Shorter ones are added to those, and never take their place."""
     kept: list[str] = []
     for reply in replies:
         if are_enough(reply):

@@ -4,18 +4,18 @@ A provider ties its cache, and the signatures on a model's thinking, to the syst
 """
 
 from shoal.agents.role_setup import RoleSetup
-from shoal.core.protocols import Hub
+from shoal.core.hub import Hub
 
 _STORED = "system/"
 
 
 async def store_system(hub: Hub, role_setup: RoleSetup) -> None:
     """Journal a role's system prompt, once for all its agents."""
-    await hub.decide(_STORED + role_setup.prefix.system, role_setup.system)
+    await hub.steps.decide(_STORED + role_setup.prefix.system, role_setup.system)
 
 
 async def stored_system(hub: Hub, digest: str) -> str:
-    return str(await hub.recall(_STORED + digest) or "")
+    return str(await hub.steps.recall(_STORED + digest) or "")
 
 
 def change_notice(role_setup: RoleSetup, before: str) -> str:

@@ -1,7 +1,4 @@
-"""Prompts: strict templates, each of which a user can replace by name."""
-
 import copy
-import difflib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +6,7 @@ from pathlib import Path
 from jinja2 import ChoiceLoader, DictLoader, FileSystemLoader, StrictUndefined, TemplateError, TemplateNotFound
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from shoal.config.loading.validation import did_you_mean
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
 
@@ -16,6 +14,8 @@ ENGINE_PROMPTS = Path(__file__).parents[1] / "prompts"
 
 
 class Templates:
+    """The prompts: strict Jinja templates, each of which a user can replace by name."""
+
     def __init__(
         self,
         folders: Sequence[Path],
@@ -23,7 +23,7 @@ class Templates:
         facts: Mapping[str, object],
         inline: Mapping[str, str] | None = None,
     ) -> None:
-        """`facts` are the variables that every template can use. `inline` are a team's templates that have no file."""
+        """Load the prompts. Every template can use `facts`, and `inline` are a team's that have no file."""
         texts = {**(inline or {}), **overrides}
         # Sandboxed, because an override may come from the repository.
         self._environment = ImmutableSandboxedEnvironment(
@@ -38,11 +38,11 @@ class Templates:
         )
         self._environment.filters["fence"] = _fence
         self._facts = dict(facts)
-        known = [file.stem for folder in folders for file in folder.glob("*.md")] + list(inline or ())
+        known = [file.stem for folder in folders for file in Path(folder).glob("*.md")] + list(inline or ())
         for name in texts:
             # A name that is unlike any of these may be that of another team's prompt.
-            if name not in known and (close := difflib.get_close_matches(name, known, n=1, cutoff=0.8)):
-                raise UsageError(f"There is no prompt {name!r}.", f"Did you mean {close[0]}?")
+            if name not in known and (hint := did_you_mean(name, known, cutoff=0.8)):
+                raise UsageError(f"There is no prompt {name!r}.", hint)
             try:
                 self._environment.get_template(f"{name}.md")
             except TemplateError as error:

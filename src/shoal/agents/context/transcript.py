@@ -28,7 +28,7 @@ class _Step:
 
     @cached_property
     def signature(self) -> int:
-        """Worked out late, since most steps that a resume reads are too old to matter."""
+        """A hash of the step. It is worked out late, since most steps that a resume reads are too old to matter."""
         return hash(
             frozenset((call.name, call.arguments, _VOLATILE.sub("", text), seen) for call, text, seen in self.results)
         )
@@ -36,7 +36,7 @@ class _Step:
 
 @dataclass
 class TaskState:
-    """What starts again with each task."""
+    """The part of a transcript that starts again with each task."""
 
     key: str = ""
     steps: int = 0
@@ -52,22 +52,22 @@ class TaskState:
     setbacks: set[Outcome] = field(default_factory=set)
     """How calls of the last reply went, where they did not go well."""
     first_failure: events.CallReturned | None = None
-    """Among the calls of the last reply."""
+    """The first call of the last reply that did not go well."""
     bad_steps: int = 0
     """Replies since the last one that held a usable call."""
     refusals: int = 0
     recent: deque[_Step] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_REPLIES))
     made: set[int] = field(default_factory=set)
-    """Stands for each call with arguments since the last compaction."""
+    """The hash of each call with arguments since the last compaction."""
     made_before: set[int] = field(default_factory=set)
     idle_contexts: int = 0
     """How many contexts in a row were filled by calls that had all been made in earlier ones."""
     handoff: Handoff | None = None
     images: int = 0
-    """How many the calls of the last reply have shown."""
+    """How many images the calls of the last reply have shown."""
     had_background: bool = False
     was_programs: bool = False
-    """An outside program has worked on it."""
+    """Whether an outside program has worked on the task."""
 
     def repetitions(self) -> int:
         """How often the latest replies have gone round one cycle with the same results, or contexts with any."""
@@ -95,6 +95,8 @@ class TaskState:
 
 
 class Transcript:
+    """An agent's conversation, with its sizes and the state of its present task."""
+
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.task = TaskState()
@@ -110,7 +112,7 @@ class Transcript:
         """An upper bound on the tokens added since then."""
         self.measured_by = ""
         self.images = self.unmeasured_images = 0
-        """Neither `size` nor `unmeasured` counts them."""
+        """The counts of images, which neither `size` nor `unmeasured` includes."""
         self.prefix: Prefix | None = None
         """What this conversation's requests start with."""
         self.told: Prefix | None = None
@@ -173,7 +175,7 @@ class Transcript:
         self.warned.clear()
 
     def _learn_of(self, prefix: Prefix) -> None:
-        """The old system prompt is kept for as long as the tools and the model are the same."""
+        """Take in a new prefix. The old system prompt is kept for as long as the tools and the model are the same."""
         self.told = prefix
         if not self.prefix or self.prefix.tools != prefix.tools:
             self.prefix = prefix

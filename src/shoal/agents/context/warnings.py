@@ -7,7 +7,7 @@ from shoal.agents.context.templates import Templates
 
 _SHARES = (0.9, 0.75, 0)
 _CALLS = ((4, 0.9), (15, 0.75), (math.inf, 0))
-"""A call needs room for its worst case, so money is measured in the calls that it still pays for."""
+"""The level of warning by the calls that the money still pays for, since a call needs room for its worst case."""
 
 
 def due_warnings(
@@ -23,7 +23,7 @@ def due_warnings(
 
 
 def _money_level(calls: float, before: float) -> float:
-    """The count is an estimate that moves both ways, so only a clear rise withdraws a warning."""
+    """The level of the warning on money. The count moves both ways, so only a clear rise withdraws a warning."""
     if calls > 2 * _CALLS[1][0]:
         return 0
     return max(before, next(level for most, level in _CALLS if calls <= most))

@@ -1,23 +1,23 @@
-"""Sizes against a model's context window."""
-
 from dataclasses import dataclass
 
 from shoal.agents.context.transcript import Transcript
 
 BYTES_A_TOKEN = 3
-"""On the low side for code and prose, so that estimates run high."""
+"""The bytes in a token. It is on the low side for code and prose, so that estimates run high."""
 _PROVIDER_PREAMBLE = 1000
 """Tokens that a provider may add of its own, such as instructions on calling tools."""
 IMAGES_A_STEP = 4
 _MOST_IMAGES = 20
-"""In one request. Past that, some providers refuse it or allow only smaller ones."""
+"""The most images in one request. Past that, some providers refuse it or allow only smaller ones."""
 _IMAGE_TOKENS = 2500
 _MOST_IMAGE_TOKENS, _MOST_IMAGE_TOKENS_OF_4O_MINI = 6000, 50_000
-"""For the largest that `view` shows. GPT-4o mini counts 33 tokens where GPT-4o counts one."""
+"""The tokens of the largest image that `view` shows. GPT-4o mini counts 33 tokens where GPT-4o counts one."""
 
 
 @dataclass
 class Window:
+    """A model's context window, against which transcripts are measured."""
+
     room: int
     """Tokens that a request may hold, leaving space for the reply."""
     fixed: int
@@ -34,7 +34,7 @@ class Window:
         return max(transcript.measured + added, by_size // 2)
 
     def bound(self, transcript: Transcript, model: str, settled: bool) -> int:
-        """No request of this transcript has more tokens, as no token is shorter than a byte.
+        """The most tokens that a request of this transcript can have, as no token is shorter than a byte.
 
         `settled` says that the last count was of this same system prompt, which a resume may have changed.
         """

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from shoal.agents.context.transcript import Transcript
@@ -16,9 +17,11 @@ _ENDING = re.compile(r"^[\s*_#>`]*(DONE|PARTIAL|BLOCKED)\b[\s*_`:.!-]*", re.MULT
 
 
 class Mode(Protocol):
+    """A way to ask a model for actions."""
+
     tools: dict[str, Tool[Any]]
     keeps_context: bool
-    """False if each request is made afresh, and so never needs compacting."""
+    """Whether requests extend one conversation. Otherwise each is made afresh, and needs no compacting."""
 
     async def request(self, transcript: Transcript, call: Call) -> Request: ...
 
@@ -30,13 +33,14 @@ def numbered(calls: Calls, step: int) -> tuple[ToolCall, ...]:
     return tuple(ToolCall(f"step_{step}_{n}", name, json.dumps(arguments)) for n, (name, arguments) in enumerate(calls))
 
 
+@dataclass
 class NativeTools:
-    keeps_context = True
+    """The mode for a model that calls tools."""
 
-    def __init__(self, system: str, tools: dict[str, Tool[Any]], schemas: list[ToolSchema]) -> None:
-        self.tools = tools
-        self._system = system
-        self._schemas = schemas
+    _system: str
+    tools: dict[str, Tool[Any]]
+    _schemas: list[ToolSchema]
+    keeps_context = True
 
     async def request(self, transcript: Transcript, call: Call) -> Request:
         return Request(self._system, tuple(transcript.messages), self._schemas)
@@ -45,12 +49,13 @@ class NativeTools:
         return []
 
 
+@dataclass
 class FencedCommands:
-    keeps_context = True
+    """The mode for a model that replies with shell commands in fenced blocks."""
 
-    def __init__(self, system: str, tools: dict[str, Tool[Any]]) -> None:
-        self.tools = tools
-        self._system = system
+    _system: str
+    tools: dict[str, Tool[Any]]
+    keeps_context = True
 
     async def request(self, transcript: Transcript, call: Call) -> Request:
         return Request(self._system, [_as_plain(message) for message in transcript.messages])

@@ -197,7 +197,7 @@ def _mentioned_path(sentence: str, known: dict[str, str]) -> str | None:
 
 
 def _could_be(block: _Block, path: str) -> bool:
-    """False for commands, a transcript or a diff, unless the file is of that kind."""
+    """Whether a block could be the file. Commands, a transcript or a diff cannot, unless the file is of that kind."""
     suffix = PurePosixPath(path).suffix.removeprefix(".")
     if block.language in _SHELLS:
         return not suffix or suffix in _SHELLS
@@ -205,7 +205,7 @@ def _could_be(block: _Block, path: str) -> bool:
 
 
 def _is_aside(block: _Block, path: str) -> bool:
-    """The block shows how to use or test the file."""
+    """Whether the block only shows how to use or test the file."""
     if not _could_be(block, path) or (block.lines and block.lines[0].startswith((">>> ", "$ "))):
         return True
     return bool(_EXAMPLE.search(block.above.replace(PurePosixPath(path).name, "")))

@@ -1,5 +1,3 @@
-"""The mode for the smallest models: they are shown files and write them again, and the harness does the rest."""
-
 import re
 import shlex
 from collections.abc import Mapping
@@ -41,10 +39,10 @@ async def _submit(call: Call, arguments: _SubmitArguments) -> Result:
             f"git add -f -- {shlex.join(ignored)}", call.limits.command_time, _FAILURE_BYTES
         )
         await call.working_copy.save()
-    verdict = await call.hub.judge(call.working_copy.change)
+    verdict = await call.hub.trunk.judge(call.working_copy.change)
     if verdict and not verdict.green:
         failures = verdict.failures_about(arguments.paths)
-        trunk = await call.hub.judge()
+        trunk = await call.hub.trunk.judge()
         is_last = call.refusals + 1 >= call.limits.attempts
         gained = trunk is not None and bool(verdict.passing - trunk.passing)
         if failures and not (is_last and gained):
@@ -55,7 +53,7 @@ async def _submit(call: Call, arguments: _SubmitArguments) -> Result:
 
 
 async def _start_over(call: Call, paths: list[str]) -> None:
-    """Shown its own failed attempt, a small model writes the same mistake again."""
+    """Undo the edits to `paths`: shown its own failed attempt, a small model writes the same mistake again."""
     change, start = call.working_copy.change, call.task.spec.start
     written = [path for path in change.files if any(f"/{path}".endswith(f"/{own}") for own in paths)]
     files = {path: entry for path, entry in change.files.items() if path not in written}
@@ -65,17 +63,19 @@ async def _start_over(call: Call, paths: list[str]) -> None:
 
 
 class WholeFiles:
+    """The mode for the smallest models: they are shown files and write them again, and Shoal does the rest."""
+
     keeps_context = False
 
     def __init__(self, templates: Templates, room: int) -> None:
-        """`room` is the bytes of files that a request may show."""
+        """Make the mode, with `room` for the bytes of files that a request may show."""
         submit = Tool("submit", "", _SubmitArguments, _submit, ends_task=True)
         self.tools: dict[str, Tool[Any]] = {"write": WRITE, "submit": submit}
         self._templates = templates
         self._room = room
 
     async def request(self, transcript: Transcript, call: Call) -> Request:
-        paths = await call.hub.paths()
+        paths = await call.hub.trunk.paths()
         targets = await self._targets(call, paths)
         files = {path: await _text(call, path) for path in targets}
         room = self._room - sum(len(encode(text)) for text in files.values())
@@ -92,7 +92,7 @@ class WholeFiles:
                 attached[path] = text
         # A model of this size takes a goal for its task, so it is shown one only beside a task from a stronger model.
         is_delegated = spec.parent and spec.sees_goal and not call.task.is_system_task
-        goal = (await call.hub.surroundings(call.change.base)).goal if is_delegated else ""
+        goal = (await call.hub.trunk.surroundings(call.change.base)).goal if is_delegated else ""
         state = transcript.task
         messages = [m.text for m in transcript.messages if isinstance(m, Prompt) and m.text.startswith("Message from")]
         text = self._templates.render(
@@ -107,7 +107,7 @@ class WholeFiles:
         return Request("", [Prompt(text)])
 
     async def calls(self, reply: Reply, call: Call) -> Calls:
-        paths = await call.hub.paths()
+        paths = await call.hub.trunk.paths()
         targets = await self._targets(call, paths)
         files = {
             path: content
@@ -120,7 +120,7 @@ class WholeFiles:
     async def _targets(self, call: Call, paths: Mapping[str, bool]) -> list[str]:
         """The files that the task names, or else those that failing tests are named after."""
         targets = [path for path in _named(call.task.spec.brief, paths) if not paths.get(path)]
-        if not targets and (verdict := await call.hub.judge()):
+        if not targets and (verdict := await call.hub.trunk.judge()):
             modules = {test.partition("::")[0] for test in verdict.failing}
             editable = (path for path, protected in paths.items() if not protected)
             targets = [path for path in editable if any(named_after(module, path) for module in modules)]

@@ -1,9 +1,9 @@
 """Roles and tools, and what a tool can do on behalf of its agent."""
 
 import io
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
@@ -11,12 +11,13 @@ from pydantic import BaseModel
 
 from shoal.agents.context.templates import Templates
 from shoal.agents.slots import AgentSlot
+from shoal.agents.tools.parameters import parameters_of
 from shoal.agents.tools.research_client import ResearchClient
 from shoal.agents.working_copy import WorkingCopy
 from shoal.config.schema.run import Limits
 from shoal.core.conversation import Image, ToolSchema
 from shoal.core.errors import ToolError
-from shoal.core.protocols import Hub
+from shoal.core.hub import Hub
 from shoal.core.text import encode, excerpt, file_excerpt, one_line
 from shoal.core.work import Change, Handoff, Outcome, Task, TaskSpec
 
@@ -28,6 +29,8 @@ _QUOTED_BYTES = 50_000
 
 @dataclass(frozen=True)
 class Result:
+    """What a tool call came to: the text for the model, how it went, and the handoff if it ended the task."""
+
     text: str
     outcome: Outcome = "ok"
     handoff: Handoff | None = None
@@ -44,6 +47,8 @@ class WaitFor:
 
 @dataclass(frozen=True)
 class Tool(Generic[A]):
+    """A function that a model can call, with a pydantic class for its arguments."""
+
     name: str
     description: str
     arguments: type[A]
@@ -51,36 +56,33 @@ class Tool(Generic[A]):
     repeatable: bool = True
     """Whether a call that a crash cut off is made again. If not, the agent is told that it was interrupted."""
     ends_task: bool = False
-    """It runs only as the last call of a reply, and only if the others went well."""
+    """Whether it runs only as the last call of a reply, and only if the others went well."""
+    waits_for_commands: bool = False
+    """Whether it waits for the judge's or other agents' commands. A program that holds resources cannot use it."""
+    optional: bool = False
+    """Whether such a program goes without it. Otherwise the run is refused."""
 
     def schema(self) -> ToolSchema:
-        schema = self.arguments.model_json_schema()
-        properties = {name: _plain(each) for name, each in schema.get("properties", {}).items()}
-        parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
-        return ToolSchema(self.name, self.description, parameters)
-
-
-def _plain(argument: dict[str, Any]) -> dict[str, Any]:
-    """An optional argument as its bare type, which every provider understands."""
-    kind: dict[str, Any] = argument.get("anyOf", [{}])[0]
-    return kind | {key: value for key, value in argument.items() if key not in ("anyOf", "title", "default")}
+        return ToolSchema(self.name, self.description, parameters_of(self.arguments))
 
 
 @dataclass(frozen=True)
 class Role:
+    """A kind of agent in a team: its system prompt, its tools and its rules."""
+
     name: str
     prompt: str
     """The template of its system prompt."""
     tools: Sequence[Tool[Any]] = ()
-    """Beyond the common ones."""
+    """Its tools beyond the common ones."""
     follows_trunk: bool = False
-    """Its workspace takes in each landing as it happens."""
+    """Whether its workspace takes in each landing as it happens."""
     before_finish: Callable[["Call"], Awaitable[str]] | None = None
-    """Returns why the agent may not finish yet, or nothing."""
+    """A function that returns why the agent may not finish yet, or nothing."""
     lands_only_docs: bool = False
-    """It can land design docs and the field guide, and nothing else."""
+    """Whether it can land only design docs and the field guide."""
     wakes: bool = False
-    """If it finishes while subtasks run, each handoff wakes it. Otherwise it hears from them all at once."""
+    """Whether each handoff wakes it if it finishes while subtasks run. Otherwise it gets them all at once."""
     letter_bytes: int | None = None
     """How much of one handoff or message it is shown, if less than of a command's output."""
     most_letters: int | None = None
@@ -88,7 +90,7 @@ class Role:
     model: str | None = None
     """Its model, unless the user names one for the role."""
     borrows_model: bool = False
-    """If the user names models only by role, and not this one's, it takes the workers'."""
+    """Whether it takes the workers' model if the user names models only by role, and not this one's."""
 
 
 @dataclass(frozen=True)
@@ -106,11 +108,12 @@ class Call:
     room: int
     """The bytes that its result may take."""
     refusals: int
-    _keeps: Iterator[int] = field(default_factory=count, init=False, repr=False, compare=False)
+    _done: Counter[str] = field(default_factory=Counter, init=False, repr=False, compare=False)
+    """How often this call has done each action that is journalled under a key."""
 
     @property
     def research(self) -> ResearchClient:
-        return ResearchClient(self.key, self.task, self.hub, self.working_copy)
+        return ResearchClient(self._take_key, self.task, self.hub, self.working_copy)
 
     @property
     def change(self) -> Change:
@@ -118,30 +121,30 @@ class Call:
 
     async def delegate(self, spec: TaskSpec) -> tuple[Task, str]:
         """Open a subtask that sees this agent's edits. Also returns what the agent should know of those edits."""
-        note = ""
-        if len(await self.subtasks()) < len(await self.hub.subtasks(self.task.key)):
+        key, tasks, note = self._take_key("delegate"), self.hub.tasks, ""
+        if len(await tasks.subtasks(self.task.key, before=key)) < len(await tasks.subtasks(self.task.key)):
             # This call opened its task before a resume, so nothing may turn it away now.
             self.working_copy.lost_background.discard(self.task.key)
         else:
             spec = await self._with_own_files(spec)
         if self.task.spec.workspace:
-            spec = spec if spec.workspace else replace(spec, start=self.working_copy.change)
+            spec = spec if spec.workspace or spec.start else replace(spec, start=self.working_copy.change)
         elif self.task.spec.output == "land":
             summary = f"Groundwork for: {spec.title or spec.brief}"
             landing = self.working_copy.standing_refusal or await self.working_copy.land(
-                f"{self.key}/land", self.task, summary
+                f"{key}/land", self.task, summary
             )
             if landing.outcome == "landed":
                 note = "Your own edits landed first, so the worker has them."
             elif landing.outcome != "empty":
                 note = f"Your own edits did not land, so the worker does not have them. {landing.detail}"
-        return await self.hub.open_task(self.key, replace(spec, parent=self.task.key)), note
+        return await tasks.open_task(key, replace(spec, parent=self.task.key)), note
 
     async def _with_own_files(self, spec: TaskSpec) -> TaskSpec:
-        """An attached file that the subtask may not have, such as one in $TMPDIR, is quoted in its brief."""
+        """`spec`, with each attached file that the subtask may not have, as in $TMPDIR, quoted in its brief."""
         quoted = {}
         for path in spec.attach:
-            if await self.hub.rooted(path) in self.change.files or not await self.hub.read(path):
+            if await self.hub.trunk.rooted(path) in self.change.files or not await self.hub.trunk.read(path):
                 try:
                     quoted[path] = excerpt(await self.text_of(path), _QUOTED_BYTES)
                 except ToolError as error:
@@ -158,37 +161,40 @@ class Call:
         return data.decode(errors="replace")
 
     async def subtasks(self) -> Sequence[Task]:
-        """What this agent delegated before this call."""
-        return await self.hub.subtasks(self.task.key, before=self.key)
+        """The tasks that this agent has delegated so far."""
+        return await self.hub.tasks.subtasks(self.task.key, before=self._next_key("delegate"))
 
     async def workers(self) -> Mapping[str, Task]:
         """The latest of those subtasks for each agent."""
-        return await self.hub.workers(self.task.key, before=self.key)
+        return await self.hub.tasks.workers(self.task.key, before=self._next_key("delegate"))
 
     async def allowance(self) -> float | None:
         """The most dollars that this task and its subtasks can spend in all."""
-        return await self.hub.allowance(self.task.key)
+        return await self.hub.models.allowance(self.task.key)
 
     async def keep(self, value: Any) -> None:
         """Hand the team a result, as plain JSON. It reads them with `crew.kept`."""
-        await self.hub.keep(f"{self.key}/{next(self._keeps)}", self.task.key, value)
+        self._done["keep"] += 1
+        await self.hub.steps.keep(f"{self.key}/{self._done['keep'] - 1}", self.task.key, value)
 
-    async def send(self, recipient: str, text: str) -> None:
-        await self.hub.send(self.key, self.task.agent, recipient, text)
+    async def send(self, agent: str, text: str) -> None:
+        await self.hub.tasks.send(self._take_key("send"), self.task.agent, agent, text)
 
     async def wait_for_letters(self) -> str:
         """Wait for a handoff or a message. Empty, and at once, if none can come."""
         self.slot.leave_to_wait()
         # The user is answered at once, even while workers hold every place.
         async with self.slot.interruptible():
-            is_from_user = await self.hub.wait_for_letters(self.key, self.task.agent)
+            is_from_user = await self.hub.tasks.wait_for_letters(self._next_key("read"), self.task.agent)
         if not is_from_user:
             await self.slot.take()
         return await self.read_letters()
 
     async def read_letters(self) -> str:
         """As many unread handoffs and messages as fit. The rest stay unread."""
-        letters = await self.hub.read_letters(self.key, self.task.agent, max(1, self.room // _SHORTEST_LETTER))
+        most = max(1, self.room // _SHORTEST_LETTER)
+        letters = await self.hub.tasks.read_letters(self._next_key("read"), self.task.agent, most)
+        self._done["read"] += bool(letters)  # An empty reading is not journalled, so a resume could not count it.
         texts = [
             letter.text if letter.is_handoff else f"Message from {letter.sender}:\n{letter.text}" for letter in letters
         ]
@@ -202,3 +208,12 @@ class Call:
         if len(encode(text)) <= limit:
             return text
         return file_excerpt(io.BytesIO(encode(text)), limit, await self.working_copy.workspace.keep_text(text))
+
+    def _next_key(self, action: str) -> str:
+        """The key under which `action` is done next. The first time, that is the call's own."""
+        return f"{self.key}+{self._done[action]}" if self._done[action] else self.key
+
+    def _take_key(self, action: str) -> str:
+        key = self._next_key(action)
+        self._done[action] += 1
+        return key

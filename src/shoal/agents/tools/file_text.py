@@ -1,5 +1,3 @@
-"""A file's text as models read and write it, and the way back to its own encoding, byte order mark and line ends."""
-
 import codecs
 import re
 from bisect import bisect_left
@@ -23,9 +21,11 @@ _MOST_LINES_ALIGNED = 5000
 
 @dataclass(frozen=True)
 class FileText:
+    """A file's text as models read and write it, and the way back to its encoding, byte order mark and line ends."""
+
     path: str
     text: str
-    """With its own line ends, and no mark. Where the encoding is unknown, bytes past ASCII are lone surrogates."""
+    """The text with its own line ends and no mark. In an unknown encoding, bytes past ASCII are lone surrogates."""
     encoding: str = "utf-8"
     has_mark: bool = False
 
@@ -75,7 +75,7 @@ class FileText:
 
     @property
     def _line_end(self) -> str:
-        """A pattern."""
+        """The pattern of this file's line ends."""
         if "\r\n" in self.text:
             return "\r?\n"
         return r"(?:\r\n?|\n)" if "\r" in self.text and "\n" not in self.text else "\n"
@@ -85,7 +85,7 @@ class FileText:
         return next((end for end, _ in Counter(re.findall(self._line_end, self.text)).most_common(1)), "\n")
 
     def _ended_like(self, old: str, new: str, usual: str) -> str:
-        """A line that `old` has too keeps its end, and any other gets the one that is commonest there."""
+        """`new` with line ends: a line that `old` has too keeps its end, and any other gets the commonest there."""
         old_ends, lines = re.findall(self._line_end, old), re.split(self._line_end, new)
         ends = [next((end for end, _ in Counter(old_ends).most_common(1)), usual)] * (len(lines) - 1)
         if len(set(old_ends)) > 1:

@@ -1,4 +1,4 @@
-"""`bash`, `edit` and `write`."""
+"""The tools `bash`, `edit` and `write`."""
 
 import math
 from contextlib import suppress
@@ -14,29 +14,29 @@ from shoal.core.errors import ToolError
 from shoal.core.text import counted
 
 
-class BashArguments(BaseModel):
+class _BashArguments(BaseModel):
     command: str
     timeout: float | None = Field(None, gt=0, description="Seconds to allow, for a slow command.")
     background: bool = Field(False, description="Leave it running, such as a server that later commands will use.")
 
 
-class EquippedBashArguments(BashArguments):
+class _EquippedBashArguments(_BashArguments):
     light: bool = Field(False, description="Run without GPUs or cores of its own, and so without waiting for them.")
 
 
-class EditArguments(BaseModel):
+class _EditArguments(BaseModel):
     path: str
     old: str = Field(min_length=1, description="Exact text that stands once in the file.")
     new: str
     all: bool = Field(False, description="Replace every occurrence.")
 
 
-class WriteArguments(BaseModel):
+class _WriteArguments(BaseModel):
     path: str
     content: str
 
 
-async def _bash(call: Call, arguments: BashArguments, needs: Needs | None = None) -> Result:
+async def _bash(call: Call, arguments: _BashArguments, needs: Needs | None = None) -> Result:
     limits, key, background = call.limits, call.task.key, arguments.background
     timeout = min(arguments.timeout or (math.inf if background else limits.command_time), limits.max_command_time)
     if background and needs:
@@ -53,36 +53,34 @@ async def _bash(call: Call, arguments: BashArguments, needs: Needs | None = None
     return Result(ended.output if ended.output.strip() else "[no output]")
 
 
-async def _equipped_bash(needs: Needs, call: Call, arguments: EquippedBashArguments) -> Result:
+async def _equipped_bash(needs: Needs, call: Call, arguments: _EquippedBashArguments) -> Result:
     return await _bash(call, arguments, None if arguments.light else needs)
 
 
 def bash_with(needs: Needs | None) -> Tool[Any]:
     if not needs:
         return BASH
-    return Tool(BASH.name, BASH.description, EquippedBashArguments, partial(_equipped_bash, needs), repeatable=False)
+    return Tool(BASH.name, BASH.description, _EquippedBashArguments, partial(_equipped_bash, needs), repeatable=False)
 
 
-async def _edit(call: Call, arguments: EditArguments) -> str:
+async def _edit(call: Call, arguments: _EditArguments) -> str:
+    workspace = call.working_copy.workspace
     async with call.working_copy.editing:
-        file = FileText.of(arguments.path, await call.working_copy.workspace.read(arguments.path))
-        await call.working_copy.workspace.write(
-            arguments.path, file.edited(arguments.old, arguments.new, arguments.all)
-        )
+        file = FileText.of(arguments.path, await workspace.read(arguments.path))
+        await workspace.write(arguments.path, file.edited(arguments.old, arguments.new, arguments.all))
     return f"Edited {arguments.path}."
 
 
-async def _write(call: Call, arguments: WriteArguments) -> str:
+async def _write(call: Call, arguments: _WriteArguments) -> str:
+    workspace = call.working_copy.workspace
     async with call.working_copy.editing:
         before = b""
         with suppress(ToolError):  # It is new, or writing it fails for the same cause.
-            before = await call.working_copy.workspace.read(arguments.path)
-        await call.working_copy.workspace.write(
-            arguments.path, FileText.of(arguments.path, before).rewritten(arguments.content)
-        )
+            before = await workspace.read(arguments.path)
+        await workspace.write(arguments.path, FileText.of(arguments.path, before).rewritten(arguments.content))
     return f"Wrote {arguments.path} ({counted(len(arguments.content.splitlines()), 'line')})."
 
 
-BASH = Tool("bash", "Run a command in a new shell, in the working folder.", BashArguments, _bash, repeatable=False)
-EDIT = Tool("edit", "Replace text in a file.", EditArguments, _edit)
-WRITE = Tool("write", "Create or overwrite a file, and any missing folders.", WriteArguments, _write)
+BASH = Tool("bash", "Run a command in a new shell, in the working folder.", _BashArguments, _bash, repeatable=False)
+EDIT = Tool("edit", "Replace text in a file.", _EditArguments, _edit)
+WRITE = Tool("write", "Create or overwrite a file, and any missing folders.", _WriteArguments, _write)

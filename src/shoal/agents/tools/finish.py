@@ -1,4 +1,4 @@
-"""`finish`: how a task's work leaves its workspace."""
+"""The tool `finish`, by which a task's work leaves its workspace."""
 
 import re
 from typing import Annotated
@@ -17,6 +17,8 @@ _ADMISSIONS = {"partial": "it reported that the task is only partly done", "bloc
 
 
 class FinishArguments(BaseModel):
+    """The arguments of `finish`."""
+
     summary: str = Field(description="Your report: what you did and checked, and what is left.")
     outcome: Annotated[Completion | None, Word] = Field(
         default=None,
@@ -44,11 +46,11 @@ async def finish(call: Call, arguments: FinishArguments) -> Result:
 async def _hand_in(call: Call, arguments: FinishArguments) -> Result:
     task = call.task
     # If a crash came after the work was offered, there is no turning back.
-    if not await call.hub.was_offered(call.key) and (delay := await _reason_to_go_on(call)):
+    if not await call.hub.trunk.was_offered(call.key) and (delay := await _reason_to_go_on(call)):
         return delay
     try:
         if reason := _reason_for_changed_tests(arguments):
-            await call.hub.explain_tests(call.key, task.key, reason)
+            await call.hub.trunk.explain_tests(call.key, task.key, reason)
         if task.spec.output == "land":
             return await _land(call, arguments.summary)
         if task.spec.output == "explore":
@@ -57,9 +59,9 @@ async def _hand_in(call: Call, arguments: FinishArguments) -> Result:
             await call.hub.research.hand_in(call.key, task.key, call.working_copy.change, arguments.summary)
         if task.spec.output == "propose":
             call.working_copy.require_saved()
-            if objection := await call.hub.objection(task.key, call.working_copy.change):
+            if objection := await call.hub.trunk.objection(task.key, call.working_copy.change):
                 raise ToolError(objection)
-            if question := await call.hub.question_on_tests(task.key, call.working_copy.change):
+            if question := await call.hub.trunk.question_on_tests(task.key, call.working_copy.change):
                 raise ToolError(question)
     except ToolError as error:
         return Result(f"Not finished. {error}", "refused")
@@ -67,7 +69,7 @@ async def _hand_in(call: Call, arguments: FinishArguments) -> Result:
 
 
 def _reason_for_changed_tests(arguments: FinishArguments) -> str:
-    """A model that replies in plain text has only its report to give it in."""
+    """The agent's reason for changing tests. A model that replies in plain text gives it in its report."""
     in_report = _REASON_LINE.search(arguments.summary)
     return (arguments.changed_tests or "").strip() or (in_report[1].strip() if in_report else "")
 
@@ -80,7 +82,7 @@ async def _reason_to_go_on(call: Call) -> Result | None:
         call.slot.leave_to_wait()
         async with call.slot.interruptible():
             for subtask in running:
-                await call.hub.wait_for_task(subtask.key)
+                await call.hub.tasks.wait_for_task(subtask.key)
         await call.slot.take()
     if letters := await call.read_letters():
         return Result(f"Not finished yet: this arrived first. Act on it if need be, then finish again.\n\n{letters}")
@@ -100,7 +102,7 @@ async def _land(call: Call, summary: str) -> Result:
     if landing.outcome == "refused" and not landing.final:
         if (
             call.task.spec.workspace
-            and not await call.hub.objection(key, call.working_copy.change)
+            and not await call.hub.trunk.objection(key, call.working_copy.change)
             and call.working_copy.users > 1
         ):
             # The fault may be another's half-made edit, and whoever finishes last lands everything.

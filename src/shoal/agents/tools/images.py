@@ -1,4 +1,4 @@
-"""`view`: an image file, made into a picture that every provider accepts."""
+"""The tool `view`, which makes an image file into a picture that every provider accepts."""
 
 import asyncio
 import io
@@ -14,16 +14,16 @@ _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _MOST_PIXELS = 50_000_000
 _LONGEST_SIDE = 1568
 _SHORTEST_SIDE = 32
-"""Some models refuse an image that is smaller than one of their patches."""
+"""The least width and height: some models refuse an image that is smaller than one of their patches."""
 _MOST_BYTES = 500_000
-"""Twenty of them in base64 stay below the 20 MB that some providers allow a request."""
+"""The size of a picture, of which twenty in base64 stay below the 20 MB that some providers allow a request."""
 
 
-class ViewArguments(BaseModel):
+class _ViewArguments(BaseModel):
     path: str
 
 
-async def _view(call: Call, arguments: ViewArguments) -> Result:
+async def _view(call: Call, arguments: _ViewArguments) -> Result:
     data = await call.working_copy.workspace.read(arguments.path)
     try:
         image, sizes = await asyncio.to_thread(picture_of, data)
@@ -33,7 +33,7 @@ async def _view(call: Call, arguments: ViewArguments) -> Result:
 
 
 def picture_of(data: bytes) -> tuple[Image, str]:
-    """Also returns its size in words. It is encoded anew, since a broken one would fail every later request."""
+    """A picture and its size in words. It is encoded anew, since a broken one would fail every later request."""
     # Pillow is slow to import, and most runs show no image.
     from PIL import Image as Pillow
     from PIL import ImageOps, UnidentifiedImageError
@@ -65,4 +65,4 @@ def picture_of(data: bytes) -> tuple[Image, str]:
         side = max(picture.size) * 3 // 4
 
 
-VIEW = Tool("view", "Look at a PNG, JPEG, GIF or WebP file.", ViewArguments, _view)
+VIEW = Tool("view", "Look at a PNG, JPEG, GIF or WebP file.", _ViewArguments, _view)

@@ -12,7 +12,7 @@ _MOST_BYTES = 3000
 
 
 def nearest_match(text: str, wanted: str) -> str:
-    """With line numbers. Empty if nothing is near. The time is linear in the sizes of both."""
+    """The numbered lines of `text` that are most like `wanted`, or "". The time is linear in the sizes of both."""
     lines, sought = text.removesuffix("\n").split("\n"), wanted.strip("\n").split("\n")
     missing = Counter(feature for line in sought for feature in _features(line))
     total, height = missing.total(), min(len(sought), len(lines))
@@ -38,7 +38,7 @@ def nearest_match(text: str, wanted: str) -> str:
 
 
 def _features(line: str) -> list[str]:
-    """Its words and signs. A long word counts by its ends, so that one with a wrong letter is still half there."""
+    """A line's words and signs. A long word counts by its ends too, so that one with a wrong letter is half there."""
     return [
         part for word in _WORD.findall(line) for part in ((word[:4], word[-4:], word) if len(word) > 3 else (word,))
     ]

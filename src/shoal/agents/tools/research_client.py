@@ -1,18 +1,18 @@
-"""What a tool can do with the research memory, on behalf of its agent."""
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from shoal.agents.working_copy import WorkingCopy
 from shoal.core.errors import ToolError
-from shoal.core.protocols import Hub
+from shoal.core.hub import Hub
 from shoal.core.record import Analysis, Listing, Survey
 from shoal.core.work import Change, Task
 
 
 @dataclass(frozen=True)
 class ResearchClient:
-    _key: str
+    """What a tool can do with the research memory, on behalf of its agent."""
+
+    _take_key: Callable[[str], str]
     _task: Task
     _hub: Hub
     _working_copy: WorkingCopy
@@ -20,7 +20,7 @@ class ResearchClient:
     async def evaluate(self) -> str:
         """The judge's report on the agent's files as they are."""
         change = await self._files()
-        if objection := await self._hub.objection(self._task.key, change):
+        if objection := await self._hub.trunk.objection(self._task.key, change):
             raise ToolError(objection)
         passed, report, log = await self._hub.check(self._task.key, change, 1)
         return (
@@ -30,22 +30,23 @@ class ResearchClient:
         )
 
     async def publish(self, kind: str, text: str, parents: Sequence[str] = (), detail: str = "") -> Listing:
-        """A result has the agent's files and the judge's score. A verification is a rerun of its one parent."""
-        files = await self._files()
-        return await self._hub.research.publish(self._key, self._task.key, kind, text, parents, detail, files)
+        """Add a record. A result has the agent's files and the judge's score; a verification reruns its parent."""
+        key, files = self._take_key("publish"), await self._files()
+        return await self._hub.research.publish(key, self._task.key, kind, text, parents, detail, files)
 
     async def check_out(self, name: str) -> None:
-        await self._working_copy.replace(await self._hub.research.check_out(self._key, self._task.key, name))
+        change = await self._hub.research.check_out(self._take_key("check_out"), self._task.key, name)
+        await self._working_copy.replace(change)
 
     async def look_up(self, name: str) -> Listing:
         return await self._hub.research.look_up(self._task.key, name)
 
     async def builds_on(self) -> Listing:
-        """The record that its files last were those of."""
+        """The record from which the agent's files last came."""
         return await self._hub.research.builds_on(self._task.key)
 
     async def take_direction(self, text: str) -> None:
-        await self._hub.research.take_direction(self._key, self._task.key, text)
+        await self._hub.research.take_direction(self._take_key("take_direction"), self._task.key, text)
 
     async def survey(self) -> Survey:
         return await self._hub.research.survey(self._task.spec)

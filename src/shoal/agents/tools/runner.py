@@ -1,5 +1,3 @@
-"""Running the calls of one reply."""
-
 import json
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -31,6 +29,8 @@ _CUT_OFF = " Your reply reached the output limit. Send less at once: write a lon
 
 
 class CallRunner:
+    """Runs the tool calls of one reply, and journals their results."""
+
     def __init__(self, tools: Mapping[str, Tool[Any]], journal: Journal, record: Callable[[Event], None]) -> None:
         self._tools = tools
         self._journal = journal
@@ -52,12 +52,13 @@ class CallRunner:
         await self._collect(waits)
 
     async def abandon(self, state: TaskState, context: Callable[[str], Call]) -> None:
-        """Every call gets a result, so that the conversation can go on in a later task."""
+        """Give every open call a result, so that the conversation can go on in a later task."""
         for key, request in list(state.open_calls.items()):
             await self._answer(context(key), request, Result(_STOPPED, "interrupted"))
 
     async def _run(self, call: Call, request: ToolCall, state: TaskState) -> str | Result | WaitFor:
-        if not (was_offered := await call.hub.was_offered(call.key)):  # A landing that a crash cut off is seen through.
+        was_offered = await call.hub.trunk.was_offered(call.key)
+        if not was_offered:  # A landing that a crash cut off is seen through.
             call.slot.end_if_stopped()
         tool = self._tools.get(request.name)
         if not tool:
@@ -89,13 +90,13 @@ class CallRunner:
             return Result(str(error), "interrupted" if isinstance(error, CommandInterruptedError) else "failed")
 
     async def _collect(self, waits: list[tuple[Call, ToolCall, WaitFor]]) -> None:
-        """Some providers pair results with calls by position, so a report that is out of order stays, and says so."""
+        """Answer the calls that wait for handoffs. Some providers pair by position, so an older report says so."""
         if not waits:
             return
         call = waits[0][0]
         call.slot.leave_to_wait()
         async with call.slot.interruptible():
-            handoffs = await call.hub.wait_for_tasks([wait.task.key for _, _, wait in waits])
+            handoffs = await call.hub.tasks.wait_for_tasks([wait.task.key for _, _, wait in waits])
         await call.slot.take()
         for rank, (number, handoff) in enumerate(handoffs):
             call, request, wait = waits[number]
@@ -108,7 +109,7 @@ class CallRunner:
 
     async def _answer(self, call: Call, request: ToolCall, result: Result) -> None:
         # Until the agent has ended, news rides on each result.
-        news = "" if result.handoff else await call.hub.news(call.task.key, call.working_copy.change.files.keys())
+        news = "" if result.handoff else await call.hub.tasks.news(call.task.key, call.working_copy.change.files.keys())
         text = await call.bounded(result.text, max(call.room // 2, call.room - len(news)))
         text = f"{text}\n\n{news}" if news else text
         # Nothing is awaited between these two, so the files and the result become durable together.

@@ -13,8 +13,7 @@ from shoal.config.loading.tables import nested
 from shoal.config.loading.user_files import CONFIG_MEGABYTES, read_text
 from shoal.config.loading.validation import Table, did_you_mean, dotted, explain, layer_errors, rekeyed, respell, within
 from shoal.config.schema.fields import is_team_file, team_word
-from shoal.config.schema.mechanisms import MECHANISMS
-from shoal.config.schema.run import Config
+from shoal.config.schema.run import MECHANISMS, Config
 from shoal.core.errors import UsageError
 from shoal.core.text import listed, one_line
 
@@ -27,19 +26,14 @@ _ASSIGNMENT = rf"(?s)({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)"
 
 
 def trusted_layer(table: Table, folder: Path, source: object, teams: TeamOptions) -> Table:
-    """Its paths start from `folder`, and its errors name `source`."""
+    """A checked layer whose paths start from `folder`. Its errors name `source`."""
     with within(source):
         return with_paths(checked_layer(table, teams, folder), folder)
 
 
 def checked_layer(table: Table, teams: TeamOptions, folder: Path) -> Table:
     """One layer, with every key spelt one way so that it merges with the others."""
-    layer: Table = respell(Config, table)
-    if isinstance(layer.get("check"), str):
-        layer["check"] = {"command": layer["check"]}
-    if isinstance(layer.get("thinking"), str):
-        layer["thinking"] = {"default": layer["thinking"]}
-    layer |= {key: {"enabled": layer[key]} for key in MECHANISMS if isinstance(layer.get(key), bool)}
+    layer = spelt_out(table)
     if errors := layer_errors(Config, layer):
         raise explain(Config, errors, "")
     _refuse_strays(layer)
@@ -56,8 +50,18 @@ def checked_layer(table: Table, teams: TeamOptions, folder: Path) -> Table:
     return layer
 
 
+def spelt_out(table: Table) -> Table:
+    """`table` with the schema's spelling of each key, and with tables in place of their short forms."""
+    layer: Table = respell(Config, table)
+    if isinstance(layer.get("check"), str):
+        layer["check"] = {"command": layer["check"]}
+    if isinstance(layer.get("thinking"), str):
+        layer["thinking"] = {"default": layer["thinking"]}
+    return layer | {key: {"enabled": layer[key]} for key in MECHANISMS if isinstance(layer.get(key), bool)}
+
+
 def _refuse_strays(layer: Table) -> None:
-    """TOML gives a line at the end of a file to the last table, and these two tables take any name."""
+    """Refuse a setting under a table that takes any name: TOML gives a line at a file's end to the last table."""
     for table, settings in (("lock_files", Config.model_fields), ("roles", _NEVER_ROLES)):
         for name in layer.get(table, {}):
             if name.lower() in settings:
@@ -112,7 +116,7 @@ def with_paths(layer: Table, folder: Path) -> Table:
 
 
 def _hidden(place: str, folder: Path) -> str:
-    """A path need not exist: a task is taken to other machines."""
+    """An entry of `hide` in full. A path need not exist, since a task is taken to other machines."""
     kind, colon, name = (part.strip() for part in place.partition(":"))
     is_library = bool(colon) and kind.lower() == "python"
     if not place.strip() or (is_library and not re.fullmatch(r"\w[\w.-]*", name)):

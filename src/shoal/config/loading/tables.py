@@ -12,7 +12,7 @@ def merged(*layers: Table) -> Table:
 
 
 def undotted(table: Mapping[str, Any]) -> Table:
-    """A dotted key means the same with quotes as without."""
+    """`table` with its dotted keys made into nested tables, so that quotes around a key change nothing."""
     return merged({}, *(nested([part.strip() for part in key.split(".")], value) for key, value in table.items()))
 
 

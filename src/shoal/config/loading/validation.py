@@ -73,7 +73,7 @@ def explain(model_class: type[BaseModel], errors: Sequence[ErrorDetails], where:
 
 @contextmanager
 def within(name: object) -> Iterator[None]:
-    """Errors say where they were found."""
+    """Put `name`, the place where it was found, before the message of a UsageError."""
     try:
         yield
     except UsageError as error:
@@ -85,9 +85,10 @@ def choices(kind: Any) -> list[str]:
     return [str(word) for option in _options(kind) if get_origin(option) is Literal for word in get_args(option)]
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.65)
-    return f"Did you mean {close[0]}?" if close else ""
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.65, ending: str = "") -> str:
+    """A hint that names the known word nearest to `word`, then `ending`. Empty if none is as alike as `cutoff`."""
+    close = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=cutoff)
+    return f"Did you mean {close[0]}{ending}?" if close else ""
 
 
 def dotted(path: KeyPath, where: str = "") -> str:
@@ -180,9 +181,8 @@ def _key_hint(root: type[BaseModel], table: Any, name: str, where: str) -> str:
     elsewhere = [dotted((key, name), where) for key in homes[:1]]
     here = f"The settings there are {listed(known, 30)}." if known else ""
     if elsewhere:  # [build] is a slip for [builds] at least as often as it is cases.build out of its place.
-        close = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
-        guess = f"Did you mean {' or '.join(close + elsewhere)}?"
-        return guess if close or table is root else f"{guess} {here}"
+        only = f"Did you mean {elsewhere[0]}?" + ("" if table is root else f" {here}")
+        return did_you_mean(name, known, cutoff=0.8, ending=f" or {elsewhere[0]}") or only
     return did_you_mean(name, known) or here
 
 

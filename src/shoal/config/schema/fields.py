@@ -56,15 +56,20 @@ def _share(value: object) -> object:
     return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
 
 
+def is_plain_path(path: str) -> bool:
+    """Whether `path` leads down from the working folder, and into no repository's own files."""
+    return path.isprintable() and not {"", ".", "..", ".git"} & set(path.lower().split("/"))
+
+
 def _folder(value: str) -> str:
     path = posixpath.normpath(value.strip().replace("\\", "/"))
-    if not path.isprintable() or {"", ".", "..", ".git"} & set(path.lower().split("/")):
+    if not is_plain_path(path):
         raise ValueError("name a folder below the working folder")
     return path
 
 
 Word = BeforeValidator(_word)
-"""For a choice among fixed words: letter case and spacing do not matter."""
+"""An annotation for a choice among fixed words: letter case and spacing do not matter."""
 TeamName = Annotated[str, BeforeValidator(_team)]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
 Dollars = Annotated[float, Field(ge=0), BeforeValidator(_dollars)]
@@ -79,3 +84,9 @@ class Section(BaseModel):
     """A table of the config. An unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Switchable(Section):
+    """The settings of a mechanism. `NAME = true` in a config stands for `enabled = true`."""
+
+    enabled: bool = False

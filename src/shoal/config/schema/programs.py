@@ -48,6 +48,8 @@ def _below_home(written: list[str]) -> list[str]:
 
 
 class ProgramConfig(Section):
+    """A table `[programs.NAME]`, for an outside agent program."""
+
     kind: Annotated[str | None, Word] = None
     command: Words = []
     arguments: Words | None = None
@@ -59,6 +61,8 @@ class ProgramConfig(Section):
 
 
 class McpConfig(Section):
+    """A table `[mcp.NAME]`, for a server whose tools agents get."""
+
     command: Words = []
     url: str | None = None
     env: Strings = []

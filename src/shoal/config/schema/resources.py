@@ -30,7 +30,7 @@ class Needs(Section):
     gpus: Annotated[int, Field(ge=0)] = 0
     cores: Annotated[int, Field(ge=0)] = 0
     memory: Annotated[Size, Field(ge=0)] = ByteSize(0)
-    """Only a cluster sets it aside."""
+    """Its memory, which only a cluster sets aside."""
 
     def __bool__(self) -> bool:
         return bool(self.gpus or self.cores or self.memory)

@@ -1,29 +1,22 @@
-"""The settings of a run. docs/config.md describes each key."""
+"""The settings of a run. docs/reference/config.md describes each key."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import ByteSize, Field
 
-from shoal.config.schema.artifact import ArtifactConfig
-from shoal.config.schema.builds import BuildsConfig
-from shoal.config.schema.cases import CasesConfig, ReferenceConfig
-from shoal.config.schema.fields import Count, Dollars, Seconds, Section, Size, Strings, TeamName, Word
-from shoal.config.schema.held_out import HeldOutConfig
-from shoal.config.schema.mechanisms import (
-    BoardConfig,
-    BreakageConfig,
-    ClaimsConfig,
-    DecisionsConfig,
-    GuideConfig,
-    MegafilesConfig,
-    ReviewConfig,
-)
-from shoal.config.schema.oracle import OracleConfig
-from shoal.config.schema.outputs import OutputsConfig
+from shoal.config.schema.environment import BuildsConfig, OutputsConfig, Services
+from shoal.config.schema.fields import Count, Dollars, Seconds, Section, Size, Strings, Switchable, TeamName, Word
+from shoal.config.schema.judging import ArtifactConfig, CasesConfig, HeldOutConfig, OracleConfig, ReferenceConfig
 from shoal.config.schema.programs import McpConfig, ProgramConfig
 from shoal.config.schema.resources import Needs
-from shoal.config.schema.services import Services
 from shoal.config.schema.unattended import HooksConfig, StallConfig
+from shoal.mechanisms.board.settings import BoardConfig
+from shoal.mechanisms.breakage.settings import BreakageConfig
+from shoal.mechanisms.claims.settings import ClaimsConfig
+from shoal.mechanisms.decisions.settings import DecisionsConfig
+from shoal.mechanisms.guide.settings import GuideConfig
+from shoal.mechanisms.megafiles.settings import MegafilesConfig
+from shoal.mechanisms.review.settings import ReviewConfig
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 DEFAULT_BUDGET = 10.0
@@ -42,6 +35,8 @@ class Price(Section):
 
 
 class ModelConfig(Section):
+    """A table `[models.NAME]`."""
+
     id: str
     base_url: str | None = None
     api: Annotated[Literal["chat", "responses"] | None, Word] = None
@@ -59,6 +54,8 @@ class ModelConfig(Section):
 
 
 class CheckConfig(Section):
+    """The table `[check]`, which says how work is judged."""
+
     command: str | None = None
     score: str | None = None
     minimize: bool = False
@@ -71,6 +68,8 @@ class CheckConfig(Section):
 
 
 class Limits(Section):
+    """The table `[limits]`."""
+
     tokens: Count | None = None
     gpu_hours: Annotated[float, Field(gt=0)] | None = None
     steps: Count = 500
@@ -90,6 +89,8 @@ class Limits(Section):
 
 
 class Config(Section):
+    """All the settings of a run."""
+
     goal: str = ""
     team: TeamName = "lead"
     agents: Annotated[int, Field(gt=0, le=100_000)] | None = None
@@ -126,7 +127,7 @@ class Config(Section):
     outputs: OutputsConfig = OutputsConfig()
     services: Services = {}
     resources: dict[str, Needs] = {}
-    """By role, or for `check` or `score`."""
+    """What commands need, by role, or for `check` or `score`."""
     hooks: HooksConfig = HooksConfig()
     stall: StallConfig = StallConfig()
     limits: Limits = Limits()
@@ -139,7 +140,7 @@ class Config(Section):
     board: BoardConfig = BoardConfig()
     roles: dict[str, str] = {}
     thinking: dict[str, Annotated[Thinking, Word]] = {}
-    """By role."""
+    """The level of thinking, by role."""
     models: dict[str, ModelConfig] = {}
     programs: dict[str, ProgramConfig] = {}
     mcp: dict[str, McpConfig] = {}
@@ -162,3 +163,6 @@ class Config(Section):
     def model_for(self, role: str) -> ModelConfig:
         name = self.roles.get(role) or self.roles.get("default") or DEFAULT_MODEL
         return self.models.get(name) or ModelConfig(id=name)
+
+
+MECHANISMS = tuple(name for name, each in Config.model_fields.items() if isinstance(each.default, Switchable))

@@ -6,6 +6,9 @@ These classes are the stored format. A field may be added with a default; anythi
 
 # ruff: noqa: F403, F405
 
+from functools import reduce
+from operator import or_
+
 from shoal.journal.events.base import *
 from shoal.journal.events.mechanisms import *
 from shoal.journal.events.programs import *
@@ -16,4 +19,5 @@ from shoal.journal.events.trunk import *
 
 FORMAT_VERSION = 1
 
-AnyEvent = RunEvent | TasksEvent | TranscriptEvent | TrunkEvent | CoherenceEvent | ProgramEvent
+AnyEvent = reduce(or_, Event.__subclasses__())
+"""The union of the classes in these modules, by which a stored event is decoded."""

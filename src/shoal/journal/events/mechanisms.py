@@ -14,7 +14,7 @@ class Licensed(Event):
 
 
 class DecisionChanged(Event):
-    """`key` is the decision's id, and `agent` is who landed the change."""
+    """A design decision changed: `key` is its id, and `agent` is who landed the change."""
 
     what: Literal["made", "changed", "removed"]
     question: str
@@ -23,6 +23,8 @@ class DecisionChanged(Event):
 
 
 class Reviewed(Event):
+    """A review through one lens has ended."""
+
     lens: str
     usable: bool
     """Whether the reviewer gave findings, or said that there are none."""
@@ -32,7 +34,7 @@ class Found(Event):
     """A review's finding. A later event with the same `key` takes its place."""
 
     task: str
-    """Whose work it is in."""
+    """The task in whose work it is."""
     path: str
     line: int
     text: str
@@ -46,6 +48,3 @@ class Measured(Event):
 
     added: int
     removed: int
-
-
-CoherenceEvent = Licensed | DecisionChanged | Reviewed | Found | Measured

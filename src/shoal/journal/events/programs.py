@@ -4,30 +4,38 @@ from shoal.core.conversation import ToolCall, Usage
 from shoal.journal.events.base import Event
 
 FINISH_ID = "shoal-finish-"
-"""Starts the id of a program's call of `finish`, which is only noted until it exits."""
+"""The start of the id of a program's call of `finish`, which is only noted until it exits."""
 
 
 class ProgramStarted(Event):
+    """An outside program was launched for a task."""
+
     program: str
     login: bool = False
 
 
 class ProgramBegan(Event):
+    """The program named its conversation."""
+
     conversation: str
     """The program's own id for it. Empty if it could not be resumed, and is given up."""
 
 
 class ProgramSaid(Event):
+    """The program wrote some text."""
+
     text: str
 
 
 class ProgramCalled(Event):
-    """With a `key`, this is a call of a team's tool, and `CallReturned` answers it. Else `ProgramAnswered` does."""
+    """The program called a tool. A team's tool has a `key`, and `CallReturned` answers it; else `ProgramAnswered`."""
 
     call: ToolCall
 
 
 class ProgramAnswered(Event):
+    """One of the program's own tools returned."""
+
     call_id: str
     text: str
     failed: bool = False
@@ -44,6 +52,8 @@ class ProgramTotalled(Event):
 
 
 class ProgramExited(Event):
+    """The program's process ended."""
+
     code: int
     problem: str = ""
     """What went wrong, as far as its output and its exit code say. It decides nothing about its work."""

@@ -26,11 +26,15 @@ Wait = Literal[
 
 
 class TaskOpened(Event):
+    """The task `key` was given to `agent`."""
+
     spec: TaskSpec
     depth: int
 
 
 class TaskClosed(Event):
+    """The task `key` ended."""
+
     handoff: Handoff
 
 
@@ -42,6 +46,8 @@ class TaskListed(Event):
 
 
 class Claimed(Event):
+    """`agent` took a piece of work for itself."""
+
     task: str
     name: str
     things: tuple[str, ...]
@@ -50,7 +56,7 @@ class Claimed(Event):
 
 
 class ClaimEnded(Event):
-    """`key` is that of its `Claimed`."""
+    """The claim that was `Claimed` under `key` is over."""
 
     name: str
     how: ClaimEnding
@@ -68,15 +74,19 @@ class Published(Event):
     change: Change | None = None
     """A result's code."""
     broadcast: bool = False
-    """Other groups may see it, and what it cites."""
+    """Whether other groups may see it, and what it cites."""
 
 
 class CheckedOut(Event):
+    """A task's files became those of the record `id`."""
+
     task: str
     id: str
 
 
 class DirectionTaken(Event):
+    """`agent` declared what it will try."""
+
     group: str
     text: str
 
@@ -91,12 +101,14 @@ class TookTheLead(Event):
 
 
 class LetterSent(Event):
-    """`agent` is the recipient."""
+    """A message was sent to `agent`."""
 
     letter: Letter
 
 
 class LettersRead(Event):
+    """`agent` read its next `count` messages."""
+
     count: int
 
 
@@ -105,19 +117,3 @@ class Waiting(Event):
 
     on: Wait
     detail: str = ""
-
-
-TasksEvent = (
-    TaskOpened
-    | TaskClosed
-    | TaskListed
-    | Claimed
-    | ClaimEnded
-    | Published
-    | CheckedOut
-    | DirectionTaken
-    | TookTheLead
-    | LetterSent
-    | LettersRead
-    | Waiting
-)

@@ -14,13 +14,15 @@ class Prefix(NamedTuple):
 
     system: str
     tools: str
-    """Of the tools, together with the model and its mode."""
+    """The digest of the tools, together with the model and its mode."""
 
 
 class Prompted(Event):
+    """Shoal added a message to the conversation."""
+
     text: str
     fresh: bool = False
-    """The context starts again from this text, as it does after compaction."""
+    """Whether the context starts again from this text, as it does after compaction."""
     warning: tuple[str, float] | None = None
     """What is running short, and the share of it used. A share of zero withdraws the warning."""
     prefix: Prefix | None = None
@@ -28,9 +30,11 @@ class Prompted(Event):
 
 
 class Replied(Event):
+    """The model replied."""
+
     reply: Reply
     aside: bool = False
-    """The reply is not part of the conversation; a summary for compaction is one."""
+    """Whether the reply is outside the conversation, as a summary for compaction is."""
 
 
 class CallsMade(Event):
@@ -40,22 +44,26 @@ class CallsMade(Event):
 
 
 class CallStarted(Event):
+    """A tool call began."""
+
     name: str
     detail: str
     """One line on what it does."""
 
 
 class CallReturned(Event):
+    """A tool call ended, with this result."""
+
     call_id: str
     name: str
     text: str
     outcome: Outcome = "ok"
     changed_files: bool = False
     handoff: Handoff | None = None
-    """Set when the call ended the task."""
+    """The handoff, if the call ended the task."""
     images: tuple[Image, ...] = ()
     background: bool = False
-    """The task has started a background command in this session."""
+    """Whether the task has started a background command in this session."""
 
 
 class FilesSaved(Event):
@@ -65,6 +73,3 @@ class FilesSaved(Event):
     files: Files
     restored: list[str] = field(default_factory=list)
     """Paths that are as in `base` again."""
-
-
-TranscriptEvent = Prompted | Replied | CallsMade | CallStarted | CallReturned | FilesSaved

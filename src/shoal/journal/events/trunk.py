@@ -7,7 +7,7 @@ from shoal.journal.events.base import Event
 
 
 class Landed(Event):
-    """With the blobs before it, this holds all that is needed to make the commit again."""
+    """A change became a commit of the trunk. With the blobs before it, this is enough to make the commit again."""
 
     commit: str
     files: Files
@@ -17,6 +17,8 @@ class Landed(Event):
 
 
 class NotLanded(Event):
+    """A change was offered to the trunk, and made no commit."""
+
     landing: Landing
 
 
@@ -46,7 +48,7 @@ class ChangeExplained(Event):
     reason: str
     files: list[str]
     tests: list[str]
-    """Those whose original form stopped passing with it. Empty if it landed unchecked."""
+    """The tests whose original form stopped passing with it. Empty if it landed unchecked."""
 
 
 class GreenMarked(Event):
@@ -68,7 +70,7 @@ class Mended(Event):
 
 
 class FlakeNoticed(Event):
-    """These both passed and failed on one tree."""
+    """These tests both passed and failed on one tree."""
 
     tests: list[str]
 
@@ -80,7 +82,7 @@ class OutputsKept(Event):
 
 
 class HeldOutScored(Event):
-    """It names no test, so that nothing of them can reach an agent."""
+    """The held-out result of a commit. It names no test, so that nothing of them can reach an agent."""
 
     commit: str
     tests_passed: int
@@ -103,19 +105,3 @@ class Bisected(Event):
     problem: str = ""
     """Why it could not be done."""
     trials: int = 0
-
-
-TrunkEvent = (
-    Landed
-    | NotLanded
-    | Judged
-    | HeadJudged
-    | ChangeExplained
-    | GreenMarked
-    | Regressed
-    | Mended
-    | FlakeNoticed
-    | OutputsKept
-    | HeldOutScored
-    | Bisected
-)

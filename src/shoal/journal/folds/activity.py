@@ -1,4 +1,4 @@
-"""What each agent of a run is doing: the part of `Progress` that is about agents."""
+"""The part of `Progress` that is about agents."""
 
 import json
 from collections import Counter
@@ -31,6 +31,8 @@ _WAITS = {
 
 @dataclass
 class AgentProgress:
+    """What one agent is doing."""
+
     name: str
     role: str
     top_level: bool
@@ -43,7 +45,7 @@ class AgentProgress:
     call: str = ""
     """The key of its latest call."""
     is_call_again: bool = False
-    """That call has been announced twice, as it is after a wait for the machine."""
+    """Whether that call has been announced twice, as it is after a wait for the machine."""
     open_tasks: dict[str, str] = field(default_factory=dict)
     """Titles by key, in the order that the agent takes them up."""
 
@@ -62,7 +64,7 @@ def gist(call: ToolCall) -> str:
 
 @dataclass
 class Activity:
-    """It is stored with `Progress`, so a change here needs a new `snapshot.VERSION` too."""
+    """What each agent is doing. It is stored with `Progress`, so a change here needs a new `snapshot.VERSION`."""
 
     agents: dict[str, AgentProgress] = field(default_factory=dict)
     busy: dict[str, AgentProgress] = field(default_factory=dict)

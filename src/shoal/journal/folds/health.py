@@ -1,5 +1,3 @@
-"""Whether a swarm is pulling together, as a fold over its events."""
-
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -10,12 +8,16 @@ _MOST_SPANS = 12
 
 @dataclass
 class Span:
+    """The landings and conflicts in one stretch of working time."""
+
     landed: int = 0
     conflicts: int = 0
 
 
 @dataclass
 class Health:
+    """Measures of how well a team works together, as a fold over the run's events."""
+
     span_seconds: int = 15
     spans: list[Span] = field(default_factory=list)
     """The run's working time in equal parts. When there are too many, they are joined in pairs."""
@@ -26,19 +28,19 @@ class Health:
     chores: dict[str, int] = field(default_factory=dict)
     """How many tasks the engine opened, by what for."""
     reviews: dict[str, int] = field(default_factory=dict)
-    """By lens."""
+    """How many reviews each lens gave."""
     failed_reviews: dict[str, int] = field(default_factory=dict)
     findings: dict[str, list[str]] = field(default_factory=dict)
-    """The lenses that saw each."""
+    """The lenses that saw each finding."""
     decisions: set[str] = field(default_factory=set)
     licences: int = 0
     regressions: int = 0
     unmended: set[str] = field(default_factory=set)
     claims: dict[str, int] = field(default_factory=dict)
-    """By how they ended."""
+    """How many claims ended in each way."""
     notes: int = 0
     records: dict[str, int] = field(default_factory=dict)
-    """By kind."""
+    """How many records there are of each kind."""
     leader: str = ""
     green_mark: str = ""
     past_mark: list[str] = field(default_factory=list)
@@ -86,7 +88,7 @@ class Health:
                     del self.past_mark[: self.past_mark.index(event.commit) + 1]
 
     def hottest(self, most: int) -> list[str]:
-        """By conflicts, then by landings. A file that changed once and never conflicted is not hot."""
+        """The most contested files, by conflicts and then landings. One landing with no conflict does not count."""
         conflicts, landings = self.conflicts_by_file, self.landings_by_file
         hot = {*conflicts, *(path for path, count in landings.items() if count > 1)}
         return sorted(hot, key=lambda path: (-conflicts.get(path, 0), -landings.get(path, 0), path))[:most]

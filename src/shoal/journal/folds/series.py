@@ -8,6 +8,8 @@ _MOST_MARKS = 400
 
 @dataclass
 class Mark:
+    """The trunk's tests and score, with the time and money spent until then."""
+
     seconds: float
     usd: float
     tokens: int
@@ -18,7 +20,7 @@ class Mark:
 
 
 def extended(marks: list[Mark], mark: Mark) -> list[Mark]:
-    """The first and the newest always stay. When there are too many, one is kept for each stretch of time."""
+    """`marks` and one more. When there are too many, the first stays, and one for each stretch of time."""
     if len(marks) >= _MOST_MARKS:
         # A power of two, so that the stretches of one thinning lie whole within those of the next.
         stretch = 2.0 ** ceil(log2(max(mark.seconds, 1e-9) / (_MOST_MARKS * 3 // 4)))

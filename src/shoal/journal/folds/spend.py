@@ -8,17 +8,19 @@ from shoal.journal.events import Reserved, Settled
 
 @dataclass
 class Tally:
+    """The sums of some model calls."""
+
     calls: int = 0
     unpriced_calls: int = 0
     known_usd: float = 0.0
     tokens: int = 0
-    """As charged: a call that reported no usage counts here, and not in the four kinds below."""
+    """The tokens as charged: a call that reported no usage counts here, and not in the four kinds below."""
     input: int = 0
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
     uncounted_calls: int = 0
-    """Their tokens are unknown. With any, every count of tokens is a lower bound."""
+    """The calls whose tokens are unknown. With any, every count of tokens is a lower bound."""
 
     def add(self, usd: float | None, tokens: int, usage: Usage | None) -> None:
         self.calls += 1
@@ -34,7 +36,7 @@ class Tally:
 
     @property
     def usd(self) -> float | None:
-        """None when calls were made and none had a price. If only some had, this is a lower bound."""
+        """The cost. None when calls were made and none had a price; a lower bound if only some had."""
         return None if self.calls and self.unpriced_calls == self.calls else self.known_usd
 
     @property
@@ -44,6 +46,8 @@ class Tally:
 
 @dataclass
 class Spend:
+    """What a run has spent, in all and by role, model and agent."""
+
     total: Tally = field(default_factory=Tally)
     by_role: dict[str, Tally] = field(default_factory=dict)
     by_model: dict[str, Tally] = field(default_factory=dict)
@@ -52,7 +56,7 @@ class Spend:
     lost_calls: int = 0
     """Calls that were cut off, and stay charged at their worst case."""
     assumed_calls: int = 0
-    """Those, and every other call that is charged at its worst case because the provider gave no count."""
+    """The lost calls, and every other that is charged at its worst case because the provider gave no count."""
     assumed_usd: float = 0.0
 
     @property

@@ -1,5 +1,3 @@
-"""How long a run has worked since it last made progress."""
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +9,8 @@ PROGRESS_KINDS = (e.HeadJudged, e.TookTheLead, e.Landed, e.TaskOpened, e.TaskClo
 
 @dataclass
 class StallClock:
+    """How long a run has worked since it last made progress."""
+
     idle: float = 0.0
     """Working seconds since the last progress, up to the latest event."""
     stalled: bool = False

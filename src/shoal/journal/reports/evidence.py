@@ -110,14 +110,10 @@ def proof_json(progress: Progress) -> dict[str, Any] | None:
     return proof_fields(proof) | {"only_kept_green": is_only_kept_green(progress)} if proof else None
 
 
-def proof_fields(proof: Proof) -> dict[str, Any]:
-    return _every_field(proof)
-
-
 def changed_tests_json(tests: Iterable[ChangedTest]) -> list[dict[str, Any]]:
-    return [_every_field(test) for test in tests]
+    return [proof_fields(test) for test in tests]
 
 
-def _every_field(stored: Proof | ChangedTest) -> dict[str, Any]:
-    """Storage leaves out the fields that have their defaults, but a script expects each key."""
+def proof_fields(stored: Proof | ChangedTest) -> dict[str, Any]:
+    """Every field as JSON. Storage leaves out those that have their defaults, but a script expects each key."""
     return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(stored).items()}

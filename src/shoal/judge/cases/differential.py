@@ -1,19 +1,19 @@
-"""Differential cases: the agents' program has to do what the reference program does. See docs/reference.md."""
+"""Differential cases: the agents' program has to do what the reference does. See docs/guides/reference-program.md."""
 
 import asyncio
 import shlex
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 
-from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.judging import CasesConfig
 from shoal.config.schema.resources import Needs
 from shoal.core.errors import UsageError
 from shoal.core.protocols import Workspace
 from shoal.core.text import counted, excerpt, listed, one_line, printable
 from shoal.judge.cases.differences import differences
-from shoal.judge.cases.differential_file import Case, read_cases
+from shoal.judge.cases.differential_file import DifferentialCase, read_cases
 from shoal.judge.cases.normalisers import known_normalisers, normalised
-from shoal.judge.cases.program import Program
-from shoal.judge.runners.junit import Results
+from shoal.judge.cases.program import CaseProgram
+from shoal.judge.runners.junit import CheckResults
 from shoal.workspace.case_runner import CaseRunner, Observation
 from shoal.workspace.reference.program import Reference
 
@@ -25,10 +25,10 @@ _SECONDS_BETWEEN_TRIES = 1.0
 _LOGGED = 2000
 
 
-class Comparisons:
+class DifferentialCases:
     def __init__(self, config: CasesConfig, files: Mapping[str, bytes], reference: Reference | None) -> None:
         self._config, self._reference = config, reference
-        self._cases: dict[str, Case] = {}
+        self._cases: dict[str, DifferentialCase] = {}
         normalisers = known_normalisers(config.normalise, "cases.normalise")
         for path in sorted(path for path in files if path.lower().endswith(SUFFIXES)):
             if not reference:
@@ -38,41 +38,43 @@ class Comparisons:
                 )
             self._cases |= read_cases(path, files[path], normalisers)
         self.names = list(self._cases)
-        self._program = Program(config.program or "") if self._cases else None
+        self._program = CaseProgram(config.program or "") if self._cases else None
         if reference:
             reference.pass_variables(name for case in self._cases.values() for name in case.inputs.env)
         self._expected: dict[str, Observation] = {}
-        self._learning = asyncio.Lock()
+        self._recording = asyncio.Lock()
 
-    async def run(self, copy: Workspace, wanted: Collection[str], needs: Needs | None = None) -> tuple[Results, str]:
-        results, logs, reference, program = Results(), {}, self._reference, self._program
+    async def run(
+        self, copy: Workspace, wanted: Collection[str], needs: Needs | None = None
+    ) -> tuple[CheckResults, str]:
+        results, logs, reference, program = CheckResults(), {}, self._reference, self._program
         names = [name for name in self.names if name in wanted]
         if not names or not reference or not program:
             return results, ""
-        stage = await copy.case_runner()
-        aliases = program.aliases(str(stage.working_folder)) | {str(reference.hidden[0])}
+        runner = await copy.case_runner()
+        aliases = program.aliases(str(runner.working_folder)) | {str(reference.hidden[0])}
 
-        def tidy(name: str, seen: Observation) -> Observation:
+        def normalise(name: str, seen: Observation) -> Observation:
             return normalised(seen, self._cases[name].normalisers, reference.name, aliases)
 
         async def compare(name: str) -> None:
             inputs = self._cases[name].inputs
-            got = await stage.observe(program.prologue, program.start, inputs, self._config.timeout, needs=needs)
+            got = await runner.observe(program.prologue, program.start, inputs, self._config.timeout, needs=needs)
             expected = self._expected[name]
-            if found := list(differences(tidy(name, expected), tidy(name, got), inputs.files)):
+            if found := list(differences(normalise(name, expected), normalise(name, got), inputs.files)):
                 results.failing[name] = one_line(found[0], 300)
                 logs[name] = _log(name, self._cases[name], found, expected, got)
             else:
                 results.passing.add(name)
 
-        async with self._learning:
-            self._expected = self._expected or await self._learn(reference, stage, tidy)
+        async with self._recording:
+            self._expected = self._expected or await self._record_reference(reference, runner, normalise)
         await for_each(names, compare)
         results.failing = {name: results.failing[name] for name in names if name in logs}
         return results, "\n".join(logs[name] for name in results.failing)
 
-    async def _learn(
-        self, reference: Reference, stage: CaseRunner, tidy: Callable[[str, Observation], Observation]
+    async def _record_reference(
+        self, reference: Reference, runner: CaseRunner, normalise: Callable[[str, Observation], Observation]
     ) -> dict[str, Observation]:
         """What the reference does in every case, so that one which nobody could pass is refused at the start."""
         first: dict[str, Observation] = {}
@@ -81,7 +83,7 @@ class Comparisons:
         loop = asyncio.get_running_loop()
 
         async def observe(name: str) -> Observation:
-            seen = await reference.observe(stage.sandbox, self._cases[name].inputs, self._config.timeout)
+            seen = await reference.observe(runner.sandbox, self._cases[name].inputs, self._config.timeout)
             if seen.problem:
                 raise UsageError(
                     f"In the case {name}, the reference program {seen.problem}.",
@@ -96,7 +98,7 @@ class Comparisons:
         async def again(name: str) -> None:
             await asyncio.sleep(times[name] + _SECONDS_BETWEEN_TRIES - loop.time())
             second, given = await observe(name), self._cases[name].inputs.files
-            if fault := next(differences(tidy(name, first[name]), tidy(name, second), given), ""):
+            if fault := next(differences(normalise(name, first[name]), normalise(name, second), given), ""):
                 faults[name] = fault
 
         await for_each(self.names, once)
@@ -131,7 +133,7 @@ async def for_each(names: Iterable[str], work: Callable[[str], Awaitable[None]])
         raise errors.exceptions[0] from None
 
 
-def _log(name: str, case: Case, found: Sequence[str], expected: Observation, got: Observation) -> str:
+def _log(name: str, case: DifferentialCase, found: Sequence[str], expected: Observation, got: Observation) -> str:
     def block(title: str, data: bytes) -> list[str]:
         text = excerpt(data.decode(errors="backslashreplace"), _LOGGED).removesuffix("\n").replace("\r", "\\r")
         return [f"  {title}:", *(f"    | {line}" for line in text.split("\n"))] if data else []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.judging import CasesConfig
 from shoal.config.schema.resources import Needs
 from shoal.core.errors import ToolError
 from shoal.core.protocols import CommandResult, Workspace
@@ -22,7 +22,7 @@ _SILENT = 124
 # It keeps the answers and times each one. It knows no result, so an engine gains nothing by meddling with it.
 # Bash reads a pipe byte by byte, so grep passes on only one byte of each answer, once tee has saved it.
 # The outer subshell holds that pipe open until the engine has ended, so that `wait` cannot hang.
-_RELAY = """\
+_SCRIPT = """\
 exec 3< <(
   (eval {program}) <{questions} |
     (ulimit -f {kilobytes}; exec tee /dev/fd/4 4>&1 >{answers}) |
@@ -40,19 +40,19 @@ exit 0
 """
 
 
-class Refusal(msgspec.Struct, frozen=True):
+class ErrorAnswer(msgspec.Struct, frozen=True):
     error: str
 
 
-class Garbled(msgspec.Struct, frozen=True):
+class GarbledAnswer(msgspec.Struct, frozen=True):
     line: str
 
 
-Answer = list[list[Value]] | Refusal | Garbled
+Answer = list[list[Value]] | ErrorAnswer | GarbledAnswer
 
 
 @dataclass(frozen=True)
-class Conversation:
+class EngineReplies:
     answers: list[Answer]
     """To the first so many questions."""
     ending: str
@@ -62,11 +62,11 @@ class Conversation:
 
 async def ask(
     copy: Workspace, config: CasesConfig, questions: Sequence[str], timeout: float, needs: Needs | None = None
-) -> Conversation:
+) -> EngineReplies:
     """One process answers all of `questions`, in `timeout` seconds in all."""
     given = await copy.keep_text("".join(f"{json.dumps(sql, ensure_ascii=False)}\n" for sql in questions))
     kept = f"{copy.scratch}/shoal-answers-{secrets.token_hex(4)}"
-    script = _RELAY.format(
+    script = _SCRIPT.format(
         program=shlex.quote(config.program or ""),
         questions=shlex.quote(given),
         answers=shlex.quote(kept),
@@ -80,20 +80,20 @@ async def ask(
     try:
         printed = await copy.read(kept)
     except ToolError:
-        return Conversation([], "the engine's answers were removed, or are beyond limits.file_size", ended.output)
+        return EngineReplies([], "the engine's answers were removed, or are beyond limits.file_size", ended.output)
     is_cut = len(printed) >= MEGABYTES * 2**20
     *lines, rest = printed.split(b"\n", len(questions))
     if rest and len(lines) < len(questions) and not ended.code and not is_cut:
         lines.append(rest)
     answers, stray = _read(lines)
     ending = stray or (f"printed more than its limit of {MEGABYTES} MB" if is_cut else _ending(ended, config.timeout))
-    return Conversation(answers, f"the engine {ending}", ended.output)
+    return EngineReplies(answers, f"the engine {ending}", ended.output)
 
 
 def _read(lines: Sequence[bytes]) -> tuple[list[Answer], str]:
     """Up to any stray line, after which an answer may belong to another question than it seems to."""
     answers: list[Answer] = []
-    decoder: msgspec.json.Decoder[Answer] = msgspec.json.Decoder(list[list[Value]] | Refusal)
+    decoder: msgspec.json.Decoder[Answer] = msgspec.json.Decoder(list[list[Value]] | ErrorAnswer)
     for line in lines:
         try:
             answers.append(decoder.decode(line))
@@ -101,14 +101,14 @@ def _read(lines: Sequence[bytes]) -> tuple[list[Answer], str]:
             shown = one_line(line[:400].decode(errors="replace"), 50)
             if not shown.startswith(("[", "{")):
                 return answers, f"printed a line that is no answer: {shown!r}"
-            answers.append(Garbled(shown))
+            answers.append(GarbledAnswer(shown))
     return answers, ""
 
 
-def _ending(ended: CommandResult, patience: float) -> str:
+def _ending(ended: CommandResult, timeout: float) -> str:
     if ended.killed:
         return ended.killed
     if ended.code == _SILENT:
-        return f"gave no answer for {patience:g} s"
-    last_words = one_line(ended.output.strip().rpartition("\n")[2], 80)
-    return f"exited with {ended.code}" + (f": {last_words}" if last_words else "")
+        return f"gave no answer for {timeout:g} s"
+    last_line = one_line(ended.output.strip().rpartition("\n")[2], 80)
+    return f"exited with {ended.code}" + (f": {last_line}" if last_line else "")

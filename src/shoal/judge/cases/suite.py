@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Mapping
 
-from shoal.config.schema.cases import CasesConfig
+from shoal.config.schema.judging import CasesConfig
 from shoal.config.schema.resources import Needs
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
@@ -16,13 +16,13 @@ from shoal.git.store import Store
 from shoal.git.tree import Tree
 from shoal.judge.cases import differential, sqllogic
 from shoal.judge.copies import require_started
-from shoal.judge.runners.junit import Results
+from shoal.judge.runners.junit import CheckResults
 from shoal.workspace.reference.program import Reference
 
 _BUILD_OUTPUT = 16_000
 
 
-class Suite:
+class CaseSuite:
     def __init__(
         self,
         config: CasesConfig,
@@ -41,22 +41,25 @@ class Suite:
                 f"The starting commit has no file in {where}, the folder of cases.",
                 "Give its path from the working folder. It must not be a symlink, and git must not ignore it.",
             )
-        self._formats = (sqllogic.Scripts(config, files, timeout), differential.Comparisons(config, files, reference))
+        self._formats = (
+            sqllogic.SqlLogicCases(config, files, timeout),
+            differential.DifferentialCases(config, files, reference),
+        )
         self.names = [name for each in self._formats for name in each.names]
         if not self.names:
             endings = ", ".join((*sqllogic.SUFFIXES, *differential.SUFFIXES))
             raise UsageError(f"There is no case in {where}.", f"The name of a file of cases ends in {endings}.")
 
-    async def run(self, copy: Workspace, sample: Sample | None) -> tuple[Results, str]:
+    async def run(self, copy: Workspace, sample: Sample | None) -> tuple[CheckResults, str]:
         """Also returns a log. Every case is in the results, even if the program cannot be built."""
-        results, logs = Results(), []
+        results, logs = CheckResults(), []
         names = sample.of(self.names) if sample else self.names
         if self._config.build:
             built = await copy.run(self._config.build, self._timeout, _BUILD_OUTPUT)
             require_started("The build", built)
             if built.code:
                 why = f"the build {built.killed or 'fails'}: {one_line(built.output[-300:], 300)}"
-                return Results(failing=dict.fromkeys(names, why)), built.output
+                return CheckResults(failing=dict.fromkeys(names, why)), built.output
         wanted = set(names)
         for each in self._formats:
             found, log = await each.run(copy, wanted, self._needs)
@@ -66,7 +69,9 @@ class Suite:
         return results, "\n".join(filter(None, logs))
 
 
-def read_suite(config: Config, store: Store, start: Tree, subfolder: str, reference: Reference | None) -> Suite | None:
+def read_suite(
+    config: Config, store: Store, start: Tree, subfolder: str, reference: Reference | None
+) -> CaseSuite | None:
     """The cases as the starting commit has them, so that a case which an agent adds does not count."""
     if not (folder := config.cases.folder):
         return None
@@ -82,4 +87,4 @@ def read_suite(config: Config, store: Store, start: Tree, subfolder: str, refere
         path.removeprefix(prefix): converted[path] if path in converted else store.read(entry.oid)
         for path, entry in entries.items()
     }
-    return Suite(config.cases, files, folder, reference, config.check.timeout, config.resources.get("check"))
+    return CaseSuite(config.cases, files, folder, reference, config.check.timeout, config.resources.get("check"))

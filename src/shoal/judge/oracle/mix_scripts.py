@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable, Sequence
 
-from shoal.config.schema.oracle import PLACEHOLDER, OracleConfig
+from shoal.config.schema.judging import PLACEHOLDER, OracleConfig
 
 # Names reach a command in variables, so they never become code. This form is right inside double quotes too.
 _VALUES = {
@@ -47,7 +47,7 @@ def built(folder: str, part: str) -> str:
     return f"{folder}/{part}.o"
 
 
-class Scripts:
+class MixScripts:
     def __init__(self, config: OracleConfig, parts: Sequence[str]) -> None:
         self._config = config
         self._head = f"limit={config.timeout:f}\nparts=({shlex.join(parts)}){_FUNCTIONS}"

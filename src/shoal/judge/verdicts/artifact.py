@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from shoal.config.schema.artifact import is_plain_path
+from shoal.config.schema.fields import is_plain_path
 from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError, UsageError
 from shoal.core.protocols import Workspace, Workspaces

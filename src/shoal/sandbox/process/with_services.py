@@ -1,4 +1,4 @@
-"""A sandbox in which `[services]` run beside each command that may need them. See docs/services.md.
+"""A sandbox in which `[services]` run beside each command that may need them. See docs/guides/environment.md.
 
 They are processes of the command's own sandbox, so they share its network and limits, and end with it.
 """
@@ -11,14 +11,14 @@ import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from shoal.config.schema.environment import ServiceConfig
 from shoal.config.schema.run import Config
-from shoal.config.schema.services import ServiceConfig
 from shoal.core.errors import ToolError, UsageError
 from shoal.core.text import encode
-from shoal.sandbox.base import Command, Exit, Mount, Sandbox
+from shoal.sandbox.base import Command, Exit, Mount, Wrapper
 from shoal.sandbox.mounts import paths
 from shoal.sandbox.process.launch import word
 from shoal.sandbox.process.plain_commands import only_handles_files
@@ -33,34 +33,24 @@ _NOT_RUN = 125
 _MOST_FAILURE = 10_000
 
 
-def with_services(sandbox: Sandbox, config: Config) -> Sandbox:
-    return WithServices(sandbox, config) if config.services else sandbox
+@dataclass(frozen=True)
+class WithServices(Wrapper):
+    config: Config
+    _ports_in_use: set[int] = field(default_factory=set, init=False)
 
-
-class WithServices:
-    def __init__(self, inner: Sandbox, config: Config) -> None:
-        self._inner, self._services = inner, config.services
-        self._is_confined = config.sandbox != "none"
-        self._shares_network = config.network or not self._is_confined
-        self._ports_in_use: set[int] = set()
-        _require_sound(config, self._shares_network)
-
-    def seen_at(self, mount: Mount) -> Path:
-        return self._inner.seen_at(mount)
-
-    def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
-        return self._inner.roots(workspace, scratch)
+    def __post_init__(self) -> None:
+        _require_sound(self.config)
 
     async def run(self, command: Command) -> Exit:
         if not command.gets_services or only_handles_files(command.script):
-            return await self._inner.run(command)
+            return await self.inner.run(command)
         with host_failures(), ExitStack() as closing:
             folder = Path(tempfile.mkdtemp(prefix=".services-", dir=command.workspace.parent))
             closing.callback(paths.remove_tree, folder)
             mount = Mount(folder, _SEEN, writable=True)
             seen, variables = self.seen_at(mount), dict[str, str]()
             shutil.copyfile(_START, folder / _START.name)
-            for name, service in self._services.items():
+            for name, service in self.config.services.items():
                 port = closing.enter_context(self._port_for(service))
                 variables |= _lay_out(service, folder / name, seen / name, port)
             # An agent may have broken the service's own code, and needs its commands to mend that.
@@ -68,10 +58,11 @@ class WithServices:
             if command.holds_jobs:  # It ends too late to tell the agent, so `run-jobs` does.
                 otherwise = f"export SHOAL_FAILED_SERVICES={word(seen)}"
             exports = "".join(f"export {word(f'{name}={value}')}; " for name, value in variables.items())
-            start = f'"$BASH" {word(seen / _START.name)} {word(seen)} {"yes" if self._is_confined else "no"}'
+            is_confined = self.config.sandbox != "none"
+            start = f'"$BASH" {word(seen / _START.name)} {word(seen)} {"yes" if is_confined else "no"}'
             # On the script's first line, so that bash's messages keep their line numbers.
             script = f"{exports}{start} </dev/null >/dev/null 2>&1 || {otherwise}; {command.script}"
-            ended = await self._inner.run(replace(command, script=script, mounts=[*command.mounts, mount]))
+            ended = await self.inner.run(replace(command, script=script, mounts=[*command.mounts, mount]))
             if not (failure := self._failure(folder)):
                 return ended
             with command.output.open("ab") as output:
@@ -81,7 +72,7 @@ class WithServices:
     @contextmanager
     def _port_for(self, service: ServiceConfig) -> Iterator[int | None]:
         """On the machine's network the given port may be another command's, or that of the user's real server."""
-        if not service.port or not self._shares_network:
+        if not service.port or not _shares_network(self.config):
             yield service.port
             return
         while (port := _free_port()) in self._ports_in_use:
@@ -93,7 +84,7 @@ class WithServices:
             self._ports_in_use.remove(port)
 
     def _failure(self, folder: Path) -> str:
-        for name in self._services:
+        for name in self.config.services:
             with suppress(OSError, ToolError, ValueError):
                 text = paths.read_file(folder, f"{name}/failure", _MOST_FAILURE).decode(errors="replace")
                 how, _, log = text.partition("\n")
@@ -123,6 +114,10 @@ def _filled(text: str, values: Mapping[str, str], write: Callable[[str, str], st
     return _PLACEHOLDER.sub(lambda found: write(found[1], values[found[2]]), text)
 
 
+def _shares_network(config: Config) -> bool:
+    return config.network or config.sandbox == "none"
+
+
 def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -133,7 +128,7 @@ def _has_port(text: str) -> bool:
     return any(found[2] == "port" for found in _PLACEHOLDER.finditer(text))
 
 
-def _require_sound(config: Config, shares_network: bool) -> None:
+def _require_sound(config: Config) -> None:
     ports: dict[int, str] = {}
     for name, service in config.services.items():
         variables = " ".join(service.env.values())
@@ -145,7 +140,7 @@ def _require_sound(config: Config, shares_network: bool) -> None:
             raise UsageError(f"services.{other} and services.{name} both have port {service.port}.", "Change one.")
         is_movable = _has_port(variables) and (_has_port(service.command) or "PORT" in service.env)
         is_on_own_socket = not service.port and "{data}" in variables
-        if shares_network and not (is_movable or is_on_own_socket):
+        if _shares_network(config) and not (is_movable or is_on_own_socket):
             setting = 'sandbox = "none"' if config.sandbox == "none" else "network = true"
             raise UsageError(
                 f"With {setting}, commands share this machine's ports, so tests that look for services.{name} on a "

@@ -9,6 +9,8 @@ _ATTEMPTS = 4
 
 
 class Options(solo.Options):
+    """The table `[teams.best-of]`."""
+
     attempts: Count | None = Field(None, description=f"How many attempts. By default --agents, or else {_ATTEMPTS}.")
 
 

@@ -23,7 +23,7 @@ def require_tools(crew: Crew, team: str, *roles: str) -> None:
             )
 
 
-async def insist(crew: Crew, key: str, spec: TaskSpec, read: Callable[[Handoff], Awaitable[T]]) -> T:
+async def ask_until_usable(crew: Crew, key: str, spec: TaskSpec, read: Callable[[Handoff], Awaitable[T]]) -> T:
     """What `read` makes of the task's handoff. While it raises UnusableError, the task is given again with the why."""
     attempt, why = spec, ""
     for number in range(1, _ATTEMPTS + 1):

@@ -8,10 +8,12 @@ from shoal import Call, Listing, Strings, Tool, Word, is_gain
 from shoal.teams.common.tools import NoArguments
 
 SETTINGS = {"gate": "off"}
-"""Nothing lands."""
+"""The config's defaults for a team that competes. Nothing lands, so there is no gate."""
 
 
 class Publication(BaseModel):
+    """The arguments of `publish`."""
+
     kind: Annotated[Literal["result", "observation", "insight", "hypothesis", "verification", "report"], Word] = Field(
         description="A result is your files, scored by the judge. A verification has its one parent run again."
     )
@@ -21,6 +23,8 @@ class Publication(BaseModel):
 
 
 class RecordId(BaseModel):
+    """The arguments of a tool that takes one record."""
+
     record: str
 
 
@@ -57,7 +61,13 @@ async def _against_parent(call: Call, listing: Listing) -> str:
     )
 
 
-EVALUATE = Tool("evaluate", "Have the judge check and score your files. Nothing is recorded.", NoArguments, evaluate)
-PUBLISH = Tool("publish", "Add a record to the shared memory, for good.", Publication, publish)
+EVALUATE = Tool(
+    "evaluate",
+    "Have the judge check and score your files. Nothing is recorded.",
+    NoArguments,
+    evaluate,
+    waits_for_commands=True,
+)
+PUBLISH = Tool("publish", "Add a record to the shared memory, for good.", Publication, publish, waits_for_commands=True)
 CHECKOUT = Tool("checkout", "Replace your files with a record's. Unpublished edits are dropped.", RecordId, check_out)
 SHOW = Tool("show", "Read a record in full, with its diff.", RecordId, _show)

@@ -18,7 +18,7 @@ async def plan_as_list(crew: Crew, role: str, workers: int) -> list[str]:
 
 
 async def still_to_do(crew: Crew, tasks: list[str]) -> list[str]:
-    """In a later round: the tasks that were not finished or have failing tests. If none stands out, all of them."""
+    """The tasks for this round: in a later one, those unfinished or with failing tests, or else all."""
     if not crew.feedback:
         return tasks
     unfinished: list[str] = await crew.earlier("unfinished") or []

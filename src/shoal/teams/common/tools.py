@@ -7,19 +7,19 @@ from pydantic import BaseModel, Field
 from shoal import Call, Task, Tool, ToolError
 
 _NEVER_CUT = 40
-"""So many characters of a report are shown, however little room there is."""
+"""How many characters of a report are shown, however little room there is."""
 
 
 class NoArguments(BaseModel):
-    pass
+    """The arguments of a tool that takes none."""
 
 
-class Note(BaseModel):
+class _Message(BaseModel):
     to: str
     text: str = Field(min_length=1)
 
 
-class ShortNote(Note):
+class _ShortMessage(_Message):
     text: str = Field(min_length=1, max_length=600)
 
 
@@ -27,9 +27,9 @@ def title_of(task: str) -> str:
     return task.strip().partition("\n")[0].strip("#* ")
 
 
-async def _send(call: Call, note: Note) -> str:
-    await call.send(note.to.strip(), note.text)
-    return f"{note.to} will read it before its next step."
+async def _send(call: Call, message: _Message) -> str:
+    await call.send(message.to.strip(), message.text)
+    return f"{message.to} will read it before its next step."
 
 
 async def _wait(call: Call, _: NoArguments) -> str:
@@ -60,7 +60,7 @@ def _still_working(working: Sequence[Task]) -> str:
     return f"Still working: {', '.join(names)}{more}." if working else "No worker is at work now."
 
 
-SEND_MESSAGE = Tool("send_message", "Send a short message to an agent that is at work.", Note, _send)
-SEND_SHORT_MESSAGE = Tool(SEND_MESSAGE.name, SEND_MESSAGE.description, ShortNote, _send)
+SEND_MESSAGE = Tool("send_message", "Send a short message to an agent that is at work.", _Message, _send)
+SEND_SHORT_MESSAGE = Tool(SEND_MESSAGE.name, SEND_MESSAGE.description, _ShortMessage, _send)
 WAIT_FOR_UPDATES = Tool("wait_for_updates", "Wait, at no cost, for the next report or message.", NoArguments, _wait)
 LIST_AGENTS = Tool("list_agents", "List your workers and what each is doing.", NoArguments, _list)

@@ -8,23 +8,25 @@ from shoal import Call, Count, Crew, Role, Section, TaskSpec, Team, Tool, ToolEr
 from shoal.teams.common import PROMPTS
 from shoal.teams.common.asking import UnusableError, require_tools
 from shoal.teams.common.tools import title_of
-from shoal.teams.controller.results import Results
-from shoal.teams.controller.stages import Action, Assessment, Choice, Proposal, ask
+from shoal.teams.controller.results import WorkLog
+from shoal.teams.controller.stages import Action, ActionChoice, Assessment, Proposal, ask
 
 _MOST_PATHS_SHOWN = 100
 
 
 class Options(Section):
+    """The table `[teams.controller]`."""
+
     cycles: Count = Field(12, description="The most cycles in one round.")
 
 
-class Ruling(BaseModel):
+class _Ruling(BaseModel):
     claim: str = Field(max_length=20, description="The result that you checked, such as R1.")
     holds: bool
     evidence: str = Field(min_length=1, max_length=1000, description="What you ran, and what it showed.")
 
 
-async def _give_verdict(call: Call, ruling: Ruling) -> str:
+async def _give_verdict(call: Call, ruling: _Ruling) -> str:
     if call.task.spec.label != "check":
         raise ToolError("Only a worker that was sent to check can give a verdict.")
     await call.keep(ruling.model_dump())
@@ -33,7 +35,7 @@ async def _give_verdict(call: Call, ruling: Ruling) -> str:
 
 async def play(crew: Crew, options: Options) -> None:
     require_tools(crew, "controller", "worker")
-    results = Results()
+    results = WorkLog()
     files = await crew.decide("files", (await crew.editable_files())[:_MOST_PATHS_SHOWN])
     judged = crew.feedback or (crew.opening.describe() if crew.opening else "There is no check.")
     results.add("start", f"{judged}\nFiles: {', '.join(files)}")
@@ -55,14 +57,14 @@ async def play(crew: Crew, options: Options) -> None:
     await report("end", " ".join(told))
 
 
-async def _cycle(crew: Crew, cycle: int, cycles: int, results: Results) -> bool:
-    """Whether the controller has stopped."""
+async def _cycle(crew: Crew, cycle: int, cycles: int, results: WorkLog) -> bool:
+    """Play one cycle. Returns whether the controller has stopped."""
     findings = (await ask(crew, cycle, "assess", Assessment, results)).findings
     facts: dict[str, object] = {"findings": findings, "obstacle": results.against_stopping()}
     actions = (await ask(crew, cycle, "propose", Proposal, results, 0, **facts)).actions
     # Only this stage learns what is left. It answers in numbers, so it cannot pass that on to the next proposal.
     facts |= {"actions": actions, "left": await crew.left(f"cycle-{cycle}-left"), "cycles": cycles - cycle}
-    choice = await ask(crew, cycle, "evaluate", Choice, results, len(actions), **facts)
+    choice = await ask(crew, cycle, "evaluate", ActionChoice, results, len(actions), **facts)
     if choice.stop:
         if obstacle := results.against_stopping():
             results.add("refusal", f"The controller asked to stop and was refused: {obstacle}.")
@@ -76,13 +78,13 @@ async def _cycle(crew: Crew, cycle: int, cycles: int, results: Results) -> bool:
     return False
 
 
-def _spec(crew: Crew, action: Action, results: Results) -> TaskSpec:
+def _spec(crew: Crew, action: Action, results: WorkLog) -> TaskSpec:
     brief = crew.prompt("worker", "controller-action", action=action, goal=crew.goal, **results.shown(action.given))
     spec = TaskSpec("worker", brief, action.agent or "", title_of(action.task), action.kind, supervised=True)
     return spec if action.kind == "build" else spec.but(output="report")
 
 
-_VERDICT = Tool("give_verdict", "Say whether a claim that you were sent to check holds.", Ruling, _give_verdict)
+_VERDICT = Tool("give_verdict", "Say whether a claim that you were sent to check holds.", _Ruling, _give_verdict)
 
 CONTROLLER = Team(
     name="controller",
@@ -91,5 +93,4 @@ CONTROLLER = Team(
     prompts=[Path(__file__).parent / "prompts", PROMPTS],
     roles=lambda options: [Role("controller", "controller"), Role("worker", "controller-worker", [_VERDICT])],
     play=play,
-    places=lambda options: 4,
 )

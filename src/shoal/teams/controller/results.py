@@ -1,5 +1,3 @@
-"""What the workers have reported, and which of their claims another worker has checked."""
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +7,7 @@ _SHOWN_IN_ALL, _SHORTEST, _LONGEST = 24_000, 200, 4000
 
 
 @dataclass
-class Result:
+class _Entry:
     name: str
     kind: str
     agent: str
@@ -20,12 +18,14 @@ class Result:
 
 
 @dataclass
-class Results:
-    by_name: dict[str, Result] = field(default_factory=dict)
+class WorkLog:
+    """What the workers have reported, and which of their claims another worker has checked."""
+
+    by_name: dict[str, _Entry] = field(default_factory=dict)
 
     def add(self, kind: str, text: str, agent: str = "", is_claim: bool = False) -> None:
         name = f"R{len(self.by_name)}"
-        self.by_name[name] = Result(name, kind, agent, text, is_claim)
+        self.by_name[name] = _Entry(name, kind, agent, text, is_claim)
 
     def add_work(
         self, kind: str, task: str, given: list[str], handoff: Handoff, verdicts: list[dict[str, Any]]

@@ -7,41 +7,47 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from shoal import Count, Crew, Handoff, TaskSpec, Word
-from shoal.teams.common.asking import UnusableError, insist
-from shoal.teams.controller.results import Results
+from shoal.teams.common.asking import UnusableError, ask_until_usable
+from shoal.teams.controller.results import WorkLog
 
 Name = Annotated[str, AfterValidator(lambda name: name.strip().upper())]
 
 
-class Reply(BaseModel):
-    def verify(self, results: Results) -> None:
+class _StageReply(BaseModel):
+    def verify(self, results: WorkLog) -> None:
         """Raises UnusableError if it refers to what does not exist."""
 
 
-class Finding(BaseModel):
+class _Finding(BaseModel):
     state: Annotated[Literal["implemented", "broken", "unverified", "unexplored", "dead-end"], Word]
     text: str = Field(min_length=1)
     cites: list[Name] = Field(min_length=1)
 
 
-class Assessment(Reply):
-    findings: list[Finding] = Field(min_length=1)
+class Assessment(_StageReply):
+    """The controller's reply on how the work stands."""
 
-    def verify(self, results: Results) -> None:
+    findings: list[_Finding] = Field(min_length=1)
+
+    def verify(self, results: WorkLog) -> None:
         _require("result", (name for finding in self.findings for name in finding.cites), results.by_name)
 
 
 class Action(BaseModel):
+    """A piece of work that the controller proposes."""
+
     kind: Annotated[Literal["build", "check", "explore"], Word]
     task: str = Field(min_length=1)
     given: list[Name] = []
     agent: str | None = None
 
 
-class Proposal(Reply):
+class Proposal(_StageReply):
+    """The controller's reply on what could be done next."""
+
     actions: list[Action] = Field(max_length=20)
 
-    def verify(self, results: Results) -> None:
+    def verify(self, results: WorkLog) -> None:
         _require("result", (name for action in self.actions for name in action.given), results.by_name)
         agents = [action.agent for action in self.actions if action.agent]
         _require("worker", agents, results.workers)
@@ -52,21 +58,23 @@ class Proposal(Reply):
             raise UnusableError("a check must be given the claim that it is to check; to test anything else, explore")
 
 
-class Choice(Reply):
+class ActionChoice(_StageReply):
+    """The controller's reply on which actions to run, or that it stops."""
+
     run: list[Count] = []
     stop: bool = False
 
 
-R = TypeVar("R", bound=Reply)
+R = TypeVar("R", bound=_StageReply)
 
 
 async def ask(
-    crew: Crew, cycle: int, stage: str, shape: type[R], known: Results, offered: int = 0, **more: object
+    crew: Crew, cycle: int, stage: str, shape: type[R], known: WorkLog, offered: int = 0, **more: object
 ) -> R:
     async def read(handoff: Handoff) -> R:
         reply = _parse(handoff.summary, shape)
         reply.verify(known)
-        if isinstance(reply, Choice):
+        if isinstance(reply, ActionChoice):
             _require("action", map(str, reply.run), map(str, range(1, offered + 1)))
             if reply.stop == bool(reply.run):
                 raise UnusableError("either run some actions or stop")
@@ -74,7 +82,7 @@ async def ask(
 
     brief = crew.prompt("controller", f"controller-{stage}", goal=crew.goal, **known.shown(), **more)
     spec = TaskSpec("controller", brief, "controller", f"Cycle {cycle}: {stage}", stage, "answer", fresh=True)
-    return await insist(crew, f"cycle-{cycle}-{stage}", spec, read)
+    return await ask_until_usable(crew, f"cycle-{cycle}-{stage}", spec, read)
 
 
 def _parse(text: str, shape: type[R]) -> R:

@@ -6,15 +6,15 @@ from typing import Any
 from shoal import Crew, Role, TaskSpec, Team, is_gain
 from shoal.teams.common import PROMPTS
 from shoal.teams.common.experiments import PUBLISH, SETTINGS, SHOW
-from shoal.teams.discover.options import Group, Options, form_groups
-from shoal.teams.discover.tools import LAST_ROUND, Exploring
+from shoal.teams.discover.options import ExplorerGroup, Options, form_groups
+from shoal.teams.discover.tools import LAST_ROUND, ExplorerTools
 
 EXPLORER, CONSOLIDATOR = "explorer", "consolidator"
 _PLACES = 4
 
 
-async def explore(crew: Crew, options: Options, group: Group, name: str, number: int) -> bool:
-    """One explorer's turn. Whether it published anything."""
+async def explore(crew: Crew, options: Options, group: ExplorerGroup, name: str, number: int) -> bool:
+    """Play one explorer's turn. Returns whether it published anything."""
     is_apart, label = not options.communication, LAST_ROUND if number == options.rounds > 1 else ""
     spec = TaskSpec(
         EXPLORER,
@@ -51,7 +51,7 @@ async def explore(crew: Crew, options: Options, group: Group, name: str, number:
     return await crew.decide(f"{name}/{number}/published", (await crew.survey(spec)).published > published)
 
 
-async def consolidate(crew: Crew, group: Group, number: int) -> None:
+async def consolidate(crew: Crew, group: ExplorerGroup, number: int) -> None:
     name, key = group.name.replace("group", CONSOLIDATOR), f"{group.name}/{number}"
     spec = TaskSpec(CONSOLIDATOR, "", name, f"Report on {group.name}", output="report", fresh=True, group=group.name)
     spec = spec if crew.uses_tools(CONSOLIDATOR) else spec.but(output="answer")
@@ -69,7 +69,7 @@ async def consolidate(crew: Crew, group: Group, number: int) -> None:
 async def play(crew: Crew, options: Options) -> None:
     # Who can see what must not change when the run is resumed.
     formed: list[Any] = [[*each] for each in form_groups(options, crew.agents)]
-    groups = [Group(*each) for each in await crew.decide("groups", formed)]
+    groups = [ExplorerGroup(*each) for each in await crew.decide("groups", formed)]
     options = options.model_copy(update={"communication": await crew.decide("communication", options.communication)})
     for number in range(1, options.rounds + 1):
         turns = (explore(crew, options, group, name, number) for group in groups for name in group.members)
@@ -81,7 +81,7 @@ async def play(crew: Crew, options: Options) -> None:
 
 def roles(options: Options) -> list[Role]:
     return [
-        Role(EXPLORER, "explorer", Exploring(options).tools()),
+        Role(EXPLORER, "explorer", ExplorerTools(options).tools()),
         Role(CONSOLIDATOR, "consolidator", [PUBLISH, SHOW], borrows_model=True),
     ]
 

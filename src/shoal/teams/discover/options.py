@@ -11,7 +11,9 @@ from shoal import Count, Section
 _Size = Annotated[int, Field(gt=0, le=32)]
 
 
-class Kind(Section):
+class GroupOptions(Section):
+    """An entry of `teams.discover.groups`."""
+
     variant: Annotated[str, Field(max_length=20_000)] = ""
     size: _Size | None = None
 
@@ -24,29 +26,33 @@ def _tables(value: object) -> object:
 
 
 class Options(Section):
+    """The table `[teams.discover]`."""
+
     communication: bool = Field(True, description="Off, each explorer sees only its own work, which gives Best@n.")
     rounds: Count = Field(3, description="Each explorer has a turn in each. Between them, groups exchange reports.")
     plateau: Count = Field(3, description="Results without a gain after which an explorer must change direction.")
     group_size: _Size = Field(16, description="Past this many explorers, they form groups that talk only inside.")
-    groups: Annotated[list[Kind], BeforeValidator(_tables)] = Field(
+    groups: Annotated[list[GroupOptions], BeforeValidator(_tables)] = Field(
         [], description="Each group's variant of the problem, and perhaps its size. The list is gone round as needed."
     )
 
 
-class Group(NamedTuple):
+class ExplorerGroup(NamedTuple):
+    """The explorers that share their findings with each other."""
+
     name: str
     variant: str
     members: list[str]
 
 
-def form_groups(options: Options, agents: int) -> Iterator[Group]:
-    """Unless sizes are given, every variant gets a group, and groups are as even as they can be."""
-    kinds, placed = options.groups or [Kind()], 0
+def form_groups(options: Options, agents: int) -> Iterator[ExplorerGroup]:
+    """The groups of explorers. Unless sizes are given, every variant gets one, and they are as even as can be."""
+    kinds, placed = options.groups or [GroupOptions()], 0
     wanted = max(len(kinds), -(-agents // options.group_size))
     for number, kind in zip(count(), cycle(kinds)):
         if placed == agents:
             return
         even = min(options.group_size, -(-(agents - placed) // max(1, wanted - number)))
         size = min(kind.size or even, agents - placed)
-        yield Group(f"group-{number + 1}", kind.variant, [f"explorer-{placed + n + 1}" for n in range(size)])
+        yield ExplorerGroup(f"group-{number + 1}", kind.variant, [f"explorer-{placed + n + 1}" for n in range(size)])
         placed += size

@@ -1,5 +1,4 @@
-"""An explorer's tools, and the rules on directions and adoption that they enforce."""
-
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -14,24 +13,29 @@ _SAME_DIRECTION = 0.6
 LAST_ROUND = "last round"
 
 
-class Direction(BaseModel):
+class _Direction(BaseModel):
     text: str = Field(min_length=1, max_length=200, description="The family of approaches, in a few words.")
 
 
-class Adoption(RecordId):
+class _Adoption(RecordId):
     difference: str = Field(min_length=1, max_length=200, description="The one real thing that you will do otherwise.")
 
 
-class Exploring:
+class ExplorerTools:
+    """An explorer's tools, and the rules on directions and adoption that they enforce."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
 
     def tools(self) -> list[Tool[Any]]:
         own: list[Tool[Any]] = [
-            Tool(EVALUATE.name, EVALUATE.description, NoArguments, self._evaluate),
-            Tool(PUBLISH.name, PUBLISH.description, Publication, self._publish),
+            replace(EVALUATE, run=self._evaluate),
+            replace(PUBLISH, run=self._publish),
             Tool(
-                "declare_direction", "Say what you will try. It must differ from the others'.", Direction, self._declare
+                "declare_direction",
+                "Say what you will try. It must differ from the others'.",
+                _Direction,
+                self._declare,
             ),
             Tool(CHECKOUT.name, "Go back to one of your own results, or to the start.", RecordId, self._check_out),
             Tool(
@@ -39,7 +43,7 @@ class Exploring:
             ),
             SHOW,
         ]
-        adopt = Tool("adopt", "Take up another's result, once the judge has run it again.", Adoption, self._adopt)
+        adopt = Tool("adopt", "Take up another's result, once the judge has run it again.", _Adoption, self._adopt)
         return [*own, adopt] if self._options.communication else own
 
     async def _evaluate(self, call: Call, arguments: NoArguments) -> str:
@@ -53,7 +57,7 @@ class Exploring:
         advice = f"\n{call.prompt('plateau', misses=survey.misses)}" if self._is_stuck(survey) else ""
         return said + advice + await self._news(call)
 
-    async def _declare(self, call: Call, direction: Direction) -> str:
+    async def _declare(self, call: Call, direction: _Direction) -> str:
         survey, text = await call.research.survey(), " ".join(direction.text.split())
         taken = {text: agent for agent, text in survey.directions.items() if agent != call.task.agent}
         if self._is_stuck(survey):
@@ -70,7 +74,7 @@ class Exploring:
             raise ToolError("That is another's result. To take it up, use adopt.")
         return await experiments.check_out(call, wanted)
 
-    async def _adopt(self, call: Call, adoption: Adoption) -> str:
+    async def _adopt(self, call: Call, adoption: _Adoption) -> str:
         listing, survey = await call.research.look_up(adoption.record), await call.research.survey()
         own = survey.own_best or survey.start
         may_settle = self._is_stuck(survey) or call.task.spec.label == LAST_ROUND

@@ -34,14 +34,14 @@ def wants_a_peer(options: Options, outlook: Outlook) -> bool:
 
 
 def is_due(options: Options, duty: str, outlook: Outlook) -> bool:
-    """After so many landings, and once more when the others have run out of work."""
+    """Whether a duty's turn has come: after so many landings, and once more when the others are out of work."""
     landings = outlook.landings_since.get(duty, outlook.landings)
     is_lull = not outlook.working and not wants_a_peer(options, outlook)
     return landings >= options.duties[duty].every or (is_lull and (landings > 0 or duty not in outlook.landings_since))
 
 
 def next_move(options: Options, duty: str, outlook: Outlook) -> str | None:
-    """None is to stay idle."""
+    """What an idle peer does: GO, STOP, or None to stay idle."""
     if is_due(options, duty, outlook) if duty else wants_a_peer(options, outlook):
         return GO
     is_over = not (outlook.working or wants_a_peer(options, outlook))
@@ -70,7 +70,7 @@ async def peer(crew: Crew, options: Options, name: str, duty: str = "") -> None:
 
 
 def next_claim(options: Options, is_sent_back: bool, outlook: Outlook) -> str | None:
-    """For a model that cannot call tools. Empty is the whole goal."""
+    """What to claim for a model that cannot call tools: a name, "" for the whole goal, STOP, or None to wait."""
     if outlook.open and outlook.fruitless < options.patience:
         return outlook.first
     if outlook.working:
@@ -81,7 +81,7 @@ def next_claim(options: Options, is_sent_back: bool, outlook: Outlook) -> str | 
 
 
 async def plain_peer(crew: Crew, options: Options, name: str) -> None:
-    """The team claims for it, and names the files that its tests are named after."""
+    """Play a peer that cannot call tools. The team claims for it, and names the files that its tests are about."""
     for turn in count(1):
         is_sent_back = bool(crew.feedback) and (name, turn) == (f"{PEER}-1", 1)
         if (claim := await crew.when(f"{name}/{turn}", partial(next_claim, options, is_sent_back))) == STOP:

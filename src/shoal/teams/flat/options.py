@@ -1,5 +1,3 @@
-"""What can vary in a flat team."""
-
 import re
 from typing import Annotated, Self
 
@@ -11,6 +9,8 @@ USUAL_DUTIES = ("duplicates", "performance", "design", "docs")
 
 
 class Duty(Section):
+    """A table `[teams.flat.duties.NAME]`, for a standing duty."""
+
     prompt: Annotated[str, Field(max_length=20_000)] = ""
     model: str | None = None
     every: Count = 10
@@ -23,6 +23,8 @@ def _by_name(value: object) -> object:
 
 
 class Options(Section):
+    """The table `[teams.flat]`."""
+
     duties: Annotated[dict[str, Duty], BeforeValidator(_by_name)] = Field(
         {}, description=f"Standing duties, a peer for each: {', '.join(USUAL_DUTIES)}, or tables of your own."
     )

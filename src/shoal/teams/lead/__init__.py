@@ -7,12 +7,12 @@ from shoal.teams.common import PROMPTS
 from shoal.teams.common.task_lists import hand_out, plan_as_list, still_to_do
 from shoal.teams.common.tools import SEND_MESSAGE
 from shoal.teams.lead.options import Options
-from shoal.teams.lead.tools import Leading
+from shoal.teams.lead.tools import LeadTools
 
 
 def roles(options: Options) -> list[Role]:
-    leading = Leading(options)
-    lead = Role("lead", "lead", leading.tools(), follows_trunk=True, before_finish=leading.unmet_size)
+    lead_tools = LeadTools(options)
+    lead = Role("lead", "lead", lead_tools.tools(), follows_trunk=True, before_finish=lead_tools.unmet_size)
     worker = Role("worker", "worker", [SEND_MESSAGE] if options.messages else [])
     return [worker] if options.tasks else [lead, worker]
 
@@ -37,6 +37,7 @@ LEAD = Team(
     prompts=[Path(__file__).parent / "prompts", PROMPTS],
     roles=roles,
     play=play,
+    shares_workspace=lambda options: bool(options.shared_workspace),
     places=lambda options: options.workers,
     settle=_settle,
 )

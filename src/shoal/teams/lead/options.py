@@ -1,5 +1,3 @@
-"""What can vary in a lead's team."""
-
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -22,6 +20,8 @@ def _phase_words(value: object) -> object:
 
 
 class Options(Section):
+    """The table `[teams.lead]`."""
+
     preset: Annotated[Literal["best-buy"] | None, Word] = Field(
         None, description="best-buy: 16 workers that only plan. Give the lead a strong model and them a cheap one."
     )

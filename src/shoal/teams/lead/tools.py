@@ -1,5 +1,3 @@
-"""The lead's tools, and the rules of phase and size that they enforce."""
-
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -10,30 +8,29 @@ from shoal.teams.common.tools import LIST_AGENTS, SEND_MESSAGE, WAIT_FOR_UPDATES
 from shoal.teams.lead.options import Options, Phase
 
 
-class Delegation(BaseModel):
+class _Delegation(BaseModel):
     task: str = Field(min_length=1, description="All that the worker needs to know. Start with a one-line title.")
     agent: str | None = Field(None, description="An earlier worker, to resume it with its context.")
     attach: Strings = Field([], max_length=20, description="Paths of text files to show it, in place of copying them.")
 
 
-class PhasedDelegation(Delegation):
+class _PhasedDelegation(_Delegation):
     phase: Annotated[Phase | None, Word] = Field(None, description="Only an implement worker's edits land.")
 
 
-class Leading:
+class LeadTools:
+    """The lead's tools, and the rules of phase and size that they enforce."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
 
     def tools(self) -> list[Tool[Any]]:
         options = self._options
         returns = "its report" if options.wait == "blocking" else "at once"
-        arguments = PhasedDelegation if options.prompt == "piv" else Delegation
-        return [
-            Tool("delegate_agent", f"Give a worker a task. Returns {returns}.", arguments, self._delegate),
-            WAIT_FOR_UPDATES,
-            LIST_AGENTS,
-            SEND_MESSAGE,
-        ]
+        arguments = _PhasedDelegation if options.prompt == "piv" else _Delegation
+        description = f"Give a worker a task. Returns {returns}."
+        delegating = Tool("delegate_agent", description, arguments, self._delegate, waits_for_commands=True)
+        return [delegating, WAIT_FOR_UPDATES, LIST_AGENTS, SEND_MESSAGE]
 
     async def unmet_size(self, call: Call) -> str:
         size, used = self._options.size, len(await call.workers())
@@ -41,7 +38,7 @@ class Leading:
             return f"This team has exactly {size} workers and you have used {used}. Give {size - used} more a task."
         return ""
 
-    async def _delegate(self, call: Call, delegation: Delegation) -> str | WaitFor:
+    async def _delegate(self, call: Call, delegation: _Delegation) -> str | WaitFor:
         options, name, workers = self._options, (delegation.agent or "").strip(), await call.workers()
         if name not in workers and len(workers) >= options.workers:
             idle = ", ".join(agent for agent, task in workers.items() if task.handoff) or "none yet, so wait for one"
@@ -64,8 +61,8 @@ class Leading:
             return WaitFor(task, note)
         return f"{'Resumed' if name in workers else 'Started'} {task.agent}. {note}".strip()
 
-    def _phase(self, delegation: Delegation, own: Task, subtasks: Sequence[Task]) -> str:
-        if not isinstance(delegation, PhasedDelegation):
+    def _phase(self, delegation: _Delegation, own: Task, subtasks: Sequence[Task]) -> str:
+        if not isinstance(delegation, _PhasedDelegation):
             return ""
         allowed = self._options.delegated
         phase = delegation.phase or ("implement" if "implement" in allowed else allowed[0])

@@ -1,5 +1,6 @@
-"""An error in a user's team is told as that team's, with its line, and never as a bug in Shoal."""
+"""The errors of a user's team, which are reported with their line and never as a bug in Shoal."""
 
+import re
 import sqlite3
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -8,11 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shoal import Role, ShoalError, Team, UsageError
+from pydantic import BaseModel
+
+from shoal import Role, ShoalError, Task, Team, UsageError, WaitFor
 
 T = TypeVar("T")
 
 _SHOAL = Path(__file__).parents[2]
+_NAMES = {"role": r"\w[\w.-]{0,63}", "tool": r"[A-Za-z0-9_-]{1,64}"}
+"""A role's name goes into paths and refs, and providers refuse other names for tools."""
 
 
 @contextmanager
@@ -49,40 +54,60 @@ def _is_ours(file: str) -> bool:
     return Path(file).is_relative_to(_SHOAL)
 
 
-def answerable(team: Team[Any]) -> Team[Any]:
-    """`team`, with each of its functions taking the blame for its own errors."""
+def with_own_errors(team: Team[Any]) -> Team[Any]:
+    """`team`, with each of its functions checked for what it returns, and blamed for its own errors."""
     what = f"The team {team.name}"
 
-    def at_once(function: Callable[..., T]) -> Callable[..., T]:
-        return blaming(what)(function)
-
-    def in_the_run(function: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+    def in_the_run(function: Callable[..., Awaitable[T]], tool: str = "") -> Callable[..., Awaitable[T]]:
         async def blamed(*arguments: object) -> T:
             with blaming(what, ShoalError, "Correct it, then resume."):
-                return await function(*arguments)
+                result = await function(*arguments)
+                is_wait = isinstance(result, WaitFor) and isinstance(result.task, Task)
+                if tool and not (isinstance(result, str) or is_wait):
+                    raise TypeError(f"its tool {tool} returned {result!r:.80}, and not text or WaitFor(task)")
+                return result
 
         return blamed
 
     def roles(options: object) -> list[Role]:
-        own = [
+        own = list(team.roles(options))
+        _require_sound(what, own)
+        return [
             replace(
                 role,
-                tools=[replace(tool, run=in_the_run(tool.run)) for tool in role.tools],
+                tools=[replace(tool, run=in_the_run(tool.run, tool.name)) for tool in role.tools],
                 before_finish=role.before_finish and in_the_run(role.before_finish),
             )
-            for role in team.roles(options)
+            for role in own
         ]
-        if all(role.model or role.borrows_model for role in own):
-            raise UsageError(f"{what} needs a role that neither names a model nor borrows one.")
-        return own
+
+    def places(options: object) -> int:
+        if not isinstance(count := team.places(options), int) or count < 1:
+            raise UsageError(f"{what} has {count!r} places.", "Let `places` return a whole number above 0.")
+        return count
 
     if not callable(team.roles):
         raise UsageError(f"{what} has roles that are not a function.", "Write roles=lambda options: [Role(...)].")
-    return replace(
-        team,
-        roles=at_once(roles),
-        play=in_the_run(team.play),
-        places=at_once(team.places),
-        settle=at_once(team.settle),
-        inherits=at_once(team.inherits),
-    )
+    functions = {"roles": roles, "places": places, "settle": team.settle, "inherits": team.inherits}
+    blamed: dict[str, Any] = {name: blaming(what)(function) for name, function in functions.items()}
+    return replace(team, play=in_the_run(team.play), **blamed)
+
+
+def _require_sound(what: str, roles: Sequence[Role]) -> None:
+    if all(role.model or role.borrows_model for role in roles):
+        raise UsageError(f"{what} needs a role that neither names a model nor borrows one.")
+    _require_names(what, "role", [role.name for role in roles])
+    for role in roles:
+        _require_names(what, "tool", [tool.name for tool in role.tools])
+        for tool in role.tools:
+            if not (isinstance(tool.arguments, type) and issubclass(tool.arguments, BaseModel)):
+                raise UsageError(f"{what} has a tool, {tool.name}, whose arguments are not a pydantic class.")
+            tool.schema()  # A type that JSON cannot hold fails here.
+
+
+def _require_names(what: str, kind: str, names: Sequence[str]) -> None:
+    for name in names:
+        if not re.fullmatch(_NAMES[kind], name):
+            raise UsageError(f"{what} cannot name a {kind} {name!r}.", "Use up to 64 letters, digits, - and _.")
+        if names.count(name) > 1:
+            raise UsageError(f"{what} has two {kind}s named {name}.")

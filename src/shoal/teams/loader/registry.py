@@ -1,5 +1,3 @@
-"""Finding a team by what the setting `team` says."""
-
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
@@ -14,8 +12,8 @@ from shoal.teams.loader import user_team
 _OBJECT = "object:"
 
 
-class Roster(Mapping[str, type[Section]]):
-    """The class of each team's options. A file's team is found by its path, and from then on by its name too."""
+class TeamRegistry(Mapping[str, type[Section]]):
+    """The teams that the setting `team` can name, and their options' classes. A file's team, once found, has a name."""
 
     def __init__(self, built_in: Mapping[str, Team[Any]]) -> None:
         self._built_in = built_in
@@ -23,7 +21,7 @@ class Roster(Mapping[str, type[Section]]):
         self._own_options: dict[str, type[Section]] = {}
 
     def add(self, team: Team[Any]) -> str:
-        """Returns the value of `team` that stands for it."""
+        """Add a team that was given as an object. Returns the value of `team` that stands for it."""
         team = user_team.checked(team, "The team that was given")
         self._given[_OBJECT + team.name], self._own_options[team.name] = team, team.options
         return _OBJECT + team.name

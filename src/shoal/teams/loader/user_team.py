@@ -11,7 +11,7 @@ from typing import Any
 
 from shoal import Crew, Section, Team, UsageError
 from shoal.config.loading.user_files import CONFIG_MEGABYTES, read_text
-from shoal.teams.loader.errors import answerable, blaming
+from shoal.teams.loader.errors import blaming, with_own_errors
 
 
 def checked(team: object, origin: object) -> Team[Any]:
@@ -23,7 +23,7 @@ def checked(team: object, origin: object) -> Team[Any]:
         raise UsageError(f"{origin}: the team's options are not a subclass of shoal.Section.")
     if isinstance(team.prompts, str | Path):
         raise UsageError(f"{origin}: the team's prompts are neither texts by name nor a list of folders.")
-    return answerable(team)
+    return with_own_errors(team)
 
 
 def from_package(name: str, entry: EntryPoint) -> Team[Any]:
@@ -49,7 +49,7 @@ def from_file(path: Path) -> Team[Any]:
 
 
 def _executed(path: Path, source: str, digest: str) -> ModuleType:
-    """Like an import, this runs the same text only once. Unlike one, it leaves no __pycache__ beside the file."""
+    """The module of a team's file. As in an import, one text runs only once; but no __pycache__ is left."""
     name = f"shoal_team_{sha256(bytes(path) + digest.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)  # Dataclasses and pydantic look a class's module up there.

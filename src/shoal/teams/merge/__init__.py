@@ -5,11 +5,7 @@ from pathlib import Path
 from shoal import Crew, Role, Section, TaskSpec, Team
 
 
-class Options(Section):
-    pass
-
-
-async def play(crew: Crew, options: Options) -> None:
+async def play(crew: Crew, options: Section) -> None:
     if crew.feedback:
         brief = crew.prompt("merger", "mend-merge", goal=crew.goal, feedback=crew.feedback)
         await crew.work("mend", TaskSpec("merger", brief, title="Make the two sides work together"))
@@ -18,7 +14,6 @@ async def play(crew: Crew, options: Options) -> None:
 MERGE = Team(
     name="merge",
     summary="A merger resolves conflicts, and mends what the two sides break together.",
-    options=Options,
     prompts=[Path(__file__).parent / "prompts"],
     roles=lambda options: [Role("merger", "merger")],
     play=play,

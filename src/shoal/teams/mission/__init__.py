@@ -9,10 +9,12 @@ from shoal.teams.common import PROMPTS
 from shoal.teams.common.asking import UnusableError, require_tools
 from shoal.teams.common.tools import title_of
 from shoal.teams.mission.planning import TOOLS, Feature, plan_milestones, write_contract
-from shoal.teams.mission.suite import FOLDER, REPORT_CAUSE, Suite, weakening
+from shoal.teams.mission.suite import FOLDER, REPORT_CAUSE, CaseSuite, weakening
 
 
 class Options(Section):
+    """The table `[teams.mission]`."""
+
     repairs: int = Field(3, ge=0, description="The most rounds of repair for one milestone.")
     case_time: Count = Field(60, description="The seconds that one case may take.")
 
@@ -30,7 +32,7 @@ class _Mission:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._suite = Suite({}, options.case_time)
+        self._suite = CaseSuite({}, options.case_time)
         self._milestones: list[list[Feature]] = []
         self._built = 0
         self._lacks_cases = self._is_done = False
@@ -68,7 +70,7 @@ class _Mission:
             await crew.note("end", f"{told} {where}" if self._is_done else where)
 
 
-async def _reach(crew: Crew, key: str, features: list[Feature], suite: Suite, options: Options) -> dict[str, str]:
+async def _reach(crew: Crew, key: str, features: list[Feature], suite: CaseSuite, options: Options) -> dict[str, str]:
     claimed = [{name: suite.contract[name] for name in feature.claims} for feature in features]
     await suite.grow(crew, f"{key}-cases", {name: text for each in claimed for name, text in each.items()})
     specs = []
@@ -79,7 +81,7 @@ async def _reach(crew: Crew, key: str, features: list[Feature], suite: Suite, op
     return await _validate(crew, key, suite, options)
 
 
-async def _validate(crew: Crew, key: str, suite: Suite, options: Options) -> dict[str, str]:
+async def _validate(crew: Crew, key: str, suite: CaseSuite, options: Options) -> dict[str, str]:
     """Run every case so far, and have what fails repaired. Returns what still fails."""
     failures = await suite.failures(crew, f"{key}-run-0")
     for number in range(1, await crew.decide(f"{key}-repairs", options.repairs) + 1):
@@ -93,11 +95,11 @@ async def _validate(crew: Crew, key: str, suite: Suite, options: Options) -> dic
 
 
 def _job(brief: str, title: str = "") -> TaskSpec:
-    """Apart, since what a run is told of the one that it continues includes the validators' reports."""
+    """A worker's task. It is apart, since what a run is told of an earlier one includes the validators' reports."""
     return TaskSpec("worker", brief, title=title, apart=True, supervised=True)
 
 
-def _standing(suite: Suite, failures: dict[str, str]) -> str:
+def _standing(suite: CaseSuite, failures: dict[str, str]) -> str:
     tested = {case.assertion for case in suite.cases.values()}
     broken = "; ".join(f"{name} ({text[:100]})" for name, text in suite.broken(failures).items())
     untested = ", ".join(name for name in suite.contract if name not in tested)
@@ -120,5 +122,4 @@ MISSION = Team(
         Role("worker", "mission-worker"),
     ],
     play=play,
-    places=lambda options: 4,
 )

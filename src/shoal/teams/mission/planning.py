@@ -5,17 +5,21 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from shoal import Call, Count, Crew, Handoff, Strings, TaskSpec, Tool
-from shoal.teams.common.asking import UnusableError, insist
+from shoal.teams.common.asking import UnusableError, ask_until_usable
 
 Contract = dict[str, str]
 """Assertions by their names: A1, A2 and so on."""
 
 
 class Assertions(BaseModel):
+    """The arguments of `write_contract`. The class's name is stored."""
+
     assertions: Strings = Field(min_length=1, max_length=200, description="Each is one behaviour that can be tested.")
 
 
 class Feature(BaseModel):
+    """The arguments of `add_feature`. The class's name is stored."""
+
     milestone: Count = Field(description="From 1. The features of one milestone are built at the same time.")
     task: str = Field(min_length=1, description="All that its worker needs to know. Start with a one-line title.")
     claims: Strings = Field(min_length=1, description="The assertions that it makes true, such as A1.")
@@ -45,7 +49,9 @@ async def write_contract(crew: Crew) -> Contract:
         return {f"A{number}": text for number, text in enumerate(texts, 1)}
 
     brief = crew.prompt("planner", "mission-contract", goal=crew.goal)
-    return await insist(crew, "contract", TaskSpec("planner", brief, "planner", "The contract", output="report"), read)
+    return await ask_until_usable(
+        crew, "contract", TaskSpec("planner", brief, "planner", "The contract", output="report"), read
+    )
 
 
 async def plan_milestones(crew: Crew, contract: Contract) -> list[list[Feature]]:
@@ -62,4 +68,6 @@ async def plan_milestones(crew: Crew, contract: Contract) -> list[list[Feature]]
         return [[feature for feature in features if feature.milestone == number] for number in numbers]
 
     brief = crew.prompt("planner", "mission-features", assertions=contract)
-    return await insist(crew, "plan", TaskSpec("planner", brief, "planner", "The features", output="report"), read)
+    return await ask_until_usable(
+        crew, "plan", TaskSpec("planner", brief, "planner", "The features", output="report"), read
+    )

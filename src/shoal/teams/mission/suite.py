@@ -1,5 +1,3 @@
-"""The validators' cases. They stay in proposals that are never accepted, so no worker's copy holds them."""
-
 import asyncio
 import re
 import shlex
@@ -8,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, Field
 
 from shoal import Call, Crew, Handoff, TaskSpec, Tool, ToolError
-from shoal.teams.common.asking import UnusableError, insist
+from shoal.teams.common.asking import UnusableError, ask_until_usable
 from shoal.teams.mission.planning import Contract, keep, kept
 
 FOLDER = "mission-cases"
@@ -17,6 +15,8 @@ _MOST_CASES = 1000
 
 
 class Cause(BaseModel):
+    """The arguments of `report_cause`. The class's name is stored."""
+
     cause: str = Field(min_length=1, max_length=2000, description="The faulty behaviour, and the assertions it breaks.")
 
 
@@ -36,17 +36,19 @@ async def weakening(call: Call) -> str:
 
 
 @dataclass(frozen=True)
-class Case:
+class _Case:
     path: str
     assertion: str
     origin: Handoff
-    """It always runs among the files that it came with, so that no later file can weaken it."""
+    """The proposal among whose files it always runs, so that no later file can weaken it."""
 
 
-class Suite:
+class CaseSuite:
+    """The validators' cases. They stay in proposals that are never accepted, so no worker's copy holds them."""
+
     def __init__(self, contract: Contract, case_time: int) -> None:
         self.contract = contract
-        self.cases: dict[str, Case] = {}
+        self.cases: dict[str, _Case] = {}
         self.latest = Handoff("", "", "")
         self._case_time = case_time
 
@@ -54,7 +56,7 @@ class Suite:
         async def read(handoff: Handoff) -> None:
             files = handoff.change.files if handoff.change else {}
             found = [match for path, entry in files.items() if entry and (match := _CASE.search(path))]
-            cases = {match[1]: Case(match[1], match[2], handoff) for match in found if match[2] in assertions}
+            cases = {match[1]: _Case(match[1], match[2], handoff) for match in found if match[2] in assertions}
             cases |= self.cases
             if bare := [name for name in assertions if name not in {case.assertion for case in cases.values()}]:
                 raise UnusableError(f"there is no case for {', '.join(bare)}, such as {FOLDER}/{bare[0]}/NAME.sh")
@@ -64,13 +66,13 @@ class Suite:
 
         brief = crew.prompt("validator", "mission-cases", goal=crew.goal, assertions=assertions, folder=FOLDER)
         spec = TaskSpec("validator", brief, output="propose", start=self.latest.change, scope=(f"/{FOLDER}/",))
-        await insist(crew.withholding(), key, spec.but(title=f"Cases for {', '.join(assertions)}"), read)
+        await ask_until_usable(crew.withholding(), key, spec.but(title=f"Cases for {', '.join(assertions)}"), read)
 
     async def failures(self, crew: Crew, key: str) -> dict[str, str]:
         """What each case that fails on the trunk printed, by its path."""
         room, paths = asyncio.Semaphore(crew.agents), sorted(self.cases)
 
-        async def run(number: int, case: Case) -> str:
+        async def run(number: int, case: _Case) -> str:
             async with room:
                 command = f"bash {shlex.quote(case.path)}"
                 result = await crew.run(f"{key}-{number}", command, over=[case.origin], timeout=self._case_time)
@@ -95,6 +97,6 @@ class Suite:
         brief = crew.prompt("validator", "mission-causes", assertions=self.broken(failures), failures=failures)
         spec = TaskSpec("validator", brief, title="Causes of failure", output="report", start=self.latest.change)
         try:
-            return await insist(crew, key, spec, read)
+            return await ask_until_usable(crew, key, spec, read)
         except UnusableError:
             return []

@@ -24,28 +24,28 @@ async def play(crew: Crew, options: Options) -> None:
             return await _relay(crew, f"item-{number + 1}", items[number])
 
     numbers = range(len(items))
-    fates = await crew.together(map(in_turn, numbers[:first]))
+    outcomes = await crew.together(map(in_turn, numbers[:first]))
     if 0 < first < len(items):
-        went_well = _LANDED in fates and set(fates) <= {_LANDED, _UNCHANGED}
+        went_well = _LANDED in outcomes and set(outcomes) <= {_LANDED, _UNCHANGED}
         if await crew.decide("pilot", "passed" if went_well else "failed") == "failed":
-            await _stop_after_pilot(crew, items, fates)
+            await _stop_after_pilot(crew, items, outcomes)
             return
-    fates += await crew.together(map(in_turn, numbers[first:]))
-    undone = _failures(items, fates)
+    outcomes += await crew.together(map(in_turn, numbers[first:]))
+    undone = _failures(items, outcomes)
     await crew.decide("undone", [item for item, _ in undone])
     if undone:
         await crew.undone("items", f"{len(undone):,} of {len(items):,} items failed. {_account(undone)}")
 
 
 async def _pilot_size(crew: Crew, options: Options) -> int:
-    """A pilot that went badly is run again with the items that spoilt it, and the rest go on waiting."""
+    """How many items go first. A pilot that went badly is run again with the items that spoilt it."""
     if await crew.earlier("pilot") == "passed":
         return 0
     return min(options.pilot, await crew.earlier("pilot-left") or options.pilot)
 
 
-async def _stop_after_pilot(crew: Crew, items: list[Item], fates: list[str]) -> None:
-    bad, waiting = _failures(items, fates) or list(zip(items, fates, strict=False)), items[len(fates) :]
+async def _stop_after_pilot(crew: Crew, items: list[Item], outcomes: list[str]) -> None:
+    bad, waiting = _failures(items, outcomes) or list(zip(items, outcomes, strict=False)), items[len(outcomes) :]
     await crew.decide("pilot-left", len(bad))
     await crew.decide("undone", [item for item, _ in bad] + waiting)
     stopped = f"The pilot went badly, so {len(waiting):,} of {len(items):,} items were not started."
@@ -53,12 +53,14 @@ async def _stop_after_pilot(crew: Crew, items: list[Item], fates: list[str]) -> 
     await crew.undone("items", f"{stopped} {_account(bad)} {remedy}")
 
 
-def _failures(items: list[Item], fates: list[str]) -> list[tuple[Item, str]]:
-    return [(item, fate) for item, fate in zip(items, fates, strict=False) if fate not in (_LANDED, _UNCHANGED)]
+def _failures(items: list[Item], outcomes: list[str]) -> list[tuple[Item, str]]:
+    return [
+        (item, outcome) for item, outcome in zip(items, outcomes, strict=False) if outcome not in (_LANDED, _UNCHANGED)
+    ]
 
 
 async def _relay(crew: Crew, key: str, item: Item) -> str:
-    """What became of the item."""
+    """Pass one item through the relay. Returns what became of it."""
     name, detail = item
     brief = crew.prompt("implementer", "relay-item", goal=crew.goal, name=name, detail=detail, feedback=crew.feedback)
     draft = await crew.work(f"{key}/implement", TaskSpec("implementer", brief, title=name, output="propose"))
@@ -72,7 +74,7 @@ async def _relay(crew: Crew, key: str, item: Item) -> str:
     if not findings:
         landing = await crew.accept(draft)
         if landing.outcome != "refused":
-            return _fate(landing.outcome, landing.detail)
+            return _outcome_of(landing.outcome, landing.detail)
         findings = [f"The reviewers approved, but the change was refused. {landing.detail}"]
     is_stub = "stub" in map(_verdict, reviews)
     brief = crew.prompt("fixer", "relay-fix", brief=brief, findings=findings, stub=is_stub)
@@ -87,7 +89,7 @@ async def _relay(crew: Crew, key: str, item: Item) -> str:
 
 
 async def _replace_stub(crew: Crew, key: str, draft: Handoff, fixer: TaskSpec) -> str:
-    """A fixer may overrule other findings. This one stands until both reviewers drop it."""
+    """Have a stub replaced. A fixer may overrule other findings, but this stands until both reviewers drop it."""
     await crew.decline(draft, "a reviewer refused it as a stub")
     fixed = await crew.work(f"{key}/fix", fixer.but(output="propose"))
     if fixed.problem or not fixed.change:
@@ -95,11 +97,11 @@ async def _replace_stub(crew: Crew, key: str, draft: Handoff, fixer: TaskSpec) -
     if not set(map(_verdict, await _review(crew, f"{key}/again", fixer.title, fixed))) <= {"approve", "reject"}:
         return "a reviewer refused it as a stub, and did not clear what its fixer made"
     landing = await crew.accept(fixed)
-    return _fate(landing.outcome, landing.detail)
+    return _outcome_of(landing.outcome, landing.detail)
 
 
 async def _review(crew: Crew, key: str, name: str, proposal: Handoff) -> list[Handoff]:
-    """An answer has no tools, no system prompt and no briefing, so the diff is all that a reviewer can know."""
+    """Both reviews of a proposal. An answer has no tools, system prompt or briefing, so they know only the diff."""
     diff = await crew.diff(proposal)
     briefs = {lens: crew.prompt("reviewer", "relay-review", diff=diff, lens=lens) for lens in _LENSES}
     return await crew.together(
@@ -109,17 +111,19 @@ async def _review(crew: Crew, key: str, name: str, proposal: Handoff) -> list[Ha
 
 
 def _verdict(review: Handoff) -> str:
-    """The harshest that it gives. Empty if it gives none."""
+    """The harshest verdict that a review gives. Empty if it gives none."""
     said = {(found[1] or found[2]).lower() for line in review.summary.splitlines() if (found := _VERDICT.match(line))}
     return next((word for word in ("stub", "reject", "approve") if word in said and not review.problem), "")
 
 
-def _fate(outcome: str, detail: str) -> str:
+def _outcome_of(outcome: str, detail: str) -> str:
     return {"landed": _LANDED, "empty": _UNCHANGED}.get(outcome, f"it could not land: {detail}")
 
 
 def _account(failures: list[tuple[Item, str]]) -> str:
-    named = [f"{item[0][:80]}: {' '.join(fate.split())[:200].rstrip('.')}." for item, fate in failures[:_MOST_NAMED]]
+    named = [
+        f"{item[0][:80]}: {' '.join(outcome.split())[:200].rstrip('.')}." for item, outcome in failures[:_MOST_NAMED]
+    ]
     return " ".join(named) + (f" And {len(failures) - _MOST_NAMED:,} more." if len(failures) > _MOST_NAMED else "")
 
 

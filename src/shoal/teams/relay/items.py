@@ -12,10 +12,12 @@ MOST_ITEMS = 2000
 _MOST_DETAIL = 6000
 
 Item = list[str]
-"""Its name, and the lines that say what is wrong with it."""
+"""An item's name, and the lines that say what is wrong with it."""
 
 
 class Options(Section):
+    """The table `[teams.relay]`."""
+
     files: Strings = Field([], description="Patterns. Each file that matches is an item.")
     command: str = Field("", description="A command that prints an item a line. It runs again in each round.")
     pilot: int = Field(3, ge=0, description="How many items go first. The rest start only if those went well.")
@@ -69,7 +71,7 @@ def _failing_tests(crew: Crew) -> list[Item]:
 
 
 def _grouped(lines: Iterable[tuple[str, str]]) -> list[Item]:
-    """Two items about one file would only conflict."""
+    """One item for each name, since two items about one file would only conflict."""
     groups: dict[str, list[str]] = {}
     for name, line in lines:
         groups.setdefault(name, []).extend([line] if line != name else [])

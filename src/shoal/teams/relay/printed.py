@@ -12,7 +12,7 @@ from shoal import Crew, UsageError
 _MOST_OUTPUT = 1_000_000
 _MOST_NAME = 200
 _NOT_RUN = 126
-"""From here up, the shell could not start the command or a signal ended it."""
+"""The lowest exit code which says that the shell could not start the command, or that a signal ended it."""
 _STDERR = "\n\x1eshoal: stderr follows\x1e\n"
 _STARTS_WITH_PATH = re.compile(r"([^\s:(]+\.\w+)[:(]")
 _DIAGNOSTIC = re.compile(r"([^\s:(]+)[:(]\d+(?!\d*:in )")
@@ -55,13 +55,13 @@ async def printed_lines(crew: Crew, command: str) -> list[tuple[str, str]]:
 
 
 def _lines(text: str) -> list[str]:
-    """Without the rows that say nothing, such as the `,,,` of a spreadsheet."""
+    """The lines of `text`, without those that say nothing, such as the `,,,` of a spreadsheet."""
     lines = (line.strip().strip("\x1a") for line in re.split(r"[\r\n]", _COLOUR_OR_BOM.sub("", text)))
     return [line for line in lines if any(map(str.isalnum, line))]
 
 
 async def _about_files(crew: Crew, errors: list[str]) -> list[str]:
-    """Compilers report on stderr. What names a line of one of the repository's files is work, and no complaint."""
+    """The lines of stderr that name a line of one of the repository's files. Compilers report work there."""
     found = [(match[1], line) for line in errors if (match := _DIAGNOSTIC.match(line))]
     files = set(await crew.editable_files()) if found else set()
     return [line for path, line in found if posixpath.normpath(path) in files]

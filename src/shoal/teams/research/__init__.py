@@ -14,11 +14,12 @@ from shoal.teams.common.experiments import CHECKOUT, EVALUATE, PUBLISH, SETTINGS
 from shoal.teams.common.tools import NoArguments
 
 RESEARCHER, PLANNER = "researcher", "planner"
-_PLACES = 4
 _MOST_IDLE_TURNS = 2
 
 
 class Options(Section):
+    """The table `[teams.research]`."""
+
     arm: Annotated[Literal["memory", "isolated", "log", "planner"], Word] = Field(
         "memory",
         description="The others are controls: no sharing, a flat log of the latest records, a central planner.",
@@ -29,14 +30,14 @@ class Options(Section):
     )
 
 
-class Turn(TypedDict):
+class _PlannedTurn(TypedDict):
     parent: str
     brief: str
     gains: int
     published: int
 
 
-def blank(options: Options, name: str) -> TaskSpec:
+def empty_spec(options: Options, name: str) -> TaskSpec:
     is_apart = options.arm == "isolated"
     return TaskSpec(RESEARCHER, "", name, output="explore", fresh=True, group=name if is_apart else "", apart=is_apart)
 
@@ -47,9 +48,9 @@ async def analyze(options: Options, call: Call, _: NoArguments) -> str:
     return call.prompt("log", survey=await call.research.survey())
 
 
-async def plan_turn(crew: Crew, options: Options, name: str, number: int, order: str = "") -> Turn:
-    """`order` is a planner's, and may name a record."""
-    survey, slot = await crew.survey(blank(options, name)), ""
+async def plan_turn(crew: Crew, options: Options, name: str, number: int, assignment: str = "") -> _PlannedTurn:
+    """A researcher's next turn. `assignment` is a planner's, and may name a record."""
+    survey, slot = await crew.survey(empty_spec(options, name)), ""
     parent: Listing = (
         survey.best[0] if survey.best and is_gain(survey.best[0].record, survey.start.record) else survey.start
     )
@@ -58,50 +59,52 @@ async def plan_turn(crew: Crew, options: Options, name: str, number: int, order:
         view = crew.prompt(RESEARCHER, "analysis", analysis=await crew.analyze())
     else:
         parent = next(
-            (each for each in (*survey.best, *survey.recent) if each.id[:10] in order and each.record.code), parent
+            (each for each in (*survey.best, *survey.recent) if each.id[:10] in assignment and each.record.code), parent
         )
-        view = "" if order else crew.prompt(RESEARCHER, "log", survey=survey)
+        view = "" if assignment else crew.prompt(RESEARCHER, "log", survey=survey)
     if crew.uses_tools(RESEARCHER):
-        brief = crew.prompt(RESEARCHER, "research-turn", goal=crew.goal, view=view, slot=slot, each=parent, order=order)
+        brief = crew.prompt(
+            RESEARCHER, "research-turn", goal=crew.goal, view=view, slot=slot, each=parent, order=assignment
+        )
     else:
         brief = crew.prompt(
-            RESEARCHER, "plain-turn", goal=crew.goal, parent=parent, variant=re.sub(r"\[\w+\]", "", order)
+            RESEARCHER, "plain-turn", goal=crew.goal, parent=parent, variant=re.sub(r"\[\w+\]", "", assignment)
         )
-    return Turn(parent=parent.id, brief=brief, gains=survey.gains, published=survey.published)
+    return _PlannedTurn(parent=parent.id, brief=brief, gains=survey.gains, published=survey.published)
 
 
 async def researcher(crew: Crew, options: Options, index: int) -> None:
-    name, earlier = f"{RESEARCHER}-{index + 1}", list[Turn]()
+    name, earlier = f"{RESEARCHER}-{index + 1}", list[_PlannedTurn]()
     for number in islice(count(1), options.turns):
-        order = await order_for(crew, options, number, index) if options.arm == "planner" else ""
+        assignment = await assignment_for(crew, options, number, index) if options.arm == "planner" else ""
         key, rotation = f"{name}/{number}", (number - 1) * (crew.agents + 1) + index
-        turn = await crew.once(key, partial(plan_turn, crew, options, name, rotation, order))
+        turn = await crew.once(key, partial(plan_turn, crew, options, name, rotation, assignment))
         if has_stalled(earlier, turn, options.patience):
             return
         earlier.append(turn)
-        spec = blank(options, name)
+        spec = empty_spec(options, name)
         if not (await crew.work(key, spec.but(brief=turn["brief"], title=crew.goal, builds_on=turn["parent"]))).task:
             return
 
 
-def has_stalled(earlier: list[Turn], turn: Turn, patience: int) -> bool:
+def has_stalled(earlier: list[_PlannedTurn], turn: _PlannedTurn, patience: int) -> bool:
     no_gain = len(earlier) >= patience and earlier[-patience]["gains"] == turn["gains"]
     return no_gain or (
         len(earlier) >= _MOST_IDLE_TURNS and earlier[-_MOST_IDLE_TURNS]["published"] == turn["published"]
     )
 
 
-async def order_for(crew: Crew, options: Options, number: int, index: int) -> str:
-    """The central planner plans a turn for all the researchers, when the first of them needs it."""
+async def assignment_for(crew: Crew, options: Options, number: int, index: int) -> str:
+    """The central planner's assignment to a researcher. It plans a turn for all when the first needs it."""
 
     async def question() -> str:
-        view = crew.prompt(PLANNER, "log", survey=await crew.survey(blank(options, PLANNER)))
+        view = crew.prompt(PLANNER, "log", survey=await crew.survey(empty_spec(options, PLANNER)))
         return crew.prompt(PLANNER, "orders", goal=crew.goal, view=view)
 
     brief = await crew.once(f"plan/{number}", question)
     answer = await crew.work(f"plan/{number}", TaskSpec(PLANNER, brief, title=f"Plan turn {number}", output="answer"))
-    orders = plain_list(answer.summary) or [""]
-    return orders[index % len(orders)]
+    assignments = plain_list(answer.summary) or [""]
+    return assignments[index % len(assignments)]
 
 
 def roles(options: Options) -> list[Role]:
@@ -126,7 +129,6 @@ RESEARCH = Team(
     prompts=[Path(__file__).parent / "prompts", PROMPTS],
     roles=roles,
     play=play,
-    places=lambda options: _PLACES,
     needs_check=True,
     competes=True,
     inherits=lambda options: options.arm != "isolated",

@@ -9,6 +9,8 @@ from shoal import Crew, Role, Section, TaskSpec, Team, Word
 
 
 class Options(Section):
+    """The table `[teams.solo]`."""
+
     prompt: Annotated[Literal["piv", "minimal"], Word] = Field(
         "piv", description="piv asks the agent to probe and plan, implement, then verify; minimal just gives the goal."
     )

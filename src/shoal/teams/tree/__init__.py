@@ -16,6 +16,8 @@ _PLACES = 16
 
 
 class Options(Section):
+    """The table `[teams.tree]`."""
+
     subtree_share: Annotated[Share, Field(gt=0)] = Field(
         0.5, description="A sub-planner's ceiling, as a share of its planner's, unless that planner gives one."
     )
@@ -24,7 +26,7 @@ class Options(Section):
     )
 
 
-class Delegation(BaseModel):
+class _Delegation(BaseModel):
     task: str = Field(min_length=1, description="All that the agent needs to know. Start with a one-line title.")
     agent: str | None = Field(None, description="A name for a new agent, or an earlier one to resume with its context.")
     role: Annotated[Literal["worker", "planner"] | None, Word] = Field(
@@ -36,7 +38,7 @@ class Delegation(BaseModel):
     budget: float | None = Field(None, gt=0, allow_inf_nan=False, description="The most dollars for it and its own.")
 
 
-async def delegate(options: Options, call: Call, delegation: Delegation) -> str:
+async def delegate(options: Options, call: Call, delegation: _Delegation) -> str:
     name, own = (delegation.agent or "").strip(), await call.workers()
     role = delegation.role or (own[name].spec.role if name in own else WORKER)
     if role == PLANNER and call.task.depth + 2 > call.limits.depth:
@@ -63,9 +65,8 @@ async def delegate(options: Options, call: Call, delegation: Delegation) -> str:
 
 
 def roles(options: Options) -> list[Role]:
-    delegating = Tool(
-        "delegate_agent", "Give an agent a task. Returns at once.", Delegation, partial(delegate, options)
-    )
+    description = "Give an agent a task. Returns at once."
+    delegating = Tool("delegate_agent", description, _Delegation, partial(delegate, options), waits_for_commands=True)
     planner = Role(
         PLANNER,
         "planner",

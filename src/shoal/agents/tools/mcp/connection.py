@@ -1,5 +1,3 @@
-"""The one connection to a server, which the run's agents share. It is made again if the server is lost."""
-
 import asyncio
 import time
 from collections import deque
@@ -7,7 +5,7 @@ from typing import Any
 
 from mcp import Client, types
 
-from shoal.agents.tools.mcp.transports import Address, Command
+from shoal.agents.tools.mcp.transports import HttpTransport, StdioTransport
 from shoal.core.errors import ToolError, UsageError
 from shoal.core.text import one_line
 
@@ -21,7 +19,7 @@ _MOST_PAGES = 100
 class _Link:
     """One life of a connection. It has a task of its own, since the library must be left by the task that entered."""
 
-    def __init__(self, transport: Command | Address) -> None:
+    def __init__(self, transport: StdioTransport | HttpTransport) -> None:
         self._ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._leave = asyncio.Event()
         self._holder = asyncio.create_task(self._hold(transport))
@@ -45,14 +43,16 @@ class _Link:
         self._holder.cancel()
         await asyncio.gather(self._holder, return_exceptions=True)
 
-    async def _hold(self, transport: Command | Address) -> None:
+    async def _hold(self, transport: StdioTransport | HttpTransport) -> None:
         async with Client(transport.open(), validate_tool_results=False) as client:
             self._ready.set_result(client)
             await self._leave.wait()
 
 
 class Connection:
-    def __init__(self, name: str, transport: Command | Address, timeout: float) -> None:
+    """The one connection to an MCP server, which the run's agents share. It is made again if the server is lost."""
+
+    def __init__(self, name: str, transport: StdioTransport | HttpTransport, timeout: float) -> None:
         self._name, self._transport, self._timeout = f"The MCP server {one_line(name, 60)}", transport, timeout
         self._link: _Link | None = None
         self._restarts: deque[float] = deque(maxlen=_MOST_RESTARTS)
@@ -69,7 +69,7 @@ class Connection:
             raise UsageError(f"{self._name} could not be started: {cause}.", self._transport.advice()) from None
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """A call is sent once at most, since nothing says that it is safe to repeat."""
+        """Call a tool. The call is sent once at most, since nothing says that it is safe to repeat."""
         link = await self._live_link()
         try:
             async with asyncio.timeout(self._timeout):

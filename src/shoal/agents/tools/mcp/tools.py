@@ -15,12 +15,12 @@ from shoal.core.conversation import ToolSchema
 from shoal.core.text import encode, excerpt
 
 _LONGEST_NAME = 48
-"""Providers take 64 characters, and an outside program adds a prefix of its own."""
+"""The longest name of a tool. Providers take 64 characters, and an outside program adds a prefix of its own."""
 _PLAIN_SERVER = r"[A-Za-z][A-Za-z0-9]*(?:[-_][A-Za-z0-9]+)*"
 _DESCRIPTION_BYTES = 4000
 _KEPT_BYTES = 2**20
 _NOT_AT_THE_TOP = ("anyOf", "oneOf", "allOf", "not", "enum")
-"""Providers want a plain object there. The server still checks each call against its whole schema."""
+"""Keywords that providers refuse at the top of a schema. The server still checks each call against them."""
 
 
 class _AnyArguments(BaseModel):
@@ -29,6 +29,8 @@ class _AnyArguments(BaseModel):
 
 @dataclass(frozen=True)
 class ServerTool(Tool[_AnyArguments]):
+    """A tool of an MCP server, with the schema that the server gave."""
+
     parameters: dict[str, Any] = field(default_factory=dict)
 
     def schema(self) -> ToolSchema:
@@ -36,7 +38,7 @@ class ServerTool(Tool[_AnyArguments]):
 
 
 def tool_name(server: str, tool: str) -> str:
-    """No tool of Shoal's has two underscores in a row. A name that had to be altered ends in a hash of the true one."""
+    """The name that agents see. No tool of Shoal's has `__`, and an altered name ends in a hash of the true one."""
     name = f"{server}__{tool}"
     if len(name) <= _LONGEST_NAME and re.fullmatch(_PLAIN_SERVER, server) and re.fullmatch(r"[\w-]+", tool, re.ASCII):
         return name

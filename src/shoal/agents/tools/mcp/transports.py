@@ -18,9 +18,9 @@ from shoal.core.text import one_line
 from shoal.sandbox.process import reaper
 
 _ALWAYS_PASSED = ("HOME", "PATH", "LANG", "TMPDIR")
-# The keeper ends the server and all that it started, even if Shoal is killed. It also writes a byte that is no
+# The reaper ends the server and all that it started, even if Shoal is killed. It also writes a byte that is no
 # part of the protocol, so the real stdout goes round it on descriptor 3.
-_UNDER_KEEPER = (
+_UNDER_REAPER = (
     *("-c", 'exec "$@" 3>&1 >/dev/null', "sh", sys.executable, "-I", "-S", reaper.__file__),
     *("/bin/sh", "-c", 'exec "$@" >&3 3>&-', "sh"),
 )
@@ -47,7 +47,7 @@ class Variables:
         return self._environ[name]
 
 
-class Command:
+class StdioTransport:
     """A server that Shoal starts. Its working folder holds nothing of the repository's or an agent's."""
 
     def __init__(self, where: str, config: McpConfig, variables: Variables, folder: Path) -> None:
@@ -62,7 +62,7 @@ class Command:
             )
         env = variables.usual | {name.strip(): variables.value(name.strip(), f"{where}.env") for name in config.env}
         self._folder, self._log = folder, folder.with_name(f"{folder.name}.log")
-        words = [*_UNDER_KEEPER, found, *arguments]
+        words = [*_UNDER_REAPER, found, *arguments]
         self._parameters = StdioServerParameters(command="/bin/sh", args=words, env=env, cwd=folder)
 
     @asynccontextmanager
@@ -82,7 +82,7 @@ class Command:
         return f"Try its command by hand. It starts in an empty folder, so its paths must be absolute.{last}"
 
 
-class Address:
+class HttpTransport:
     """A server that is already running, over streamable HTTP."""
 
     def __init__(self, where: str, config: McpConfig, variables: Variables) -> None:
@@ -113,7 +113,9 @@ class Address:
         return f"{self._refusal}Check that it is running, and its url and token_env."
 
 
-def transport_for(where: str, config: McpConfig, variables: Variables, folder: Path) -> Command | Address:
+def transport_for(where: str, config: McpConfig, variables: Variables, folder: Path) -> StdioTransport | HttpTransport:
     if bool(config.command) == bool(config.url):
         raise UsageError(f"[{where}] needs a command or a url, and not both.")
-    return Command(where, config, variables, folder) if config.command else Address(where, config, variables)
+    return (
+        StdioTransport(where, config, variables, folder) if config.command else HttpTransport(where, config, variables)
+    )
