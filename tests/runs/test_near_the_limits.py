@@ -29,7 +29,8 @@ def heeding(script):
 
 
 @pytest.mark.parametrize(
-    ("api", "tokens"), [("anthropic", 4000), ("chat", 32_000), ("responses", 9000), ("gemini", 9000)]
+    ("api", "tokens"),
+    [("anthropic", 4000), thorough("chat", 32_000), thorough("responses", 9000), thorough("gemini", 9000)],
 )
 def test_a_run_that_ends_on_budget_was_warned_in_time_and_has_spent_nearly_all(project, api, tokens):
     run = project.commit({}).run(worker=busy(tokens), api=api, model=OPUS, budget=2)
@@ -67,6 +68,7 @@ def test_a_subtrees_ceiling_shortens_replies_too(project):
     assert below.max_output < 0.5 / 25e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("held_out", [False, thorough(True)])
 def test_the_last_checks_after_the_cap_end_with_the_time_limit(project, monkeypatch, tmp_path, held_out):
     monkeypatch.setattr(session, "GRACE_SECONDS", 1)
@@ -112,13 +114,12 @@ def test_signed_thinking_is_not_sent_under_other_tools(project):
     assert len([each for each in project.outcome().events(events.Prompted) if each.prefix]) == 2
 
 
-@pytest.mark.parametrize("seconds", [0.5, 600])
+@pytest.mark.parametrize("seconds", [0.5, thorough(600)])
 def test_the_wait_for_a_server_to_load_its_model_counts_against_the_time_limit(project, monkeypatch, seconds):
-    async def loading(specs, patience, tell):
+    async def loading(specs, longest_wait, tell):
         await asyncio.sleep(seconds)
         return specs, []
 
-    monkeypatch.setattr("shoal.run.plan._may_be_asked", lambda model: True)
     monkeypatch.setattr("shoal.models.providers.served.as_served", loading)
     monkeypatch.setattr(session, "_DRAIN_SECONDS", 0.2)
     monkeypatch.setattr("shoal.run.control.limits._TICK", 600)  # Only the first look at the clock can end the run.
