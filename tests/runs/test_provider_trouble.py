@@ -34,6 +34,7 @@ def test_a_blip_uses_no_round_and_its_cost_is_shown_as_assumed(project):
     assert "assumed: the worst case of 8 calls" in project.command("status").stdout
 
 
+@pytest.mark.slow
 def test_an_outage_past_its_limit_names_the_provider_and_is_resumed(project):
     cut = project.commit({}).run(worker=steps(then_dropping(project)), check=CHECK, limits={"outage": 0.1})
     assert (cut.status, cut.report["resumable"]) == ("error", True)
