@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.project import steps, write
 from tests.support.server import all_thinking, say
+from tests.support.variants import thorough
 
 ONE_FILE = {"a.txt": "a\n"}
 
@@ -12,7 +13,7 @@ ONE_FILE = {"a.txt": "a\n"}
     ("api", "mode", "answer"),
     [
         ("anthropic", "tools", write("b.txt", "b").with_(stop="refusal")),
-        ("chat", "commands", say("```bash\ntouch b.txt\n```").with_(stop="filter")),
+        thorough("chat", "commands", say("```bash\ntouch b.txt\n```").with_(stop="filter")),
     ],
 )
 def test_a_refused_conversation_is_not_run_or_sent_again(project, api, mode, answer):
