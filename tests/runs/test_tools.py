@@ -15,6 +15,7 @@ from tests.support.project import APIS, FINISH, bash, by_task, delegate, steps, 
 from tests.support.sandboxes import running, unique_sleep
 from tests.support.server import call, say
 from tests.support.swarms import after
+from tests.support.variants import mainly, thorough
 
 LOOK = call("view", path="red.png")
 
@@ -41,6 +42,7 @@ def test_a_file_that_was_being_written_does_not_land_unseen(project):
     assert run.files() == {"a", "mended"}
 
 
+@pytest.mark.slow
 def test_nor_does_it_land_as_groundwork(project):
     lead = steps(bash("echo half > data; sleep 60", background=True), delegate("Go."), bash("rm data"))
     run = project.commit({"a": "1"}).run(team="lead", lead=lead)
@@ -48,7 +50,7 @@ def test_nor_does_it_land_as_groundwork(project):
     assert "changed data while" in run.results("lead")[1] and not run.events(events.Landed)
 
 
-@pytest.mark.parametrize("handing_in", [FINISH, delegate("Go.")])
+@pytest.mark.parametrize("handing_in", [FINISH, thorough(delegate("Go."))])
 def test_nor_when_the_run_stopped_just_before_it_was_handed_in(project, handing_in):
     script = steps(bash("echo half > data; sleep 60", background=True), handing_in, bash("mv data mended"))
     with project.commit({"a": "1"}).serving(lead=script) as server:
@@ -73,7 +75,9 @@ def test_they_end_with_an_agent_that_gives_up(project):
     assert seen == [[]]
 
 
-@pytest.mark.parametrize(("sandbox", "how"), [("bubblewrap", "SIGKILL"), ("none", "SIGKILL"), ("bubblewrap", "SIGINT")])
+@pytest.mark.parametrize(
+    ("sandbox", "how"), [("bubblewrap", "SIGKILL"), thorough("none", "SIGKILL"), thorough("bubblewrap", "SIGINT")]
+)
 def test_they_end_with_shoal_and_a_resumed_agent_is_told_and_keeps_its_images(project, sandbox, how):
     server, is_dead = unique_sleep(), threading.Event()
     first = steps(bash(f"setsid {server}", background=True) + LOOK, after(is_dead, bash("sleep 60")))
@@ -93,7 +97,7 @@ def test_they_end_with_shoal_and_a_resumed_agent_is_told_and_keeps_its_images(pr
     assert len(run.server.turns[0].images) == 1
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", mainly(APIS[0], APIS))
 def test_a_model_sees_sound_images_and_only_a_few_at_once(project, tmp_path, api):
     worker = steps(call("view", path="broken.png"), together([LOOK] * 5))
     project.commit({"red.png": red(), "broken.png": red()[:70]})
@@ -109,6 +113,7 @@ def test_a_model_sees_sound_images_and_only_a_few_at_once(project, tmp_path, api
         assert next(line for line in lines if "images" in line)["images"][0].keys() == {"media_type", "bytes"}
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_see_gets_neither_the_tool_nor_earlier_images(project):
     project.commit({"red.png": red()})
     first = project.run(
@@ -128,7 +133,7 @@ def no_rg_on_path(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(programs))
 
 
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
+@pytest.mark.parametrize("sandbox", ["bubblewrap", thorough("none")])
 def test_agents_get_shoals_own_rg_and_the_check_does_not(project, no_rg_on_path, sandbox):
     worker = steps(bash("rg needle; ! type python >&- 2>&-"), write("b", ""))
     run = project.commit({"a": "needle\n"}).run(worker=worker, sandbox=sandbox, check={"command": "! type rg"})
