@@ -11,6 +11,7 @@ from shoal.agents.working_copy import WorkingCopy
 from shoal.journal import events
 from tests.support.project import FINISH, bash, by_task, delegate, steps, wait_until, write
 from tests.support.server import call, raw_call, say
+from tests.support.variants import thorough
 
 WAIT = call("wait_for_updates")
 
@@ -38,6 +39,7 @@ def test_calls_after_finish_are_made_and_a_doubled_finish_still_ends_the_task(pr
     assert (run.files(), len(run.server.turns)) == ({"a", "b"}, 2)
 
 
+@pytest.mark.slow
 def test_a_command_that_a_crash_cut_off_holds_finish_up_after_the_resume(project):
     with (
         project.commit({}).serving(worker=steps(bash("sleep 999; echo 1 > a") + FINISH)) as server,
@@ -58,7 +60,7 @@ def test_a_file_that_could_not_be_written_is_not_reported_as_written(project):
     assert run.handoff("worker-1").summary == "Wrote c.py."
 
 
-@pytest.mark.parametrize("wait", ["async", "blocking"])
+@pytest.mark.parametrize("wait", ["async", thorough("blocking")])
 def test_a_lead_cannot_finish_past_a_report_of_failure(project, wait):
     worker = steps(call("finish", summary="No.", outcome="blocked"))
     lead = steps((delegate("a") + WAIT if wait == "async" else delegate("a")) + FINISH, write("a", ""))
@@ -69,7 +71,7 @@ def test_a_lead_cannot_finish_past_a_report_of_failure(project, wait):
     assert run.files() == {"a"}
 
 
-@pytest.mark.parametrize("wait", ["async", "blocking"])
+@pytest.mark.parametrize("wait", ["async", thorough("blocking")])
 def test_reports_come_in_the_order_of_their_landings(project, monkeypatch, wait):
     landed, land = {"worker-1": threading.Event(), "worker-2": threading.Event()}, WorkingCopy.land
 
