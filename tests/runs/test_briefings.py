@@ -3,6 +3,8 @@
 import re
 import threading
 
+import pytest
+
 from shoal.core.work import FILE, Entry
 from shoal.git.tree import Tree
 from shoal.journal import events
@@ -111,6 +113,7 @@ def test_a_task_that_waits_for_another_is_shown_the_file_that_it_wrote(project):
     assert "API = 1" in user.first and "never.py was to be attached." in user.first
 
 
+@pytest.mark.slow
 def test_an_outside_program_gets_the_background_attached_files_and_news_of_its_files(project):
     code = """
         put("a", "mine\\n" if "Slow" in prompt else "theirs\\n")
@@ -157,6 +160,7 @@ def test_an_agent_hears_of_a_landing_in_its_file_and_a_merger_of_both_sides(proj
     assert (GOAL in merger.background, run.results("merger-1")[0], run.file("a")) == (True, "base\n", "both\n")
 
 
+@pytest.mark.slow
 def test_a_resumed_lead_still_waits_for_a_task_whose_attached_file_is_gone(project):
     lead = steps(bash("echo notes > plan.log"), delegate("work", attach=["plan.log"]))
     with (
