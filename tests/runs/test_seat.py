@@ -11,6 +11,7 @@ from shoal.journal import events
 from shoal.run.landing.sides import marked_lines
 from tests.support.project import bash, by_task, delegate, steps, write
 from tests.support.server import call
+from tests.support.variants import thorough
 
 MARKED = "<<<<<<< trunk\na\n=======\nb\n>>>>>>> incoming\n"
 
@@ -69,7 +70,9 @@ def test_a_call_is_not_shown_with_an_argument_that_was_not_given(project):
     ]
 
 
-@pytest.mark.parametrize(("concerns", "is_shown"), [("A run that raises is not counted.", True), ("None.", False)])
+@pytest.mark.parametrize(
+    ("concerns", "is_shown"), [("A run that raises is not counted.", True), thorough("None.", False)]
+)
 def test_the_summary_has_the_concerns_of_the_last_report(project, concerns, is_shown):
     worker = steps(write("a", "") + call("finish", summary="Made.", concerns=concerns))
     with (
