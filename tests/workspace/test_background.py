@@ -12,6 +12,7 @@ from shoal.sandbox.process import jobs
 from shoal.workspace import background
 from tests.support.images import IMAGE, engine_variables
 from tests.support.sandboxes import running, unique_sleep
+from tests.support.variants import mainly, thorough
 from tests.support.workspaces import allow_overlays, site_in
 
 SERVER = f"{sys.executable} -m http.server --bind 127.0.0.1"
@@ -67,7 +68,7 @@ def play(request, tmp_path, tmp_path_factory, monkeypatch):
 
 
 def on(*kinds):
-    return pytest.mark.parametrize("play", kinds, indirect=True)
+    return pytest.mark.parametrize("play", mainly(kinds[0], kinds), indirect=True)
 
 
 @on("bubblewrap", "overlay", "none")
@@ -120,6 +121,7 @@ def test_a_command_beside_one_behaves_as_it_would_alone(play):
     play(scene)
 
 
+@pytest.mark.slow
 def test_time_output_count_and_processes_are_limited(play, monkeypatch):
     monkeypatch.setattr(background, "MOST_RUNNING", 2)
     monkeypatch.setattr(jobs, "MAX_OUTPUT", 10_000)
@@ -149,6 +151,7 @@ def test_one_that_ends_at_once_is_reported_as_any_command(play, monkeypatch):
     play(scene)
 
 
+@pytest.mark.slow
 def test_a_command_that_stops_its_attendant_still_ends(play, monkeypatch):
     async def scene(shell):
         await shell.start(server := unique_sleep())
@@ -177,7 +180,9 @@ def test_ending_them_names_only_what_commands_changed_and_spares_other_tasks(pla
     play(scene)
 
 
-@pytest.mark.parametrize(("ending", "doubted"), [("kill -9 $$", ["made"]), ("exit 3", ["made"]), ("exit 0", [])])
+@pytest.mark.parametrize(
+    ("ending", "doubted"), [("kill -9 $$", ["made"]), thorough("exit 3", ["made"]), ("exit 0", [])]
+)
 def test_the_files_of_one_that_failed_unnoticed_are_named_once(play, ending, doubted):
     async def scene(shell):
         await shell.start(f"until [ -e $TMPDIR/go ]; do sleep 0.02; done; echo half > made; {ending}")
