@@ -4,10 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from shoal.cli.views.live import screen
-from shoal.cli.views.log import story
-from shoal.cli.views.summary import report, summary
+from shoal.cli.views.log import log_lines
+from shoal.cli.views.summary import summary
 from shoal.core.proof import ChangedTest, Proof
 from shoal.journal import events as e
+from shoal.journal.reports.status import report
 from tests.cli.scripted import ending, opening, work
 from tests.cli.test_views import fold
 from tests.review.endings import DIFF, PROOF, REASON, ROUNDING
@@ -97,7 +98,7 @@ def test_skipped_tests_are_counted_beside_those_that_pass():
     events.append(e.HeadJudged("c" * 40, True, 37, 37, None, 37))
     closed = replace(ending()[-1], tests_passed=37, tests_total=37, proof=Proof(skipped=tuple(map(str, range(37)))))
     live = "\n".join(line.plain for line in screen(fold(*events), 0, 100, 30))
-    for shown in (live, "\n".join(story(events)), text(fold(*events)), text(fold(*events, closed))):
+    for shown in (live, "\n".join(log_lines(events)), text(fold(*events)), text(fold(*events, closed))):
         assert "37 tests passing, 37 skipped" in shown and "of 37" not in shown
     assert "Before   30 tests passing, 7 failing, 37 skipped" in text(fold(*events))
 

@@ -4,11 +4,12 @@ import sys
 import pytest
 
 from shoal.cli.views.live import screen
-from shoal.cli.views.log import story, transcript
+from shoal.cli.views.log import log_lines, transcript
 from shoal.cli.views.progress import Watcher, pulse
-from shoal.cli.views.summary import report, summary
+from shoal.cli.views.summary import summary
 from shoal.journal import events as e
 from shoal.journal.folds.progress import Progress
+from shoal.journal.reports.status import report
 from tests.cli.scripted import HOSTILE, ending, opening, task, work
 
 
@@ -96,7 +97,7 @@ def test_an_unknown_cost_is_shown_as_unknown():
 
 
 def test_the_story():
-    assert [line.removeprefix("    0s  ") for line in story([*opening(), *work(), *ending()])] == [
+    assert [line.removeprefix("    0s  ") for line in log_lines([*opening(), *work(), *ending()])] == [
         "Run run-1: team lead, up to 4 agents at once; anthropic:big (lead), openai:small (worker, merger); "
         "cap $10.00 (the default; --budget changes it).",
         "judged aaaaaaaa: 1 of 9 tests pass",
@@ -114,7 +115,7 @@ def test_the_story():
         "lead finished: All nine pass.",
         "ended (passed): The check passes.",
     ]
-    assert next(story(opening(config={"budget": 10.0}))).endswith("cap $10.00.")
+    assert next(log_lines(opening(config={"budget": 10.0}))).endswith("cap $10.00.")
 
 
 def test_a_transcript_is_whole_and_cannot_forge_a_heading():

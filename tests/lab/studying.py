@@ -5,7 +5,7 @@ import json
 import os
 from unittest import mock
 
-from shoal.cli.commands.lab.compare import compare
+from shoal.cli.commands.lab.compare import run_study
 from shoal.config.loading.settings import Flags
 from shoal.core.folders import shoal_home
 from shoal.lab.cells import plan_cells, study_folder
@@ -45,7 +45,7 @@ def compared(project, name="study"):
     """`shoal compare` in this process, which spares its imports. The result is its results.json."""
     out = project.root / f"{name}-report"
     with mock.patch.dict(os.environ, TEST_KEY=KEY):
-        assert compare(str(project.root / f"{name}.toml"), {}, Flags(), out, "run", False) == 0
+        assert run_study(str(project.root / f"{name}.toml"), {}, Flags(), out, "run", False) == 0
     return json.loads((out / "results.json").read_text())
 
 

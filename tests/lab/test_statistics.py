@@ -27,8 +27,8 @@ def outcome(arms, baseline=None):
     """Each arm is (team, size, dollars a run, rewards by task and repeat)."""
     facts = [ArmFacts(name, name, team, size, {}, {}) for name, (team, size, *_) in arms.items()]
     results = [
-        RunResult(name, f"task {task}", n + 1, "passed", "", "", reward, usd, 1000, 60.0, [Point(0, 0, 0, 0)])
-        for name, (_, _, usd, tasks) in arms.items()
+        RunResult(name, f"task {task}", n + 1, "passed", "", "", reward, usd, 1000, 60.0, [Point(0, 0, 0, 0)], {}, size)
+        for name, (_, size, usd, tasks) in arms.items()
         for task, rewards in enumerate(tasks)
         for n, reward in enumerate(rewards)
     ]

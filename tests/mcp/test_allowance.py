@@ -9,15 +9,15 @@ import pytest
 
 from shoal.core.errors import UsageError
 from shoal.core.folders import shoal_home
-from shoal.mcp.allowance import Allowance
+from shoal.mcp.allowance import SharedBudget
 from shoal.stored.home import runs_of
 from tests.mcp.test_serving import ask, in_process, refusal
 from tests.support.project import steps, wait_until, write
 
 _TAKE_A_DOLLAR = """
 import sys, pathlib
-from shoal.mcp.allowance import Allowance
-allowance = Allowance(pathlib.Path(sys.argv[1]))
+from shoal.mcp.allowance import SharedBudget
+allowance = SharedBudget(pathlib.Path(sys.argv[1]))
 print(flush=True); input()
 with allowance.locked() as account:
     stdout = allowance.grant(account, 1.0) if account.left(2) else None
@@ -58,25 +58,25 @@ def test_servers_at_once_share_it_and_a_start_that_is_killed_gives_its_grant_bac
         for server in servers:
             print(file=server.stdin, flush=True)
         assert sorted(server.stdout.readline() for server in servers) == ["False\n", "True\n", "True\n"]
-        assert Allowance(runs).read().left(2) == 0
+        assert SharedBudget(runs).read().left(2) == 0
     finally:
         for server in servers:
             server.kill()
             server.communicate()
-    assert Allowance(runs).read().left(2) == 2
+    assert SharedBudget(runs).read().left(2) == 2
 
 
 def test_a_start_that_outlives_its_server_keeps_its_grant(runs):
-    allowance = Allowance(runs)
+    allowance = SharedBudget(runs)
     with allowance.locked() as account, allowance.grant(account, 1.5) as stdout:
         start = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=stdout)
-    assert Allowance(runs).read().held == 1.5
+    assert SharedBudget(runs).read().held == 1.5
     start.communicate(b'{"run": "removed-by-hand"}')
-    assert (Allowance(runs).read().spent, Allowance(runs).read().held) == (1.5, 0)
+    assert (SharedBudget(runs).read().spent, SharedBudget(runs).read().held) == (1.5, 0)
 
 
 def test_a_damaged_account_allows_nothing(runs):
-    with Allowance(runs).locked():
+    with SharedBudget(runs).locked():
         (runs.parent / "mcp-allowance/account.json").write_text("{")
     with pytest.raises(UsageError, match=r"account\.json.*remove it"):
-        Allowance(runs).read()
+        SharedBudget(runs).read()

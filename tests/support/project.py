@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from shoal.cli.views.summary import report
 from shoal.config.schema.run import Config
 from shoal.core.folders import shoal_home
 from shoal.journal import events
 from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
+from shoal.journal.reports.status import report
 from shoal.run.session import Session
 from shoal.stored.home import RunFolder, list_runs
 from shoal.teams import find_team

@@ -44,7 +44,7 @@ _NEED_RESOURCES_IN_A_MERGE = ("check", "score", MERGER)
 
 
 @dataclass
-class Launch:
+class SessionLaunch:
     """A session that is ready to run. Nothing has been written or spent for it yet."""
 
     config: Config
@@ -86,7 +86,7 @@ class Launch:
 
 
 class Launcher:
-    """Prepares the `Launch` of `run`, `resume`, `continue` or `merge`."""
+    """Prepares the `SessionLaunch` of `run`, `resume`, `continue` or `merge`."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = dict(environ)
@@ -95,11 +95,11 @@ class Launcher:
 
     def start(
         self, folder: Path, flags: Flags, from_ref: str | None = None, default_budget: float = DEFAULT_BUDGET
-    ) -> Launch:
+    ) -> SessionLaunch:
         config = require_goal(load_config(*locate(folder), flags, self.environ, self.teams, default_budget))
-        return Launch(config, self.environ, self.home, folder, from_ref, teams=self.teams)
+        return SessionLaunch(config, self.environ, self.home, folder, from_ref, teams=self.teams)
 
-    def resume(self, run: RunFolder, flags: Flags) -> Launch:
+    def resume(self, run: RunFolder, flags: Flags) -> SessionLaunch:
         with JournalReader(run.journal) as reader:
             progress = current_progress(reader)
         if (session := progress.session) is None:
@@ -107,14 +107,14 @@ class Launcher:
                 f"Run {run.name} has not begun its work, so there is nothing to resume.", "Start a new run."
             )
         config = resumed_config(session.config, flags, self.teams)
-        launch = Launch(config, self.environ, run.home, Path(progress.repo), resumes=run, teams=self.teams)
+        launch = SessionLaunch(config, self.environ, run.home, Path(progress.repo), resumes=run, teams=self.teams)
         launch.progress = progress
         if session.given is not None:
             added = merged({}, *flag_layers(flags, self.teams))
             launch.given = merged(session.given, _picked(config.model_dump(mode="json"), added))
         return launch
 
-    def continue_run(self, folder: Path, name: str | None, flags: Flags, unlanded: bool | None) -> Launch:
+    def continue_run(self, folder: Path, name: str | None, flags: Flags, unlanded: bool | None) -> SessionLaunch:
         if not str(flags.values["goal"] or "").strip():
             raise UsageError("There is no goal.", 'Say what is next, as in shoal continue "add a --verbose flag".')
         earlier = PreviousRun.read(find_run(self.home, folder, name))
@@ -129,7 +129,7 @@ class Launcher:
         start = None if resolve(earlier.repo, "HEAD") == earlier.tip else earlier.tip
         return self._after(earlier, config, start, continuation(earlier, left_by(earlier, unlanded)))
 
-    def merge(self, folder: Path, name: str | None, flags: Flags, onto: str, squash: bool) -> Launch:
+    def merge(self, folder: Path, name: str | None, flags: Flags, onto: str, squash: bool) -> SessionLaunch:
         earlier = PreviousRun.read(find_run(self.home, folder, name))
         while earlier.merged_nothing:
             earlier = earlier.before
@@ -148,9 +148,9 @@ class Launcher:
         config = derived_config(settings, flags, self.teams).model_copy(update=fixed)
         return self._after(earlier, config, start, follow_up)
 
-    def _after(self, earlier: PreviousRun, config: Config, start: str | None, follow_up: FollowUp) -> Launch:
+    def _after(self, earlier: PreviousRun, config: Config, start: str | None, follow_up: FollowUp) -> SessionLaunch:
         folder = earlier.repo / earlier.created.subfolder
-        return Launch(config, self.environ, earlier.folder.home, folder, start, follow_up, teams=self.teams)
+        return SessionLaunch(config, self.environ, earlier.folder.home, folder, start, follow_up, teams=self.teams)
 
     def _inherited(self, session: SessionStarted) -> Table:
         """The settings that pass to a later run: what the user gave, and the check that was found for them."""

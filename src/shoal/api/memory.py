@@ -1,4 +1,4 @@
-"""A judge and a notebook with no run and no model, in a folder that lasts for one command."""
+"""A judge and a recorder with no run and no model, in a folder that lasts for one command."""
 
 import json
 import secrets
@@ -43,7 +43,7 @@ from shoal.workspace.reference.program import Reference
 RUN = "cli"
 """The `run` of every record made without one. Being always the same, it keeps an author from verifying their own."""
 _RERUNS = range(10**5, 10**7)
-"""A run has lower numbers. These are drawn, since clones cannot know of each other's."""
+"""Numbers for reruns, above any that a run uses. They are drawn, since clones cannot know of each other's."""
 _NOT_FOUND = (126, 127)
 
 
@@ -64,7 +64,7 @@ class MemoryLocation:
 
 
 def settings_of(setup: Listing) -> Config:
-    """Only the evaluator's tables. Whoever wrote them need not be the user."""
+    """The config of a setup, which may have only the evaluator's tables. Whoever wrote them need not be the user."""
     where = f"The settings of setup {setup.id[:10]}"
     try:
         tables = json.loads(setup.record.detail)
@@ -80,61 +80,61 @@ def settings_of(setup: Listing) -> Config:
     return config
 
 
-def under(setup: Listing, own: Config) -> Config:
+def with_evaluator_of(setup: Listing, own: Config) -> Config:
     """The user's sandbox and limits, with the setup's evaluator in place of any other."""
     given = settings_of(setup)
     return own.model_copy(update={name: getattr(given, name) for name in EVALUATOR_SETTINGS})
 
 
 async def judge_result(
-    site: MemoryLocation, config: Config, lineage: list[Listing], from_ref: str | None, draft: Record
+    location: MemoryLocation, config: Config, lineage: list[Listing], from_ref: str | None, draft: Record
 ) -> tuple[str, list[str]]:
     """Judge and publish the user's files. Returns the id, and what the user should know.
 
     They build on the last of `lineage`, or without one on HEAD. `draft` has the words and any further parents.
     """
-    with _scratch(site) as folder:
+    with _scratch(location) as folder:
         taking = config.model_copy(update={"uncommitted": "include"})
-        if not lineage and not resolve(site.root, "HEAD"):
-            raise UsageError(f"{site.root} has no commit to start from.", "Commit the starting files first.")
-        intake = take_start(site.root, site.home, folder / "trunk.git", taking, from_ref, site.subfolder)
+        if not lineage and not resolve(location.root, "HEAD"):
+            raise UsageError(f"{location.root} has no commit to start from.", "Commit the starting files first.")
+        intake = take_start(location.root, location.home, folder / "trunk.git", taking, from_ref, location.subfolder)
         setup = lineage[0] if lineage else None
-        async with _open(site, config, folder, setup) as bench:
-            tree, start = bench.store.tree(intake.start), bench.store.tree(bench.start)
-            change = Change(bench.start, start.diff(tree))
+        async with _open(location, config, folder, setup) as evaluator:
+            tree, start = evaluator.store.tree(intake.start), evaluator.store.tree(evaluator.start)
+            change = Change(evaluator.start, start.diff(tree))
             if tree.oid == (lineage[-1].record.code if lineage else start.oid):
                 same = f"record {lineage[-1].id[:10]}" if lineage else "HEAD, where the memory would start"
                 raise UsageError(f"These are the very files of {same}.", "Change something, or name --from REF.")
-            if touched := sorted(change.files.keys() & bench.protected):
+            if touched := sorted(change.files.keys() & evaluator.protected):
                 source = f"`shoal memory checkout {setup.id[:10]}` gives" if setup else "HEAD has"
                 raise UsageError(
                     f"These files are protected, and differ from the setup's: {listed(touched)}.",
                     f"{source} the originals. To begin under another evaluator, commit and give --score or --check.",
                 )
-            if objection := LandingRules(bench.store, (), config.allow_markers).objection(change):
+            if objection := LandingRules(evaluator.store, (), config.allow_markers).objection(change):
                 raise UsageError(objection)
-            await bench.require_sound(setup)
-            base = lineage[-1] if lineage else await bench.recorder.setup()
+            await evaluator.require_sound(setup)
+            base = lineage[-1] if lineage else await evaluator.recorder.setup()
             parents = [base.id, *draft.parents]
             # With no score to beat, it is always measured repeatedly.
-            record = await bench.recorder.result(change, draft.text, draft.author, parents, draft)
+            record = await evaluator.recorder.result(change, draft.text, draft.author, parents, draft)
             detail = "\n\n".join(filter(None, (draft.detail, record.detail)))
-            oid = await bench.recorder.publish(replace(record, detail=detail), change)
+            oid = await evaluator.recorder.publish(replace(record, detail=detail), change)
     return oid, [f"These uncommitted files are not published: {listed(intake.left)}."] * bool(intake.left)
 
 
-async def verify(site: MemoryLocation, config: Config, lineage: list[Listing], author: str) -> str:
+async def verify_result(location: MemoryLocation, config: Config, lineage: list[Listing], author: str) -> str:
     """Run the last of `lineage` again, and publish what came of it."""
-    with _scratch(site) as folder:
+    with _scratch(location) as folder:
         create_repository(folder / "trunk.git")
-        async with _open(site, config, folder, lineage[0]) as bench:
-            await bench.require_sound(lineage[0])
-            record = await bench.recorder.verification(lineage[-1], author, secrets.choice(_RERUNS))
-            return await bench.recorder.publish(record)
+        async with _open(location, config, folder, lineage[0]) as evaluator:
+            await evaluator.require_sound(lineage[0])
+            record = await evaluator.recorder.verification(lineage[-1], author, secrets.choice(_RERUNS))
+            return await evaluator.recorder.publish(record)
 
 
 @dataclass(frozen=True)
-class _Bench:
+class _Evaluator:
     store: Store
     start: str
     protected: set[str]
@@ -159,9 +159,9 @@ class _Bench:
 
 
 @contextmanager
-def _scratch(site: MemoryLocation) -> Iterator[Path]:
-    """Under Shoal's home, which no sandbox shows."""
-    folder = Path(tempfile.mkdtemp(prefix="judging-", dir=site.folder.parent))
+def _scratch(location: MemoryLocation) -> Iterator[Path]:
+    """A temporary folder under Shoal's home, which no sandbox shows."""
+    folder = Path(tempfile.mkdtemp(prefix="judging-", dir=location.folder.parent))
     try:
         yield folder
     finally:
@@ -169,36 +169,45 @@ def _scratch(site: MemoryLocation) -> Iterator[Path]:
 
 
 @asynccontextmanager
-async def _open(site: MemoryLocation, config: Config, folder: Path, setup: Listing | None) -> AsyncIterator[_Bench]:
+async def _open(
+    location: MemoryLocation, config: Config, folder: Path, setup: Listing | None
+) -> AsyncIterator[_Evaluator]:
     """The starting commit has the setup's code, wherever the user's branch has got to. Without one it has HEAD's."""
     path = folder / "trunk.git"
-    code = setup.record.code if setup else git(site.root, "rev-parse", "HEAD^{tree}")
-    copy_objects(path, str(site.records if setup else site.root), [code])
+    code = setup.record.code if setup else git(location.root, "rev-parse", "HEAD^{tree}")
+    copy_objects(path, str(location.records if setup else location.root), [code])
     commit = make_commit(code, "", "shoal", 0, "The starting files")
     start = git(path, "hash-object", "-w", "-t", "commit", "--stdin", stdin=commit.data)
     git(path, "update-ref", TRUNK_REF, start)
     async with AsyncExitStack() as closing:
         journal = Journal(folder / "journal.db")
         closing.push_async_callback(journal.close)
-        fix_conventions(site.root, path, start)
-        store = Store(path, journal, site.root)
+        fix_conventions(location.root, path, start)
+        store = Store(path, journal, location.root)
         closing.push_async_callback(store.close)
-        reference = Reference(config, folder, site.root, site.environ) if config.reference.program else None
+        reference = Reference(config, folder, location.root, location.environ) if config.reference.program else None
         if reference:
             closing.push_async_callback(reference.close)
             await reference.start()
         tree = store.tree(start)
-        shared = shared_paths(config, site.root, site.subfolder, tree)
-        created = RunCreated(run=RUN, repo=str(site.root), subfolder=site.subfolder, start=start, head=start)
+        shared = shared_paths(config, location.root, location.subfolder, tree)
+        created = RunCreated(run=RUN, repo=str(location.root), subfolder=location.subfolder, start=start, head=start)
         # A build that fails here fails the verdict, since a record cannot be marked for review.
-        prepared = Preparation(config, created, tree, store.read, shared, folder, site.environ)
-        hidden = partial(paths_to_hide, site.root, site.subfolder, site.home)
+        prepared = Preparation(config, created, tree, store.read, shared, folder, location.environ)
+        hidden = partial(paths_to_hide, location.root, location.subfolder, location.home)
         workspace_factory = WorkspaceFactory(
-            site.root, site.subfolder, folder, site.environ, hidden, reference, preparation=prepared, store=store
+            location.root,
+            location.subfolder,
+            folder,
+            location.environ,
+            hidden,
+            reference,
+            preparation=prepared,
+            store=store,
         )
         closing.push_async_callback(workspace_factory.close)
         workspaces = workspace_factory.workspaces(prepared.config, shared)
-        protection = Protection(config, store, tree, site.subfolder, compares=True)
+        protection = Protection(config, store, tree, location.subfolder, compares=True)
         judge = build_judge(config, journal, store, workspaces, protection, start, reference)
-        recorder = ResultRecorder(config, store, judge, protection, site.memory, start, RUN)
-        yield _Bench(store, start, protection.files, judge, recorder, config.check.may_be_missing)
+        recorder = ResultRecorder(config, store, judge, protection, location.memory, start, RUN)
+        yield _Evaluator(store, start, protection.files, judge, recorder, config.check.may_be_missing)

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec
 
 from pydantic_core import to_jsonable_python
 
-from shoal.api.launch import Launch, Launcher
+from shoal.api.launch import Launcher, SessionLaunch
 from shoal.api.results import Event, Run, StrPath, events_of, read_run
 from shoal.api.steering import is_paused, run_to_resume, unpause
 from shoal.config.loading.settings import Flags
@@ -148,7 +148,9 @@ def as_flags(
     return Flags(values, settings=table, config_file=Path(config).expanduser() if config else None)
 
 
-async def run_to_end(launch: Launch, on_event: Listener = None, shared_models: SharedModels | None = None) -> Run:
+async def run_to_end(
+    launch: SessionLaunch, on_event: Listener = None, shared_models: SharedModels | None = None
+) -> Run:
     """Run the session. A cancellation, or an error in `on_event`, stops it and is raised once the work is saved."""
     feed = _EventFeed(launch, on_event)
     task = asyncio.create_task(launch.run(feed.find_run, shared_models))
@@ -169,7 +171,7 @@ async def run_to_end(launch: Launch, on_event: Listener = None, shared_models: S
 class _EventFeed:
     """Gives a listener a session's events from the journal, so that it gets them as an export would."""
 
-    def __init__(self, launch: Launch, listener: Listener) -> None:
+    def __init__(self, launch: SessionLaunch, listener: Listener) -> None:
         self.listener = listener
         self._home = launch.home
         self._folder = launch.resumes

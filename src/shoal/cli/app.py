@@ -1,4 +1,4 @@
-"""The commands and their flags. Each imports its work late, so that --help answers at once."""
+"""The commands and their flags. Each imports its work late, so that `--help` stays quick."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 from shoal.cli.commands import dashboard_flags, steer_flags
-from shoal.cli.commands.lab import commit0, programbench_flags
 from shoal.cli.commands.lab.flags import compare
+from shoal.cli.commands.lab.task_flags import task_commands
 from shoal.cli.commands.memory.flags import memory_commands
 from shoal.cli.flags import (
     HERE,
@@ -48,10 +48,7 @@ app = typer.Typer(
 )
 app.add_typer(memory_commands, name="memory")
 app.command()(compare)
-tasks = typer.Typer(no_args_is_help=True, help="Make tasks for studies.")
-tasks.add_typer(commit0.commands)
-tasks.add_typer(programbench_flags.commands)
-app.add_typer(tasks, name="tasks")
+app.add_typer(task_commands, name="tasks")
 
 
 def _goal(words: str | None, file: Path | None) -> str | None:
@@ -123,7 +120,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Put a team on a goal and deliver a branch."""
-    from shoal.cli.commands.run import Options, start_run
+    from shoal.cli.commands.run import SessionFlags, start_run
     from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check, "--score": score, "--from": from_ref})
@@ -131,7 +128,7 @@ def run(
     judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
     flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
-    raise typer.Exit(start_run(repo, from_ref, flags, Options(as_json, detach, ray)))
+    raise typer.Exit(start_run(repo, from_ref, flags, SessionFlags(as_json, detach, ray)))
 
 
 @app.command()
@@ -150,12 +147,12 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Go on with a run that ended early, fell short, or that you paused. Limits are new totals."""
-    from shoal.cli.commands.run import Options, resume_run
+    from shoal.cli.commands.run import SessionFlags, resume_run
     from shoal.config.loading.settings import Flags
 
     values = {"budget": budget, "time": time, "agents": agents, "allow_installs": allow_installs or None}
     flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or ())
-    raise typer.Exit(resume_run(repo, run, flags, Options(as_json, detach, ray)))
+    raise typer.Exit(resume_run(repo, run, flags, SessionFlags(as_json, detach, ray)))
 
 
 @app.command("continue")
@@ -193,7 +190,7 @@ def continue_(
     as_json: Json = False,
 ) -> None:
     """Work on from a run's branch, with its settings and what it learnt."""
-    from shoal.cli.commands.run import Options, continue_run
+    from shoal.cli.commands.run import SessionFlags, continue_run
     from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check, "--score": score, "--run": run})
@@ -201,7 +198,7 @@ def continue_(
     judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
     flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
-    raise typer.Exit(continue_run(repo, run, unlanded, flags, Options(as_json, detach, ray)))
+    raise typer.Exit(continue_run(repo, run, unlanded, flags, SessionFlags(as_json, detach, ray)))
 
 
 @app.command()
@@ -223,13 +220,13 @@ def merge(
     as_json: Json = False,
 ) -> None:
     """Merge a run's branch with one that has moved, judge it, and deliver a fast-forward."""
-    from shoal.cli.commands.run import Options, merge_run
+    from shoal.cli.commands.run import SessionFlags, merge_run
     from shoal.config.loading.settings import Flags
 
     _require_values({"--check": check, "--onto": onto})
     values = {"budget": budget, "time": time, "check.command": check, "allow_installs": allow_installs or None}
     flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
-    raise typer.Exit(merge_run(repo, run, onto, squash, flags, Options(as_json, detach, ray)))
+    raise typer.Exit(merge_run(repo, run, onto, squash, flags, SessionFlags(as_json, detach, ray)))
 
 
 @app.command()
@@ -340,9 +337,9 @@ def teams(name: Annotated[str | None, Argument(metavar="TEAM", help="Only this n
 @app.command()
 def init(repo: Repo = HERE) -> None:
     """Write a shoal.toml to start from."""
-    from shoal.cli.commands.init import write_starter
+    from shoal.cli.commands.init import write_config
 
-    write_starter(repo)
+    write_config(repo)
 
 
 @app.command()
@@ -361,8 +358,5 @@ def doctor(
 
     _require_values({"--check": check})
     values = {"check.command": _check(check, no_check)}
-    raise typer.Exit(
-        examine(
-            repo, Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
-        )
-    )
+    flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
+    raise typer.Exit(examine(repo, flags))

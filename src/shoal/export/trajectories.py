@@ -50,6 +50,7 @@ class _Writer:
     def __init__(self, source: ExportSource, tasks: TaskIndex, folder: Path) -> None:
         self._source, self._tasks, self._folder = source, tasks, folder
         self._sessions = list(source.read(e.SessionStarted))
+        self._run = source.stored.folder.name
         self._version = version("shoal")
         self._totals = Totals()
         self._status = ""
@@ -123,8 +124,8 @@ class _Writer:
 
     def _identity(self, agent: str) -> Json:
         return {
-            "trajectory_id": f"shoal/{self._source.stored.folder.name}/{agent}".rstrip("/"),
-            "session_id": self._source.stored.folder.name,
+            "trajectory_id": f"shoal/{self._run}/{agent}".rstrip("/"),
+            "session_id": self._run,
         }
 
     def _open(self, agent: str) -> TextIO:

@@ -26,8 +26,11 @@ class Behaviour:
         self._counts = Counter(dict.fromkeys((*_ALWAYS, *["reference runs"] * has_reference), 0))
         self._roles: dict[str, str] = {}
         self._delegated: set[str] = set()
+        self._first_role = ""
+        self.agents: set[str] = set()
+        """The agents that were given a task of the team's, and not only one of the engine's."""
         self._has_listed = False
-        """A lead or planner has answered with a list, which the team hands out in its name."""
+        """Whether the team's first role has answered with a list, which the team hands out in its name."""
         self._briefs: list[int] = []
         self._reports: list[int] = []
         self._files: dict[str, Entry | None] = {}
@@ -35,6 +38,8 @@ class Behaviour:
 
     def apply(self, event: e.Event) -> None:
         match event:
+            case e.SessionStarted():
+                self._first_role = next(iter(event.models), "")
             case e.Replied() if not event.aside:
                 self._count_calls(event.agent, event.reply.calls)
             case e.CallsMade():
@@ -68,9 +73,11 @@ class Behaviour:
 
     def _open(self, event: e.TaskOpened) -> None:
         spec, agent = event.spec, event.spec.agent or event.agent
-        is_plan = spec.output == "answer" and spec.role in ("lead", "planner")
+        is_plan = spec.output == "answer" and spec.role == self._first_role
         self._has_listed |= is_plan
-        if (spec.parent or (self._has_listed and not is_plan)) and not spec.chore and spec.role != MERGER:
+        if is_teams := not spec.chore and spec.role != MERGER:
+            self.agents.add(agent)
+        if is_teams and (spec.parent or (self._has_listed and not is_plan)):
             self._counts.update(("delegations", "resumed workers" if agent in self._roles else "new workers"))
             self._delegated.add(event.key)
             self._briefs.append(len(spec.brief))

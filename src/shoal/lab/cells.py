@@ -16,14 +16,14 @@ from shoal.config.schema.fields import is_team_file
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.journal.folds.progress import COMPLETE, Progress
-from shoal.journal.reader import JournalReader, connect
-from shoal.journal.snapshot import current_progress
+from shoal.journal.reader import connect
 from shoal.lab.ready import require_tiers
 from shoal.lab.study import Arm, Study
 from shoal.lab.task import LabTask, commit_folder, require_measurable
 from shoal.run.plan import Plan
 from shoal.sandbox.mounts.paths import remove_tree
 from shoal.stored.home import RunFolder, list_runs
+from shoal.stored.stored_run import read_progress
 from shoal.teams import find_team
 
 _INCIDENTAL = {"hooks": True, "models": {"__all__": {"base_url", "api_key_env", "concurrency", "requests_per_minute"}}}
@@ -167,15 +167,10 @@ def _is_blank(journal: Path) -> bool:
     return False
 
 
-def progress_of(run: RunFolder) -> Progress:
-    with JournalReader(run.journal) as reader:
-        return current_progress(reader)
-
-
 def spent_by_folder(folder: Path) -> dict[Path, float]:
     """The dollars spent in each cell's folder, including cells under settings that the study no longer has."""
     return {
-        cell: sum(progress_of(run).spend.total.known_usd for run in _runs_in(cell / "home"))
+        cell: sum(read_progress(run).spend.total.known_usd for run in _runs_in(cell / "home"))
         for cell in folder.glob("runs/*")
     }
 

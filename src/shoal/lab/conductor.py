@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from shoal.api.launch import Launch
+from shoal.api.launch import SessionLaunch
 from shoal.cluster.cluster import Cluster
 from shoal.config.schema.run import DEFAULT_BUDGET
 from shoal.core.errors import ShoalError, UsageError
 from shoal.core.text import encode
 from shoal.journal.folds.progress import Progress
-from shoal.lab.cells import Cell, progress_of, spent_by_folder
+from shoal.lab.cells import Cell, spent_by_folder
 from shoal.lab.study import Study
 from shoal.models.local.shared_models import SharedModels
+from shoal.stored.stored_run import read_progress
 
 _SLACK = 1e-9
 _ERRORS_IN_A_ROW = 5
@@ -56,9 +57,9 @@ class Conductor:
         self._study, self._environ, self._on_end = study, environ, on_end
         self.cap = overall_cap(study, cells)
         self._spent = spent_by_folder(folder)
-        self.waiting = deque(cell for cell in cells if not ((run := cell.run) and cell.is_done(progress_of(run))))
+        self.waiting = deque(cell for cell in cells if not ((run := cell.run) and cell.is_done(read_progress(run))))
         self.running: dict[Path, tuple[Cell, Progress]] = {}
-        self._launches: dict[Path, Launch] = {}
+        self._launches: dict[Path, SessionLaunch] = {}
         self._shared_models, self._cluster = SharedModels(), cluster
         self._errors = 0
         self.is_stopping = False
@@ -122,7 +123,7 @@ class Conductor:
                 cell.refusal.write_bytes(encode(cause))
         finally:
             self._launches.pop(cell.folder, None)
-        progress = progress_of(run) if (run := cell.run) else None
+        progress = read_progress(run) if (run := cell.run) else None
         has_last_checks = cell.config.held_out.path or (progress and progress.status in ("budget", "time"))
         if not (self.is_stopping and has_last_checks):
             cell.cut_short.unlink(missing_ok=True)
@@ -133,10 +134,10 @@ class Conductor:
 
     async def _play(self, cell: Cell, live: Progress) -> None:
         run = cell.run
-        has_begun = run is not None and progress_of(run).session is not None
+        has_begun = run is not None and read_progress(run).session is not None
         if not has_begun:
             await asyncio.to_thread(cell.make_repository)
-        launch = Launch(cell.config, self._environ, cell.home, cell.repo, resumes=run if has_begun else None)
+        launch = SessionLaunch(cell.config, self._environ, cell.home, cell.repo, resumes=run if has_begun else None)
         self._launches[cell.folder] = launch
         if not self.is_stopping:
             await launch.run(live.apply, self._shared_models, self._cluster, is_measured=True)

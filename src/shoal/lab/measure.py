@@ -15,12 +15,12 @@ from shoal.journal.codec import Loader
 from shoal.journal.folds.progress import Progress
 from shoal.journal.folds.spend import Tally
 from shoal.lab.behaviour import Behaviour
-from shoal.lab.cells import Cell, progress_of, spent_by_folder
+from shoal.lab.cells import Cell, spent_by_folder
 from shoal.lab.conductor import overall_cap
 from shoal.lab.result import NOT_RUN, REFUSED, ArmFacts, Outcome, Point, RunResult
 from shoal.lab.reward import RewardScale
 from shoal.lab.study import Study
-from shoal.stored.stored_run import StoredRun
+from shoal.stored.stored_run import StoredRun, read_progress
 
 MOST_POINTS = 60
 
@@ -65,7 +65,7 @@ def measure(cell: Cell, floor: float = 0.0) -> RunResult:
     """The result of the cell's run. `floor` is the reward if it delivered nothing that can be measured."""
     run, crash = cell.run, cell.crash
     blank = RunResult(cell.arm.name, cell.task.name, cell.repeat, NOT_RUN)
-    if not run or not progress_of(run).session:
+    if not run or not read_progress(run).session:
         return replace(blank, status=REFUSED, reason=crash, reward=floor, usd=0.0) if crash else blank
     with StoredRun(run, at_one_moment=True) as stored:
         reading = _JournalPass(cell, stored)
@@ -82,6 +82,7 @@ def measure(cell: Cell, floor: float = 0.0) -> RunResult:
             seconds=progress.elapsed,
             curve=reading.curve(),
             behaviour=reading.behaviour.figures(),
+            agents=len(reading.behaviour.agents),
         )
         if status != "error" and not cell.is_done(progress):
             return result

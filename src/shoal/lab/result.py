@@ -35,6 +35,8 @@ class RunResult:
     seconds: float = 0.0
     curve: list[Point] = field(default_factory=list)
     behaviour: dict[str, float] = field(default_factory=dict)
+    agents: int = 0
+    """How many agents the team gave a task."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def charged(progress: Progress) -> float:
 
 
 class Grant(msgspec.Struct):
-    """For one session of a run, until what it spent is known."""
+    """The dollars that one session of a run holds, until what it spent is known."""
 
     answer: str
     """The name of the file that is its command's stdout. It is locked until the run has begun or been refused."""
@@ -38,6 +38,8 @@ class Grant(msgspec.Struct):
 
 
 class Account(msgspec.Struct):
+    """What has been spent, and what running sessions still hold."""
+
     spent: float = 0.0
     grants: list[Grant] = []
 
@@ -62,13 +64,15 @@ class Account(msgspec.Struct):
         return asked if asked is not None else left if usual is None else min(left, usual)
 
 
-class Allowance:
+class SharedBudget:
+    """The file that holds a repository's `Account`, and its lock."""
+
     def __init__(self, runs: Path) -> None:
         """`runs` is the folder of the repository's runs."""
         self._runs, self._folder = runs, runs.with_name(_FOLDER)
 
     def read(self) -> Account:
-        """Also settles what has ended, which has to happen before a run is deleted."""
+        """The account. Reading it settles what has ended, which has to happen before a run is deleted."""
         if not self._folder.exists():
             return Account()
         with self.locked() as account:
@@ -102,7 +106,7 @@ class Allowance:
         return answer
 
     def _spent_by(self, grant: Grant) -> float | None:
-        """None while it may spend more."""
+        """What its session spent, or None while it may spend more."""
         try:
             with (self._folder / grant.answer).open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,5 +1,3 @@
-"""The `shoal` command, in a process that does not end with the server."""
-
 import asyncio
 import json
 import subprocess
@@ -16,7 +14,9 @@ _POLL_SECONDS = 0.05
 _ERROR_CHARACTERS = 2000
 
 
-class Command:
+class ShoalProcess:
+    """The `shoal` command, in a process that does not end with the server."""
+
     def __init__(
         self,
         verb: Sequence[str],

@@ -1,5 +1,3 @@
-"""What each tool does, for the runs of one repository."""
-
 import asyncio
 import math
 import time
@@ -18,8 +16,8 @@ from shoal.git.checkout import locate
 from shoal.journal.folds.progress import COMPLETE
 from shoal.journal.reader import JournalReader
 from shoal.mcp import requests, views
-from shoal.mcp.allowance import Allowance, charged
-from shoal.mcp.command import Command
+from shoal.mcp.allowance import SharedBudget, charged
+from shoal.mcp.command import ShoalProcess
 from shoal.mcp.permission import permitted_plan, refuse_private_files, refuse_team_file, users_config
 from shoal.mcp.views import Answer
 from shoal.project.completion import complete_config
@@ -29,21 +27,23 @@ from shoal.stored.home import RunFolder, list_runs, run_named, runs_of
 from shoal.stored.review.report import review_of
 from shoal.stored.stored_run import StoredRun, read_progress
 
-_PATIENCE_SECONDS = 45
-"""Clients often give up on a call after a minute."""
+_LONGEST_WAIT = 45
+"""The seconds that a tool waits. Clients often give up on a call after a minute."""
 _POLL_SECONDS = 0.25
 _MOST_RUNS = 30
 
 
 class ToolHandlers:
+    """What each MCP tool does, for the runs of one repository."""
+
     def __init__(self, repo: Path, config: Path | None, budget: object, environ: Mapping[str, str]) -> None:
         self._repo, self._file, self._environ = repo.absolute(), config and config.absolute(), environ
         self._home, (self._root, self._subfolder) = shoal_home(environ), locate(repo)
         # Read once, so that what is permitted cannot change under a running server.
         self._users = users_config(self._file, budget, environ)
         self.total = DEFAULT_BUDGET if self._users.budget is None else self._users.budget
-        self._allowance = Allowance(runs_of(self._home, self._root))
-        self._launched: list[Command] = []
+        self._allowance = SharedBudget(runs_of(self._home, self._root))
+        self._launched: list[ShoalProcess] = []
 
     async def start(self, request: requests.Start) -> Answer:
         refuse_team_file(request.team or "")
@@ -136,7 +136,7 @@ class ToolHandlers:
         return {"run": run.name, "read": "between steps" if progress.status == "running" else "on resume"}
 
     async def stop(self, request: requests.Steer) -> Answer:
-        run, deadline = self._find(request, to_steer=True), time.monotonic() + _PATIENCE_SECONDS
+        run, deadline = self._find(request, to_steer=True), time.monotonic() + _LONGEST_WAIT
         if run.is_running():
             with JournalReader(run.journal) as reader:
                 reader.steer("stop")
@@ -154,22 +154,22 @@ class ToolHandlers:
         return await self._memory("analyze", _flags(evaluator=request.evaluator), [])
 
     async def _memory(self, verb: str, flags: list[str], values: list[str]) -> Answer:
-        found = await self._command(["memory", verb], flags, values).result(_PATIENCE_SECONDS)
+        found = await self._command(["memory", verb], flags, values).result(_LONGEST_WAIT)
         if found is None:
             raise UsageError("The memory is still being indexed.", "Ask again in a minute.")
         return views.untrusted(found)
 
-    async def _follow(self, command: Command) -> Answer:
+    async def _follow(self, command: ShoalProcess) -> Answer:
         self._launched.append(command)
-        if (answer := await command.result(_PATIENCE_SECONDS)) is None:
+        if (answer := await command.result(_LONGEST_WAIT)) is None:
             advice = "Its setup or first check is still at work. Do not start it again: list_runs shows how it goes."
             return {"status": "starting", "note": advice} | self._money()
         return views.status(read_progress(run_named(self._home, self._root, answer["run"]))) | self._money()
 
     def _command(
         self, verb: Sequence[str], flags: Sequence[str], values: Sequence[str], stdout: BinaryIO | None = None
-    ) -> Command:
-        return Command(verb, [f"--repo={self._repo}", *flags], values, self._environ, stdout)
+    ) -> ShoalProcess:
+        return ShoalProcess(verb, [f"--repo={self._repo}", *flags], values, self._environ, stdout)
 
     def _uncounted(self, asked: float | None) -> float | None:
         """The cap of a run that takes nothing from the allowance, as under a login."""
@@ -179,7 +179,7 @@ class ToolHandlers:
         return {"server_budget_usd": self.total, "server_budget_left_usd": self._allowance.read().left(self.total)}
 
     def _find(self, request: requests.AboutRun, to_steer: bool = False) -> RunFolder:
-        """Unlike the command line, this never reaches a run of another repository."""
+        """The run that is meant. Unlike the command line, this never reaches a run of another repository."""
         wanted = request.run.strip().lower().removeprefix("shoal/")
         matches = [run for run in list_runs(self._home, self._repo) if run.name.startswith(wanted)]
         if not matches:

@@ -33,7 +33,7 @@ def refuse_team_file(team: str) -> None:
 
 
 def refuse_private_files(root: Path, subfolder: str, include: Sequence[str]) -> None:
-    """Only the user can send such a file to a model."""
+    """Refuse secrets and ignored files, which only the user can send to a model."""
     if private := private_files(root, subfolder, include):
         raise UsageError(
             f"include names files that look like secrets, or that git ignores: {listed(private)}.",
@@ -60,7 +60,7 @@ def permitted_plan(config: Config, users: Config, environ: Mapping[str, str]) ->
 
 
 def _models_of_roles(config: Config, team: Team[Any]) -> list[str]:
-    """A team's options and the review's lenses can name models too."""
+    """Every model that a role could use. A team's options and the review's lenses can name some too."""
     config = with_defaults(config, team.settings)
     options = team.settle(validate(team.options, config.teams.get(team.name, {}), f"teams.{team.name}"), config.agents)
     roles = (*team.roles(options), *system_roles(config))

@@ -38,14 +38,14 @@ _SPENDS = types.ToolAnnotations(read_only_hint=False, destructive_hint=False, op
 _ERROR_BYTES = 4000
 
 
-class _Offer(NamedTuple):
+class _Tool(NamedTuple):
     request: type[BaseModel]
     act: Callable[[Any], Awaitable[Answer]]
     hints: types.ToolAnnotations
     description: str
 
 
-def _offers(handlers: ToolHandlers) -> dict[str, _Offer]:
+def _tools(handlers: ToolHandlers) -> dict[str, _Tool]:
     start = (
         "Start a team on a goal, in the background, with the models that the user has configured. The check is the "
         f"project's tests by default. All runs started here, now or earlier, share ${handlers.total:g}."
@@ -58,31 +58,31 @@ def _offers(handlers: ToolHandlers) -> dict[str, _Offer]:
     stop = "Stop a run cleanly. It delivers what it has, and can be resumed."
     analyze = "The memory's leading, unverified and contested results, and what to build on."
     return {
-        "start_run": _Offer(requests.Start, handlers.start, _SPENDS, start),
-        "list_runs": _Offer(requests.Nothing, handlers.runs, _READS, "The newest runs, and the budget that is left."),
-        "run_status": _Offer(requests.AboutRun, handlers.status, _READS, "A run's status, cost, proof and open tasks."),
-        "wait_for_news": _Offer(requests.Wait, handlers.wait, _READS, wait),
-        "review_run": _Offer(requests.Review, handlers.review, _READS, review),
-        "send_message": _Offer(requests.Message, handlers.send, _STEERS, "Send a message to the agents of a run."),
-        "stop_run": _Offer(requests.Steer, handlers.stop, _STEERS, stop),
-        "resume_run": _Offer(requests.Resume, handlers.resume, _SPENDS, "Go on with a run, in the background."),
-        "memory_search": _Offer(requests.Search, handlers.search, _READS, "Find what earlier runs recorded, by words."),
-        "memory_show": _Offer(requests.Show, handlers.show, _READS, "One record of the memory, and what builds on it."),
-        "memory_analyze": _Offer(requests.Analyze, handlers.analyze, _READS, analyze),
+        "start_run": _Tool(requests.Start, handlers.start, _SPENDS, start),
+        "list_runs": _Tool(requests.Nothing, handlers.runs, _READS, "The newest runs, and the budget that is left."),
+        "run_status": _Tool(requests.AboutRun, handlers.status, _READS, "A run's status, cost, proof and open tasks."),
+        "wait_for_news": _Tool(requests.Wait, handlers.wait, _READS, wait),
+        "review_run": _Tool(requests.Review, handlers.review, _READS, review),
+        "send_message": _Tool(requests.Message, handlers.send, _STEERS, "Send a message to the agents of a run."),
+        "stop_run": _Tool(requests.Steer, handlers.stop, _STEERS, stop),
+        "resume_run": _Tool(requests.Resume, handlers.resume, _SPENDS, "Go on with a run, in the background."),
+        "memory_search": _Tool(requests.Search, handlers.search, _READS, "Find what earlier runs recorded, by words."),
+        "memory_show": _Tool(requests.Show, handlers.show, _READS, "One record of the memory, and what builds on it."),
+        "memory_analyze": _Tool(requests.Analyze, handlers.analyze, _READS, analyze),
     }
 
 
 def server_for(handlers: ToolHandlers) -> Server[Any]:
-    offers = _offers(handlers)
+    tools = _tools(handlers)
 
     async def list_tools(context: object, request: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_listed(name, offer) for name, offer in offers.items()])
+        return types.ListToolsResult(tools=[_listed(name, tool) for name, tool in tools.items()])
 
     async def call_tool(context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            if not (offer := offers.get(call.name)):
-                raise UsageError(f"There is no tool {one_line(call.name, 60)}.", f"Use one of {', '.join(offers)}.")
-            answer = await offer.act(_parsed(offer.request, call.arguments or {}))
+            if not (tool := tools.get(call.name)):
+                raise UsageError(f"There is no tool {one_line(call.name, 60)}.", f"Use one of {', '.join(tools)}.")
+            answer = await tool.act(_parsed(tool.request, call.arguments or {}))
         except (ShoalError, OSError, sqlite3.Error) as error:
             text = printable(excerpt(str(error), _ERROR_BYTES))
             return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
@@ -107,10 +107,10 @@ def serve(repo: Path, config: Path | None, budget: object) -> None:
         asyncio.run(run())
 
 
-def _listed(name: str, offer: _Offer) -> types.Tool:
-    schema = offer.request.model_json_schema()
-    description = offer.description + (_UNTRUSTED if offer.request is not requests.Message else "")
-    return types.Tool(name=name, description=description, input_schema=schema, annotations=offer.hints)
+def _listed(name: str, tool: _Tool) -> types.Tool:
+    schema = tool.request.model_json_schema()
+    description = tool.description + (_UNTRUSTED if tool.request is not requests.Message else "")
+    return types.Tool(name=name, description=description, input_schema=schema, annotations=tool.hints)
 
 
 def _parsed(request: type[BaseModel], arguments: dict[str, Any]) -> BaseModel:

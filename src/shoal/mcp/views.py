@@ -15,7 +15,7 @@ from shoal.journal.reports.evidence import Fact, changed_tests_of, proof_facts, 
 from shoal.journal.reports.next_steps import next_steps
 from shoal.journal.reports.standing import tests_text
 from shoal.journal.reports.status import report
-from shoal.stored.review.report import Review, review_json
+from shoal.stored.review.report import RunReview, review_json
 
 Answer = dict[str, Any]
 
@@ -52,7 +52,7 @@ def status(progress: Progress) -> Answer:
     return {key: everything[key] for key in _FACTS} | untrusted(words)
 
 
-def review(found: Review) -> Answer:
+def review(found: RunReview) -> Answer:
     words = review_json(found) | _evidence(found.facts, found.changed_tests)
     return {key: words.pop(key) for key in ("run", "status", "branch", "start", "commit")} | untrusted(words)
 
@@ -66,7 +66,7 @@ def _evidence(proved: list[Fact], changed: list[ChangedTest]) -> Answer:
 
 
 def news(reader: JournalReader, cursor: int) -> Answer:
-    """One page, which is small enough never to be cut."""
+    """One page of events after `cursor`, which is small enough never to be cut."""
     found: list[tuple[int, e.Event]] = list(islice(reader.numbered(*_NEWS, after=cursor), _MOST_NEWS + 1))
     page = found[:_MOST_NEWS]
     items = [

@@ -39,6 +39,7 @@ from shoal.run.team_api import Team
 from shoal.run.wiring import RunServices
 from shoal.sandbox.mounts.paths import remove_tree
 from shoal.stored.home import RunFolder, new_run
+from shoal.stored.stored_run import read_progress
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _DRAIN_SECONDS = 5
@@ -122,20 +123,21 @@ class Session:
         """`given` is what the user has set so far, which a config that was stored whole no longer shows."""
         self._given = given
         self._plan = Plan(self._config, self._team, self._environ)
+        worked = read_progress(run).elapsed
         with run.owned():
-            hooks = await self._run_session(run, None, await self._ask_servers())
+            hooks = await self._run_session(run, None, await self._ask_servers(worked))
         await self._tell_of_end(run, hooks)
         return run
 
-    async def _ask_servers(self) -> list[Noted]:
+    async def _ask_servers(self, worked: float = 0) -> list[Noted]:
         notes: list[str] = []
 
         async def ask() -> None:
-            notes.extend(await self._plan.ask_servers(lambda text: self._listener(Noted(text=text))))
+            notes.extend(await self._plan.ask_servers(lambda text: self._listener(Noted(text=text)), worked))
 
         began, limit = time.monotonic(), self._plan.config.time
         # A little past the limit, so that a server which never came up is named as the cause.
-        await self._run_until(self._stopping, ask(), limit and limit + _DRAIN_SECONDS)
+        await self._run_until(self._stopping, ask(), limit and max(0, limit - worked) + _DRAIN_SECONDS)
         self._waited_for_servers = time.monotonic() - began
         return [Noted(text=note) for note in notes]
 
@@ -169,9 +171,9 @@ class Session:
             if new:
                 journal.add(new)
             if plan.config.mcp:
-                from shoal.run.start.mcp_servers import Servers
+                from shoal.run.start.mcp_servers import McpServers
 
-                servers = Servers(plan, self._environ, run.path / "mcp")
+                servers = McpServers(plan, self._environ, run.path / "mcp")
                 closing.push_async_callback(servers.close)
                 await self._run_until(self._stopping, servers.start(), None)
             services = RunServices(run, journal, created, plan, self._environ, self._cluster)

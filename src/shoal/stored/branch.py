@@ -1,5 +1,3 @@
-"""Writing a run's result into the user's repository: objects and refs, never the checkout, the index or HEAD."""
-
 import asyncio
 from collections.abc import Iterable, Sequence
 from itertools import count, islice
@@ -20,6 +18,8 @@ _DRAFTS_A_PACK = 2000
 
 
 class Delivery:
+    """Writes a run's result into the user's repository: objects and refs, never the checkout, the index or HEAD."""
+
     def __init__(self, journal: Journal, created: RunCreated, store: Store, trunk: Trunk) -> None:
         self._journal, self._created, self._store, self._trunk = journal, created, store, trunk
         self._repo = Path(created.repo)
@@ -35,7 +35,7 @@ class Delivery:
             await asyncio.to_thread(copy_objects, self._store.path, self._repo, [tip, *known])
 
     async def copy_drafts(self, drafts: Iterable[Draft]) -> Commit | None:
-        """Returns the last one's commit."""
+        """Copy commits that are not on the trunk, and return the last."""
         remaining, last = iter(drafts), None
         while some := list(islice(remaining, _DRAFTS_A_PACK)):
             objects = {each.oid: each for draft in some for each in draft.objects + self._store.blobs(draft.files)}
@@ -63,7 +63,7 @@ class Delivery:
         return kept
 
     async def set_branch(self, commit: str) -> str:
-        """A branch that the user has moved, or has checked out, is left alone and the next name is used."""
+        """Set the run's branch, and return its name. One that the user has moved or checked out is left alone."""
         ours = {(event.branch, event.commit) for event in self._journal.events(BranchChosen)}
         in_use = checked_out_branches(self._repo)
         # Git cannot have both a branch `shoal` and branches below it.

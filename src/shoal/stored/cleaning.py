@@ -19,17 +19,20 @@ from shoal.trunk.trunk import Trunk
 
 
 async def clean_run(folder: RunFolder, everything: bool) -> int:
-    """The bytes freed. Short of `everything`, only what can be rebuilt or spared goes, and the run can be resumed."""
+    """Clean a run, and return the bytes freed.
+
+    Short of `everything`, only what can be rebuilt or spared goes, and the run can be resumed.
+    """
     with folder.owned():
         remove_containers(folder.path, os.environ)
-        doomed = [folder.path] if everything else _spare(folder)
+        paths = [folder.path] if everything else _removable(folder)
         try:
             await _save_work(folder)
         except RunError as error:
             if everything:
                 raise UsageError(f"Run {folder.name} was kept, because its work cannot be saved: {error}") from error
-        size = sum(map(_size, doomed))
-        for path in doomed:
+        size = sum(map(_size, paths))
+        for path in paths:
             discard(path)
     return size
 
@@ -43,16 +46,16 @@ def delivered_outputs(folder: RunFolder) -> Path | None:
     return root / commits[-1] if commits and any((root / commits[-1]).glob("*")) else None
 
 
-def _spare(folder: RunFolder) -> list[Path]:
+def _removable(folder: RunFolder) -> list[Path]:
     names = "output", "caches", "builds", "image"
-    spare = [folder.workspaces, folder.scratch, *(folder.path / name for name in names)]
-    if not (shelf := OutputStore(folder.path)).root.exists():
-        return spare
+    removable = [folder.workspaces, folder.scratch, *(folder.path / name for name in names)]
+    if not (outputs := OutputStore(folder.path)).root.exists():
+        return removable
     with JournalReader(folder.journal) as reader:
         *_, last = None, *reader.events(SessionStarted, SessionEnded)
     if not (isinstance(last, SessionEnded) and last.commit):
-        return spare  # It was cut short, so any of its outputs may yet be delivered.
-    return spare + shelf.others([shelf.root / last.commit])
+        return removable  # It was cut short, so any of its outputs may yet be delivered.
+    return removable + outputs.others([outputs.root / last.commit])
 
 
 async def _save_work(folder: RunFolder) -> None:

@@ -20,6 +20,8 @@ _LOCK_TRIES = 20
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run."""
+
     path: Path
 
     @property
@@ -57,7 +59,7 @@ class RunFolder:
 
     @property
     def memory(self) -> Path:
-        """The repository's, which all its runs share."""
+        """The repository's memory, which all its runs share."""
         return self.path.parents[1] / "memory"
 
     def is_running(self) -> bool:
@@ -78,7 +80,7 @@ class RunFolder:
 
 @contextmanager
 def held(folder: Path, refusal: UsageError) -> Iterator[None]:
-    """The kernel releases the lock if this process dies."""
+    """Hold the folder's lock. The kernel releases the lock if this process dies."""
     with (folder / "lock").open("ab") as lock:
         for _ in range(_LOCK_TRIES):  # `is_running` holds it for an instant.
             try:
@@ -107,7 +109,7 @@ def new_run(home: Path, repo: Path) -> RunFolder:
 
 
 def list_runs(home: Path, folder: Path | None) -> list[RunFolder]:
-    """Oldest first: the runs of the repository that holds `folder`, or with None all runs."""
+    """The runs of the repository that holds `folder`, or with None all runs, oldest first."""
     journals = (
         runs_of(home, locate(folder)[0]).glob("*/journal.db") if folder else home.glob("repos/*/runs/*/journal.db")
     )

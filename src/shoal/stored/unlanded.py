@@ -15,8 +15,10 @@ from shoal.journal.reader import JournalReader
 
 
 class Unlanded(NamedTuple):
+    """One task's edits that are not on the trunk."""
+
     name: str
-    """Unique in the run, and fit for a ref."""
+    """A name that is unique in the run, and fit for a ref."""
     task: Task
     change: Change
 
@@ -25,7 +27,7 @@ class Unlanded(NamedTuple):
         return self.task.spec.output in ("land", "propose") and self.task.spec.role != MERGER
 
     def as_leftover(self, commit: str) -> Leftover:
-        """`commit` holds the work, on top of its base."""
+        """The work as a later round or run is given it. `commit` holds it, on top of its base."""
         task, handoff = self.task, self.task.handoff
         why = (handoff.problem or "it was not accepted") if handoff else "the run ended first"
         what = f'{task.agent}\'s edits to {listed(self.change.files, 4)}, for "{task.spec.title}"'
@@ -42,11 +44,11 @@ def unlanded_work(journal: JournalReader, tasks: Mapping[str, Task]) -> list[Unl
     saved = saved_files(journal)
     landed, declined = _landed_later(journal, tasks), _declined(journal, tasks)
     published = {event.task: event.change for event in journal.events(Published) if event.change}
-    turns: Counter[str] = Counter()
+    tasks_so_far: Counter[str] = Counter()
     found: dict[str, Unlanded] = {}
     for task in tasks.values():
-        turns[task.agent] += 1
-        name = task.agent if turns[task.agent] == 1 else f"{task.agent}.{turns[task.agent]}"
+        tasks_so_far[task.agent] += 1
+        name = task.agent if tasks_so_far[task.agent] == 1 else f"{task.agent}.{tasks_so_far[task.agent]}"
         if task.spec.workspace:
             name, change = copy_name(task), saved.get(copy_name(task))
         else:
@@ -68,8 +70,8 @@ def still_wanted(journal: JournalReader, tasks: Mapping[str, Task]) -> list[Unla
     """The unlanded work that another agent could go on from: none that a later task took over, or a rival beat."""
     work = [each for each in unlanded_work(journal, tasks) if each.is_meant_to_land]
     numbers = {key: number for number, key in enumerate(tasks)}
-    heirs = (task for task in tasks.values() if task.spec.output == "land" and not task.is_system_task)
-    taken = {_identity(task.spec.start): numbers[task.key] for task in heirs if task.spec.start}
+    landing_tasks = (task for task in tasks.values() if task.spec.output == "land" and not task.is_system_task)
+    taken = {_identity(task.spec.start): numbers[task.key] for task in landing_tasks if task.spec.start}
     has_winner = any(tasks[key].spec.output == "propose" for key in _landed_later(journal, tasks))
     return [
         each
@@ -98,7 +100,7 @@ def _landed_later(journal: JournalReader, tasks: Mapping[str, Task]) -> set[str]
 
 
 def _declined(journal: JournalReader, tasks: Mapping[str, Task]) -> dict[str, str]:
-    """Why, for each task whose proposal the team declined, or which began from such a one."""
+    """The reason for each task whose proposal the team declined, or which began from such a one."""
     reasons = {event.key: event.value for event in journal.events(Decided)}
     declined, changes = dict[str, str](), set[Hashable]()
     for task in tasks.values():

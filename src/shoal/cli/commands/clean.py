@@ -10,7 +10,7 @@ from shoal.cli.views.wording import size
 from shoal.core.errors import ShoalError, UsageError
 from shoal.core.folders import shoal_home
 from shoal.core.text import counted
-from shoal.mcp.allowance import Allowance
+from shoal.mcp.allowance import SharedBudget
 from shoal.stored.cleaning import clean_run, delivered_outputs
 from shoal.stored.home import RunFolder, find_run, list_runs
 from shoal.stored.stored_run import read_progress
@@ -50,7 +50,7 @@ def _clean(run: RunFolder, delete: bool) -> int:
     outputs = delivered_outputs(run)
     if delete:
         with suppress(UsageError):  # A damaged account must not keep the disk full.
-            Allowance(run.path.parent).read()  # Only the journal says what a run of `shoal mcp` left unspent.
+            SharedBudget(run.path.parent).read()  # Only the journal says what a run of `shoal mcp` left unspent.
     freed = asyncio.run(clean_run(run, delete))
     show([f"{'Deleted' if delete else 'Cleaned'} {run.name}: {size(freed)}."])
     if outputs:

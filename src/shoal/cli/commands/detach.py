@@ -14,7 +14,7 @@ _KILLED = 1
 
 
 class Background:
-    """The process that holds the run: in a session of its own, and deaf to hang-ups."""
+    """The process that holds the run: in a session of its own, and ignoring hang-ups."""
 
     def __init__(self, foreground: int) -> None:
         self._foreground = foreground
@@ -38,7 +38,7 @@ class Background:
 
 
 def split() -> Background | int:
-    """Returns twice: in the new process, and in this one with its exit code. No thread may be running."""
+    """Fork. Returns twice: in the new process, and in this one with its exit code. No thread may be running."""
     reading, writing = os.pipe()
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
     if not (child := os.fork()):

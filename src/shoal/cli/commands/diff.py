@@ -13,7 +13,7 @@ from shoal.core.folders import shoal_home
 from shoal.core.text import counted, listed, one_line, printable
 from shoal.stored.home import find_run
 from shoal.stored.review.changes import FileChange
-from shoal.stored.review.report import Remark, Review, TaskReview, review_json, review_of
+from shoal.stored.review.report import Remark, RunReview, TaskReview, review_json, review_of
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ def review(folder: Path, name: str | None, patch: bool, task: str | None, as_jso
 
 @dataclass
 class _Page:
-    review: Review
+    review: RunReview
     in_full: bool
 
     def whole(self) -> Iterator[str]:

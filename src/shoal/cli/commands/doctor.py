@@ -40,7 +40,9 @@ _LOCAL_PACKAGES = ("torch", "transformers")
 Level = Literal["ok", "note", "FAIL"]
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
+    """One line of the report."""
+
     level: Level
     subject: str
     text: str
@@ -48,14 +50,14 @@ class Finding(NamedTuple):
 
 def examine(folder: Path, flags: Flags) -> int:
     failures = 0
-    for finding in _findings(folder, flags):
-        show([f"{finding.level:<6}{finding.subject:<12}{indented(finding.text, ' ' * 18).lstrip()}"])
-        failures += finding.level == "FAIL"
+    for diagnosis in _diagnoses(folder, flags):
+        show([f"{diagnosis.level:<6}{diagnosis.subject:<12}{indented(diagnosis.text, ' ' * 18).lstrip()}"])
+        failures += diagnosis.level == "FAIL"
     show(["", f"A run could not start: {counted(failures, 'problem')} to fix." if failures else "A run can start."])
     return 1 if failures else 0
 
 
-def _findings(folder: Path, flags: Flags) -> Iterator[Finding]:
+def _diagnoses(folder: Path, flags: Flags) -> Iterator[Diagnosis]:
     git = _git()
     yield git
     yield (state := _state_folder(shoal_home(os.environ)))
@@ -64,7 +66,7 @@ def _findings(folder: Path, flags: Flags) -> Iterator[Finding]:
         root, subfolder = locate(folder) if git.level == "ok" else (folder.absolute(), "")
         config = load_config(root, subfolder, flags, os.environ, team_options())
     except UsageError as error:
-        yield Finding("FAIL", "config", _explained(error))
+        yield Diagnosis("FAIL", "config", _explained(error))
     else:
         config = complete_config(config, root, subfolder, os.environ).config
         yield _config_files(repository_file(root, subfolder), flags.config_file)
@@ -74,95 +76,97 @@ def _findings(folder: Path, flags: Flags) -> Iterator[Finding]:
         yield from _check(config, root, subfolder, can_try=all(each.level != "FAIL" for each in (git, state, sandbox)))
         yield from _team_and_models(config)
     for program in installed_programs(config.programs if config else {}, os.environ):
-        yield Finding("ok" if program.is_tested else "note", "programs", program.text)
+        yield Diagnosis("ok" if program.is_tested else "note", "programs", program.text)
     yield _local_extra()
 
 
-def _git() -> Finding:
+def _git() -> Diagnosis:
     remedy = "Install git {}.{} or newer.".format(*_OLDEST_GIT)
     try:
         answer = subprocess.run(["git", "--version"], capture_output=True, text=True, timeout=20, check=True).stdout
     except (OSError, subprocess.SubprocessError) as error:
-        return Finding("FAIL", "git", f"git does not run: {error}\n{remedy}")
+        return Diagnosis("FAIL", "git", f"git does not run: {error}\n{remedy}")
     version = re.search(r"(\d+)\.(\d+)", answer)
     if not version or (int(version[1]), int(version[2])) < _OLDEST_GIT:
-        return Finding("FAIL", "git", f"{one_line(answer)} is too old.\n{remedy}")
-    return Finding("ok", "git", one_line(answer))
+        return Diagnosis("FAIL", "git", f"{one_line(answer)} is too old.\n{remedy}")
+    return Diagnosis("ok", "git", one_line(answer))
 
 
-def _state_folder(home: Path) -> Finding:
+def _state_folder(home: Path) -> Diagnosis:
     remedy = "Set SHOAL_HOME to a folder that you can write, with room for a copy of the repository for each agent."
     nearest = next(path for path in (home, *home.absolute().parents) if os.path.exists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        return Finding("FAIL", "state", f"{home} cannot be used: {nearest} is not a writable folder.\n{remedy}")
+        return Diagnosis("FAIL", "state", f"{home} cannot be used: {nearest} is not a writable folder.\n{remedy}")
     free = shutil.disk_usage(nearest).free
     if free < _LITTLE_DISK:
         level: Level = "FAIL" if free < _TOO_LITTLE_DISK else "note"
-        return Finding(level, "state", f"{home} has only {size(free)} free.\nTry shoal clean --all. Or: {remedy}")
-    return Finding("ok", "state", f"{home}, {size(free)} free")
+        return Diagnosis(level, "state", f"{home} has only {size(free)} free.\nTry shoal clean --all. Or: {remedy}")
+    return Diagnosis("ok", "state", f"{home}, {size(free)} free")
 
 
-def _config_files(*others: Path | None) -> Finding:
+def _config_files(*others: Path | None) -> Diagnosis:
     own = user_file(os.environ)
     lines = [f"yours: {own}" + ("" if own.exists() else " (not there; it is optional)")]
-    return Finding("ok", "config", "\n".join([*lines, *dict.fromkeys(f"read: {path}" for path in others if path)]))
+    return Diagnosis("ok", "config", "\n".join([*lines, *dict.fromkeys(f"read: {path}" for path in others if path)]))
 
 
-def _sandbox(config: Config | None, root: Path) -> Finding:
+def _sandbox(config: Config | None, root: Path) -> Diagnosis:
     if config and config.sandbox == "none":
-        return Finding("note", "sandbox", "It is turned off: the agents' commands can do all that you can.")
+        return Diagnosis("note", "sandbox", "It is turned off: the agents' commands can do all that you can.")
     if config and (config.sandbox != "bubblewrap" or config.image or config.container_options):
         try:
             open_sandbox(config, root, (), (), os.environ)
         except UsageError as error:
-            return Finding("FAIL", "sandbox", _explained(error))
-        return Finding("ok", "sandbox", f"{config.sandbox} works, with the image {one_line(config.image or '')}")
+            return Diagnosis("FAIL", "sandbox", _explained(error))
+        return Diagnosis("ok", "sandbox", f"{config.sandbox} works, with the image {one_line(config.image or '')}")
     problem = sandbox_problem(os.environ)
-    return Finding("FAIL", "sandbox", _explained(problem)) if problem else Finding("ok", "sandbox", "bubblewrap works")
+    return (
+        Diagnosis("FAIL", "sandbox", _explained(problem)) if problem else Diagnosis("ok", "sandbox", "bubblewrap works")
+    )
 
 
-def _check(config: Config, root: Path, subfolder: str, can_try: bool) -> Iterator[Finding]:
+def _check(config: Config, root: Path, subfolder: str, can_try: bool) -> Iterator[Diagnosis]:
     if not (check := config.check.command or config.check.score or config.cases.program):
-        yield Finding("note", "check", "There is none. Without --check or --score, a result is unchecked.")
+        yield Diagnosis("note", "check", "There is none. Without --check or --score, a result is unchecked.")
         return
-    yield Finding("ok", "check", one_line(check, 300))
+    yield Diagnosis("ok", "check", one_line(check, 300))
     if not can_try or not (root / ".git").exists():
-        yield Finding("note", "trial", "The check was not run: that takes a sandbox and a git repository.")
+        yield Diagnosis("note", "trial", "The check was not run: that takes a sandbox and a git repository.")
         return
     try:
         trial = prove_check(config, find_team(config.team), root, subfolder, shoal_home(os.environ), os.environ)
         verdict = asyncio.run(trial)
     except ShoalError as error:
-        yield Finding("FAIL", "trial", str(error))
+        yield Diagnosis("FAIL", "trial", str(error))
         return
     if verdict and verdict.green:
-        yield Finding("ok", "trial", f"In the sandbox, {verdict.headline()}.")
+        yield Diagnosis("ok", "trial", f"In the sandbox, {verdict.headline()}.")
     elif verdict:
         said = "\n".join(one_line(line, 200) for line in verdict.describe().splitlines()[1:][-5:])
-        yield Finding("note", "trial", f"In the sandbox, {verdict.headline()}. A run would start from that.\n{said}")
+        yield Diagnosis("note", "trial", f"In the sandbox, {verdict.headline()}. A run would start from that.\n{said}")
 
 
-def _resources(config: Config) -> Iterator[Finding]:
+def _resources(config: Config) -> Iterator[Diagnosis]:
     asked = [f"{name}: {needs}" for name, needs in config.resources.items() if needs]
     wants_gpus = any(needs.gpus for needs in config.resources.values())
     try:
         if gpus := find_gpus(os.environ):
             unused = [] if wants_gpus else ["No command is given one. Ask with gpus = 1 under [resources.NAME]."]
             lines = [one_line(f"{gpu.name}, {gpu.uuid}, {gpu.device}", 200) for gpu in gpus]
-            yield Finding("ok", "GPUs", "\n".join([*lines, *unused]))
+            yield Diagnosis("ok", "GPUs", "\n".join([*lines, *unused]))
     except UsageError as error:
         if not wants_gpus:
-            yield Finding("note", "GPUs", _explained(error))
+            yield Diagnosis("note", "GPUs", _explained(error))
     try:
         ResourcePool.for_config(config, os.environ, Machine())
     except UsageError as error:
-        yield Finding("FAIL", "resources", _explained(error))
+        yield Diagnosis("FAIL", "resources", _explained(error))
     else:
         if asked:
-            yield Finding("ok", "resources", "; ".join(asked))
+            yield Diagnosis("ok", "resources", "; ".join(asked))
 
 
-def _team_and_models(config: Config) -> list[Finding]:
+def _team_and_models(config: Config) -> list[Diagnosis]:
     try:
         plan = Plan(config, find_team(config.team), os.environ)
         plan.role_setups("", ())
@@ -171,29 +175,29 @@ def _team_and_models(config: Config) -> list[Finding]:
     except UsageError as error:
         # A plan stops at its first problem, which a model's own line may give already.
         models = list(_models(config, "FAIL"))
-        told = any(finding.level == "FAIL" for finding in models)
-        return models if told else [*models, Finding("FAIL", "team", _explained(error))]
+        told = any(diagnosis.level == "FAIL" for diagnosis in models)
+        return models if told else [*models, Diagnosis("FAIL", "team", _explained(error))]
     cap = cap_text(plan.budget)
-    summary = Finding("ok", "team", f"{config.team} ({', '.join(plan.roles)}), {cap}")
+    summary = Diagnosis("ok", "team", f"{config.team} ({', '.join(plan.roles)}), {cap}")
     return [*_models(config, "note"), summary, *_servers(plan)]
 
 
-def _servers(plan: Plan) -> Iterator[Finding]:
+def _servers(plan: Plan) -> Iterator[Diagnosis]:
     if not plan.config.mcp:
         return
-    from shoal.run.start.mcp_servers import Servers  # Takes a second.
+    from shoal.run.start.mcp_servers import McpServers  # Takes a second.
 
     try:
-        roles = Servers(plan, os.environ, Path(os.devnull)).roles
+        roles = McpServers(plan, os.environ, Path(os.devnull)).roles
     except UsageError as error:
-        yield Finding("FAIL", "mcp", _explained(error))
+        yield Diagnosis("FAIL", "mcp", _explained(error))
         return
     for name, users in roles.items():
         text = f"for {', '.join(users)}; not started, so its tools are unchecked" if users else "no role uses it"
-        yield Finding("ok" if users else "note", "mcp", f"{one_line(name)}: {text}")
+        yield Diagnosis("ok" if users else "note", "mcp", f"{one_line(name)}: {text}")
 
 
-def _models(config: Config, gravity: Level) -> Iterator[Finding]:
+def _models(config: Config, failure_level: Level) -> Iterator[Diagnosis]:
     users: dict[tuple[ModelConfig, str | None], list[str]] = {}
     for role in dict.fromkeys([*(config.roles or ["default"]), *config.thinking]):
         if role in config.roles or "default" in config.roles or not config.roles:
@@ -206,17 +210,17 @@ def _models(config: Config, gravity: Level) -> Iterator[Finding]:
         alone = config if roles else config.model_copy(update={"roles": {"default": table}})
         try:
             spec = resolve_role_model(alone, roles[0] if roles else "default", os.environ)
-            yield Finding("ok", "model", f"{name}: {_model_facts(spec, config)}")
-            yield from (Finding("note", "model", text) for text in remarks(spec))
+            yield Diagnosis("ok", "model", f"{name}: {_model_facts(spec, config)}")
+            yield from (Diagnosis("note", "model", text) for text in remarks(spec))
         except UsageError as error:
-            yield Finding(gravity if roles else "note", "model", f"{name}: {_explained(error)}")
+            yield Diagnosis(failure_level if roles else "note", "model", f"{name}: {_explained(error)}")
 
 
-def _local_extra() -> Finding:
+def _local_extra() -> Diagnosis:
     # Never a failure in itself: a model that needs the extra fails on its own line.
     if all(map(find_spec, _LOCAL_PACKAGES)):
-        return Finding("ok", "local", "The local extra is installed.")
-    return Finding("note", "local", "The local extra is not installed. Only local: models need it.")
+        return Diagnosis("ok", "local", "The local extra is installed.")
+    return Diagnosis("note", "local", "The local extra is not installed. Only local: models need it.")
 
 
 def _model_facts(spec: ModelSpec, config: Config) -> str:

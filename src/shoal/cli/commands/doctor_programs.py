@@ -18,6 +18,8 @@ _SECONDS = 10
 
 
 class Installed(NamedTuple):
+    """One line about an agent program."""
+
     is_tested: bool
     text: str
 
@@ -44,7 +46,7 @@ def _described(name: str, version: str) -> Installed:
 
 
 def _version(command: list[str], path: str) -> str:
-    """Away from the repository, and with none of the user's keys, logins or settings."""
+    """The program's version, asked away from the repository and with none of the user's keys, logins or settings."""
     with suppress(OSError), TemporaryDirectory(ignore_cleanup_errors=True) as home, TemporaryFile() as output:
         with subprocess.Popen(
             [*command, "--version"],

@@ -13,7 +13,7 @@ from shoal.git.checkout import locate
 from shoal.project.files import ProjectFiles
 from shoal.project.suites import find_test_commands
 
-_STARTER = """\
+_TEMPLATE = """\
 # Settings for `shoal run` in this repository. Flags win over this file.
 # Endpoints, key names, prices, agent programs and sandbox rules are refused here, because anyone can
 # write to a repository. They go in your own config; `shoal doctor` says where that is.
@@ -39,14 +39,14 @@ _STARTER = """\
 """
 
 
-def write_starter(folder: Path) -> None:
+def write_config(folder: Path) -> None:
     root, subfolder = locate(folder)
     path = root / subfolder / REPOSITORY_FILE
     check = next(iter(find_test_commands(ProjectFiles(root, subfolder, included=[root]), os.environ)), None)
     command = f"command = {json.dumps(check, ensure_ascii=False)}" if check else '# command = "make test"'
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(_STARTER.format(command=command, budget=DEFAULT_BUDGET, model=DEFAULT_MODEL))
+            file.write(_TEMPLATE.format(command=command, budget=DEFAULT_BUDGET, model=DEFAULT_MODEL))
     except FileExistsError:
         raise UsageError(f"{path} is already there, and was left as it is.", "Edit it, or remove it first.") from None
     found = f"The check is {check}" if check else "No tests were recognised: set command under [check]."

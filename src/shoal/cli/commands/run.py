@@ -9,13 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from shoal.api.launch import Launch, Launcher
+from shoal.api.launch import Launcher, SessionLaunch
 from shoal.api.steering import is_paused, run_to_resume, unpause
 from shoal.cli.commands.detach import Background, split
 from shoal.cli.commands.uncommitted_question import settle_uncommitted
-from shoal.cli.views.exit import close_with
 from shoal.cli.views.log import opening
 from shoal.cli.views.progress import Watcher
+from shoal.cli.views.summary import close_with
 from shoal.cli.views.terminal import show, show_json, tell
 from shoal.cluster.cluster import Cluster
 from shoal.cluster.connection import connected
@@ -36,7 +36,7 @@ _OPEN_FILES = 65_536
 
 
 @dataclass(frozen=True)
-class Options:
+class SessionFlags:
     """The flags that say how a session is run and shown. They are no settings of the run."""
 
     as_json: bool
@@ -44,21 +44,21 @@ class Options:
     ray: str | None
 
 
-def start_run(folder: Path, from_ref: str | None, flags: Flags, options: Options) -> int:
+def start_run(folder: Path, from_ref: str | None, flags: Flags, options: SessionFlags) -> int:
     return _run_new(Launcher(os.environ).start(folder, flags, from_ref), options)
 
 
-def continue_run(folder: Path, name: str | None, unlanded: bool | None, flags: Flags, options: Options) -> int:
+def continue_run(folder: Path, name: str | None, unlanded: bool | None, flags: Flags, options: SessionFlags) -> int:
     launch = Launcher(os.environ).continue_run(folder, name, flags, unlanded)
     _warn_of_kept_models(flags, launch.config)
     return _run_new(launch, options)
 
 
-def merge_run(folder: Path, name: str | None, onto: str, squash: bool, flags: Flags, options: Options) -> int:
+def merge_run(folder: Path, name: str | None, onto: str, squash: bool, flags: Flags, options: SessionFlags) -> int:
     return _run(Launcher(os.environ).merge(folder, name, flags, onto, squash), options)
 
 
-def resume_run(folder: Path, name: str | None, flags: Flags, options: Options) -> int:
+def resume_run(folder: Path, name: str | None, flags: Flags, options: SessionFlags) -> int:
     launcher = Launcher(os.environ)
     run = run_to_resume(launcher.home, folder, name)
     if is_paused(run):
@@ -79,7 +79,7 @@ def resume_run(folder: Path, name: str | None, flags: Flags, options: Options) -
 
 
 def _warn_of_kept_models(flags: Flags, config: Config) -> None:
-    """A plain `--model` does not replace a model that an earlier command named for one role."""
+    """Warn that a plain `--model` does not replace a model that an earlier command named for one role."""
     given = dict(named_model(flag) for flag in flags.models)
     if model := given.get("default"):
         kept = [role for role, name in config.roles.items() if role not in given and name != model]
@@ -89,7 +89,7 @@ def _warn_of_kept_models(flags: Flags, config: Config) -> None:
 
 
 def allow_many_files() -> None:
-    """Each agent at work holds a socket or two, and the usual soft limit is 1,024."""
+    """Raise the limit on open files. Each agent at work holds a socket or two, and the usual soft limit is 1,024."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, _OPEN_FILES), most_files))
 
@@ -103,13 +103,13 @@ def stop_on_signals(stop: Callable[[], None]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop)
 
 
-def _run_new(launch: Launch, options: Options) -> int:
+def _run_new(launch: SessionLaunch, options: SessionFlags) -> int:
     if not launch.from_ref:
         launch.config = settle_uncommitted(launch.config, launch.folder)
     return _run(launch, options)
 
 
-def _run(launch: Launch, options: Options) -> int:
+def _run(launch: SessionLaunch, options: SessionFlags) -> int:
     """Run the session with its progress on the terminal, and return the exit code."""
     progress, detach, as_json = launch.progress, options.detach, options.as_json
     allow_many_files()
@@ -154,7 +154,7 @@ def _go_to_background(background: Background, progress: Progress, as_json: bool)
 
 
 async def _show_session(
-    launch: Launch, watcher: Watcher, hear: Callable[[Event], None], cluster: Cluster | None
+    launch: SessionLaunch, watcher: Watcher, hear: Callable[[Event], None], cluster: Cluster | None
 ) -> None:
     notices = iter(["Stopping. Press Ctrl-C again not to wait for the model calls in flight."])
 

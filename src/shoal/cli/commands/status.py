@@ -1,4 +1,4 @@
-"""`status`, `log` and `runs`: reading what runs have recorded."""
+"""`status`, `log` and `runs`: reading what runs have recorded, and following one that goes on."""
 
 import os
 import time
@@ -6,18 +6,23 @@ from pathlib import Path
 
 import typer
 
-from shoal.cli.commands.watch import follow
-from shoal.cli.views.log import story, transcript
-from shoal.cli.views.summary import report, summary
+from shoal.cli.views.log import log_lines, opening, transcript
+from shoal.cli.views.progress import FRAME_SECONDS, Watcher
+from shoal.cli.views.summary import close_with, summary
 from shoal.cli.views.terminal import show, show_json, tell
 from shoal.cli.views.wording import columns, cost
 from shoal.core.errors import UsageError
 from shoal.core.folders import shoal_home
 from shoal.core.text import listed, one_line
+from shoal.journal.events import Event
 from shoal.journal.folds.progress import Progress
 from shoal.journal.reader import JournalReader
+from shoal.journal.reports.status import report
+from shoal.journal.snapshot import catch_up
 from shoal.stored.home import RunFolder, find_run, list_runs
-from shoal.stored.stored_run import read_progress
+from shoal.stored.stored_run import StoredRun, read_progress
+
+_INTERRUPTED = 130
 
 
 def agent_names(run: RunFolder) -> list[str]:
@@ -53,7 +58,7 @@ def show_log(folder: Path, name: str | None, agent: str | None) -> None:
     if agent is not None:
         require_agent(run, agent)
     with JournalReader(run.journal) as reader:
-        show(story(reader.events()) if agent is None else transcript(reader.events(agent=agent)))
+        show(log_lines(reader.events()) if agent is None else transcript(reader.events(agent=agent)))
 
 
 def _run_or_agent(home: Path, folder: Path, word: str) -> tuple[RunFolder, str | None]:
@@ -87,3 +92,34 @@ def show_runs(folder: Path | None) -> None:
         tell("There are no runs." if folder is None else "This repository has no runs. shoal runs --all lists all.")
     else:
         show(columns(rows if folder is None else [(*row[:5], row[6]) for row in rows]))
+
+
+def follow(run: RunFolder, as_json: bool) -> int:
+    try:
+        with StoredRun(run) as stored:
+            progress = catch_up(stored)
+            progress.run = run.name
+            _until_it_ends(stored, Watcher(progress))
+    except KeyboardInterrupt:
+        tell(f"No longer watching. The run was not stopped; shoal stop {run.name} does that.")
+        return _INTERRUPTED
+    return close_with(progress.seen_from_outside(running=False), as_json)
+
+
+def _until_it_ends(stored: StoredRun, watcher: Watcher) -> None:
+    progress = watcher.progress
+    try:
+        if stored.is_running and progress.session:
+            tell(opening(progress.session, progress.run))
+            watcher.join()
+        while True:
+            _, running = stored.look()
+            event: Event
+            for _, event in stored.numbered(after=progress.events):
+                watcher.hear(event)
+            if not running:
+                return
+            watcher.refresh()
+            time.sleep(FRAME_SECONDS)
+    finally:
+        watcher.close()

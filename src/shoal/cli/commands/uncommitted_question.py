@@ -18,7 +18,7 @@ _MOST_NAMED = 20
 
 
 def settle_uncommitted(config: Config, folder: Path) -> Config:
-    """The answer takes in just the files that the question named, and holds for this run alone."""
+    """The config with the user's answer, which takes in just the files that were named, for this run alone."""
     if config.uncommitted != "ask" or config.include or not _someone_is_there():
         return config
     root, subfolder = locate(folder)

@@ -1,4 +1,4 @@
-"""Events as lines: the story of a run, and the transcript of an agent."""
+"""Events as lines: the log of a run, and the transcript of an agent."""
 
 import json
 from collections import defaultdict
@@ -16,21 +16,21 @@ from shoal.journal.reports.status import pause_text
 _WIDTH = 200
 
 
-def story(events: Iterable[e.Event]) -> Iterator[str]:
+def log_lines(events: Iterable[e.Event]) -> Iterator[str]:
     progress = Progress()
     for event in events:
         progress.apply(event)
-        if line := story_line(event, progress):
+        if line := log_line(event, progress):
             yield line
 
 
-def story_line(event: e.Event, progress: Progress) -> str | None:
+def log_line(event: e.Event, progress: Progress) -> str | None:
     """The line for an event that `progress` has just taken in, if it deserves one."""
     if isinstance(event, e.SessionStarted):
         return opening(event, progress.run)
     if isinstance(event, e.CallStarted) and (agent := progress.busy.get(event.agent)) and agent.is_call_again:
         return None
-    text = _happening(event)
+    text = _event_text(event)
     return f"{duration(progress.elapsed):>6}  {text}" if text else None
 
 
@@ -46,7 +46,7 @@ def opening(session: e.SessionStarted, run: str) -> str:
     return one_line(f"Run {run}: {team}; {models}; {cap}.", 2000)
 
 
-def _happening(event: e.Event) -> str | None:
+def _event_text(event: e.Event) -> str | None:
     who = one_line(event.agent, 40)
     match event:
         case e.Noted():
@@ -163,7 +163,7 @@ def transcript(events: Iterable[e.Event]) -> Iterator[str]:
                 yield from _block(f"the program exited with {event.code}", event.problem)
             case e.TaskClosed():
                 yield from _block("task closed", event.handoff.report())
-            case e.TaskOpened() | e.Landed() | e.NotLanded() | e.Noted() | e.ProgramBegan() if line := _happening(
+            case e.TaskOpened() | e.Landed() | e.NotLanded() | e.Noted() | e.ProgramBegan() if line := _event_text(
                 event
             ):
                 yield f"--- {line}"

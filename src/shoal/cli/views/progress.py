@@ -1,5 +1,3 @@
-"""Showing a session's progress on stderr: a live view on a terminal, plain lines anywhere else."""
-
 import asyncio
 import sys
 import time
@@ -11,8 +9,8 @@ from rich.text import Text
 
 from shoal.cli.views.large_team import activities, headcount, landings
 from shoal.cli.views.live import screen
-from shoal.cli.views.log import story_line
-from shoal.cli.views.terminal import Outlet, tell
+from shoal.cli.views.log import log_line
+from shoal.cli.views.terminal import OutputStream, tell
 from shoal.cli.views.wording import cost_and_cap, duration, standing
 from shoal.core.text import one_line, printable
 from shoal.journal import events as e
@@ -22,27 +20,29 @@ from shoal.journal.reports.status import hindrances
 FRAME_SECONDS = 0.5
 # Under the live view, only these leave a line behind.
 _LASTING = (e.SessionStarted, e.Noted, e.RoundEnded, e.Paused, e.Unpaused, e.Stalled)
-_CROWD = 32
+_MANY_AGENTS = 32
 """With more agents at a task than this, plain output gives totals now and then, and not a line for each step."""
-_PULSE_SECONDS = 10
+_SECONDS_BETWEEN_TOTALS = 10
 
 
 class Watcher:
+    """Shows a session's progress on stderr: a live view on a terminal, plain lines anywhere else."""
+
     def __init__(self, progress: Progress, may_draw: bool = True) -> None:
         self.progress = progress
-        outlet = Outlet(sys.stderr)
-        self._console = Console(file=cast(IO[str], outlet), markup=False, emoji=False, highlight=False)
-        self._can_draw = may_draw and outlet.isatty() and self._console.is_interactive
+        output = OutputStream(sys.stderr)
+        self._console = Console(file=cast(IO[str], output), markup=False, emoji=False, highlight=False)
+        self._can_draw = may_draw and output.isatty() and self._console.is_interactive
         self._live: Live | None = None
         self._has_begun = False
-        self._pulsed = time.monotonic()
+        self._told_totals_at = time.monotonic()
 
     def join(self) -> None:
         """Show how a run stands that began without this watcher."""
         self._has_begun = True
         self._draw()
         if not self._live:
-            self.tell(pulse(self.progress, time.time()))
+            self.tell(totals(self.progress, time.time()))
 
     def hear(self, event: e.Event) -> None:
         self.progress.apply(event)
@@ -52,7 +52,7 @@ class Watcher:
             self._draw()
         if isinstance(event, e.SessionEnded):
             self.close()
-        elif self._deserves_a_line(event) and (line := story_line(event, self.progress)):
+        elif self._deserves_a_line(event) and (line := log_line(event, self.progress)):
             self.tell(line)
 
     def tell(self, line: str) -> None:
@@ -70,9 +70,9 @@ class Watcher:
     def refresh(self) -> None:
         if self._live:
             self._live.update(self._frame(), refresh=True)
-        elif self._is_crowded and time.monotonic() - self._pulsed >= _PULSE_SECONDS:
-            self._pulsed = time.monotonic()
-            self.tell(pulse(self.progress, time.time()))
+        elif self._has_many_agents and time.monotonic() - self._told_totals_at >= _SECONDS_BETWEEN_TOTALS:
+            self._told_totals_at = time.monotonic()
+            self.tell(totals(self.progress, time.time()))
 
     def close(self) -> None:
         if self._live:
@@ -80,14 +80,14 @@ class Watcher:
         self._live, self._can_draw = None, False
 
     @property
-    def _is_crowded(self) -> bool:
-        return len(self.progress.busy) > _CROWD
+    def _has_many_agents(self) -> bool:
+        return len(self.progress.busy) > _MANY_AGENTS
 
     def _deserves_a_line(self, event: e.Event) -> bool:
         if isinstance(event, _LASTING):
             return True
         went_wrong = isinstance(event, e.TaskClosed) and bool(event.handoff.problem)
-        return not self._live and (went_wrong or not self._is_crowded)
+        return not self._live and (went_wrong or not self._has_many_agents)
 
     def _draw(self) -> None:
         if self._can_draw and not self._live:
@@ -98,7 +98,7 @@ class Watcher:
         return Group(*screen(self.progress, time.time(), *self._console.size))
 
 
-def pulse(progress: Progress, now: float) -> str:
+def totals(progress: Progress, now: float) -> str:
     verdict = f"; {standing(progress.verdict)}" if progress.verdict else ""
     lines = [
         f"{duration(progress.elapsed_at(now)):>6}  {headcount(progress)}; {cost_and_cap(progress)}",

@@ -14,7 +14,7 @@ from shoal.core.text import encode, one_line
 from shoal.lab.result import Outcome
 
 if TYPE_CHECKING:
-    from shoal.lab.statistics.analysis import Analysis
+    from shoal.lab.statistics.analysis import StudyAnalysis
 
 _MOST_TROUBLES = 10
 
@@ -43,7 +43,7 @@ def present(outcome: Outcome, out: Path, as_json: bool) -> None:
         show(lines)
 
 
-def _lines(analysis: "Analysis") -> Iterator[str]:
+def _lines(analysis: "StudyAnalysis") -> Iterator[str]:
     from shoal.lab.report import tables
 
     yield from (one_line(analysis.outcome.title), tables.conditions(analysis))

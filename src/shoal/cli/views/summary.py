@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from shoal.cli.views.evidence import changed_tests_in_brief, proof_lines
 from shoal.cli.views.health import health_lines
 from shoal.cli.views.large_team import activities, headcount, worth_showing
+from shoal.cli.views.terminal import show, show_json, tell
 from shoal.cli.views.wording import (
     columns,
     cost,
@@ -27,14 +28,25 @@ from shoal.journal.reports.next_steps import next_steps
 from shoal.journal.reports.status import caveat_texts, reason, report
 from shoal.stored.review.concerns import is_concern
 
-__all__ = ["report", "summary"]
-
 _MOST_ROWS = 10
 _MOST_BUSY = 12
 _WIDTH = 80
 _TITLE_WIDTH = 24
 _CLOSING_LINES = 8
 _CLOSING_CHARACTERS = 800
+
+_EXIT_CODES = {
+    "passed": 0,
+    "finished": 0,
+    "review": 4,
+    "incomplete": 1,
+    "failed": 1,
+    "error": 1,
+    "interrupted": 1,
+    "budget": 3,
+    "time": 3,
+    "stopped": 3,
+}
 
 
 def summary(progress: Progress) -> Iterator[str]:
@@ -169,7 +181,7 @@ def _next_steps(progress: Progress) -> Iterator[str]:
 
 
 def _some(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Where the rows are too wide, each has its last cell on a line of its own."""
+    """The first rows as a table. Where they are too wide, each has its last cell on a line of its own."""
     shown = rows[:_MOST_ROWS]
     lines = list(columns(shown, "  "))
     if all(len(line) <= _WIDTH for line in lines):
@@ -184,3 +196,13 @@ def _some(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 def _more(hidden: int) -> Iterator[str]:
     if hidden > 0:
         yield f"  and {hidden:,} more; shoal status --json lists all"
+
+
+def close_with(progress: Progress, as_json: bool) -> int:
+    tell("")
+    if as_json:
+        tell(*summary(progress))
+        show_json(report(progress))
+    else:
+        show(summary(progress))
+    return _EXIT_CODES[progress.status]

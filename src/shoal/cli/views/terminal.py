@@ -11,7 +11,7 @@ from typing import TextIO
 from shoal.core.text import printable
 
 
-class Outlet(io.TextIOBase):
+class OutputStream(io.TextIOBase):
     """A standard stream that goes quiet once nobody reads it."""
 
     def __init__(self, stream: TextIO | None, *, essential: bool = False) -> None:
@@ -45,10 +45,10 @@ class Outlet(io.TextIOBase):
 
 def show(lines: Iterable[str]) -> None:
     """Print a command's result."""
-    outlet = Outlet(sys.stdout, essential=True)
+    output = OutputStream(sys.stdout, essential=True)
     for line in lines:
-        outlet.write(printable(line) + "\n")
-        if outlet.gone:
+        output.write(printable(line) + "\n")
+        if output.gone:
             return
 
 
@@ -58,4 +58,4 @@ def show_json(value: object) -> None:
 
 def tell(*lines: str) -> None:
     """Print progress or an error."""
-    Outlet(sys.stderr).write("".join(printable(line) + "\n" for line in lines))
+    OutputStream(sys.stderr).write("".join(printable(line) + "\n" for line in lines))

@@ -11,7 +11,7 @@ from shoal.journal.reports.standing import standing as standing
 
 
 def dollars(amount: float, whole: float = 0.0) -> str:
-    """Four decimals under a dollar. A part of some `whole` gets as many as the whole does."""
+    """An amount, with four decimals under a dollar. A part of some `whole` gets as many as the whole does."""
     places = 4 if 0 < (whole or amount) < 1 else 2
     least = 10.0**-places
     return f"<${least:.{places}f}" if 0 < amount < least else f"${amount:,.{places}f}"
@@ -60,7 +60,7 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
 
 
 def indented(text: str, indent: str = "    ") -> str:
-    """Every line is indented, so that quoted text cannot pass for a line of Shoal's own."""
+    """`text` with every line indented, so that quoted text cannot pass for a line of Shoal's own."""
     return "\n".join(indent + line if line else "" for line in text.rstrip().split("\n"))
 
 

@@ -17,8 +17,9 @@ from shoal.core.errors import UsageError
 from shoal.core.text import listed
 from shoal.journal.events import RunCreated
 from shoal.journal.reader import JournalReader
-from shoal.lab.cells import Cell, progress_of
+from shoal.lab.cells import Cell
 from shoal.stored.home import RunFolder
+from shoal.stored.stored_run import read_progress
 
 _SCRIPT = "compile.sh"
 _TIME = 946_684_800  # Not 0, which tar and make take for a mistake.
@@ -79,7 +80,7 @@ def _folder_names(cells: Sequence[Cell]) -> dict[str, str]:
 
 def _delivered(run: RunFolder) -> pygit2.Tree:
     """The working folder, in the commit that the run delivered, wherever its branch has gone since."""
-    progress = progress_of(run)
+    progress = read_progress(run)
     if not progress.ending or not (commit := progress.ending.commit):
         raise UsageError(f"Run {run.name} has delivered nothing yet.", "Let it end, or resume it.")
     with JournalReader(run.journal) as reader:

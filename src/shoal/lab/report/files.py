@@ -8,12 +8,12 @@ from typing import Any
 
 from shoal.core.text import printable
 from shoal.lab.report.tables import conclusions, verdict
-from shoal.lab.statistics.analysis import Analysis, Summary
+from shoal.lab.statistics.analysis import StudyAnalysis, Summary
 
 _STARTS_A_FORMULA = tuple("=+-@")
 
 
-def as_object(analysis: Analysis) -> dict[str, Any]:
+def as_object(analysis: StudyAnalysis) -> dict[str, Any]:
     outcome = analysis.outcome
     return {
         "title": outcome.title,
@@ -30,7 +30,7 @@ def as_object(analysis: Analysis) -> dict[str, Any]:
     }
 
 
-def write_data(analysis: Analysis, folder: Path) -> None:
+def write_data(analysis: StudyAnalysis, folder: Path) -> None:
     (folder / "results.json").write_text(json.dumps(as_object(analysis), indent=2, default=str) + "\n")
     _write_csv(folder / "arms.csv", [_arm(each) | each.behaviour for each in analysis.summaries])
     plain = ("arm", "task", "repeat", "status", "reward", "usd", "tokens", "seconds", "reason", "folder")

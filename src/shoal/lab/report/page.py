@@ -7,10 +7,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from shoal.core.text import printable
 from shoal.lab.report import tables
 from shoal.lab.report.plots import numbered, plots
-from shoal.lab.statistics.analysis import Analysis
+from shoal.lab.statistics.analysis import StudyAnalysis
 
 
-def page(analysis: Analysis) -> str:
+def page(analysis: StudyAnalysis) -> str:
     loader = FileSystemLoader(Path(__file__).parent)
     template = Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template("page.html")
     more = (tables.behaviour(analysis), tables.crashes(analysis))

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter
 
 from shoal.core.text import one_line
-from shoal.lab.statistics.analysis import Analysis, Summary
+from shoal.lab.statistics.analysis import StudyAnalysis, Summary
 from shoal.lab.statistics.estimates import pareto_front
 from shoal.lab.statistics.series import score_against_spend, size_series
 
@@ -30,7 +30,7 @@ class Plot(NamedTuple):
     is_wide: bool = False
 
 
-def plots(analysis: Analysis) -> Iterator[Plot]:
+def plots(analysis: StudyAnalysis) -> Iterator[Plot]:
     if not analysis.summaries:
         return
     front = "The line is the Pareto front: no arm does better for less."
@@ -74,7 +74,7 @@ def _plot(title: str, caption: str, draw: Callable[[Axes], None]) -> Plot:
     return Plot(title, caption, svg[svg.index("<svg") :].replace(_TEXT_COLOUR, "currentColor"))
 
 
-def numbered(analysis: Analysis) -> Iterator[tuple[Summary, int, str]]:
+def numbered(analysis: StudyAnalysis) -> Iterator[tuple[Summary, int, str]]:
     """Each arm, with the number and the colour that it has in every plot and in the page's key."""
     for index, each in enumerate(analysis.summaries):
         yield each, index + 1, _COLOURS[index % len(_COLOURS)]
@@ -86,21 +86,21 @@ def _numbered_disc(axes: Axes, x: float, y: float, number: int, colour: str) -> 
     axes.text(x, y, str(number), color="white", ha="center", va="center_baseline", size=8, zorder=layer + 0.0005)
 
 
-def _mark(axes: Axes, analysis: Analysis, place: Callable[[Summary], float]) -> None:
+def _mark(axes: Axes, analysis: StudyAnalysis, place: Callable[[Summary], float]) -> None:
     for each, number, colour in numbered(analysis):
         _numbered_disc(axes, place(each), each.reward, number, colour)
     axes.set_ylabel("Mean reward")
     axes.margins(0.06, 0.08)
 
 
-def _spend_axis(axes: Axes, analysis: Analysis, prefix: str) -> None:
+def _spend_axis(axes: Axes, analysis: StudyAnalysis, prefix: str) -> None:
     in_dollars = analysis.unit == "usd"
     axes.set_xlabel(f"{prefix}{'dollars' if in_dollars else 'tokens'} for one run".capitalize())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"${x:,g}") if in_dollars else EngFormatter(sep=""))
     axes.set_xlim(left=0)
 
 
-def _scatter(axes: Axes, analysis: Analysis, by_time: bool) -> None:
+def _scatter(axes: Axes, analysis: StudyAnalysis, by_time: bool) -> None:
     longest = max(each.seconds for each in analysis.summaries)
     unit, seconds = next((each for each in _TIME_UNITS if longest >= 3 * each[1]), _TIME_UNITS[-1])
 
@@ -119,7 +119,7 @@ def _scatter(axes: Axes, analysis: Analysis, by_time: bool) -> None:
         _spend_axis(axes, analysis, "mean ")
 
 
-def _intervals(axes: Axes, analysis: Analysis) -> None:
+def _intervals(axes: Axes, analysis: StudyAnalysis) -> None:
     rows = [
         (found, f"{one_line(each.arm.name, _NAME_WIDTH)} ({number})", colour)
         for each, number, colour in numbered(analysis)
@@ -136,7 +136,7 @@ def _intervals(axes: Axes, analysis: Analysis) -> None:
     axes.figure.set_figheight(max(2.0, 0.25 * len(rows) + 1))  # type: ignore[union-attr]
 
 
-def _curves(axes: Axes, analysis: Analysis) -> None:
+def _curves(axes: Axes, analysis: StudyAnalysis) -> None:
     curves = score_against_spend(analysis)
     for each, number, colour in numbered(analysis):
         xs, ys = zip(*curves[each.arm.name], strict=True)
@@ -146,7 +146,7 @@ def _curves(axes: Axes, analysis: Analysis) -> None:
     _spend_axis(axes, analysis, "")
 
 
-def _scaling(axes: Axes, analysis: Analysis) -> None:
+def _scaling(axes: Axes, analysis: StudyAnalysis) -> None:
     for line in size_series(analysis):
         axes.plot([each.arm.size for each in line], [each.reward for each in line], color=_TEXT_COLOUR, alpha=0.5)
     axes.set_xscale("log", base=2)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shoal.core.durations import duration
 from shoal.core.text import counted, listed, one_line
 from shoal.lab.result import REFUSED
-from shoal.lab.statistics.analysis import CRASHED, Analysis, Summary, is_count
+from shoal.lab.statistics.analysis import CRASHED, StudyAnalysis, Summary, is_count
 from shoal.lab.statistics.estimates import Difference
 
 _FEWEST_TASKS = 6
@@ -22,12 +22,12 @@ class ReportTable(NamedTuple):
     rows: list[tuple[str, ...]]
 
 
-def tables(analysis: Analysis) -> list[ReportTable]:
+def tables(analysis: StudyAnalysis) -> list[ReportTable]:
     made = (_arms(analysis), _differences(analysis), _shares(analysis), _worth(analysis))
     return [table for table in made if len(table.rows) > 1]
 
 
-def _arms(analysis: Analysis) -> ReportTable:
+def _arms(analysis: StudyAnalysis) -> ReportTable:
     rows: list[tuple[str, ...]] = [("Arm", "Runs", "Crashed", "Reward", "Deviation", "Cost", "Tokens", "Time")]
     for each in analysis.summaries:
         cost = "unknown" if each.usd is None else _dollars(each.usd)
@@ -36,7 +36,7 @@ def _arms(analysis: Analysis) -> ReportTable:
     return ReportTable("Means for one run", rows)
 
 
-def _differences(analysis: Analysis) -> ReportTable:
+def _differences(analysis: StudyAnalysis) -> ReportTable:
     extra = "Gain per extra " + ("$100" if analysis.unit == "usd" else "million tokens")
     rows: list[tuple[str, ...]] = [("Arm", "Tasks", "Difference", "95% interval", "Verdict", extra)]
     for each in analysis.summaries:
@@ -47,7 +47,7 @@ def _differences(analysis: Analysis) -> ReportTable:
     return ReportTable(f"Reward against {analysis.outcome.baseline}, task by task", rows)
 
 
-def _shares(analysis: Analysis) -> ReportTable:
+def _shares(analysis: StudyAnalysis) -> ReportTable:
     rows: list[tuple[str, ...]] = [("Arm", "Share of its gain", "Share of its extra cost", "Saving")]
     other = ""
     for each in analysis.summaries:
@@ -57,7 +57,7 @@ def _shares(analysis: Analysis) -> ReportTable:
     return ReportTable(f"Against {other}, which has the highest mean reward", rows)
 
 
-def _worth(analysis: Analysis) -> ReportTable:
+def _worth(analysis: StudyAnalysis) -> ReportTable:
     rows: list[tuple[str, ...]] = [("Arm", "n", "Team@n", "Best@n", "Of", "Independent runs to match it")]
     for each in analysis.summaries:
         if worth := each.worth:
@@ -67,13 +67,13 @@ def _worth(analysis: Analysis) -> ReportTable:
     return ReportTable("Teams against the best of independent agents", rows)
 
 
-def behaviour(analysis: Analysis) -> ReportTable:
+def behaviour(analysis: StudyAnalysis) -> ReportTable:
     names = sorted({name for each in analysis.summaries for name, value in each.behaviour.items() if value})
     rows = [(each.arm.name, *(_behaviour_cell(each, name) for name in names)) for each in analysis.summaries]
     return ReportTable("How the teams behaved, as means for one run", [("Arm", *names), *rows])
 
 
-def crashes(analysis: Analysis) -> ReportTable:
+def crashes(analysis: StudyAnalysis) -> ReportTable:
     results = (result for result in analysis.outcome.results if result.status in CRASHED)
     rows = [(each.arm, each.task, str(each.repeat), each.status, one_line(each.reason, 300)) for each in results]
     return ReportTable("Runs that crashed or could not start", [("Arm", "Task", "Run", "Status", "Reason"), *rows])
@@ -83,7 +83,7 @@ def verdict(difference: Difference) -> str:
     return "cannot tell" if not difference.is_clear else "better" if difference.mean > 0 else "worse"
 
 
-def conclusions(analysis: Analysis) -> Iterator[str]:
+def conclusions(analysis: StudyAnalysis) -> Iterator[str]:
     outcome = analysis.outcome
     compared = {each.arm.name: each.difference for each in analysis.summaries if each.difference}
     for word, sentence in (
@@ -115,7 +115,7 @@ def conclusions(analysis: Analysis) -> Iterator[str]:
         yield "Tokens stand in for cost, since the models are free or some cost is unknown."
 
 
-def conditions(analysis: Analysis) -> str:
+def conditions(analysis: StudyAnalysis) -> str:
     outcome = analysis.outcome
     shown: dict[str, Callable[[float], str]] = {"budget": _dollars, "tokens": "{:,.0f} tokens".format, "time": duration}
     each = " and ".join(shown[key](value) for key, value in outcome.matched.items())

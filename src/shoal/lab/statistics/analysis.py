@@ -13,7 +13,6 @@ Unit = Literal["usd", "tokens"]
 EXTRA: dict[Unit, int] = {"usd": 100, "tokens": 1_000_000}
 """Gains are given for this much more spending on one pass over all the tasks."""
 CRASHED = ("error", REFUSED)
-_OF_PEERS = ("discover", "flat")
 
 ByTask = dict[str, list[RunResult]]
 
@@ -33,7 +32,7 @@ class Worth:
 
 
 @dataclass(frozen=True)
-class Share:
+class ShareOfBest:
     """Against the `other` arm, both counted from the baseline, on the tasks that all three have."""
 
     other: str
@@ -56,7 +55,7 @@ class Summary:
     behaviour: dict[str, float]
     difference: Difference | None
     gain_for_extra: float | None
-    share: Share | None
+    share: ShareOfBest | None
     worth: Worth | None
 
     def cost(self, unit: Unit) -> float:
@@ -64,7 +63,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Analysis:
+class StudyAnalysis:
     outcome: Outcome
     unit: Unit
     """Tokens stand in for dollars where models are free, or any cost is unknown."""
@@ -72,7 +71,7 @@ class Analysis:
     """Of the arms that have a result."""
 
 
-def analyse(outcome: Outcome) -> Analysis:
+def analyse(outcome: Outcome) -> StudyAnalysis:
     ended = [result for result in outcome.results if result.reward is not None]
     costs = [result.usd for result in ended if result.status != REFUSED]
     unit: Unit = "usd" if any(costs) and None not in costs else "tokens"
@@ -81,7 +80,7 @@ def analyse(outcome: Outcome) -> Analysis:
         runs[result.arm][result.task].append(result)
     arms = [arm for arm in outcome.arms if arm.name in runs]
     comparing = _Comparing(arms, runs, outcome.baseline, unit)
-    return Analysis(outcome, unit, [comparing.summary(arm) for arm in arms])
+    return StudyAnalysis(outcome, unit, [comparing.summary(arm) for arm in arms])
 
 
 class _Comparing:
@@ -119,7 +118,7 @@ class _Comparing:
         # A ratio over a hair's breadth of extra cost is only noise.
         return ratio(gain * EXTRA[self._unit], (own - base) * len(tasks)) if own > base * 1.05 else None
 
-    def _share(self, name: str) -> Share | None:
+    def _share(self, name: str) -> ShareOfBest | None:
         if not self._best or len({name, self._best.name, self._baseline}) < 3:
             return None
         three = name, self._best.name, self._baseline
@@ -127,19 +126,19 @@ class _Comparing:
             return None
         rewards, costs = ([self._mean(each, what, tasks) for each in three] for what in (_reward, self._cost))
         extra = share_of_gain(*costs) if costs[1] > costs[2] * 1.05 else None
-        return Share(self._best.name, share_of_gain(*rewards), extra, saving(costs[0], costs[1]))
+        return ShareOfBest(self._best.name, share_of_gain(*rewards), extra, saving(costs[0], costs[1]))
 
     def _worth(self, arm: ArmFacts) -> Worth | None:
         def likeness(single: ArmFacts) -> tuple[bool, ...]:
             return (
+                single.size == 1,
                 single.models == arm.models,
                 single.models.get("default") == arm.models.get("default"),
                 single.team == arm.team,
                 single.name == self._baseline,
             )
 
-        # One agent of a team that has a lead, a planner or a picker is not one agent's work.
-        singles = [each for each in self._arms if each.team == "solo" or (each.size == 1 and each.team in _OF_PEERS)]
+        singles = [each for each in self._arms if self._is_one_agents_work(each.name)]
         single = max(singles, key=likeness, default=None)
         if not single or arm in singles or not (tasks := self._shared(arm.name, single.name)):
             return None
@@ -149,6 +148,9 @@ class _Comparing:
         enough = next((n for n, reward in enumerate(best, 1) if reward >= team - 1e-12), None)
         at_size = best[arm.size - 1] if arm.size <= len(best) else None
         return Worth(single.name, arm.size, team, at_size, enough or len(best), enough is None)
+
+    def _is_one_agents_work(self, name: str) -> bool:
+        return max(result.agents for results in self._runs[name].values() for result in results) == 1
 
     def _shared(self, *names: str) -> list[str]:
         return sorted(set.intersection(*(set(self._runs.get(name, ())) for name in names)))

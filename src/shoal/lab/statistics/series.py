@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from shoal.lab.result import Point, RunResult
-from shoal.lab.statistics.analysis import Analysis, ByTask, Summary
+from shoal.lab.statistics.analysis import ByTask, StudyAnalysis, Summary
 
 _STEPS = 60
 
 
-def score_against_spend(analysis: Analysis) -> dict[str, list[tuple[float, float]]]:
+def score_against_spend(analysis: StudyAnalysis) -> dict[str, list[tuple[float, float]]]:
     """Each arm's (spent, reward) points. Every task weighs the same, so a line ends on the arm's mean reward."""
     runs: dict[str, ByTask] = defaultdict(lambda: defaultdict(list))
     floors = defaultdict[str, float](float)
@@ -38,7 +38,7 @@ def score_against_spend(analysis: Analysis) -> dict[str, list[tuple[float, float
     return {arm: line(tasks) for arm, tasks in runs.items()}
 
 
-def size_series(analysis: Analysis) -> Iterator[list[Summary]]:
+def size_series(analysis: StudyAnalysis) -> Iterator[list[Summary]]:
     """Arms of one sweep that differ in one setting alone, and by it in size. Smallest first."""
     groups = defaultdict[tuple[str, str, str], list[Summary]](list)
     for each in analysis.summaries:

@@ -13,7 +13,7 @@ _MOST_PIECES = 20
 
 
 def left_by(earlier: PreviousRun, is_wanted: bool | None) -> list[Leftover]:
-    """With no word from the user, only a run that did not get its job done passes its unlanded work on."""
+    """The unlanded work to pass on. With no word from the user, a run that got its job done passes on none."""
     ended = earlier.ended
     is_done = ended.status in COMPLETE and ended.changed_files
     if is_wanted is False or (is_wanted is None and is_done):

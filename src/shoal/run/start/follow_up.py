@@ -19,11 +19,11 @@ from shoal.git.tree import EMPTY_TREE
 from shoal.journal.events import BranchChosen, Incoming, RunCreated, SessionEnded, SessionStarted
 from shoal.journal.folds.progress import COMPLETE
 from shoal.journal.reader import JournalReader
-from shoal.run.start.previous_summary import background
+from shoal.run.start.previous_summary import summary_for_next_run
 from shoal.stored.home import RunFolder
 
 EARLIER_REF = "refs/heads/earlier"
-"""In a run's own repository: the branch that it merges, or the trunk of the run that it continues."""
+"""The ref, in a run's own repository, of the branch that it merges or the trunk of the run that it continues."""
 _GOAL_BYTES = 3000
 
 
@@ -123,6 +123,8 @@ class PreviousRun:
 
 @dataclass(frozen=True)
 class FollowUp:
+    """What a new run takes over from the run that it continues or merges."""
+
     continues: str
     background: str
     source: Path
@@ -132,7 +134,7 @@ class FollowUp:
     notes: list[str] = field(default_factory=list)
     unreviewed: list[ChangedTest] = field(default_factory=list)
     leftovers: list[Leftover] = field(default_factory=list)
-    """Their commits are in the user's repository."""
+    """The earlier run's unlanded work, whose commits are in the user's repository."""
     untested: list[Untested] = field(default_factory=list)
 
     def adopt(self, created: RunCreated, run: RunFolder) -> RunCreated:
@@ -154,7 +156,7 @@ class FollowUp:
 def continuation(earlier: PreviousRun, leftovers: list[Leftover]) -> FollowUp:
     origin, added = earlier.origin, earlier.later_commits()
     with JournalReader(origin.folder.journal) as reader:
-        told = background(reader, added, tells_of_unlanded=not leftovers)
+        told = summary_for_next_run(reader, added, tells_of_unlanded=not leftovers)
     notes = [f"The run starts with your {counted(len(added), 'commit')} on {earlier.branch}."] if added else []
     if resolve(earlier.repo, "HEAD") != earlier.tip and _has(earlier.repo, "HEAD", earlier.tip):
         notes.append(f"Your checkout has moved past {earlier.branch}, and the run starts without its later commits.")
@@ -204,7 +206,7 @@ def merger_of(earlier: PreviousRun, onto: str, target: str, squash: bool) -> Fol
 
 
 def _caveats(run: PreviousRun, target: str) -> Iterator[str]:
-    """Those of `run` and of the runs that it continued, as far back as their work is new to `target`."""
+    """The caveats of `run` and of the runs that it continued, as far back as their work is new to `target`."""
     with suppress(UsageError):  # An earlier run may have been deleted, or resumed.
         while not _has(run.repo, target, run.delivered):
             yield from (f"From run {run.folder.name}: {text}" for text in run.ended.caveats)

@@ -13,7 +13,7 @@ _IN_FULL = 2
 _LINE = 400
 
 
-def background(journal: JournalReader, later_commits: Sequence[str], tells_of_unlanded: bool) -> str:
+def summary_for_next_run(journal: JournalReader, later_commits: Sequence[str], tells_of_unlanded: bool) -> str:
     created, session, ended = journal.last(RunCreated), journal.last(SessionStarted), journal.last(SessionEnded)
     assert created and session and ended
     parts = [
@@ -31,7 +31,7 @@ def background(journal: JournalReader, later_commits: Sequence[str], tells_of_un
 
 
 def _reports(journal: JournalReader) -> Iterator[str]:
-    """The last words of the team's top first, then what went wrong, then the rest, newest first."""
+    """The tasks' reports: those of the top agents first, then what went wrong, then the rest, newest first."""
     specs = {event.key: event.spec for event in journal.events(TaskOpened) if event.spec.role != MERGER}
     closed = {event.key: event.handoff for event in journal.events(TaskClosed) if event.key in specs}
     top = [key for key in closed if not specs[key].parent and not specs[key].chore][-_IN_FULL:]

@@ -17,14 +17,16 @@ from shoal.git.objects import make_commit
 from shoal.git.store import TRUNK_REF, create_repository
 from shoal.run.start.mentions import refuse_named, refuse_uncommitted_prompts
 from shoal.run.start.submodules import submodule_notes
-from shoal.run.start.uncommitted import Choice, choose, included_paths, refuse_conflicts
+from shoal.run.start.uncommitted import UncommittedChoice, choose, included_paths, refuse_conflicts
 from shoal.sandbox.mounts.paths import remove_tree
 
 _MOST_FILES_IN_PLAIN_FOLDER = 2000
 
 
 @dataclass
-class Intake:
+class StartingCommit:
+    """The commit that a run starts from, and the user's commit that it is based on."""
+
     start: str
     head: str
     notes: list[str] = field(default_factory=list)
@@ -59,8 +61,8 @@ def undo_repository(root: Path) -> None:
 
 def take_start(
     root: Path, home: Path, store: Path, config: Config, from_ref: str | None, subfolder: str = "", is_job: bool = False
-) -> Intake:
-    """With `is_job`, it refuses a goal or a check that names a file which stays out."""
+) -> StartingCommit:
+    """Make the run's repository and starting commit. With `is_job`, refuse a goal or check that names a left file."""
     _require_sha1(root)
     head = resolve(root, from_ref or "HEAD") or ""
     if from_ref and not head:
@@ -81,16 +83,16 @@ def take_start(
         if config.uncommitted != "leave":
             refuse_named(root, subfolder, config, lacking, present, takes_all)
     create_repository(store)
-    intake = Intake(head, head, left=choice.left)
+    taken = StartingCommit(head, head, left=choice.left)
     try:
         if head:
             copy_tagged_history(root, store, TRUNK_REF, head)
         if choice.included or not head:
-            intake.start = _commit_files(root, store, head, choice.included)
+            taken.start = _commit_files(root, store, head, choice.included)
     except GitError as error:
         raise UsageError(error.message, "Shoal needs files and history that git can read. See `git fsck`.") from error
-    intake.notes = [*_notes(root, intake, choice, from_ref, committed), *notes]
-    return intake
+    taken.notes = [*_notes(root, taken, choice, from_ref, committed), *notes]
+    return taken
 
 
 def _require_sha1(root: Path) -> None:
@@ -102,25 +104,27 @@ def _require_sha1(root: Path) -> None:
         )
 
 
-def _notes(root: Path, intake: Intake, choice: Choice, from_ref: str | None, committed: set[str]) -> Iterator[str]:
+def _notes(
+    root: Path, taken: StartingCommit, choice: UncommittedChoice, from_ref: str | None, committed: set[str]
+) -> Iterator[str]:
     if not from_ref and (operation := operation_in_progress(root)):
-        yield f"Your checkout is in the middle of {operation}. The run starts from HEAD as it is, {intake.head[:12]}."
+        yield f"Your checkout is in the middle of {operation}. The run starts from HEAD as it is, {taken.head[:12]}."
     secrets = set(choice.secrets)
     if left := [path for path in choice.left if path not in secrets]:
         yield f"These uncommitted files are not part of the run: {listed(left)}. --include PATH brings one in."
     if held := [path for path in choice.left if path in secrets]:
         yield f"These look like secrets, and are not part of the run: {listed(held)}. Each needs its own --include."
-    if intake.start == intake.head or not choice.included:
+    if taken.start == taken.head or not choice.included:
         return
     yield f"Your uncommitted changes are the branch's first commit: {listed(choice.included)}."
     if named := [path for path in choice.included if path in secrets]:
         yield f"These look like secrets. The model can read them, and a merge commits them: {listed(named)}."
     if from_ref and (replaced := [path for path in choice.included if path in committed]):
-        yield f"Your files replace the versions in {intake.head[:12]}: {listed(replaced)}."
+        yield f"Your files replace the versions in {taken.head[:12]}: {listed(replaced)}."
 
 
 def _commit_files(root: Path, store: Path, head: str, paths: list[str]) -> str:
-    """Git reads the files as the user's config says, but writes only to the run's repository."""
+    """Commit `paths` on `head`. Git reads them as the user's config says, but writes only to the run's repository."""
     index = store / "intake-index"
     env = {"GIT_INDEX_FILE": str(index), "GIT_OBJECT_DIRECTORY": str(store / "objects")}
     plain = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")

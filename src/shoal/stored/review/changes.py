@@ -14,6 +14,8 @@ _MOST_BYTES = 8 * 2**20
 
 
 class FileChange(Struct):
+    """The change to one file."""
+
     path: str
     change: Literal["added", "altered", "removed"]
     added: int = 0

@@ -16,6 +16,8 @@ _NOTHING = re.compile(r"\W*(?:none|n/?a|nothing|no(?: concerns?)?)?\W*", re.IGNO
 
 
 class Concern(NamedTuple):
+    """One thing to look at, and whose work it is about."""
+
     kind: Literal["caveat", "unfinished", "breakage", "finding", "concern"]
     agent: str
     task: str
@@ -26,7 +28,7 @@ class Concern(NamedTuple):
 def concerns_of(
     stored: StoredRun, tasks: TaskGroups, ending: SessionEnded | None, included: Collection[str]
 ) -> Iterator[Concern]:
-    """What Shoal itself knows comes first. `included` are the tasks that have a commit in the result."""
+    """The concerns, with Shoal's own first. `included` are the tasks that have a commit in the result."""
     notes = [each.text for each in stored.events(Noted) if each.lasting]
     for text in dict.fromkeys([*(ending.caveats if ending else ()), *notes]):
         yield Concern("caveat", "", "", text)
@@ -52,7 +54,7 @@ def concerns_of(
 
 
 def is_concern(text: str) -> bool:
-    """Models fill the field in with "None" and the like."""
+    """Whether `text` says anything. Models fill the field in with "None" and the like."""
     return not _NOTHING.fullmatch(text)
 
 

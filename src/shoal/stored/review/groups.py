@@ -11,11 +11,10 @@ from shoal.journal.reader import JournalReader
 from shoal.mechanisms.decisions import follow_ups
 from shoal.mechanisms.green import mechanism
 from shoal.mechanisms.review import mechanism as review
-from shoal.stored.review.history import Step
+from shoal.stored.review.history import CommitEdits
 
-_LEADER = re.compile(r"\d+/([a-z]+)")
-"""The key of a lead, a top planner or a lone worker. Each round gives it the same job again."""
 _DELEGATED = re.compile(r"(\d+/.+?)(/\d+\.\d+)(/merge|/finding)?(?:/.*)?")
+"""The key of a task that a tool call opened: the caller's key, then the call's step and place."""
 
 
 class TaskGroups:
@@ -35,9 +34,10 @@ class TaskGroups:
                 self._claims.setdefault(event.task, []).append(event.name)
             elif isinstance(event, Landed):
                 self._landings[event.commit] = event.key
+        self._first_rounds: dict[tuple[str, str], str] = {}
+        self._last_rounds: dict[str, str] = {}
         for task in self.tasks.values():  # In the order of opening, so whatever one stems from comes before it.
             self._tops[task.key] = self._find_top(task)
-        self._last_rounds = {self.top(key): key for key in self.tasks if _LEADER.fullmatch(key)}
 
     def top(self, key: str) -> str:
         """The key of the top-level task that the task `key` is part of."""
@@ -45,7 +45,7 @@ class TaskGroups:
             return self._tops[key]
         if parts := _DELEGATED.fullmatch(key):
             key = parts[1] if parts[3] else parts[1] + parts[2]
-        return _in_first_round(key)
+        return self._tops.get(key, key)
 
     def head_of(self, top: str) -> Task | None:
         return self.tasks.get(self._last_rounds.get(top, top))
@@ -68,7 +68,12 @@ class TaskGroups:
         parent = self.tasks.get(spec.parent)
         if parent and (parent.spec.parent or parent.is_system_task):
             return self.top(parent.key)
-        return _in_first_round(task.key)
+        if parent or not spec.agent or spec.fresh:
+            return task.key
+        # An agent that goes on under the same key in a later round, with its context, is still at the same job.
+        first = self._first_rounds.setdefault((task.key.partition("/")[2], spec.agent), task.key)
+        self._last_rounds[first] = task.key
+        return first
 
     def _cause(self, chore: Task) -> str:
         """The task whose landing gave rise to it, if one did."""
@@ -84,12 +89,8 @@ class TaskGroups:
         return owner.key if (owner := self.owner(step)) else ""
 
 
-def _in_first_round(key: str) -> str:
-    return f"1/{leader[1]}" if (leader := _LEADER.fullmatch(key)) else key
-
-
 @dataclass
-class Group:
+class CommitGroup:
     """A top-level task's commits. One that names no task, such as the user's or a result's, is alone in its group."""
 
     run: str
@@ -97,7 +98,7 @@ class Group:
     title: str
     agent: str
     summary: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[CommitEdits] = field(default_factory=list)
 
     @property
     def agents(self) -> list[str]:
@@ -105,16 +106,16 @@ class Group:
         return [agent for agent in dict.fromkeys([self.agent, *named]) if agent]
 
 
-def grouped(steps: Iterable[tuple[Step, str, TaskGroups]]) -> list[Group]:
-    """From each commit with its run and that run's tasks. In the order of their first commits."""
-    groups: dict[tuple[str, str], Group] = {}
-    for step, run, tree in steps:
-        key = tree.top(step.trailers["Task"]) if "Task" in step.trailers else ""
+def grouped(steps: Iterable[tuple[CommitEdits, str, TaskGroups]]) -> list[CommitGroup]:
+    """The groups, in the order of their first commits, from each commit with its run and that run's tasks."""
+    groups: dict[tuple[str, str], CommitGroup] = {}
+    for step, run, tasks in steps:
+        key = tasks.top(step.trailers["Task"]) if "Task" in step.trailers else ""
         name = (run, key or step.commit)
         if name not in groups:
-            groups[name] = group = Group(run, key, step.subject, step.trailers.get("Agent", ""), step.body)
-            if task := tree.head_of(key):
-                group.title, group.agent = tree.title(task), task.agent
+            groups[name] = group = CommitGroup(run, key, step.subject, step.trailers.get("Agent", ""), step.body)
+            if task := tasks.head_of(key):
+                group.title, group.agent = tasks.title(task), task.agent
                 group.summary = (task.handoff.summary if task.handoff else "") or step.body
         groups[name].steps.append(step)
     return list(groups.values())

@@ -15,12 +15,16 @@ _TRAILER = re.compile(r"^Shoal-([\w-]+): (.+)$", re.MULTILINE)
 
 
 class Edit(NamedTuple):
+    """One file before and after a change."""
+
     old: Entry | None
     new: Entry | None
 
 
 @dataclass
-class Step:
+class CommitEdits:
+    """One commit, with its edits by path and its trailers."""
+
     commit: str
     message: str
     edits: dict[str, Edit]
@@ -33,7 +37,7 @@ class Step:
         self.body = body.strip()
 
 
-def read_steps(repo: Path, after: str, tip: str) -> list[Step]:
+def read_steps(repo: Path, after: str, tip: str) -> list[CommitEdits]:
     """The commits of `after..tip` but for merges, parents first. Plumbing only, so no driver of the user's runs."""
     commits = git(repo, "rev-list", "--no-merges", "--topo-order", "--reverse", tip, f"^{after}", "--").split()
     options = ("--stdin", "-r", "-z", "--raw", "--root", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
@@ -48,11 +52,11 @@ def read_steps(repo: Path, after: str, tip: str) -> list[Step]:
             commit = field
     objects = pygit2.Odb(str(git_path(repo, "objects")))
     messages = (objects.read(commit)[1].partition(b"\n\n")[2].decode(errors="replace") for commit in commits)
-    return [Step(commit, message, edits[commit]) for commit, message in zip(commits, messages, strict=True)]
+    return [CommitEdits(commit, message, edits[commit]) for commit, message in zip(commits, messages, strict=True)]
 
 
-def edits_by_path(steps: Iterable[Step]) -> dict[str, list[Edit]]:
-    """Edits that follow each other are joined. A path has several only if others changed it in between."""
+def edits_by_path(steps: Iterable[CommitEdits]) -> dict[str, list[Edit]]:
+    """Each path's edits, joined where they follow each other. It has several only if others changed it in between."""
     found: dict[str, list[Edit]] = {}
     for step in steps:
         for path, edit in step.edits.items():

@@ -18,12 +18,14 @@ from shoal.stored.unlanded import unlanded_work
 
 @dataclass
 class LeftOut:
+    """One piece of work that the result lacks."""
+
     agent: str
     title: str
     why: str
     ref: str | None
     command: str
-    """Shows it."""
+    """The command that shows it."""
     files: list[FileChange] = field(default_factory=list)
 
 
@@ -50,7 +52,7 @@ def _edits(base: Tree, change: Change) -> dict[str, list[Edit]]:
 
 
 def _trunk_trees(stored: StoredRun, commits: set[str]) -> dict[str, Tree]:
-    """A landing that has not reached a pack is made again from its event."""
+    """The tree of each commit. A landing that has not reached a pack is made again from its event."""
     tree = stored.tree(stored.created.start)
     found = {commit: stored.tree(commit) for commit in commits if stored.has(commit)}
     for landed in stored.events(Landed) if len(found) < len(commits) else ():

@@ -15,7 +15,7 @@ from shoal.journal.reports.evidence import Fact, changed_tests_json, proof_facts
 from shoal.stored.home import RunFolder
 from shoal.stored.review.changes import FileChange, between, file_changes
 from shoal.stored.review.concerns import concerns_of
-from shoal.stored.review.groups import Group, TaskGroups
+from shoal.stored.review.groups import CommitGroup, TaskGroups
 from shoal.stored.review.history import edits_by_path
 from shoal.stored.review.left_out import LeftOut, left_out, rest_of_trunk
 from shoal.stored.review.result import result_of
@@ -25,6 +25,8 @@ from shoal.stored.stored_run import StoredRun
 
 @dataclass
 class TaskReview:
+    """What one top-level task changed."""
+
     number: int
     key: str
     title: str
@@ -36,6 +38,8 @@ class TaskReview:
 
 @dataclass
 class Remark:
+    """A concern, as the review shows it."""
+
     kind: str
     agent: str
     task: int | None
@@ -44,7 +48,9 @@ class Remark:
 
 
 @dataclass
-class Review:
+class RunReview:
+    """All that `shoal diff` shows."""
+
     run: str
     status: str
     reason: str
@@ -64,8 +70,8 @@ class Review:
     not_landed: list[LeftOut]
 
 
-def review_of(run: RunFolder, patch: bool = False, only: str | None = None) -> Review:
-    """`only` is a task's number or an agent. It narrows the tasks, the concerns and the work that did not land."""
+def review_of(run: RunFolder, patch: bool = False, only: str | None = None) -> RunReview:
+    """The run's review. `only`, a task's number or an agent, narrows its tasks, concerns and unlanded work."""
     with StoredRun(run, at_one_moment=True) as stored:
         sessions = list(stored.events(SessionStarted, SessionEnded))
         ending = sessions[-1] if sessions and isinstance(sessions[-1], SessionEnded) else None
@@ -91,7 +97,7 @@ def review_of(run: RunFolder, patch: bool = False, only: str | None = None) -> R
         files = file_changes(stored, between(result.start, result.tree))
         unlanded = list(left_out(stored, tasks, ending, is_wanted, patch))
         progress = _as_it_ended(stored, ending)
-        return Review(
+        return RunReview(
             run=run.name,
             status=ending.status if ending else "running" if stored.is_running else "interrupted",
             reason=ending.reason if ending else "",
@@ -111,7 +117,7 @@ def review_of(run: RunFolder, patch: bool = False, only: str | None = None) -> R
         )
 
 
-def review_json(review: Review) -> dict[str, Any]:
+def review_json(review: RunReview) -> dict[str, Any]:
     """The object that `shoal diff --json` prints."""
     found: dict[str, Any] = msgspec.to_builtins(review)
     del found["facts"]
@@ -127,17 +133,17 @@ def _as_it_ended(stored: StoredRun, ending: SessionEnded | None) -> Progress:
     return progress
 
 
-def _is_named(name: str, number: int, group: Group) -> bool:
+def _is_named(name: str, number: int, group: CommitGroup) -> bool:
     return name.removeprefix("#").removesuffix(".").lstrip("0") == str(number) or name in group.agents
 
 
-def _no_such_task(run: RunFolder, name: str, groups: list[Group]) -> UsageError:
+def _no_such_task(run: RunFolder, name: str, groups: list[CommitGroup]) -> UsageError:
     agents = listed(dict.fromkeys(agent for group in groups for agent in group.agents), 20)
     hint = f"Give a number from 1 to {len(groups)}, or an agent: {agents}." if groups else "It has changed nothing."
     return UsageError(f'Run {run.name} has no task "{one_line(name, 60)}".', hint)
 
 
-def _task(stored: StoredRun, number: int, group: Group, patch: bool) -> TaskReview:
+def _task(stored: StoredRun, number: int, group: CommitGroup, patch: bool) -> TaskReview:
     files = file_changes(stored, edits_by_path(group.steps), patch)
     commits = [step.commit for step in group.steps]
     return TaskReview(number, group.key, group.title, group.agents, group.summary, commits, files)

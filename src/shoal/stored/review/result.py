@@ -8,21 +8,23 @@ from shoal.core.work import MERGER, Task
 from shoal.git.command import git, resolve
 from shoal.git.tree import Tree
 from shoal.journal.events import BranchChosen, Incoming, Landed, SessionEnded, TookTheLead
-from shoal.stored.review.groups import Group, TaskGroups, grouped
-from shoal.stored.review.history import Edit, Step, read_steps
+from shoal.stored.review.groups import CommitGroup, TaskGroups, grouped
+from shoal.stored.review.history import CommitEdits, Edit, read_steps
 from shoal.stored.stored_run import StoredRun
 
 
 @dataclass
-class Result:
+class ReviewedCommits:
+    """The trees before and after a run, and the commits between them by task."""
+
     start: Tree
     tree: Tree
-    groups: list[Group]
+    groups: list[CommitGroup]
     notes: list[str] = field(default_factory=list)
     """How this differs from what the user would take it for."""
 
 
-def result_of(stored: StoredRun, tasks: TaskGroups, ending: SessionEnded | None) -> Result:
+def result_of(stored: StoredRun, tasks: TaskGroups, ending: SessionEnded | None) -> ReviewedCommits:
     created, commit = stored.created, (ending.commit if ending else None) or ""
     start = stored.tree(created.start)
     delivered = stored.tree(commit) if commit and resolve(stored.repo, commit) else None
@@ -30,7 +32,7 @@ def result_of(stored: StoredRun, tasks: TaskGroups, ending: SessionEnded | None)
         result = _merged(stored, tasks, created.incoming, start, delivered)
     elif delivered:
         steps = read_steps(stored.repo, created.start, commit)
-        result = Result(start, delivered, grouped((step, created.run, tasks) for step in steps))
+        result = ReviewedCommits(start, delivered, grouped((step, created.run, tasks) for step in steps))
     else:
         result = _landed(stored, tasks, start, commit)
     if commit and not delivered:
@@ -42,25 +44,27 @@ def result_of(stored: StoredRun, tasks: TaskGroups, ending: SessionEnded | None)
     return result
 
 
-def _landed(stored: StoredRun, tasks: TaskGroups, start: Tree, last: str) -> Result:
+def _landed(stored: StoredRun, tasks: TaskGroups, start: Tree, last: str) -> ReviewedCommits:
     tree, steps = start, []
     if lead := stored.last(TookTheLead):
         tree = start.edit(lead.change.files)
         steps.append(_step(lead.key, f"The best result so far\n\nShoal-Agent: {lead.agent}", start, tree))
     for landed in stored.events(Landed) if last != stored.created.start else ():
         edits = {path: Edit(tree.file(path), entry) for path, entry in landed.files.items()}
-        steps.append(Step(landed.commit, landed.message, edits))
+        steps.append(CommitEdits(landed.commit, landed.message, edits))
         tree = tree.edit(landed.files)
         if landed.commit == last:
             break
-    return Result(start, tree, grouped((step, stored.created.run, tasks) for step in steps))
+    return ReviewedCommits(start, tree, grouped((step, stored.created.run, tasks) for step in steps))
 
 
-def _merged(stored: StoredRun, tasks: TaskGroups, incoming: Incoming, start: Tree, delivered: Tree | None) -> Result:
+def _merged(
+    stored: StoredRun, tasks: TaskGroups, incoming: Incoming, start: Tree, delivered: Tree | None
+) -> ReviewedCommits:
     """The branch as it merged by itself, conflict markers and all, and then what each agent made of that."""
-    run, tree, groups = stored.created.run, start, list[Group]()
+    run, tree, groups = stored.created.run, start, list[CommitGroup]()
     title = f"Bring {incoming.branch} into {incoming.onto}"
-    brought = Group(run, "", title, "", f"`shoal diff {stored.created.continues}` shows this by task.")
+    brought = CommitGroup(run, "", title, "", f"`shoal diff {stored.created.continues}` shows this by task.")
     for landed in stored.events(Landed):
         if delivered and tree.oid == delivered.oid:
             break
@@ -72,17 +76,19 @@ def _merged(stored: StoredRun, tasks: TaskGroups, incoming: Incoming, start: Tre
         if task:
             step = _step(landed.commit, f"Merge\n\nShoal-Task: {task.key}", given or tree, after)
             summary = task.handoff.summary if task.handoff else ""
-            groups.append(Group(run, task.key, tasks.title(task), task.agent, summary, [step]))
+            groups.append(CommitGroup(run, task.key, tasks.title(task), task.agent, summary, [step]))
         tree = after
-    return Result(start, tree, groups)
+    return ReviewedCommits(start, tree, groups)
 
 
 def _given_to(task: Task, start: Tree) -> Tree | None:
     return start.edit(task.spec.start.files) if task.spec.role == MERGER and task.spec.start else None
 
 
-def _step(commit: str, message: str, before: Tree, after: Tree) -> Step:
-    return Step(commit, message, {path: Edit(before.file(path), new) for path, new in before.diff(after).items()})
+def _step(commit: str, message: str, before: Tree, after: Tree) -> CommitEdits:
+    return CommitEdits(
+        commit, message, {path: Edit(before.file(path), new) for path, new in before.diff(after).items()}
+    )
 
 
 def _since_delivery(stored: StoredRun, ending: SessionEnded) -> list[str]:

@@ -21,8 +21,8 @@ from shoal.git.tree import PathClashError, Tree
 from shoal.journal.events import BranchChosen
 from shoal.journal.reader import JournalReader
 from shoal.stored.home import list_runs
-from shoal.stored.review.groups import Group, TaskGroups, grouped
-from shoal.stored.review.history import Edit, Step, edits_by_path, read_steps
+from shoal.stored.review.groups import CommitGroup, TaskGroups, grouped
+from shoal.stored.review.history import CommitEdits, Edit, edits_by_path, read_steps
 
 _SUMMARY_BYTES = 4000
 _OBJECTS_A_PACK = 3000
@@ -40,15 +40,15 @@ def squashed(repo: Path, home: Path, onto: str, tip: str, tree: str) -> str:
     edits = [{moved.get(path, path): each for path, each in edits_by_path(group.steps).items()} for group in groups]
     last_to_touch = {path: number for number, paths in enumerate(edits) for path in paths}
     with TemporaryDirectory(prefix="shoal-squash-") as scratch:
-        line = _Line(repo, Path(scratch, "merges.git"), onto)
-        final = line.read_tree(tree)
+        history = _NewHistory(repo, Path(scratch, "merges.git"), onto)
+        final = history.read_tree(tree)
         for number, group in enumerate(groups):
             files = {
-                path: final.file(path) if last_to_touch[path] == number else line.carried_over(path, changes)
+                path: final.file(path) if last_to_touch[path] == number else history.carried_over(path, changes)
                 for path, changes in edits[number].items()
             }
-            line.add(group, files)
-        return line.end_with(tree, tip)
+            history.add(group, files)
+        return history.end_with(tree, tip)
 
 
 def _moved(repo: Path, onto: str, tip: str) -> dict[str, str]:
@@ -61,7 +61,7 @@ def _moved(repo: Path, onto: str, tip: str) -> dict[str, str]:
     return dict(zip(fields[1::3], fields[2::3], strict=True))
 
 
-def _with_runs(steps: list[Step], repo: Path, home: Path) -> Iterator[tuple[Step, str, TaskGroups]]:
+def _with_runs(steps: list[CommitEdits], repo: Path, home: Path) -> Iterator[tuple[CommitEdits, str, TaskGroups]]:
     journals = {run.name: run.journal for run in list_runs(home, None)}
 
     @cache
@@ -90,7 +90,7 @@ def _deliveries(repo: Path, home: Path) -> dict[str, str]:
     return found
 
 
-class _Line:
+class _NewHistory:
     """The new commits. Files are merged in a scratch repository, which has none of the user's settings."""
 
     def __init__(self, repo: Path, scratch: Path, onto: str) -> None:
@@ -114,7 +114,7 @@ class _Line:
                 current = self._merge(old, current, new)
         return current
 
-    def add(self, group: Group, files: Files) -> None:
+    def add(self, group: CommitGroup, files: Files) -> None:
         made: list[GitObject] = []
         try:
             tree = self._tree.edit(files, made)
@@ -139,7 +139,7 @@ class _Line:
         self._write()
         return self._commit
 
-    def _commit_for(self, group: Group, tree: str) -> GitObject:
+    def _commit_for(self, group: CommitGroup, tree: str) -> GitObject:
         last = group.steps[-1].commit
         if not group.key:
             headers, _, message = self._read(last).partition(b"\n\n")
@@ -155,7 +155,7 @@ class _Line:
         return make_commit(tree, self._commit, author, self._peel(last).commit_time, "\n\n".join(filter(None, parts)))
 
     def _merge(self, old: Entry | None, current: Entry, new: Entry) -> Entry:
-        """Where lines conflict, the task's own stand, so that no commit holds markers."""
+        """The merged file. Where lines conflict, the task's own stand, so that no commit holds markers."""
         base, ours, theirs = map(self._alone_in_a_tree, (old, current, new))
         index = self._scratch.merge_trees(base, ours, theirs, favor=MergeFavor.THEIRS)
         if index.conflicts:

@@ -10,7 +10,7 @@ from shoal.journal.events import SessionStarted
 from shoal.judge.protection.protected_files import TEST_FILES, TEST_FOLDERS
 from shoal.judge.runners.junit import modules_of
 from shoal.stored.review.changes import FileChange
-from shoal.stored.review.result import Result
+from shoal.stored.review.result import ReviewedCommits
 from shoal.stored.stored_run import StoredRun
 
 
@@ -24,14 +24,16 @@ class SuiteChanges:
     added: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    """Skipped now, and not at the start."""
+    """The tests that are skipped now, and not at the start."""
     broken: list[str] = field(default_factory=list)
     fixed: list[str] = field(default_factory=list)
-    """They pass now. At the start they failed, or could not be loaded."""
+    """The tests that pass now. At the start they failed, or could not be loaded."""
 
 
-def suite_changes(stored: StoredRun, result: Result, files: list[FileChange], proof: Proof | None) -> SuiteChanges:
-    """The lists are those of `proof`. For a run that has none, they are worked out from its verdicts."""
+def suite_changes(
+    stored: StoredRun, result: ReviewedCommits, files: list[FileChange], proof: Proof | None
+) -> SuiteChanges:
+    """The changes to the tests. The lists are those of `proof` or, with none, are worked out from the verdicts."""
     before, after = stored.verdict(result.start), stored.verdict(result.tree)
     session, subfolder = stored.last(SessionStarted), stored.created.subfolder
     cases = session.config.get("cases", {}).get("folder") if session else None

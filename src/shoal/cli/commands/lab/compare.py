@@ -24,10 +24,10 @@ from shoal.lab.result import REFUSED
 from shoal.lab.study import Study, read_study
 from shoal.stored.home import held
 
-_PULSE_SECONDS = 30
+_SECONDS_BETWEEN_REPORTS = 30
 
 
-def list_ready(as_json: bool) -> None:
+def list_studies(as_json: bool) -> None:
     titles = {name: str(read_toml(path)["title"]) for name, path in ready_studies().items()}
     if as_json:
         show_json(dict[str, object](titles))
@@ -35,11 +35,11 @@ def list_ready(as_json: bool) -> None:
         show(columns([("STUDY", "QUESTION"), *titles.items()], ""))
 
 
-def show_file(name: str) -> None:
+def show_study(name: str) -> None:
     show(read_text(find_study(name), CONFIG_MEGABYTES).splitlines())
 
 
-def compare(
+def run_study(
     name: str,
     overrides: Mapping[str, object],
     flags: Flags,
@@ -77,17 +77,17 @@ def compare(
         raise UsageError(f"The folder {error.filename} cannot be made: {error.strerror}.") from None
     if mode == "report":
         present(outcome_of(study, cells, folder), out, as_json)
-        tell(*_whereabouts(folder))
+        tell(*_where_runs_are(folder))
         return 0
     busy = UsageError(f"The study {study.title} is already running.", "--report shows how it stands.")
     with held(folder, busy), connected(ray) as cluster:
         conductor = Conductor(study, cells, folder, os.environ, on_end, cluster)
         tell(*_plan(study, cells, conductor), "")
         allow_many_files()
-        asyncio.run(_attend(conductor))
+        asyncio.run(_run_with_progress(conductor))
         outcome = outcome_of(study, cells, folder)
     present(outcome, out, as_json)
-    tell(*_whereabouts(folder))
+    tell(*_where_runs_are(folder))
     if conductor.keeps_failing:
         tell("The study stopped, because run after run ended in an error. Mend the cause, then run it again.")
     elif conductor.is_stopping:
@@ -99,15 +99,15 @@ def compare(
     return int(any(result.status in ("error", REFUSED) for result in outcome.results))
 
 
-def _whereabouts(folder: Path) -> Iterator[str]:
+def _where_runs_are(folder: Path) -> Iterator[str]:
     yield f"Each run has a FOLDER in {folder / 'runs'}."
     yield "Read one with: SHOAL_HOME=FOLDER/home shoal log --repo FOLDER/repo"
 
 
-async def _attend(conductor: Conductor) -> None:
-    async def pulse() -> None:
+async def _run_with_progress(conductor: Conductor) -> None:
+    async def report_progress() -> None:
         while True:
-            await asyncio.sleep(_PULSE_SECONDS)
+            await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)
             tell(f"  {dollars(conductor.spent)} spent; {len(conductor.waiting):,} waiting; running:")
             for cell, live in list(conductor.running.values())[:10]:
                 tell(f"    {cell.label}: {duration(live.elapsed)}, {counted(live.spend.total.calls, 'call')}")
@@ -117,11 +117,11 @@ async def _attend(conductor: Conductor) -> None:
         conductor.stop()
 
     stop_on_signals(stop)
-    pulsing = asyncio.create_task(pulse())
+    reporting = asyncio.create_task(report_progress())
     try:
         await conductor.run()
     finally:
-        pulsing.cancel()
+        reporting.cancel()
 
 
 def _most(conductor: Conductor) -> float:

@@ -27,18 +27,18 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Run a study: which team gives most for the money? The same command resumes it."""
-    from shoal.cli.commands.lab import compare as comparing
+    from shoal.cli.commands.lab.compare import list_studies, run_study, show_study
     from shoal.config.loading.settings import Flags
 
     if dry_run + report + list_ready + show > 1:
         raise UsageError("Give only one of --dry-run, --report, --list and --show.")
     if list_ready:
-        return comparing.list_ready(as_json)
+        return list_studies(as_json)
     if study is None:
         raise UsageError("There is no study.", "Name its file, or one of those that `shoal compare --list` shows.")
     if show:
-        return comparing.show_file(study)
+        return show_study(study)
     overrides = {"tasks": tasks, "budget": budget, "repeats": repeats, "parallel": parallel}
     flags = Flags(models=model or (), assignments=assignments or ())
     mode = "dry" if dry_run else "report" if report else "run"
-    raise typer.Exit(comparing.compare(study, overrides, flags, out, mode, as_json, ray))
+    raise typer.Exit(run_study(study, overrides, flags, out, mode, as_json, ray))

@@ -6,21 +6,19 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from shoal.cli.flags import HERE, ConfigFile, Json, Repo
+
 memory_commands = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Read and add to the repository's memory."
 )
 
 Id = Annotated[str, Argument(metavar="ID", help="A record's id, or its start.")]
-Repo = Annotated[Path, Option("--repo", metavar="DIR", help="The repository, or a folder in it.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 Author = Annotated[str | None, Option(metavar="NAME", help="Default: git's user.name, or else your login.")]
 Evaluator = Annotated[str | None, Option(metavar="ID", help="Its id or the start of it. Default: the newest setup's.")]
-ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A config file that you trust.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, as in network=true. Repeatable.")
 ]
 Most = Annotated[int, Option(metavar="N", min=1, max=5000, help="The most records to show.")]
-HERE = Path()
 
 
 @memory_commands.command()
@@ -48,7 +46,7 @@ def publish(
 
     judging = {"check.command": check, "check.score": score, "check.minimize": minimize or None}
     flags = Flags(judging, assignments=assignments or (), config_file=config)
-    request = write.Request(kind, text, detail, author, parent or [], evaluator, from_ref, flags)
+    request = write.PublishRequest(kind, text, detail, author, parent or [], evaluator, from_ref, flags)
     lookup.answer(repo, as_json, write.publish, request)
 
 
@@ -143,7 +141,7 @@ def sync(
     """Exchange records and their code through git."""
     from shoal.cli.commands.memory import lookup, write
 
-    lookup.answer(repo, as_json, write.sync, remote)
+    lookup.answer(repo, as_json, write.sync_with, remote)
 
 
 @memory_commands.command()

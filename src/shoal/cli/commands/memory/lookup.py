@@ -28,6 +28,8 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Answer(NamedTuple):
+    """What a command prints, and its exit code."""
+
     lines: Iterable[str]
     facts: dict[str, Any]
     """What --json prints."""

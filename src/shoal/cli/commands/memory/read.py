@@ -26,9 +26,9 @@ _SECTIONS = {
 _NO_SETUP = "The memory has no setup yet. `shoal memory publish result` makes one, as do the discovery teams."
 
 
-async def show(site: MemoryLocation, prefix: str) -> Answer:
-    listing = await find(site.memory, prefix)
-    children = await site.memory.children(listing.id)
+async def show(location: MemoryLocation, prefix: str) -> Answer:
+    listing = await find(location.memory, prefix)
+    children = await location.memory.children(listing.id)
     lines = list(described(listing))
     if children:
         lines += ["", "Built on by:", *table(children[:_MOST_CHILDREN], "  ")]
@@ -57,24 +57,24 @@ def described(listing: Listing) -> Iterator[str]:
         yield from ("", indented(text))
 
 
-async def search(site: MemoryLocation, query: str, kind: str, most: int) -> Answer:
+async def search(location: MemoryLocation, query: str, kind: str, most: int) -> Answer:
     kind = kind.strip().lower()
-    found = [await find(site.memory, oid) for oid in await site.memory.search(query, kind, most)]
-    if found or await site.memory.search("", kind, 1):
+    found = [await find(location.memory, oid) for oid in await location.memory.search(query, kind, most)]
+    if found or await location.memory.search("", kind, 1):
         lines = table(found) if found else ["No record matches."]
     else:
         lines = [f'The memory has no record of kind "{one_line(kind, 40)}".' if kind else "The memory is empty."]
     return Answer(lines, {"records": list(map(facts_of, found))})
 
 
-async def lineage(site: MemoryLocation, prefix: str) -> Answer:
-    steps = await site.memory.lineage((await find(site.memory, prefix)).id)
+async def lineage(location: MemoryLocation, prefix: str) -> Answer:
+    steps = await location.memory.lineage((await find(location.memory, prefix)).id)
     return Answer(table(steps), {"records": list(map(facts_of, steps))})
 
 
-async def analyze(site: MemoryLocation, evaluator: str | None) -> Answer:
-    setup, others = await choose_setup(site.memory, evaluator)
-    analysis = await site.memory.analyze(setup.record.evaluator) if setup else Analysis()
+async def analyze(location: MemoryLocation, evaluator: str | None) -> Answer:
+    setup, others = await choose_setup(location.memory, evaluator)
+    analysis = await location.memory.analyze(setup.record.evaluator) if setup else Analysis()
     facts = _evaluators(setup, others) | {
         "records": analysis.records,
         **{name: list(map(facts_of, getattr(analysis, name))) for name in _SECTIONS},
@@ -85,7 +85,7 @@ async def analyze(site: MemoryLocation, evaluator: str | None) -> Answer:
     }
     if setup:
         return Answer([*_analysis_lines(setup, analysis), *_mention(others)], facts)
-    notes, _ = await site.memory.counts()
+    notes, _ = await location.memory.counts()
     return Answer(
         [_NO_SETUP, *([f"`shoal memory search` lists its {counted(notes, 'note')}."] if notes else [])], facts
     )
@@ -106,19 +106,19 @@ def _analysis_lines(setup: Listing, analysis: Analysis) -> Iterator[str]:
         yield from ("", f"{spread}; the largest holds {analysis.top_cluster_share:.0%}.{warning}")
 
 
-async def graph(site: MemoryLocation, evaluator: str | None, most: int, form: str) -> Answer:
+async def graph(location: MemoryLocation, evaluator: str | None, most: int, form: str) -> Answer:
     if (form := form.strip().lower()) not in ("text", "dot"):
         raise UsageError(f'There is no format "{one_line(form, 40)}".', "Give --format text or --format dot.")
-    setup, others = await choose_setup(site.memory, evaluator)
+    setup, others = await choose_setup(location.memory, evaluator)
     name = setup.record.evaluator if setup else ""
-    analysis = await site.memory.analyze(name) if setup else Analysis()
-    line = await site.memory.lineage(analysis.leaders[0].id) if analysis.leaders else []
+    analysis = await location.memory.analyze(name) if setup else Analysis()
+    line = await location.memory.lineage(analysis.leaders[0].id) if analysis.leaders else []
     # The lineage leaves the newest records half the room, if they need it.
-    newest = await site.memory.entries(name, most)
+    newest = await location.memory.entries(name, most)
     wanted = [*reversed(line[-((most + 1) // 2) :]), *newest, *reversed(line)]
     shown = list({listing.id: listing for listing in wanted}.values())[:most]
     marked = {listing.id for listing in line}
-    total = analysis.records if setup else (await site.memory.counts())[0]
+    total = analysis.records if setup else (await location.memory.counts())[0]
     facts = _evaluators(setup, others) | {
         "records": list(map(facts_of, shown)),
         "leader_lineage": [listing.id for listing in line],

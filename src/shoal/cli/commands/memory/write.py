@@ -8,8 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from shoal.api import memory as standalone
-from shoal.api.memory import RUN, MemoryLocation
+from shoal.api.memory import RUN, MemoryLocation, judge_result, settings_of, verify_result, with_evaluator_of
 from shoal.cli.commands.memory.lookup import Answer, choose_setup, facts_of, find
 from shoal.cli.commands.memory.read import described
 from shoal.cli.views.terminal import tell
@@ -22,8 +21,8 @@ from shoal.core.record import REPORT, RESULT, SETUP, Listing, Record
 from shoal.core.text import counted, encode, listed, one_line
 from shoal.git.command import GitError, git
 from shoal.memory import export
-from shoal.memory import sync as exchanging
 from shoal.memory.drawing import SHORT
+from shoal.memory.sync import sync
 from shoal.research.recorder import EVALUATOR_SETTINGS, JUDGE
 from shoal.teams import team_options
 
@@ -33,7 +32,9 @@ _ONLY_A_NOTE = "The memory has no setup yet, so this is a note: `search` finds i
 
 
 @dataclass(frozen=True)
-class Request:
+class PublishRequest:
+    """The arguments of `memory publish`."""
+
     kind: str
     text: str
     detail: str
@@ -48,30 +49,30 @@ class Request:
         return any(value is not None for value in self.flags.values.values())
 
 
-async def publish(site: MemoryLocation, request: Request) -> Answer:
-    draft = _draft(site, request)
-    parents = [await find(site.memory, prefix) for prefix in request.parents]
+async def publish(location: MemoryLocation, request: PublishRequest) -> Answer:
+    draft = _draft(location, request)
+    parents = [await find(location.memory, prefix) for prefix in request.parents]
     draft = replace(draft, parents=tuple(dict.fromkeys(parent.id for parent in parents)))
-    setup, _ = await choose_setup(site.memory, request.evaluator)
+    setup, _ = await choose_setup(location.memory, request.evaluator)
     # What it builds on decides the evaluator.
     if judged := [parent for parent in parents if parent.record.evaluator]:
-        named, (setup, _) = setup, await choose_setup(site.memory, judged[0].record.evaluator)
+        named, (setup, _) = setup, await choose_setup(location.memory, judged[0].record.evaluator)
         if request.evaluator is not None and named != setup:
             raise UsageError(f"Record {judged[0].id[:SHORT]} is under another evaluator than --evaluator names.")
     if draft.kind == RESULT:
-        lineage = [] if request.begins_setup else await _base(site, judged, setup)
-        config = _config(site, request.flags, lineage)
-        oid, notes = await standalone.judge_result(site, config, lineage, request.from_ref, draft)
+        lineage = [] if request.begins_setup else await _base(location, judged, setup)
+        config = _config(location, request.flags, lineage)
+        oid, notes = await judge_result(location, config, lineage, request.from_ref, draft)
         tell(*notes)
     else:
         if setup:
             draft = replace(draft, evaluator=setup.record.evaluator, minimize=setup.record.minimize)
-        oid = await site.memory.publish(draft)
-    listing = await find(site.memory, oid)
+        oid = await location.memory.publish(draft)
+    listing = await find(location.memory, oid)
     return Answer([*described(listing), *([] if listing.record.evaluator else ["", _ONLY_A_NOTE])], facts_of(listing))
 
 
-def _draft(site: MemoryLocation, request: Request) -> Record:
+def _draft(location: MemoryLocation, request: PublishRequest) -> Record:
     kind, text = request.kind.strip().lower(), " ".join(encode(request.text).decode().split())
     if kind not in _KINDS:
         hint = f"The kinds are {listed(_KINDS)}. `shoal memory verify` makes a verification."
@@ -89,14 +90,14 @@ def _draft(site: MemoryLocation, request: Request) -> Record:
     if request.begins_setup and request.evaluator is not None:
         raise UsageError("--check, --score and --minimize begin a setup, so they cannot go with --evaluator.")
     detail = encode(request.detail).decode().replace("\r\n", "\n").strip()
-    return Record(kind, text, _author(site, request.author), RUN, int(time.time()), detail)
+    return Record(kind, text, _author(location, request.author), RUN, int(time.time()), detail)
 
 
-def _author(site: MemoryLocation, given: str | None) -> str:
-    """In lower case, so that one person is one author."""
+def _author(location: MemoryLocation, given: str | None) -> str:
+    """The author's name, in lower case so that one person is one author."""
     if given is None:
         with suppress(GitError):
-            given = git(site.root, "config", "user.name")
+            given = git(location.root, "config", "user.name")
         with suppress(KeyError, OSError):
             given = given or getpass.getuser()
     author = " ".join((given or "").lower().split())
@@ -106,25 +107,25 @@ def _author(site: MemoryLocation, given: str | None) -> str:
     return author
 
 
-async def _base(site: MemoryLocation, parents: list[Listing], setup: Listing | None) -> list[Listing]:
+async def _base(location: MemoryLocation, parents: list[Listing], setup: Listing | None) -> list[Listing]:
     """The lineage of the code that a new result builds on: a parent's, else that behind a parent, else the setup's."""
     own = [parent for parent in parents if setup and parent.record.evaluator == setup.record.evaluator]
     for parent in sorted(own, key=lambda each: not each.record.code):
-        steps = [step for step in await site.memory.lineage(parent.id) if step.record.code]
+        steps = [step for step in await location.memory.lineage(parent.id) if step.record.code]
         if steps and steps[0].record.evaluator == parent.record.evaluator:
             return steps
     return [setup] if setup else []
 
 
-def _config(site: MemoryLocation, flags: Flags, lineage: list[Listing]) -> Config:
-    config = load_config(site.root, site.subfolder, flags, site.environ, team_options())
+def _config(location: MemoryLocation, flags: Flags, lineage: list[Listing]) -> Config:
+    config = load_config(location.root, location.subfolder, flags, location.environ, team_options())
     if lineage:
         unset = load_config(
-            site.root, site.subfolder, Flags(config_file=flags.config_file), site.environ, team_options()
+            location.root, location.subfolder, Flags(config_file=flags.config_file), location.environ, team_options()
         )
         if changed := sorted(name for name in EVALUATOR_SETTINGS if getattr(config, name) != getattr(unset, name)):
             raise UsageError(f"--set cannot change {listed(changed)}: the setup decides how its results are judged.")
-        config = standalone.under(_setup(lineage), config)
+        config = with_evaluator_of(_setup(lineage), config)
     if not config.is_judged:
         raise UsageError("There is nothing to judge a result by.", "Give --score or --check, or set one in shoal.toml.")
     if config.check.minimize and not config.check.score:
@@ -146,35 +147,37 @@ def _commands(config: Config) -> dict[str, str]:
     return {name: command for name, command in commands.items() if command}
 
 
-async def verify(site: MemoryLocation, prefix: str, given: str | None, flags: Flags) -> Answer:
-    target, author = await find(site.memory, prefix), _author(site, given)
+async def verify(location: MemoryLocation, prefix: str, given: str | None, flags: Flags) -> Answer:
+    target, author = await find(location.memory, prefix), _author(location, given)
     if target.record.kind != RESULT:
         raise UsageError(f"Record {target.id[:SHORT]} is not a result, and only a result can be run again.")
     if (target.record.author, target.record.run) == (author, RUN):
         raise UsageError(f"Record {target.id[:SHORT]} is by {author}, and must be verified by someone else.")
-    lineage = await site.memory.lineage(target.id)
-    listing = await find(site.memory, await standalone.verify(site, _config(site, flags, lineage), lineage, author))
-    status = (await find(site.memory, target.id)).status
+    lineage = await location.memory.lineage(target.id)
+    listing = await find(
+        location.memory, await verify_result(location, _config(location, flags, lineage), lineage, author)
+    )
+    status = (await find(location.memory, target.id)).status
     claim = "Result" if target.record.passed else "The failure of result"
     lines = [*described(listing), "", f"{claim} {target.id[:SHORT]} is now {status}."]
     return Answer(lines, facts_of(listing) | {"target_status": status}, int(listing.record.finding != "confirmed"))
 
 
-async def checkout(site: MemoryLocation, prefix: str, out: Path | None) -> Answer:
-    listing = await find(site.memory, prefix)
+async def checkout(location: MemoryLocation, prefix: str, out: Path | None) -> Answer:
+    listing = await find(location.memory, prefix)
     if not listing.record.code:
         raise UsageError(f"Record {listing.id[:SHORT]} has no code.", "Only a result or a setup has.")
-    lineage = await site.memory.lineage(listing.id)
-    commands = _commands(standalone.settings_of(_setup(lineage)))
+    lineage = await location.memory.lineage(listing.id)
+    commands = _commands(settings_of(_setup(lineage)))
     branch = commit = None
     if out:
         out = out.expanduser().resolve()
-        export.write_files(site.records, listing.record.code, out)
+        export.write_files(location.records, listing.record.code, out)
         lines = [f"The files of {listing.id[:SHORT]} are in {out}."]
     else:
-        branch, commit, base = export.make_branch(site.records, site.root, lineage)
+        branch, commit, base = export.make_branch(location.records, location.root, lineage)
         origin = f"on your commit {base[:SHORT]}" if base else "apart from your history, which lacks its starting files"
-        switch = f"    {git_from_here(site.root)} switch {branch} --no-overwrite-ignore"
+        switch = f"    {git_from_here(location.root)} switch {branch} --no-overwrite-ignore"
         lines = [f"The branch {branch} has its lineage, {origin}. To work on it:", switch]
     if listing.record.kind == RESULT:
         lines += ["To run it again in the sandbox:", f"    shoal memory verify {listing.id[:SHORT]}"]
@@ -184,23 +187,23 @@ async def checkout(site: MemoryLocation, prefix: str, out: Path | None) -> Answe
     return Answer(lines, facts)
 
 
-async def sync(site: MemoryLocation, remote: str | None) -> Answer:
-    done = exchanging.sync(site.records, site.root, remote)
+async def sync_with(location: MemoryLocation, remote: str | None) -> Answer:
+    done = sync(location.records, location.root, remote)
     moves = {"into the memory": done.received, "into your repository": done.stored}
     moves |= {f"to {one_line(remote)}": done.pushed} if remote else {}
     lines = [f"New records of {counted(len(refs), 'writer')} went {where}." for where, refs in moves.items() if refs]
     lines += [f"{one_line(ref)} was left out: {why}." for ref, why in done.skipped.items()]
-    totals, facts = await _totals(site)
+    totals, facts = await _totals(location)
     return Answer([*(lines or ["There was nothing new."]), totals], asdict(done) | facts, int(bool(done.skipped)))
 
 
-async def reindex(site: MemoryLocation) -> Answer:
-    await site.memory.reindex()
-    totals, facts = await _totals(site)
+async def reindex(location: MemoryLocation) -> Answer:
+    await location.memory.reindex()
+    totals, facts = await _totals(location)
     return Answer(["The index has been built again.", totals], facts)
 
 
-async def _totals(site: MemoryLocation) -> tuple[str, dict[str, int]]:
-    records, unreadable = await site.memory.counts()
+async def _totals(location: MemoryLocation) -> tuple[str, dict[str, int]]:
+    records, unreadable = await location.memory.counts()
     rest = f" It passes over {counted(unreadable, 'commit')}, malformed or from a later Shoal." if unreadable else ""
     return f"The memory has {counted(records, 'record')}.{rest}", {"records": records, "unreadable": unreadable}

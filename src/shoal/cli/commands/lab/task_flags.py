@@ -1,5 +1,7 @@
-"""The commands for programbench tasks, and their flags."""
+"""The `tasks` commands and their flags."""
 
+import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -8,12 +10,14 @@ from typer import Argument, Option
 
 from shoal.cli.flags import Assignments, Json, Models
 
-commands = typer.Typer()
-official = typer.Typer(no_args_is_help=True, help="Official ProgramBench: its tasks, submissions and scores.")
-commands.add_typer(official, name="programbench")
+task_commands = typer.Typer(no_args_is_help=True, help="Make tasks for studies.")
+programbench_commands = typer.Typer(
+    no_args_is_help=True, help="Official ProgramBench: its tasks, submissions and scores."
+)
+task_commands.add_typer(programbench_commands, name="programbench")
 
 
-@commands.command()
+@task_commands.command()
 def program(
     name: Annotated[str, Argument(metavar="PROGRAM", help="A name on PATH, or a path.")],
     out: Annotated[Path, Option(metavar="DIR", help="The task's folder, new or empty.")],
@@ -28,23 +32,25 @@ def program(
     as_json: Json = False,
 ) -> None:
     """Make a task: rebuild an installed program from its docs, scored on hidden cases."""
-    from shoal.cli.commands.lab import programbench as views
+    from shoal.cli.commands.lab import programbench
     from shoal.lab.programbench.making import ProgramOptions
 
-    views.make(
-        ProgramOptions(name, cases, docs or (), views.share(visible), seed, normalise or (), timeout), out, as_json
+    programbench.make(
+        ProgramOptions(name, cases, docs or (), programbench.share(visible), seed, normalise or (), timeout),
+        out,
+        as_json,
     )
 
 
-@official.command("list")
+@programbench_commands.command("list")
 def list_tasks(as_json: Json = False) -> None:
     """List the tasks of the installed programbench package."""
-    from shoal.cli.commands.lab import programbench as views
+    from shoal.cli.commands.lab import programbench
 
-    views.list_tasks(as_json)
+    programbench.list_tasks(as_json)
 
 
-@official.command()
+@programbench_commands.command()
 def submit(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write.")],
     source: Annotated[str | None, Argument(metavar="[RUN|STUDY.toml]", help="By default, the latest run.")] = None,
@@ -56,7 +62,7 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Write what a run or a study delivered as submissions for `programbench eval`."""
-    from shoal.cli.commands.lab import programbench as views
+    from shoal.cli.commands.lab import programbench
     from shoal.config.loading.settings import Flags
     from shoal.core.errors import UsageError
 
@@ -64,21 +70,57 @@ def submit(
         if task:
             raise UsageError("--task is for one run.", "In a study, each task's folder is named by its id.")
         flags = Flags(models=model or (), assignments=assignments or ())
-        views.submit_whole_study(Path(source), {"tasks": tasks, "repeats": repeats}, flags, out, as_json)
+        programbench.submit_whole_study(Path(source), {"tasks": tasks, "repeats": repeats}, flags, out, as_json)
     elif tasks or repeats or model or assignments:
         raise UsageError("--tasks, --repeats, --model and --set are for a study.", "For a run, give --task ID.")
     elif not task:
         raise UsageError("Nothing says which task the run answers.", "Give its id with --task.")
     else:
-        views.submit_one_run(source, task, out, as_json)
+        programbench.submit_one_run(source, task, out, as_json)
 
 
-@official.command()
+@programbench_commands.command()
 def scores(
     folder: Annotated[Path, Argument(metavar="DIR", help="A folder that was evaluated, or a folder of them.")],
     as_json: Json = False,
 ) -> None:
     """Score the eval.json files that `programbench eval` wrote."""
-    from shoal.cli.commands.lab import programbench as views
+    from shoal.cli.commands.lab import programbench
 
-    views.scores(folder, as_json)
+    programbench.scores(folder, as_json)
+
+
+@task_commands.command()
+def commit0(
+    source: Annotated[Path, Argument(metavar="SOURCE", help="A Python repository, or a .tar.gz or .zip of one.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The task's folder, which must be new or empty.")],
+    package: Annotated[
+        list[str] | None, Option(metavar="PATH", help="The library's folder or module. Repeatable.")
+    ] = None,
+    tests: Annotated[list[str] | None, Option(metavar="PATH", help="A folder or file of tests. Repeatable.")] = None,
+    requirements: Annotated[
+        list[str] | None,
+        Option("--with", metavar="REQUIREMENT", help="What pip should install for the tests. Repeatable."),
+    ] = None,
+    keep: Annotated[list[str] | None, Option(metavar="GLOB", help="Keep these, though they look like copies.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a task from a Python library, by removing its function bodies."""
+    from shoal.cli.views.terminal import show, show_json
+    from shoal.core.text import counted
+    from shoal.lab.commit0.making import LibraryOptions, make_task
+
+    made = make_task(
+        source, out, LibraryOptions(package or (), tests or (), requirements or (), keep or ()), os.environ
+    )
+    if as_json:
+        show_json({"task": str(out.resolve()), **asdict(made)})
+        return
+    show(
+        [
+            f"{made.library}: emptied {counted(made.functions, 'function')} in {counted(made.files, 'file')}.",
+            f"The reward is out of {counted(made.tests, 'test')}, of which the stubs pass {made.passing_stubbed:,}.",
+            *made.notes,
+            f"The task is in {out}.",
+        ]
+    )
