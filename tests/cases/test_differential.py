@@ -8,11 +8,11 @@ from shoal.config.schema.judging import CasesConfig
 from shoal.core.errors import UsageError
 from shoal.core.work import EXECUTABLE
 from shoal.judge.cases import differential
-from shoal.judge.cases.differential import Comparisons
+from shoal.judge.cases.differential import DifferentialCases
 from shoal.judge.cases.differential_file import read_cases
 from shoal.judge.cases.normalisers import normalised
-from shoal.judge.cases.program import Program
-from shoal.workspace.case_runner import Inputs, Node, Observation
+from shoal.judge.cases.program import CaseProgram
+from shoal.workspace.case_runner import FileState, Inputs, Observation
 from tests.support.references import install, site_with
 
 # A case's first argument is a script for the reference, and its second one, if it has one, is for the candidate.
@@ -28,7 +28,7 @@ def judge(tmp_path, monkeypatch):
         async def main():
             async with site_with(tmp_path / "my site", install(tmp_path / "bin", "tool", original)) as site:
                 config = CasesConfig(**{"program": "./mine"} | settings)
-                cases = Comparisons(config, {"a.toml": text.encode(), "notes.md": b"no case"}, site.reference)
+                cases = DifferentialCases(config, {"a.toml": text.encode(), "notes.md": b"no case"}, site.reference)
                 copy = await site.open({"mine": (EXECUTABLE, CANDIDATE)}, owner="")
                 found = await cases.run(copy, cases.names)
                 if then:
@@ -142,7 +142,7 @@ def test_a_reference_that_does_not_start_is_reported(judge):
     ],
 )
 def test_normalisers(name, before, after):
-    seen = normalised(Observation(0, before, before, {"f": Node("file", 0o644, before)}), {name}, "od", {"my.py"})
+    seen = normalised(Observation(0, before, before, {"f": FileState("file", 0o644, before)}), {name}, "od", {"my.py"})
     assert (seen.stdout, seen.stderr) == (after, after)
     assert seen.changes["f"].data == (before if name == "sorted-lines" else after)
 
@@ -188,9 +188,9 @@ def test_a_bad_file_is_refused(text, cause):
 
 def test_bad_settings_are_refused(judge):
     with pytest.raises(UsageError, match="none is configured"):
-        Comparisons(CasesConfig(program="x"), {"A.TOML": b"[case.a]"}, None)
+        DifferentialCases(CasesConfig(program="x"), {"A.TOML": b"[case.a]"}, None)
     with pytest.raises(UsageError, match="Did you mean sorted-lines"):
-        Comparisons(CasesConfig(program="x", normalise="sort-lines"), {}, None)
+        DifferentialCases(CasesConfig(program="x", normalise="sort-lines"), {}, None)
     with pytest.raises(UsageError, match="one program with its arguments"):
         judge("[case.a]", program="cd src && ./mine")
 
@@ -204,7 +204,7 @@ def test_a_program_is_found_as_it_would_be_from_the_working_folder(tmp_path, mon
         async with site_with(tmp_path, install(tmp_path / "bin", "tool", ORIGINAL)) as site:
             copy = await site.open(files, owner="")
             for program in programs:
-                cases = Comparisons(
+                cases = DifferentialCases(
                     CasesConfig(program=program), {"a.toml": b"case.a.args = ['echo hi']"}, site.reference
                 )
                 results, log = await cases.run(copy, cases.names)
@@ -216,5 +216,5 @@ def test_a_program_is_found_as_it_would_be_from_the_working_folder(tmp_path, mon
 def test_a_runner_that_could_pass_no_case_is_refused():
     for command in ("cargo run -q --", "CGO_ENABLED=0 go run .", "npm  start"):
         with pytest.raises(UsageError, match="would not find its project"):
-            Program(command)
-    assert "mine" in Program("cargo run --manifest-path Cargo.toml --bin mine --").aliases("/repo")
+            CaseProgram(command)
+    assert "mine" in CaseProgram("cargo run --manifest-path Cargo.toml --bin mine --").aliases("/repo")

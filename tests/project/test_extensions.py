@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shoal.project.build_tools import lend
+from shoal.project.build_tools import copy_requirements
 from tests.support import registries
 from tests.support.project import FINISH, bash, steps, write
 from tests.support.toolchains import require
@@ -86,7 +86,7 @@ def test_build_requirements_come_from_the_cache_of_uv(tmp_path):
         (archive := tmp_path / f"{version}.zip").write_bytes(registries.wheel(version))
         shutil.unpack_archive(archive, Path.home() / f".cache/uv/archive-v0/{version}")
     wanted = ["tiny<2", "absent", "other; python_version < '3'"]
-    assert lend(wanted, [], tmp_path / "tools", os.environ) == ["absent"]
+    assert copy_requirements(wanted, [], tmp_path / "tools", os.environ) == ["absent"]
     assert (tmp_path / "tools/tiny.py").read_text() == "N = 1\n"
 
 

@@ -49,7 +49,7 @@ class StandIn:
         self.top, self.alive, self.actors, self.environs = top, {}, [], {}
         self.sent, self.held, self.ending = [], [], []
         self.is_fatal = lambda name, arguments: False
-        self._turns = itertools.count()
+        self._queue = itertools.count()
         for number in range(count):
             self.add(f"node{number}", **resources)
 
@@ -78,7 +78,7 @@ class StandIn:
         return self.actors[-1]
 
     async def choose(self, hosts):
-        return hosts[next(self._turns) % len(hosts)].id
+        return hosts[next(self._queue) % len(hosts)].id
 
     @asynccontextmanager
     async def holding(self, host, needs):
@@ -90,8 +90,8 @@ class RemoteSite(Site):
     def __init__(self, top, bench, shared, nodes, config):
         self.top, self.bench, self.store, self.cluster = top, bench, bench.store, StandIn(top, nodes)
         factory = SandboxFactory(top / "repo", "", top / "run", os.environ, lambda *_: [top / "run"])
-        orders = node_spec_for(factory, config, shared)
-        self.fleet = Fleet(self.cluster, orders, self.store, lambda: bench.trunk.head.oid, bench.journal)
+        spec = node_spec_for(factory, config, shared)
+        self.fleet = Fleet(self.cluster, spec, self.store, lambda: bench.trunk.head.oid, bench.journal)
         self.workspaces = RemoteWorkspaces(self.fleet, ClusterCommandQueue.of_run(Config(), os.environ))
 
     def on_disk(self, pattern="*"):

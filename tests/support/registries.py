@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from shoal.sandbox.network.certificates import Authority
+from shoal.sandbox.network.certificates import CertificateAuthority
 
 SECRET = "s3cr3t-of-the-registry"
 BASIC = "Basic " + b64encode(f"me:{SECRET}".encode()).decode()
@@ -147,7 +147,7 @@ def on_loopback():
 @contextmanager
 def behind_a_proxy(monkeypatch, folder):
     """One that only the user's proxy reaches, with their company's certificate, and its files on a second host."""
-    company = Authority()
+    company = CertificateAuthority()
     with (
         _serving(_Registry, company.context_for("registry.test")) as registry,
         _serving(_Registry, company.context_for("files.test")) as files,

@@ -68,14 +68,14 @@ class Bench:
     def on_path(self, *folders):
         self.environ["PATH"] = ":".join([*map(str, folders), self.environ["PATH"]])
 
-    def open(self, shared=(), hidden=(), secret_names=(), turns=None, **settings):
+    def open(self, shared=(), hidden=(), secret_names=(), queue=None, **settings):
         if self.kind == "podman":
             settings = {"image": IMAGE, **settings}
             self.environ |= engine_variables(self.top.parent if self.top.name != "other" else self.top.parents[1])
         config = Config(sandbox=self.kind, **settings)
         hidden = [self.state, *hidden]
         self.sandbox = open_sandbox(
-            config, self.checkout, shared, hidden, self.environ, secret_names, turns, self.state
+            config, self.checkout, shared, hidden, self.environ, secret_names, queue, self.state
         )
         return self.sandbox
 

@@ -4,22 +4,27 @@ import asyncio
 import io
 import os
 import shutil
+import signal
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 
 from shoal.config.schema.run import Config
-from shoal.core.errors import UsageError
+from shoal.core.errors import RunError, UsageError
+from shoal.sandbox.base import Exit
 from shoal.sandbox.container.cleanup import claim
 from shoal.sandbox.container.runtime import find_engine
 from shoal.sandbox.factory import require_overlays
+from shoal.sandbox.process.watchdog import children_of
 from shoal.sandbox.resources.command_queue import CommandQueue
 from shoal.stored.cleaning import clean_run
 from shoal.workspace.reference.program import Reference
 from tests.support.images import IMAGE, engine_variables
 from tests.support.project import Project, bash, steps, wait_until
 from tests.support.sandboxes import Bench, program, put, running, unique_sleep, until
+from tests.support.variants import thorough
 
 
 def podman(bench, *arguments):
@@ -132,12 +137,12 @@ def test_a_stand_in_for_docker_gets_no_option_of_podmans(tmp_path, security, use
 
 def test_a_plain_user_of_a_rootful_engine_is_refused_what_needs_a_port(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    bench, turns = with_a_stand_in_for_docker(tmp_path, ""), CommandQueue.of_run(Config(), os.environ, program="codex")
-    for need, settings in {"`allow_hosts`": {"allow_hosts": ["example.com"]}, "codex": {"turns": turns}}.items():
+    bench, queue = with_a_stand_in_for_docker(tmp_path, ""), CommandQueue.of_run(Config(), os.environ, program="codex")
+    for need, settings in {"`allow_hosts`": {"allow_hosts": ["example.com"]}, "codex": {"turns": queue}}.items():
         with pytest.raises(UsageError, match=f"{need} needs a port"):
             bench.open(image="any", **settings)
-    bench.open(image="any", turns=turns, network=True)
-    with_a_stand_in_for_docker(tmp_path / "rootless", "name=rootless").open(image="any", turns=turns)
+    bench.open(image="any", queue=queue, network=True)
+    with_a_stand_in_for_docker(tmp_path / "rootless", "name=rootless").open(image="any", queue=queue)
 
 
 def test_overlays_and_a_reference_program_are_refused(tmp_path):
@@ -185,3 +190,66 @@ def test_a_killed_run_leaves_no_container_and_resumes(tmp_path, monkeypatch):
         resumed = project.command("resume")
     assert resumed.returncode == 0, resumed.stdout + resumed.stderr
     assert "Start" in project.outcome().file("made")
+
+
+def kill_client(bench):
+    (client,) = (pid for pid in children_of(os.getpid()) if b"podman\0run" in Path(f"/proc/{pid}/cmdline").read_bytes())
+    os.kill(client, signal.SIGKILL)
+
+
+def kill_container(bench):
+    podman(bench, "kill", "--all")
+
+
+@pytest.mark.parametrize("kill", [kill_container, thorough(kill_client)])
+def test_a_container_that_is_lost_under_a_command_is_an_error_of_the_run(tmp_path, kill):
+    bench, sleep = Bench(tmp_path, "podman"), unique_sleep()
+
+    async def scenario():
+        command = asyncio.create_task(bench.start(sleep))
+        await until(lambda: running(sleep))
+        await asyncio.to_thread(kill, bench)
+        with pytest.raises(RunError, match="podman lost a container"):
+            await command
+        await until(lambda: not running(sleep))
+
+    asyncio.run(scenario())
+
+
+def test_a_command_that_exits_like_an_engine_or_signals_its_container_has_only_failed(tmp_path):
+    bench = Bench(tmp_path, "podman")
+    assert bench.run("for each in TERM INT HUP USR1 ALRM; do kill -$each 1; sleep 0.1; done; exit 125") == (
+        Exit(125),
+        "",
+    )
+    assert bench.run("kill -KILL $$")[0] == Exit(137)
+
+
+def test_an_engine_that_has_stopped_is_an_error_of_the_run(tmp_path):
+    bench = with_a_stand_in_for_docker(tmp_path, "")
+    bench.open(image="any")
+    program(tmp_path / "bin/docker", "[ $1 = info ] || { echo 'No such mount' >&2; exit 125; }")
+    assert bench.run("true") == (Exit(125, "could not be started in its sandbox"), "No such mount\n")
+    program(tmp_path / "bin/docker", "echo 'No daemon' >&2; exit 125")
+    with pytest.raises(RunError, match=r"docker has stopped working \(No daemon\).*then resume"):
+        bench.run("true", owner="worker")
+
+
+@pytest.mark.slow
+def test_a_check_whose_container_is_lost_leaves_no_verdict_and_the_run_resumes(tmp_path, monkeypatch):
+    for name, value in engine_variables(tmp_path.parent).items():
+        monkeypatch.setenv(name, value)
+    project, sleep = Project(tmp_path / "repo").commit({"a": "a\n"}), unique_sleep()
+    hold = put(tmp_path / "shown/hold")
+    check = {"command": f"[ -e made ] && if [ -e {hold} ]; then {sleep}; fi"}
+    with project.serving(worker=steps(bash("touch made"))) as server:
+        file = project.config_file(server, sandbox="podman", image=IMAGE, check=check, read=[str(hold.parent)])
+        with project.shoal("run", "--config", file) as shoal:
+            wait_until(lambda: running(sleep))
+            hold.unlink()
+            subprocess.run(["podman", "kill", "--all"], check=True)
+            shoal.wait(60)
+        assert project.outcome().status == "error"
+        resumed = project.command("resume")
+    assert resumed.returncode == 0, resumed.stdout + resumed.stderr
+    assert not any("137" in turn.last for turn in server.turns)

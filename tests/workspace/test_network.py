@@ -16,6 +16,8 @@ from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.work import Change
 from shoal.sandbox.network.hosts import AllowList, is_barred
+from shoal.sandbox.network.proxy import Proxy
+from shoal.sandbox.network.sockets import connect_to
 from shoal.workspace.factory import WorkspaceFactory
 from tests.support.sandboxes import Bench, put
 from tests.support.trunks import bench_in
@@ -62,6 +64,31 @@ def test_address_rules():
 def test_a_list_that_cannot_be_enforced_is_an_error(tmp_path, kind, network):
     with pytest.raises(UsageError, match="cannot be enforced"):
         Bench(tmp_path, kind).open(network=network, allow_hosts=["a.test"])
+
+
+@pytest.mark.parametrize(
+    ("head", "answer"),
+    [
+        ("GET /a HTTP/1.1\r\nHost: a.test", "400"),
+        ("GET https://a.test/ HTTP/1.1\r\nHost: a.test", "400"),
+        ("GET http://a.test/ HTTP/1.1\r\nHost: a.test\r\nno colon", "400"),
+        ("GET http://a.test/ HTTP/1.1\r\nHost: a.test\r\nContent-Length: 1\r\nContent-Length: 2", "400"),
+        ("CONNECT a.test:x HTTP/1.0", "400"),
+        ("CONNECT b.test:443 HTTP/1.0", "403 b.test:443"),
+        ("GET http://b.test/ HTTP/1.1\r\nHost: a.test", "403 b.test:80"),
+    ],
+)
+def test_the_proxy_refuses_what_is_malformed_and_goes_by_the_address_alone(tmp_path, head, answer):
+    async def ask():
+        proxy = Proxy(AllowList([]), tmp_path / "proxy", print)
+        reader, writer = await asyncio.open_unix_connection(sock=connect_to(proxy.started()))
+        writer.write(f"{head}\r\n\r\n".encode())
+        line = await reader.readline()
+        writer.close()
+        await proxy.close()
+        return line.decode()
+
+    assert asyncio.run(ask()).startswith(f"HTTP/1.1 {answer}")
 
 
 def test_only_named_hosts_are_reached_and_caches_stay_apart(tmp_path):

@@ -116,11 +116,11 @@ def test_the_queue_gives_nothing_twice_starves_nobody_and_holds_up_no_light_comm
     chance = random.Random(seed)
     gpus, cores = chance.randint(1, 4), chance.randint(1, 5)
     pool = ResourcePool([Gpu(str(n), "", None) for n in range(gpus)], [frozenset({n}) for n in range(cores)])
-    turns = CommandQueue(1000, 1000, lambda: False, pool=pool)
+    queue = CommandQueue(1000, 1000, lambda: False, pool=pool)
     tasks, running, asked_at = {}, [], {}
 
     async def command(allocation):
-        async with turns.take(allocation):
+        async with queue.take(allocation):
             running.append(allocation)
             try:
                 await asyncio.Event().wait()

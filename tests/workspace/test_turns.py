@@ -19,7 +19,7 @@ class Scene:
 
     def __init__(self, most_busy, most_running=100):
         self.now, self.short_of_memory = 0.0, False
-        self.turns = CommandQueue(most_busy, most_running, lambda: self.short_of_memory, lambda: self.now)
+        self.queue = CommandQueue(most_busy, most_running, lambda: self.short_of_memory, lambda: self.now)
         self.running, self.tasks = {}, {}
 
     async def start(self, names):
@@ -37,7 +37,7 @@ class Scene:
         return "".join(self.running)
 
     async def _command(self, name):
-        async with self.turns.take() as set_busy:
+        async with self.queue.take() as set_busy:
             self.running[name] = set_busy
             try:
                 await asyncio.Event().wait()

@@ -1,5 +1,3 @@
-"""All that Shoal asks of Ray."""
-
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -35,14 +33,16 @@ class Actor(Protocol):
 
 
 class Cluster(Protocol):
+    """All that Shoal asks of Ray."""
+
     async def hosts(self) -> list[Host]:
-        """Those that are alive."""
+        """The nodes that are alive."""
 
     def start(self, host: Host) -> Actor:
-        """It ends with this process at the latest."""
+        """Start an actor on `host`. It ends with this process at the latest."""
 
     async def choose(self, hosts: Sequence[Host]) -> str:
-        """The id of the one that is to take the next workspace. This may never return if they are all lost."""
+        """The id of the host that is to take the next workspace. This may never return if they are all lost."""
 
     def holding(self, host: Host, needs: Needs) -> AbstractAsyncContextManager[None]:
         """Waits until `host` has that much free, and keeps it from all other users of the cluster."""

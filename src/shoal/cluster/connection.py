@@ -17,7 +17,7 @@ _FORM = "Give the head node's HOST:PORT, as `ray start --head` prints it, on a m
 
 @contextmanager
 def connected(address: str | None) -> Iterator[Cluster | None]:
-    """Ray starts threads, so a process must not fork after this."""
+    """The cluster at `address`, if there is one. Ray starts threads, so a process must not fork after this."""
     if address is None:
         yield None
         return

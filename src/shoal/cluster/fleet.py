@@ -1,5 +1,3 @@
-"""The nodes that work for one run, as they come and go."""
-
 import asyncio
 import itertools
 from collections import Counter
@@ -27,68 +25,70 @@ _MOST_ACTORS_A_NODE = 5
 
 
 class Fleet:
+    """The nodes that work for one run, as they come and go."""
+
     def __init__(
-        self, cluster: Cluster, orders: NodeSpec, store: Store, head: Callable[[], str], journal: Journal
+        self, cluster: Cluster, spec: NodeSpec, store: Store, head: Callable[[], str], journal: Journal
     ) -> None:
         self.cluster, self.store = cluster, store
         self.numbers = itertools.count(1)
         self.listeners: list[Callable[[], None]] = []
         """Called when a node has joined or been lost."""
-        self._orders, self._head, self._journal = orders, head, journal
+        self._spec, self._head, self._journal = spec, head, journal
         self._working: dict[str, ObjectSync] = {}
-        self._lines: dict[str, NodeConnection] = {}
-        """Those that are still joining too."""
+        self._connections: dict[str, NodeConnection] = {}
+        """By node, including those that are still joining."""
         self._unfit: dict[str, str] = {}
         self._actors = Counter[str]()
-        self._homes: dict[str, ObjectSync] = {}
+        self._node_of: dict[str, ObjectSync] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._told: set[str] = set()
 
     @property
-    def benches(self) -> int:
+    def checks_at_once(self) -> int:
         """How many checks can run at once: as on one machine, one for every two cores."""
-        return max(1, sum(max(1, int(each.line.host.cores) // 2) for each in self._able("")))
+        return max(1, sum(max(1, int(each.connection.host.cores) // 2) for each in self._able("")))
 
     async def start(self) -> None:
         """Raises UsageError unless the nodes that are there can do the work."""
         hosts = await self.cluster.hosts()
         self._require_resources([host for host in hosts if host.cores])
-        self._enlist(hosts)
+        self._add_hosts(hosts)
         self._spawn(asyncio.create_task(self._watch()))
-        while self._lines.keys() - self._working.keys():
+        while self._connections.keys() - self._working.keys():
             await self._changed.wait()
         if not self._working:
             cause = next(iter(self._unfit.values()), "Each was lost as it joined.")
             raise UsageError(f"No node of the cluster can take this run. {cause}")
-        self._require_resources([each.line.host for each in self._working.values()])
+        self._require_resources([each.connection.host for each in self._working.values()])
 
     async def close(self) -> None:
-        lines = list(self._lines.values())
+        connections = list(self._connections.values())
         for task in self._tasks:
             task.cancel()
-        closing = [asyncio.create_task(line.call("close")) for line in lines]
+        closing = [asyncio.create_task(connection.call("close")) for connection in connections]
         if closing:
             await asyncio.wait(closing, timeout=_SECONDS_TO_CLOSE)
-        for line in lines:
-            line.give_up("the run has ended.")
+        for connection in connections:
+            connection.give_up("the run has ended.")
         await asyncio.gather(*closing, *self._tasks, return_exceptions=True)
 
     async def place(self, owner: str) -> ObjectSync:
-        """An owner stays on its node, which has its scratch files."""
-        while not (owner and (home := self._homes.get(owner)) and not home.line.lost.done()):
+        """The node for a workspace. An owner stays on its node, which has its scratch files."""
+        while not (owner and (home := self._node_of.get(owner)) and not home.connection.lost.done()):
             if chosen := await self._choose(await self._await_able(owner)):
                 if not owner:
                     return chosen
-                if owner not in self._homes or self._homes[owner].line.lost.done():
-                    self._homes[owner] = chosen
+                if owner not in self._node_of or self._node_of[owner].connection.lost.done():
+                    self._node_of[owner] = chosen
         return home
 
     async def _choose(self, able: list[ObjectSync]) -> ObjectSync | None:
-        """None if the nodes changed before Ray had chosen."""
+        """The node that Ray chooses, or None if the nodes changed before that."""
         if len(able) == 1:
             return able[0]
-        choosing = asyncio.create_task(self.cluster.choose([each.line.host for each in able]))
+        choosing = asyncio.create_task(self.cluster.choose([each.connection.host for each in able]))
         changing = asyncio.create_task(self._changed.wait())
         try:
             await asyncio.wait([choosing, changing], return_when=asyncio.FIRST_COMPLETED)
@@ -114,11 +114,11 @@ class Fleet:
 
     def _able(self, owner: str) -> list[ObjectSync]:
         asked = self._asked(of_agents=bool(owner)).values()
-        alive = (each for each in self._working.values() if not each.line.lost.done())
-        return [each for each in alive if all(map(each.line.host.meets, asked))]
+        alive = (each for each in self._working.values() if not each.connection.lost.done())
+        return [each for each in alive if all(map(each.connection.host.meets, asked))]
 
     def _asked(self, of_agents: bool) -> dict[str, Needs]:
-        return {name: needs for name, needs in self._orders.config.resources.items() if (name in JUDGES) != of_agents}
+        return {name: needs for name, needs in self._spec.config.resources.items() if (name in JUDGES) != of_agents}
 
     def _require_resources(self, hosts: Collection[Host]) -> None:
         if not hosts:
@@ -132,50 +132,52 @@ class Fleet:
         while True:
             await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
             with suppress(Exception):  # The head may be restarting. The nodes that are known work on meanwhile.
-                self._enlist(await self.cluster.hosts())
+                self._add_hosts(await self.cluster.hosts())
 
-    def _enlist(self, hosts: Collection[Host]) -> None:
-        for gone in self._lines.keys() - {host.id for host in hosts}:
-            self._lines[gone].give_up("Ray no longer lists it.")
+    def _add_hosts(self, hosts: Collection[Host]) -> None:
+        for gone in self._connections.keys() - {host.id for host in hosts}:
+            self._connections[gone].give_up("Ray no longer lists it.")
         for host in hosts:
-            is_known = host.id in self._lines or host.id in self._unfit
+            is_known = host.id in self._connections or host.id in self._unfit
             if host.cores and not is_known and self._actors[host.id] < _MOST_ACTORS_A_NODE:
                 self._actors[host.id] += 1
-                self._lines[host.id] = line = NodeConnection(host, self.cluster.start(host))
-                self._spawn(asyncio.create_task(self._attend(line)))
+                self._connections[host.id] = connection = NodeConnection(host, self.cluster.start(host))
+                self._spawn(asyncio.create_task(self._attend(connection)))
 
-    async def _attend(self, line: NodeConnection) -> None:
-        host = line.host
+    async def _attend(self, connection: NodeConnection) -> None:
+        host = connection.host
         try:
-            self._working[host.id] = await self._join(line)
+            self._working[host.id] = await self._join(connection)
             self._tell(f"Node {host} joined, with {counted(int(host.cores), 'core')}.")
             self._announce()
-            while text := await line.call("next_note"):
+            while text := await connection.call("next_note"):
                 self._tell_once(text)
         except Exception as error:  # Whatever goes wrong with one node, the others work on.
             if host.id in self._working:
-                self._tell(f"Node {host} was lost, and its work goes on elsewhere. {_cause(line, error)}", lasting=True)
+                self._tell(
+                    f"Node {host} was lost, and its work goes on elsewhere. {_cause(connection, error)}", lasting=True
+                )
             # Ray lists a dead node for a while yet, and a new actor that fails there is no news.
-            elif self._actors[host.id] == 1 or not line.lost.done():
-                self._unfit[host.id] = f"Node {host} gets no work. {_cause(line, error)}"
+            elif self._actors[host.id] == 1 or not connection.lost.done():
+                self._unfit[host.id] = f"Node {host} gets no work. {_cause(connection, error)}"
                 self._tell(self._unfit[host.id], lasting=True)
-            line.give_up(str(error))
+            connection.give_up(str(error))
             self._working.pop(host.id, None)
-            del self._lines[host.id]
+            del self._connections[host.id]
             self._announce()
 
-    async def _join(self, line: NodeConnection) -> ObjectSync:
+    async def _join(self, connection: NodeConnection) -> ObjectSync:
         try:
             async with asyncio.timeout(_SECONDS_TO_GREET):
-                await line.call("greet", version("shoal"))
+                await connection.call("greet", version("shoal"))
         except (NodeLostError, TimeoutError) as error:
-            cause = _cause(line, error) or f"it gave no answer in {_SECONDS_TO_GREET} s."
+            cause = _cause(connection, error) or f"it gave no answer in {_SECONDS_TO_GREET} s."
             raise UsageError(f"Shoal does not start there: {cause}", "Install it in Ray's Python.") from None
-        config = self._orders.config
-        met = {name: needs for name, needs in config.resources.items() if line.host.meets(needs)}
-        await line.call("prepare", replace(self._orders, config=config.model_copy(update={"resources": met})))
-        await (supply := ObjectSync(line, self.store, self._head)).send_history()
-        return supply
+        config = self._spec.config
+        met = {name: needs for name, needs in config.resources.items() if connection.host.meets(needs)}
+        await connection.call("prepare", replace(self._spec, config=config.model_copy(update={"resources": met})))
+        await (sync := ObjectSync(connection, self.store, self._head)).send_history()
+        return sync
 
     def _announce(self) -> None:
         self._changed.set()
@@ -196,5 +198,5 @@ class Fleet:
             self._tell(text, lasting=True)
 
 
-def _cause(line: NodeConnection, error: Exception) -> str:
-    return line.lost.result() if isinstance(error, NodeLostError) and line.lost.done() else str(error)
+def _cause(connection: NodeConnection, error: Exception) -> str:
+    return connection.lost.result() if isinstance(error, NodeLostError) and connection.lost.done() else str(error)

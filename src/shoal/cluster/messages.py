@@ -1,5 +1,3 @@
-"""What a node answers about a workspace."""
-
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +12,9 @@ BYTES_A_CALL = 8 * 2**20
 """Objects past this go in calls of their own."""
 
 
-class Report(Struct):
+class NodeReport(Struct):
+    """What a node answers about a workspace."""
+
     value: Any
     setup: CommandResult | None
     snapshot: Snapshot | None = None

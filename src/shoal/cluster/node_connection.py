@@ -1,5 +1,3 @@
-"""The coordinator's line to one node."""
-
 import asyncio
 import itertools
 import pickle
@@ -15,6 +13,8 @@ _SECONDS_BETWEEN_CANCELS, _MOST_CANCELS = 0.25, 40
 
 
 class NodeConnection:
+    """The coordinator's connection to one node."""
+
     def __init__(self, host: Host, actor: Actor) -> None:
         self.host, self._actor = host, actor
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -30,7 +30,7 @@ class NodeConnection:
                 task.cancel()
 
     async def call(self, name: str, *arguments: object, blobs: Mapping[str, bytes] | None = None) -> Any:
-        """Of a method of `Node`. If this is cancelled, it first waits for the node to end that work."""
+        """Call a method of `Node`. If this is cancelled, it first waits for the node to end that work."""
         self._require_alive()
         sent = self._send(number := next(self._numbers), name, arguments, blobs)
         try:
@@ -50,8 +50,8 @@ class NodeConnection:
     async def unless_lost(self, work: Awaitable[T]) -> T:
         working = asyncio.ensure_future(work)
         try:
-            rivals: list[asyncio.Future[Any]] = [working, self.lost]
-            await asyncio.wait(rivals, return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [working, self.lost]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             self._require_alive()
             return working.result()
         finally:

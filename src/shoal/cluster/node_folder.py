@@ -1,5 +1,3 @@
-"""A run's folder on a node, which goes however its actor ends."""
-
 import fcntl
 import os
 import secrets
@@ -13,11 +11,13 @@ from shoal.sandbox.container.cleanup import remove_containers
 from shoal.sandbox.mounts.paths import remove_tree
 
 # Ray ends an actor without warning, and its children too. This is nobody's child, and waits for its input to close.
-_SWEEPER = """exec 3<&0
+_REMOVER = """exec 3<&0
 (read -r _ <&3; for try in 1 2 3; do chmod -R u+rwX "$1"; rm -rf "$1" && break; sleep 1; done) &"""
 
 
 class NodeFolder:
+    """A run's folder on a node, which goes however its actor ends."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.home = shoal_home(environ)
         (nodes := self.home / "nodes").mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -31,8 +31,8 @@ class NodeFolder:
             os.close(making)
         reading, self._alive = os.pipe()
         nowhere = subprocess.DEVNULL
-        sweeper = ["sh", "-c", _SWEEPER, "sh", str(self.folder)]
-        subprocess.run(sweeper, stdin=reading, stdout=nowhere, stderr=nowhere, start_new_session=True)
+        remover = ["sh", "-c", _REMOVER, "sh", str(self.folder)]
+        subprocess.run(remover, stdin=reading, stdout=nowhere, stderr=nowhere, start_new_session=True)
         os.close(reading)
 
     def leave(self) -> None:
@@ -42,7 +42,7 @@ class NodeFolder:
 
 
 def _remove_abandoned(nodes: Path, environ: Mapping[str, str]) -> None:
-    """What was left when the whole machine went down."""
+    """Remove the folders that were left when the whole machine went down."""
     for folder in nodes.iterdir():
         with suppress(OSError):
             os.close(_locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))

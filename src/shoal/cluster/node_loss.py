@@ -16,6 +16,8 @@ class NodeLostError(RunError):
 
 
 class CommandInterruptedError(ToolError):
+    """What an agent is told when the node that ran its command was lost."""
+
     def __init__(self, *_: object) -> None:
         super().__init__(
             "The command was interrupted: the machine that ran it was lost. Your files are as they were before it, on "

@@ -37,16 +37,16 @@ async def tried_sandbox(factory: SandboxFactory, spec: NodeSpec) -> Sandbox:
     return sandbox
 
 
-async def _require_tools(sandbox: Sandbox, orders: NodeSpec, folder: Path) -> None:
+async def _require_tools(sandbox: Sandbox, spec: NodeSpec, folder: Path) -> None:
     files, scratch, output = folder / "files", folder / "scratch", folder / "output"
     for each in (files, scratch):
         each.mkdir(parents=True)
-    script = f'for tool in {shlex.join(orders.tools)}; do command -v "$tool" >/dev/null || echo "$tool"; done'
+    script = f'for tool in {shlex.join(spec.tools)}; do command -v "$tool" >/dev/null || echo "$tool"; done'
     ended = await sandbox.run(Command(script, files, "", scratch, output, _SECONDS_TO_LOOK))
     said = output.read_text(errors="replace").splitlines()
     if ended.code or ended.killed:
         raise UsageError(
             f"Its sandbox runs no command: {listed(said, 2) or ended.killed}.", "See `shoal doctor` there."
         )
-    if lacking := [tool for tool in orders.tools if tool in said]:
+    if lacking := [tool for tool in spec.tools if tool in said]:
         raise UsageError(f"Commands there cannot find {listed(lacking)}.", "Install that, on the PATH of `ray start`.")

@@ -1,5 +1,3 @@
-"""What a node is told about a run, and what cannot follow a workspace there."""
-
 import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
@@ -23,7 +21,7 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 @dataclass(frozen=True)
 class NodeSpec:
-    """No key is in here, and no model."""
+    """What a node is told about a run. No key is in here, and no model."""
 
     config: Config
     checkout: Path
@@ -32,7 +30,7 @@ class NodeSpec:
     shared: Sequence[str]
     hidden: Sequence[Path]
     variables: Mapping[str, str]
-    """Those that `env` names."""
+    """The variables that `env` names."""
     secret_names: Collection[str]
     tools: Sequence[str]
     """Programs that commands find on the coordinator. Without one, a node would fail sound code."""

@@ -1,5 +1,3 @@
-"""A node's copy of a run's objects."""
-
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import cast
@@ -9,15 +7,15 @@ from shoal.git.store import Store
 from shoal.journal.writer import Journal
 
 
-class Blobs:
-    """Has the journal's part in a store. No command sees this folder, and nothing in it need outlast a crash."""
+class NodeBlobs:
+    """A node's blobs, in the journal's place in its store. No command sees them, and none need outlast a crash."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self._folder = folder
         self._kept: set[str] = set()
         self.fresh: dict[str, int] = {}
-        """The sizes of those that were made here and have not been sent."""
+        """The sizes of the blobs that were made here and have not been sent."""
 
     def receive(self, blobs: Mapping[str, bytes]) -> None:
         for oid, data in blobs.items():
@@ -41,11 +39,13 @@ class Blobs:
 
 
 class NodeStore(Store):
-    def __init__(self, path: Path, blobs: Blobs) -> None:
+    """A node's copy of a run's objects."""
+
+    def __init__(self, path: Path, blobs: NodeBlobs) -> None:
         super().__init__(path, cast(Journal, blobs))
 
     def extend(self, commits: Iterable[tuple[GitObject, Sequence[GitObject], Sequence[str]]]) -> None:
-        """Each of the trunk's next commits comes with its new trees, and the ids of its new blobs, which are here."""
+        """Add the trunk's next commits. Each has its new trees, and the ids of its new blobs, which are here."""
         for commit, trees, oids in commits:
             blobs = [GitObject(BLOB, bytes.fromhex(oid), self.read(oid)) for oid in oids]
             self.stage(commit.oid, self.empty_tree, [*trees, *blobs, commit])

@@ -1,12 +1,10 @@
-"""Which objects a node has, and sending it only those that it lacks."""
-
 import asyncio
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from shoal.cluster.messages import BYTES_A_CALL, Report
+from shoal.cluster.messages import BYTES_A_CALL, NodeReport
 from shoal.cluster.node_connection import NodeConnection
 from shoal.core.errors import RunError
 from shoal.core.work import SUBMODULE, Change
@@ -21,18 +19,21 @@ _SENT = ("refs/heads", "refs/tags")
 
 
 class ObjectSync:
-    """An object counts as sent only once the node has answered, since calls can overtake each other."""
+    """The record of which objects a node has, by which it is sent only those that it lacks.
 
-    def __init__(self, line: NodeConnection, store: Store, head: Callable[[], str]) -> None:
-        self.line, self._store, self._trunk_head = line, store, head
+    An object counts as sent only once the node has answered, since calls can overtake each other.
+    """
+
+    def __init__(self, connection: NodeConnection, store: Store, head: Callable[[], str]) -> None:
+        self.connection, self._store, self._trunk_head = connection, store, head
         self._first = self._head = ""
         self._commits: set[str] = set()
         self._blobs: set[str] = set()
-        """Both sides have these."""
+        """The blobs that both sides have."""
         self._extending = asyncio.Lock()
 
     async def send_history(self) -> None:
-        """That of the trunk, and of a branch that the run merges or continues, which agents are told to read."""
+        """Send the history of the trunk, and of a branch that the run merges or continues, which agents read."""
         store = self._store
         await store.publish()
         self._head = self._first = head = store.published
@@ -46,20 +47,20 @@ class ObjectSync:
         for name in (*HISTORY_FILES, CONVENTIONS):
             if (store.path / name).exists():
                 await self._send_file(store.path / name, name)
-        await self.line.call("begin", head)
+        await self.connection.call("begin", head)
         self._commits.add(head)
 
-    async def call(self, name: str, *arguments: object, needing: Iterable[Change] = ()) -> Report:
-        """The node first gets the objects of `needing`, and the store gets those of the snapshot that comes back."""
+    async def call(self, name: str, *arguments: object, needing: Iterable[Change] = ()) -> NodeReport:
+        """Call the node, after sending the objects of `needing`. The store gets those of the answer's snapshot."""
         lacking: list[str] = []
         for change in needing:
             await self._extend_to(change.base)
             lacking += self._unshared(change)
-        report: Report = await self._call_with(lacking, name, *arguments)
+        report: NodeReport = await self._call_with(lacking, name, *arguments)
         if report.snapshot:
             self._keep(report.blobs)
             while wanted := self._unshared(report.snapshot.change):
-                self._keep(await self.line.call("give", wanted))
+                self._keep(await self.connection.call("give", wanted))
         return report
 
     def _unshared(self, change: Change) -> list[str]:
@@ -70,20 +71,20 @@ class ObjectSync:
     def _keep(self, blobs: dict[str, bytes]) -> None:
         for oid, data in blobs.items():
             if self._store.save(data) != oid:
-                raise RunError(f"Node {self.line.host} sent a damaged file.", "Check its disk, then resume.")
+                raise RunError(f"Node {self.connection.host} sent a damaged file.", "Check its disk, then resume.")
             self._blobs.add(oid)
 
     async def _call_with(self, oids: Iterable[str], name: str, *arguments: object) -> Any:
         blobs, size = dict[str, bytes](), 0
         for oid in dict.fromkeys(oids):
             if size > BYTES_A_CALL:
-                await self.line.call("extend", [], blobs=blobs)
+                await self.connection.call("extend", [], blobs=blobs)
                 self._blobs.update(blobs)
                 blobs, size = {}, 0
             if oid not in self._blobs:
                 blobs[oid] = self._store.read(oid)
                 size += len(blobs[oid])
-        answer = await self.line.call(name, *arguments, blobs=blobs)
+        answer = await self.connection.call(name, *arguments, blobs=blobs)
         self._blobs.update(blobs)
         return answer
 
@@ -118,4 +119,4 @@ class ObjectSync:
     async def _send_file(self, file: Path, name: str) -> None:
         with file.open("rb") as source:
             while data := await asyncio.to_thread(source.read, BYTES_A_CALL):
-                await self.line.call("append", name, data)
+                await self.connection.call("append", name, data)

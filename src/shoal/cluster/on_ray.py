@@ -57,6 +57,8 @@ def joined(address: str) -> Iterator["RayCluster"]:
 
 
 class RayCluster:
+    """The `Cluster` of a real Ray."""
+
     def __init__(self) -> None:
         self._node = ray.remote(num_cpus=0, max_restarts=0, max_concurrency=_MOST_CALLS)(Node)
         # A lambda travels by value, so the worker that runs it need not import Shoal.
@@ -82,7 +84,7 @@ class RayCluster:
 
     async def choose(self, hosts: Sequence[Host]) -> str:
         among = {_NODE_ID: f"in({','.join(host.id for host in hosts)})"}
-        async with self._choosing:  # For a crowd at once, Ray would start a crowd of processes.
+        async with self._choosing:  # For many requests at once, Ray would start as many processes.
             with _as_loss():
                 return str(await self._where.options(label_selector=among).remote())
 
@@ -100,6 +102,8 @@ class RayCluster:
 
 
 class RayActor:
+    """The `Actor` of a real Ray."""
+
     def __init__(self, handle: Any) -> None:
         self._handle = handle
 

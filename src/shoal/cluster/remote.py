@@ -1,5 +1,3 @@
-"""Workspaces on a cluster's nodes. An agent's moves to another node if its own is lost; an ownerless copy does not."""
-
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
@@ -22,13 +20,15 @@ _MOVED = (
 
 
 class RemoteWorkspaces:
-    def __init__(self, fleet: Fleet, turns: ClusterCommandQueue) -> None:
-        self._fleet, self._turns = fleet, turns
+    """The source of workspaces on a cluster's nodes."""
+
+    def __init__(self, fleet: Fleet, queue: ClusterCommandQueue) -> None:
+        self._fleet, self._queue = fleet, queue
 
     async def open(
         self, owner: str, change: Change, shared: bool = False, setup: bool = True, warm: bool = False
     ) -> "RemoteWorkspace":
-        workspace = RemoteWorkspace(self._fleet, self._turns, owner, change, shared, setup)
+        workspace = RemoteWorkspace(self._fleet, self._queue, owner, change, shared, setup)
         await workspace.prepare()
         return workspace
 
@@ -40,10 +40,12 @@ class RemoteWorkspaces:
 
 
 class RemoteWorkspace:
+    """A workspace on a node. An agent's moves to another node if its own is lost; an ownerless copy does not."""
+
     def __init__(
-        self, fleet: Fleet, turns: ClusterCommandQueue, owner: str, change: Change, shared: bool, setup: bool
+        self, fleet: Fleet, queue: ClusterCommandQueue, owner: str, change: Change, shared: bool, setup: bool
     ) -> None:
-        self._fleet, self._turns = fleet, turns
+        self._fleet, self._queue = fleet, queue
         self._owner, self._options = owner, (shared, setup)
         self._node: ObjectSync | None = None
         self._name = 0
@@ -51,7 +53,7 @@ class RemoteWorkspace:
         self._seen = change
         """The last snapshot or checkout of the caller's."""
         self._latest, self._number = Snapshot(change), 0
-        """The last that the node sent. After a loss, the files start from here."""
+        """The last snapshot that the node sent. After a loss, the files start from here."""
         self._calls = 0
         self._is_ahead = self._has_moved = False
         """Whether the files may differ from `_latest`; and whether the agent has yet to hear of a loss."""
@@ -79,11 +81,11 @@ class RemoteWorkspace:
         try:
             async with AsyncExitStack() as holding:
                 if needs:
-                    turn = self._turns.turn_on(self._fleet.cluster, node.line, self._owner, needs)
-                    await holding.enter_async_context(turn)
+                    slot = self._queue.slot_on(self._fleet.cluster, node.connection, self._owner, needs)
+                    await holding.enter_async_context(slot)
                 tunnel = next(self._fleet.numbers)
                 if services:
-                    serving = asyncio.create_task(serve_tunnel(node.line.call, tunnel, services))
+                    serving = asyncio.create_task(serve_tunnel(node.connection.call, tunnel, services))
                     holding.push_async_callback(asyncio.wait, [serving])
                     holding.callback(serving.cancel)
                 arguments = script, timeout, limit, dict(env or {}), needs, tunnel, list(services or ())
@@ -144,10 +146,10 @@ class RemoteWorkspace:
         self._options = self._options[0], False  # As on one machine, a later use does not run setup again.
         if node:
             with suppress(NodeLostError):
-                await node.line.call("remove", self._name)
+                await node.connection.call("remove", self._name)
 
     async def _anywhere(self, name: str, *arguments: object) -> Any:
-        """For what can be done twice."""
+        """Make a call that can be made twice, on another node if need be."""
 
         async def attempt() -> Any:
             node = await self._opened()
@@ -158,7 +160,7 @@ class RemoteWorkspace:
         return await (despite_losses(attempt) if self._owner else attempt())
 
     async def _change(self, node: ObjectSync, name: str, *arguments: object, needing: Change | None = None) -> Any:
-        """A call after which the files may differ."""
+        """Make a call after which the files may differ."""
         opened, self._calls = self._name, self._calls + 1
         try:
             report = await node.call(name, opened, *arguments, needing=[needing] if needing else ())
@@ -167,8 +169,8 @@ class RemoteWorkspace:
             raise
         finally:
             self._calls -= 1
-        if node.line.lost.done() or opened != self._name:  # The workspace has started again without this.
-            raise NodeLostError(f"Node {node.line.host} was lost.", "Resume the run.")
+        if node.connection.lost.done() or opened != self._name:  # The workspace has started again without this.
+            raise NodeLostError(f"Node {node.connection.host} was lost.", "Resume the run.")
         self.setup = report.setup
         if not report.snapshot:
             self._is_ahead = True
@@ -179,7 +181,7 @@ class RemoteWorkspace:
 
     async def _opened(self) -> ObjectSync:
         async with self._opening:
-            if self._node and self._owner and self._node.line.lost.done():
+            if self._node and self._owner and self._node.connection.lost.done():
                 self._detach(self._node)
             if self._node:
                 return self._node
@@ -189,7 +191,7 @@ class RemoteWorkspace:
                 self.scratch = await self._change(node, "open", self._owner, change, *self._options, needing=change)
             except asyncio.CancelledError:  # It may have been opened all the same.
                 with suppress(NodeLostError):
-                    await node.line.call("remove", self._name)
+                    await node.connection.call("remove", self._name)
                 raise
             self._node = node
             return node

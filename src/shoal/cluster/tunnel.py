@@ -15,11 +15,11 @@ from shoal.sandbox.network.connections import attend
 
 _CHUNK = 64 * 2**10
 
-Caller = Callable[..., Awaitable[Any]]
+NodeCall = Callable[..., Awaitable[Any]]
 
 
 class TunnelEnd:
-    """The node's end. Each direction of a connection has one call under way at most, which keeps its bytes in order."""
+    """The node's end of a tunnel. One call at most is under way in each direction, which keeps bytes in order."""
 
     CALLS = frozenset({"accept", "receive", "send", "hang_up"})
 
@@ -44,7 +44,7 @@ class TunnelEnd:
         return b""
 
     async def send(self, number: int, data: bytes) -> bool:
-        """Whether the command still listens."""
+        """Write to a connection. Returns whether the command still listens."""
         with suppress(KeyError, OSError):
             writer = self._connections[number][1]
             writer.write(data)
@@ -66,15 +66,15 @@ class TunnelEnd:
             del self._connections[number]
 
 
-async def serve_tunnel(call: Caller, tunnel: int, services: Mapping[str, Service]) -> None:
-    """The coordinator's end, until it is cancelled."""
+async def serve_tunnel(call: NodeCall, tunnel: int, services: Mapping[str, Service]) -> None:
+    """Serve the coordinator's end of a tunnel, until cancelled."""
     async with asyncio.TaskGroup() as connections:
         with suppress(NodeLostError):  # The command's own call hears of that too.
             while arrival := await call("accept", tunnel):
                 connections.create_task(_connect(call, arrival[0], services[arrival[1]]))
 
 
-async def _connect(call: Caller, number: int, service: Service) -> None:
+async def _connect(call: NodeCall, number: int, service: Service) -> None:
     loop, (near, far) = asyncio.get_running_loop(), socket.socketpair()
     near.setblocking(False)
 

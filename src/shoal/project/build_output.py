@@ -1,5 +1,3 @@
-"""Ignored paths that a build makes from the project's sources, so that the user's copy says nothing about a change."""
-
 import json
 import os
 import posixpath
@@ -35,11 +33,13 @@ _LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn"}
 
 @dataclass(frozen=True)
 class BuildOutput:
+    """An ignored path that a build makes from the project's sources, so the user's copy says nothing of a change."""
+
     path: str
     command: str = ""
     """What builds it, from the run's folder. Empty if that is not known."""
     steps: Sequence[Invocation] = ()
-    """Those that `command` comes to run, without the command itself."""
+    """The commands that `command` comes to run, without the command itself."""
 
     def is_rebuilt_by(self, commands: Sequence[Invocation]) -> bool:
         writing = [step for step in self.steps if _writes(step, self.path)] or self.steps
@@ -67,7 +67,7 @@ def may_be_source(path: str) -> bool:
 def as_build_output(
     path: str, start: Tree, read: Read, subfolder: str, run_by: Callable[[str, str], list[Invocation]]
 ) -> BuildOutput | None:
-    """`run_by` gives what a script comes to run in a folder."""
+    """`path` as a build's output, if it is one. `run_by` gives what a script comes to run in a folder."""
     parts = PurePosixPath(path).parts
     if {"node_modules", ".venv", "venv", ".tox", ".yarn"} & set(parts) or parts[-1].startswith(".pnp."):
         return None

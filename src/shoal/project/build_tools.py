@@ -1,4 +1,4 @@
-"""Lending a build what it requires and the project's environment lacks, as after any isolated build.
+"""Giving a build what it requires and the project's environment lacks, as after any isolated build.
 
 The packages come from uv's cache, where that build left them, and setuptools also from Shoal's own environment.
 """
@@ -17,7 +17,9 @@ from packaging.version import InvalidVersion, Version
 from shoal.project.dependencies.installed import distributions
 
 
-def lend(requires: Iterable[str], sites: Sequence[Path], target: Path, environ: Mapping[str, str]) -> list[str]:
+def copy_requirements(
+    requires: Iterable[str], sites: Sequence[Path], target: Path, environ: Mapping[str, str]
+) -> list[str]:
     """Copy the packages to `target`. Returns the requirements that were found nowhere."""
     python = re.search(r"python(\d)\.(\d+)", str(sites[0])) if sites else None
     version = f"{python[1]}.{python[2]}" if python else ""

@@ -29,7 +29,7 @@ _DECLARED = re.compile(rb"ext[-_]modules|rust_extensions|cffi_modules|maturin|sc
 
 @dataclass(frozen=True)
 class Extensions:
-    """Those that one command builds."""
+    """The compiled extensions that one command builds."""
 
     folder: str
     builder: Builder
@@ -48,7 +48,7 @@ def find_extensions(
     shared: Sequence[str],
     environ: Mapping[str, str],
 ) -> list[Extensions]:
-    """`ignored` has the outermost paths that git ignores."""
+    """The extensions in the checkout, by what builds them. `ignored` has the outermost paths that git ignores."""
     found: defaultdict[tuple[str, Builder], dict[Path, Path]] = defaultdict(dict)
     for path in (each for each in ignored if each.endswith((".so", ".node")) and (root / each).is_file()):
         folder = _nearest(start, path, ("pyproject.toml", "setup.py"))

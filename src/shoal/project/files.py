@@ -1,5 +1,3 @@
-"""The files of a project as a run would get them, seen from its working folder."""
-
 import hashlib
 import os
 import re
@@ -20,7 +18,10 @@ _PLAIN, _EXECUTABLE = "100644", "100755"
 
 
 class ProjectFiles:
-    """Those of the commit `start`, except at or below the `included` paths, where the checkout's own count."""
+    """The files of a project as a run would get them, seen from its working folder.
+
+    They are those of the commit `start`, except at or below the `included` paths, where the checkout's own count.
+    """
 
     def __init__(self, root: Path, subfolder: str, start: str = "HEAD", included: Collection[Path] = ()) -> None:
         self.root, self.folder = root, root / subfolder
@@ -82,7 +83,7 @@ def folders_upwards(root: Path, folder: str) -> list[Path]:
 
 
 def read_text(path: Path | None) -> str:
-    """Empty unless it is a plain file that can be read."""
+    """A file's text. Empty unless it is a plain file that can be read."""
     if path and os.path.isfile(path):
         with suppress(OSError), path.open("rb") as file:
             return file.read(_MOST_BYTES).decode("utf-8-sig", errors="replace")

@@ -1,11 +1,11 @@
-"""One simple command that the user's `setup` or check runs."""
-
 import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
 
 
 class Invocation(NamedTuple):
+    """One simple command that the user's `setup` or check runs."""
+
     words: list[str]
     folders: list[str]
     """Where it may run, likeliest first."""
@@ -15,7 +15,7 @@ class Invocation(NamedTuple):
         return " ".join(self.words)
 
     def values(self, *options: str) -> Iterator[str]:
-        """What it gives for any of these options."""
+        """The values that it gives for any of these options."""
         for before, word in zip(self.words, self.words[1:], strict=False):
             if before in options:
                 yield word

@@ -10,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from shoal.project.files import read_text
+from shoal.project.files import folders_upwards, read_text
 
 _SOURCE_FOLDERS = ("src", "", "lib", "python")
 
 
 def project_venv(root: Path, subfolder: str, environ: Mapping[str, str]) -> Path | None:
     """The nearest one in the checkout, or else the one that uv or Poetry keeps for it elsewhere."""
-    folders = [each for each in (root / subfolder, *(root / subfolder).parents) if each.is_relative_to(root)]
+    folders = folders_upwards(root, subfolder)
     venvs = [folder / name for folder in folders for name in (".venv", "venv")]
     if os.path.isabs(chosen := environ.get("UV_PROJECT_ENVIRONMENT", "")):
         venvs.append(Path(chosen))
@@ -28,7 +28,7 @@ def project_venv(root: Path, subfolder: str, environ: Mapping[str, str]) -> Path
 
 
 def _poetry_venvs(project: Path, environ: Mapping[str, str]) -> list[Path]:
-    """The one in use comes first. Only the user's settings are read, since a repository must not choose the folder."""
+    """Poetry's venvs, the one in use first. Only the user's settings count: a repository must not choose the folder."""
     home = Path(environ.get("HOME", os.devnull))
     own = environ.get("POETRY_CONFIG_DIR") or Path(environ.get("XDG_CONFIG_HOME") or home / ".config", "pypoetry")
     with suppress(OSError, ValueError, TypeError, AttributeError):

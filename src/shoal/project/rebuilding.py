@@ -1,5 +1,3 @@
-"""The part of `setup` that builds one group of compiled extensions, and the files that it reads."""
-
 import posixpath
 import shlex
 import shutil
@@ -10,7 +8,7 @@ from hashlib import sha1
 from pathlib import Path
 
 from shoal.git.tree import Tree
-from shoal.project.build_tools import lend
+from shoal.project.build_tools import copy_requirements
 from shoal.project.dependencies.changes import Read
 from shoal.project.dependencies.installed import site_folders
 from shoal.project.extensions import BUILD_SETTINGS, SOURCES, Extensions, build_system
@@ -25,6 +23,8 @@ def _sum(path: str, data: bytes) -> str:
 
 
 class Rebuild:
+    """The part of `setup` that builds one group of compiled extensions, and the files that it reads."""
+
     def __init__(self, extensions: Extensions, root: Path, files: Path, reason: Path) -> None:
         """`files` is a new folder in $SHOAL_PREPARATION. `reason` outlasts it, and says why no build is possible."""
         self.extensions, self._root, self._files, self._reason = extensions, root, files, reason
@@ -35,7 +35,7 @@ class Rebuild:
         return [each.name for each in self.extensions.binaries]
 
     def script(self, anew: bool = False) -> str:
-        """It starts at the root. Unless `anew`, the user's binaries serve for as long as the sources are theirs."""
+        """The script, which starts at the root. Unless `anew`, the user's binaries serve until a source changes."""
         arguments = [self._files.name, self.extensions.folder or ".", self.extensions.builder, *["anew"] * anew]
         return f'bash "$SHOAL_PREPARATION/rebuild.sh" {shlex.join(arguments)}'
 
@@ -55,7 +55,7 @@ class Rebuild:
         return is_named(path, SOURCES) or path in self.extensions.modules
 
     def was_built_from(self, path: str, data: bytes) -> bool:
-        """Whether the user's own binaries were."""
+        """Whether the user's own binaries were built from this version of a source."""
         return _sum(path, data) in self._built_from
 
     def write_files(self, start: Tree, read: Read, may_install: bool, environ: Mapping[str, str]) -> None:
@@ -76,7 +76,7 @@ class Rebuild:
         if builder in ("setuptools", "backend", "meson"):
             system = build_system(start, folder, read)
             requires = system.get("requires", ["setuptools"])
-            lacking = lend(requires, site_folders(root, folder, environ), self._files / "tools", environ)
+            lacking = copy_requirements(requires, site_folders(root, folder, environ), self._files / "tools", environ)
             self._write("lacking", lacking if may_install else [])
             self._write("backend", [str(system.get("build-backend", "setuptools.build_meta"))])
             self._write("backend-path", [str(each) for each in system.get("backend-path", [])])
@@ -88,7 +88,7 @@ class Rebuild:
             self.give_up(self.why_impossible)
 
     def _sums(self, start: Tree) -> list[str]:
-        """Of the checkout's sources, for `sha1sum -c`. None if any is newer than a binary."""
+        """The sums of the checkout's sources, for `sha1sum -c`. Empty if any is newer than a binary."""
         paths = [path for path, _ in start.walk() if self.has_source(path) or is_named(path, BUILD_SETTINGS)]
         with suppress(OSError):
             built = min(each.stat().st_mtime_ns for each in self.extensions.binaries.values())

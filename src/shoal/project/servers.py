@@ -34,7 +34,7 @@ _LISTENING = "0A"
 
 
 def refused_by(error: str) -> str:
-    """Empty unless the port is a well-known service's or in use, since the project's own server may be the job."""
+    """The server that refused, if its port is well known or in use. The project's own server may be the job."""
     if not _REFUSED.search(error):
         return ""
     known = [port for port in map(int, _PORT.findall(error)) if port in _SERVICES]
@@ -51,7 +51,7 @@ def skipped_for(reason: str, source: str, started: Collection[int | None]) -> st
 
 
 def ports_in_use() -> set[int]:
-    """Those on which the user's own programs listen, as the kernel lists them."""
+    """The ports on which the user's own programs listen, as the kernel lists them."""
     ports = set()
     for table in ("tcp", "tcp6"):
         with suppress(OSError):
@@ -65,7 +65,7 @@ def _written(text: str) -> set[int]:
 
 
 def _ports(text: str) -> set[int]:
-    """Those that it gives, or else the usual ones of the services that it names."""
+    """The ports that `text` gives, or else the usual ones of the services that it names."""
     return _written(text) or {port for port, (_, words) in _SERVICES.items() if re.search(words, text, re.IGNORECASE)}
 
 

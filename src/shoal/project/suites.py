@@ -29,15 +29,15 @@ _MOST_READ = 500
 
 
 @dataclass(frozen=True)
-class Suite:
+class _Tests:
     command: str
     files: int
     """How many files hold its tests. It decides between the languages of one project."""
 
 
 def find_test_commands(files: ProjectFiles, environ: Mapping[str, str]) -> list[str]:
-    """One for each language that has tests, the largest suite first. A Makefile counts only where none has."""
-    finders: list[Callable[[ProjectFiles], Suite | None]] = [_cargo, _go, _node, _maven, _gradle, _cmake]
+    """A test command for each language, the largest suite first. A Makefile counts only where none has tests."""
+    finders: list[Callable[[ProjectFiles], _Tests | None]] = [_cargo, _go, _node, _maven, _gradle, _cmake]
     suites = [suite for suite in (*(find(files) for find in finders), _python(files, environ)) if suite]
     return [suite.command for suite in sorted(suites, key=lambda suite: -suite.files)] or _make(files)
 
@@ -46,7 +46,7 @@ def _tests(files: ProjectFiles, pattern: str) -> list[str]:
     return [path for path in files.matching(pattern) if not _NOT_OWN.search(path)]
 
 
-def _python(files: ProjectFiles, environ: Mapping[str, str]) -> Suite | None:
+def _python(files: ProjectFiles, environ: Mapping[str, str]) -> _Tests | None:
     # A test.py beside other tests, or with none in it, is more often a helper or a script.
     lone = (path for path in _tests(files, r"^(tests?/)?test\.py$") if re.search(r"\bdef test", files.text(path)))
     tests = _tests(files, _PYTHON_TESTS) or list(lone)
@@ -71,24 +71,24 @@ def _python(files: ProjectFiles, environ: Mapping[str, str]) -> Suite | None:
     # A pytest from elsewhere would not see what the project's venv holds.
     has_pytest = any(venv.glob("lib/python*/site-packages/_pytest")) if venv else has("pytest")
     if not (venv and has_pytest) and has("tox") and (built := _tox_environment(files)):
-        return Suite(f"tox -e {shlex.quote(built)}", len(tests))
+        return _Tests(f"tox -e {shlex.quote(built)}", len(tests))
     texts = [files.text(path) for path in tests[:_MOST_READ]]
     needs_pytest = files.matching(r"(^|/)(pytest\.(ini|toml)|conftest\.py)$") or "pytest" in "".join(texts)
     names_pytest = needs_pytest or any("pytest" in files.text(name) for name in _PYTEST_SETTINGS)
     python = "python" if launcher or has("python") else "python3"
     if "manage.py" in files.paths and "django" in files.text("manage.py") and not names_pytest:
-        return Suite(f"{launcher}{python} manage.py test", len(tests))
+        return _Tests(f"{launcher}{python} manage.py test", len(tests))
     only_classes = any("TestCase" in text for text in texts) and not re.search(r"(?m)^def test", "\n".join(texts))
     # A venv without pytest shows that its owner does without it, whatever the settings name.
     if only_classes and not has_pytest and not (needs_pytest if venv else names_pytest):
-        return Suite(f"{launcher}{python} -m unittest{_discovery(files, tests)}", len(tests))
+        return _Tests(f"{launcher}{python} -m unittest{_discovery(files, tests)}", len(tests))
     # Pytest does not collect a file called test.py or tests.py unless it is named.
     named = [path for path in tests if path.rpartition("/")[2] in ("test.py", "tests.py")]
     words = ["pytest", "-q", *(named if named == tests else [])]
     if _needs_folder_on_path(files, tests, texts):
         is_in_python = launcher or (has_pytest if venv else folder_of("pytest") == folder_of(python))
         words = [python, "-m", *words] if is_in_python else [*words, "-o", "pythonpath=."]
-    return Suite(f"{launcher}{shlex.join(words)}", len(tests))
+    return _Tests(f"{launcher}{shlex.join(words)}", len(tests))
 
 
 def _needs_folder_on_path(files: ProjectFiles, tests: list[str], texts: list[str]) -> bool:
@@ -103,7 +103,7 @@ def _needs_folder_on_path(files: ProjectFiles, tests: list[str], texts: list[str
 
 
 def _discovery(files: ProjectFiles, tests: list[str]) -> str:
-    """Unittest looks only in packages, and only for test*.py."""
+    """The options by which unittest finds `tests`. It looks only in packages, and only for test*.py."""
     top = os.path.commonpath([os.path.dirname(path) for path in tests])
     is_reached = not top or ("/" not in top and f"{top}/__init__.py" in files.paths)
     options = [] if is_reached else ["-s", top]
@@ -113,13 +113,13 @@ def _discovery(files: ProjectFiles, tests: list[str]) -> str:
 
 
 def _tox_environment(files: ProjectFiles) -> str:
-    """The one for tests that was built last."""
+    """The tox environment for tests that was built last."""
     built = [info for info in files.folder.glob(".tox/*/.tox-info.json") if info.is_file()]
     for_tests = [each for each in built if re.fullmatch(r"(py(py)?[\d.]*|3\.\d+|tests?|unit)(-.+)?", each.parent.name)]
     return max(for_tests, key=os.path.getmtime).parent.name if for_tests else ""
 
 
-def _node(files: ProjectFiles) -> Suite | None:
+def _node(files: ProjectFiles) -> _Tests | None:
     package = _json(files.text("package.json"))
     locked = (tool for name, tool in _NODE_LOCKS if files.nearest(name))
     declared = re.match(r"(pnpm|yarn|npm)@", str(package.get("packageManager")))
@@ -130,15 +130,15 @@ def _node(files: ProjectFiles) -> Suite | None:
     name = _test_script(package)
     prefix = "CI=true " if any(map(_WATCHES.search, [package["scripts"][name] if name else "", *scripts])) else ""
     if name:
-        return Suite(f"{prefix}{tool} test" if name == "test" else f"{prefix}{tool} run {name}", count)
+        return _Tests(f"{prefix}{tool} test" if name == "test" else f"{prefix}{tool} run {name}", count)
     if not scripts or not (package.get("workspaces") or "pnpm-workspace.yaml" in files.paths):
         return None
     if tool == "pnpm":
-        return Suite(f"{prefix}pnpm --recursive --no-bail test", count)
+        return _Tests(f"{prefix}pnpm --recursive --no-bail test", count)
     if tool == "yarn" and "__metadata:" in read_text(files.nearest("yarn.lock")):
-        return Suite(f"{prefix}yarn workspaces foreach --all run test", count)
+        return _Tests(f"{prefix}yarn workspaces foreach --all run test", count)
     # Yarn 1 has no way to pass over a member without tests, and npm runs the same scripts.
-    return Suite(f"{prefix}npm test --workspaces --if-present", count)
+    return _Tests(f"{prefix}npm test --workspaces --if-present", count)
 
 
 def _test_script(package: Mapping[str, Any]) -> str:
@@ -158,33 +158,33 @@ def _json(text: str) -> dict[str, Any]:
     return {}
 
 
-def _cargo(files: ProjectFiles) -> Suite | None:
+def _cargo(files: ProjectFiles) -> _Tests | None:
     if "Cargo.toml" not in files.paths:
         return None
     sources = _tests(files, r"\.rs$")[:_MOST_READ]
     count = sum(bool(re.search(r"#\[(\w+::)?(rs)?test\b|//[/!] ```", files.text(path))) for path in sources)
     whole = " --workspace" if re.search(r"(?m)^\[workspace\]", files.text("Cargo.toml")) else ""
-    return Suite(f"cargo test{whole * ('default-members' not in files.text('Cargo.toml'))}", count) if count else None
+    return _Tests(f"cargo test{whole * ('default-members' not in files.text('Cargo.toml'))}", count) if count else None
 
 
-def _go(files: ProjectFiles) -> Suite | None:
+def _go(files: ProjectFiles) -> _Tests | None:
     if not (count := len(_tests(files, r"_test\.go$"))):
         return None
     if "go.work" in files.paths and "go.mod" not in files.paths:
-        return Suite("go test $(go list -m -f '{{.Path}}/...')", count)
-    return Suite("go test ./...", count) if files.nearest("go.mod") else None
+        return _Tests("go test $(go list -m -f '{{.Path}}/...')", count)
+    return _Tests("go test ./...", count) if files.nearest("go.mod") else None
 
 
-def _maven(files: ProjectFiles) -> Suite | None:
+def _maven(files: ProjectFiles) -> _Tests | None:
     if "pom.xml" not in files.paths or not (count := len(_tests(files, _JVM_TESTS))):
         return None
-    return Suite(f"{_wrapper(files, 'mvnw') or 'mvn'} --batch-mode test", count)
+    return _Tests(f"{_wrapper(files, 'mvnw') or 'mvn'} --batch-mode test", count)
 
 
-def _gradle(files: ProjectFiles) -> Suite | None:
+def _gradle(files: ProjectFiles) -> _Tests | None:
     if not files.matching(r"^(build|settings)\.gradle(\.kts)?$") or not (count := len(_tests(files, _JVM_TESTS))):
         return None
-    return Suite(f"{_wrapper(files, 'gradlew') or 'gradle'} test --continue", count)
+    return _Tests(f"{_wrapper(files, 'gradlew') or 'gradle'} test --continue", count)
 
 
 def _wrapper(files: ProjectFiles, name: str) -> str:
@@ -194,10 +194,10 @@ def _wrapper(files: ProjectFiles, name: str) -> str:
     return f"sh {path}" if not files.is_executable(script) else path if "/" in path else f"./{path}"
 
 
-def _cmake(files: ProjectFiles) -> Suite | None:
+def _cmake(files: ProjectFiles) -> _Tests | None:
     if not re.search(r"(?im)^\s*(enable_testing\s*\(|include\s*\(\s*CTest\b)", files.text("CMakeLists.txt")):
         return None
-    return Suite(_CTEST, len(_tests(files, r"(?i)test.*\.(c|cc|cpp|cxx)$")))
+    return _Tests(_CTEST, len(_tests(files, r"(?i)test.*\.(c|cc|cpp|cxx)$")))
 
 
 def _make(files: ProjectFiles) -> list[str]:

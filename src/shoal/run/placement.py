@@ -18,7 +18,7 @@ from shoal.workspace.factory import WorkspaceFactory
 
 
 def why_judge_stays_local(config: Config) -> str:
-    """Empty if the judge's checks can run on nodes."""
+    """Why the judge's checks cannot run on nodes. Empty if they can."""
     if config.outputs.paths:
         return "outputs.paths are kept from their copies"
     if config.held_out.path and (config.network or config.allow_hosts):
@@ -27,7 +27,7 @@ def why_judge_stays_local(config: Config) -> str:
 
 
 def coordinator_resources(config: Config) -> Config:
-    """With only the resources that the coordinator itself must have."""
+    """`config` with only the resources that the coordinator itself must have."""
     stays = why_judge_stays_local(config) or config.held_out.path
     asked = {name: needs for name, needs in config.resources.items() if stays and name in JUDGES}
     return config.model_copy(update={"resources": asked})
@@ -52,9 +52,9 @@ class ClusterPlacement:
             asked = {name: needs for name, needs in config.resources.items() if name not in JUDGES}
             config = config.model_copy(update={"resources": asked})
         programs = {program for role in plan.roles_in_use if (program := plan.models[role].program)}
-        orders = node_spec_for(factory, config, shared, programs)
+        spec = node_spec_for(factory, config, shared, programs)
         plan.has_rg = False  # A node may lack it.
-        self.fleet = Fleet(cluster, orders, factory.store, lambda: trunk.head.oid, journal)
+        self.fleet = Fleet(cluster, spec, factory.store, lambda: trunk.head.oid, journal)
         assert isinstance(factory.queue, ClusterCommandQueue)
         self.workspaces = RemoteWorkspaces(self.fleet, factory.queue)
 

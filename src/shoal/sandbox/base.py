@@ -1,5 +1,3 @@
-"""What a sandbox is asked to run, and what it answers."""
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,8 +17,10 @@ class Mount:
 
 @dataclass(frozen=True)
 class Command:
+    """A script to run in a sandbox, with all that it gets."""
+
     script: str
-    """For bash, of any length."""
+    """A script for bash, of any length."""
     workspace: Path
     """A host folder, writable. It appears at the path of the user's checkout."""
     subfolder: str
@@ -30,7 +30,7 @@ class Command:
     output: Path
     """A host file that is emptied, then receives stdout and stderr together."""
     timeout: float
-    """Counted from the end of its wait for a turn."""
+    """Seconds, counted from the end of its wait in the queue."""
     mounts: Sequence[Mount] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     lower: Path | None = None
@@ -62,7 +62,7 @@ class Command:
     on_start: Callable[[int], None] | None = None
     """Told the id of the process that all the command's processes descend from."""
     is_nested: bool = False
-    """A command that has a turn waits for this one, which therefore must not wait for another."""
+    """A command that has a slot waits for this one, which therefore must not wait for another."""
     sealed: Path | None = None
     """A program that must not read its own memory. All that /proc has is `self/exe` and the script's `self/fd`."""
 
@@ -76,6 +76,8 @@ NOT_STARTED = "could not be started in its sandbox"
 
 @dataclass(frozen=True)
 class Exit:
+    """How a command ended."""
+
     code: int
     """As a shell reports it: 128 + N after signal N."""
     killed: str = ""
@@ -83,17 +85,16 @@ class Exit:
 
 
 class Sandbox(Protocol):
+    """A way to run commands in confinement."""
+
     async def run(self, command: Command) -> Exit:
-        """Wait for a turn, then run the command. None of its processes is left when this returns or is cancelled."""
-        ...
+        """Wait for a slot, then run the command. None of its processes is left when this returns or is cancelled."""
 
     def seen_at(self, mount: Mount) -> Path:
         """The path at which a command finds `mount`."""
-        ...
 
     def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
         """The paths at which a command finds its workspace and its scratch folder."""
-        ...
 
 
 @dataclass(frozen=True)

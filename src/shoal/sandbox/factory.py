@@ -1,4 +1,4 @@
-"""Choosing and opening the sandbox of a run. docs/sandbox.md says what a command can see and do."""
+"""Choosing and opening the sandbox of a run. docs/guides/environment.md says what a command can see and do."""
 
 import os
 import sys
@@ -14,10 +14,10 @@ from shoal.sandbox.bubblewrap.sandbox import Bubblewrap
 from shoal.sandbox.container.runtime import ENGINES, find_engine
 from shoal.sandbox.container.sandbox import Container
 from shoal.sandbox.mounts.hidden_libraries import LIBRARY
-from shoal.sandbox.mounts.plan import plan_view
+from shoal.sandbox.mounts.plan import plan_mounts
 from shoal.sandbox.mounts.project_tools import ProjectTools, project_tools
 from shoal.sandbox.process.environment import Environment, allowed_variables
-from shoal.sandbox.process.with_services import with_services
+from shoal.sandbox.process.with_services import WithServices
 from shoal.sandbox.resources.command_queue import CommandQueue
 from shoal.sandbox.unconfined import Unconfined
 
@@ -29,7 +29,7 @@ def open_sandbox(
     hidden: Sequence[Path],
     environ: Mapping[str, str],
     secret_names: Collection[str] = (),
-    turns: CommandQueue | None = None,
+    queue: CommandQueue | None = None,
     folder: Path | None = None,
     subfolder: str = "",
 ) -> Sandbox:
@@ -54,7 +54,7 @@ def open_sandbox(
     programs = [Path(path) for path in found if path]
     paths, libraries = _to_hide(config, checkout)
     hidden = [*hidden, *paths]
-    view = plan_view(
+    plan = plan_mounts(
         checkout,
         shared,
         config.read,
@@ -68,17 +68,18 @@ def open_sandbox(
         has_image=has_image,
         environ=environ,
     )
-    turns = turns or CommandQueue.of_run(config, environ)
+    queue = queue or CommandQueue.of_run(config, environ)
+    environment = Environment(variables, plan.checkout, tuple(share.path for share in plan.shares))
+    sandbox: Sandbox
     if has_image:
-        container = Container(find_engine(config.sandbox, environ), config, view, variables, turns, folder)
-        return with_services(container, config)
-    environment = Environment(variables, view.checkout, tuple(share.path for share in view.shares))
-    bash = find_program("bash", environ)
-    if config.sandbox == "none":
-        return with_services(tools.around(Unconfined(bash, view, environment, config.limits, turns)), config)
-    sandbox = Bubblewrap(find_program("bwrap", environ), bash, view, environment, config.limits, turns, config.network)
-    sandbox.probe(folder)
-    return with_services(tools.around(sandbox), config)
+        sandbox = Container(find_engine(config.sandbox, environ), config, plan, variables, queue, folder)
+    elif config.sandbox == "none":
+        sandbox = Unconfined(find_program("bash", environ), plan, environment, config.limits, queue)
+    else:
+        bash, bwrap = find_program("bash", environ), find_program("bwrap", environ)
+        sandbox = Bubblewrap(bwrap, bash, plan, environment, config.limits, queue, config.network)
+        sandbox.probe(folder)
+    return WithServices(tools.around(sandbox), config) if config.services else tools.around(sandbox)
 
 
 def require_overlays(config: Config, folder: Path, environ: Mapping[str, str]) -> None:

@@ -1,30 +1,30 @@
-"""`sandbox = "none"`: the same environment and limits, but a command can reach all that the user can."""
-
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from shoal.config.schema.run import Limits
 from shoal.sandbox.base import Command, Exit, Mount
 from shoal.sandbox.mounts.mountpoints import make_link, make_mount_point, unlock
 from shoal.sandbox.mounts.plan import MountPlan
-from shoal.sandbox.mounts.share_copies import Copies
+from shoal.sandbox.mounts.share_copies import ShareCopies
 from shoal.sandbox.network.ports import ports_of
 from shoal.sandbox.process.environment import HOME_IN_SCRATCH, Environment
 from shoal.sandbox.process.runner import Process, bash_arguments, host_failures, script_file
-from shoal.sandbox.resources.command_queue import CommandQueue, QueuedCommand
+from shoal.sandbox.resources.command_queue import CommandQueue, CommandSlot
 
 
+@dataclass(eq=False)
 class Unconfined:
-    def __init__(
-        self, bash: Path, view: MountPlan, environment: Environment, limits: Limits, turns: CommandQueue
-    ) -> None:
-        self._bash = bash
-        self._shares = view.shares
-        self._copies = Copies(moved_from=view.checkout)
-        self._environment = environment
-        self._limits = limits
-        self._turns = turns
+    """`sandbox = "none"`: the same environment and limits, but a command can reach all that the user can."""
+
+    _bash: Path
+    _plan: MountPlan
+    _environment: Environment
+    _limits: Limits
+    _queue: CommandQueue
+
+    def __post_init__(self) -> None:
+        self._copies = ShareCopies(moved_from=self._plan.checkout)
 
     def seen_at(self, mount: Mount) -> Path:
         return mount.source
@@ -33,24 +33,23 @@ class Unconfined:
         return workspace.resolve(), scratch.resolve()
 
     async def run(self, command: Command) -> Exit:
-        async with self._turns.turn_for(command) as turn:
+        async with self._queue.slot_for(command) as slot:
             with host_failures():
                 async with ports_of(command, own_network=False) as ports:
-                    return await self._run(replace(command, env={**command.env, **ports.variables}), turn)
+                    return await self._run(replace(command, env={**command.env, **ports.variables}), slot)
 
-    async def _run(self, command: Command, turn: QueuedCommand) -> Exit:
-        with host_failures():
-            root = command.workspace.resolve()
-            unlock(root)
-            make_mount_point(command.scratch, PurePath(HOME_IN_SCRATCH), folder=True, force=True)
-            for share in self._shares:
-                make_link(root, share.path, str(await self._copies.of(command, share) or share.source))
-            variables = self._environment.of(command, root, command.scratch.resolve())
-            # An editable install points at the user's checkout; the workspace has to be found first.
-            ahead = [str(top / inner) for top in (root / command.subfolder, root) for inner in ("", "src")]
-            variables["PYTHONPATH"] = ":".join(filter(None, dict.fromkeys([*ahead, variables.get("PYTHONPATH")])))
-            keeper = [sys.executable, "-I", "-S", str(Path(__file__).parent / "process" / "reaper.py")]
-            with script_file(command.script) as script:
-                argv = [*keeper, *bash_arguments(self._bash, script, root, command.subfolder)]
-                process = Process(argv, {**variables, **turn.variables}, [script], command.output, turn)
-            return await process.finish(command.timeout, self._limits, turn.set_busy, private_dev=False)
+    async def _run(self, command: Command, slot: CommandSlot) -> Exit:
+        root = command.workspace.resolve()
+        unlock(root)
+        make_mount_point(command.scratch, PurePath(HOME_IN_SCRATCH), folder=True, force=True)
+        for share in self._plan.shares:
+            make_link(root, share.path, str(await self._copies.of(command, share) or share.source))
+        variables = self._environment.of(command, root, command.scratch.resolve())
+        # An editable install points at the user's checkout; the workspace has to be found first.
+        ahead = [str(top / inner) for top in (root / command.subfolder, root) for inner in ("", "src")]
+        variables["PYTHONPATH"] = ":".join(filter(None, dict.fromkeys([*ahead, variables.get("PYTHONPATH")])))
+        reaper = [sys.executable, "-I", "-S", str(Path(__file__).parent / "process" / "reaper.py")]
+        with script_file(command.script) as script:
+            argv = [*reaper, *bash_arguments(self._bash, script, root, command.subfolder)]
+            process = Process(argv, {**variables, **slot.variables}, [script], command.output, slot)
+        return await process.finish(command.timeout, self._limits, slot.set_busy, private_dev=False)

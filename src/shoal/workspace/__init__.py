@@ -1,1 +1,1 @@
-"""Working copies and the sandboxes that commands run in."""
+"""Workspaces on this machine: their files, their commands, and the factory that assembles them."""

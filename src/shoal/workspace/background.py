@@ -1,5 +1,3 @@
-"""One task's background commands, and the commands that run beside them. See docs/guides/environment.md."""
-
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,10 +14,12 @@ from shoal.workspace.output import read_output, take_output
 MOST_RUNNING = 8
 _FIRST_SECONDS = 1.0
 """A command that fails at once is reported by the call that started it."""
-_LAST_WORDS = 1000
+_LAST_OUTPUT = 1000
 
 
-class Background:
+class BackgroundCommands:
+    """One task's background commands, and the commands that run beside them. See docs/guides/environment.md."""
+
     def __init__(self, open_jobs: Callable[[], Jobs], new_log: Callable[[], tuple[Path, str]], files: Tree) -> None:
         self.files_before = files
         """The workspace when the first of those that are running started, with what has landed since."""
@@ -37,7 +37,7 @@ class Background:
         return any(job.exit and job.exit.code for job in self._untold)
 
     async def run(self, script: str, timeout: float, limit: int) -> CommandResult:
-        """Beside those that are running."""
+        """Run a command beside the background commands."""
         job, seen = self._start(script, timeout, has_input=False)
         return await self._outcome(job, seen, limit, None)
 
@@ -54,12 +54,12 @@ class Background:
         return CommandResult(0, f"{ended.output.rstrip()}\n[It runs in the background. {how}]".lstrip())
 
     async def news(self, limit: int) -> str:
-        """Of those that have ended since the last time."""
+        """What the agent is told of the commands that have ended since the last time."""
         await self.settle()
         over, told = [(job, job.exit) for job in self._untold if job.exit], []
         for job, ended in over:
             name, seen = self._untold.pop(job)
-            output = read_output(job.log, min(_LAST_WORDS, limit // len(over)), seen).strip()
+            output = read_output(job.log, min(_LAST_OUTPUT, limit // len(over)), seen).strip()
             how = ended.killed or f"exited with {ended.code}"
             told.append(f"\n[Background command {job.pid} (`{name}`) {how}." + (output and f" Its output:\n{output}\n"))
         return "".join(f"{each}]" for each in told)
@@ -69,7 +69,7 @@ class Background:
             await jobs.close(f"was ended, because {why}")
 
     async def settle(self) -> None:
-        """A sandbox that is closing still has the ports, and its writes to shared folders are not kept yet."""
+        """Wait for a sandbox that is closing: it still has the ports, and its shared writes are not kept yet."""
         if self._jobs and not self._jobs.is_open:
             await self._jobs.close()
 
@@ -79,11 +79,11 @@ class Background:
             self._jobs = self._open_jobs()
         return self._jobs.start(data, log, timeout, has_input), seen
 
-    async def _outcome(self, job: Job, seen: str, limit: int, patience: float | None) -> CommandResult:
+    async def _outcome(self, job: Job, seen: str, limit: int, seconds: float | None) -> CommandResult:
         try:
             await job.has_started.wait()
             with suppress(TimeoutError):
-                await asyncio.wait_for(job.is_over.wait(), patience)
+                await asyncio.wait_for(job.is_over.wait(), seconds)
         except asyncio.CancelledError:
             await self.end("a command beside it was interrupted")
             raise

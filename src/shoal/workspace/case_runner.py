@@ -22,7 +22,7 @@ from shoal.sandbox.process.runner import host_failures
 MOST_STDIN = 10**6
 """All of it has to fit in a pipe."""
 MOST_BYTES = 4 * 10**6
-"""For stdout, for stderr, and for the files together."""
+"""The limit for stdout, for stderr, and for the files together."""
 MOST_FILES = 1000
 _DEEPEST = 50
 _MODIFIED = 10**9
@@ -31,13 +31,17 @@ _CHUNK = 2**16
 
 @dataclass(frozen=True)
 class Inputs:
+    """What a program is given in one case."""
+
     arguments: Sequence[str]
     stdin: bytes
     files: Mapping[str, bytes]
     env: Mapping[str, str]
 
 
-class Node(NamedTuple):
+class FileState(NamedTuple):
+    """What is at one path of a case's folder."""
+
     kind: Literal["file", "folder", "symlink", "special file"]
     mode: int
     data: bytes = b""
@@ -45,10 +49,12 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Observation:
+    """All that a program did in one case."""
+
     code: int
     stdout: bytes
     stderr: bytes
-    changes: Mapping[str, Node | None]
+    changes: Mapping[str, FileState | None]
     """What is new or different in the folder. None is for what was deleted."""
     problem: str = ""
     """The limit that the program passed, as the end of a sentence that starts with its name."""
@@ -77,7 +83,7 @@ class CaseRunner:
         adapt: Callable[[Command], Command] = lambda command: command,
         needs: Needs | None = None,
     ) -> Observation:
-        """`prologue` is a script for the working folder, and `program` is what follows `exec` in the case's."""
+        """Run one case. `prologue` runs in the working folder, and `program` follows `exec` in the case's."""
         top = self.folder / f"case-{secrets.token_hex(8)}"
         work = Mount(top / "work", Path("/shoal/case"), writable=True)
         temporary = Mount(top / "tmp", Path("/shoal/tmp"), writable=True)
@@ -154,26 +160,26 @@ def _pipe_with(data: bytes, closing: ExitStack) -> int:
     return reading
 
 
-def _lay_out(root: Path, files: Mapping[str, bytes]) -> dict[str, Node]:
-    """With the same modes and times for both programs."""
-    nodes = {str(folder): Node("folder", 0o755) for path in files for folder in Path(path).parents[:-1]}
-    nodes |= {path: Node("file", 0o644, data) for path, data in files.items()}
+def _lay_out(root: Path, files: Mapping[str, bytes]) -> dict[str, FileState]:
+    """Write a case's files, with the same modes and times for both programs."""
+    states = {str(folder): FileState("folder", 0o755) for path in files for folder in Path(path).parents[:-1]}
+    states |= {path: FileState("file", 0o644, data) for path, data in files.items()}
     root.mkdir()
     for path, data in files.items():
         paths.write_file(root, path, data)
-    for path, node in {**nodes, ".": Node("folder", 0o755)}.items():
-        (root / path).chmod(node.mode)
+    for path, state in {**states, ".": FileState("folder", 0o755)}.items():
+        (root / path).chmod(state.mode)
         os.utime(root / path, (_MODIFIED, _MODIFIED))
-    return nodes
+    return states
 
 
 class _TooMuchError(Exception):
     pass
 
 
-def _contents(root: Path) -> dict[str, Node]:
-    """Nothing runs in the folder any longer, so what `lstat` says of a path stays true."""
-    nodes: dict[str, Node] = {}
+def _contents(root: Path) -> dict[str, FileState]:
+    """All that is in a folder. Nothing runs there any longer, so what `lstat` says of a path stays true."""
+    states: dict[str, FileState] = {}
     folders, room = [root], MOST_BYTES
     for folder in folders:
         if len(folder.parts) - len(root.parts) > _DEEPEST or len(bytes(folder)) > 3000:
@@ -184,17 +190,17 @@ def _contents(root: Path) -> dict[str, Node]:
                 path, status = Path(item), item.stat(follow_symlinks=False)
                 mode, name = stat.S_IMODE(status.st_mode), str(path.relative_to(root))
                 room -= status.st_size if stat.S_ISREG(status.st_mode) else 0
-                if room < 0 or len(nodes) == MOST_FILES:
+                if room < 0 or len(states) == MOST_FILES:
                     raise _TooMuchError(f"left more than {MOST_FILES:,} files, or {MOST_BYTES // 10**6} MB of them")
                 if stat.S_ISLNK(status.st_mode):
-                    nodes[name] = Node("symlink", mode, os.fsencode(os.readlink(path)))
+                    states[name] = FileState("symlink", mode, os.fsencode(os.readlink(path)))
                 elif stat.S_ISDIR(status.st_mode):
-                    nodes[name] = Node("folder", mode)
+                    states[name] = FileState("folder", mode)
                     folders.append(path)
                 elif stat.S_ISREG(status.st_mode):
                     if not mode & stat.S_IRUSR:
                         path.chmod(mode | stat.S_IRUSR)
-                    nodes[name] = Node("file", mode, path.read_bytes())
+                    states[name] = FileState("file", mode, path.read_bytes())
                 else:
-                    nodes[name] = Node("special file", mode)
-    return nodes
+                    states[name] = FileState("special file", mode)
+    return states

@@ -13,7 +13,7 @@ from shoal.core.protocols import CommandResult
 from shoal.core.text import one_line
 from shoal.sandbox.base import NOT_STARTED, Command, Mount, Sandbox
 from shoal.sandbox.process.jobs import Jobs
-from shoal.workspace.checkout.folder import Layout
+from shoal.workspace.checkout.folder import CheckoutLayout
 from shoal.workspace.checkout.overlay import Overlay
 from shoal.workspace.files import WorkspaceFiles
 from shoal.workspace.output import take_output
@@ -28,7 +28,7 @@ class WorkspaceCommands:
     """Runs scripts on one workspace's files: in the sandbox, with its caches and the reference program."""
 
     def __init__(
-        self, files: WorkspaceFiles, layout: Layout, sandbox: Sandbox, reference: Reference | None, owner: str
+        self, files: WorkspaceFiles, layout: CheckoutLayout, sandbox: Sandbox, reference: Reference | None, owner: str
     ) -> None:
         self._files, self._layout, self._sandbox, self._reference, self._owner = (
             files,

@@ -14,7 +14,7 @@ from shoal.sandbox.factory import open_sandbox, require_overlays
 from shoal.sandbox.network.downloads import Offline, Online
 from shoal.sandbox.network.hosts import AllowList
 from shoal.sandbox.network.proxy import Proxy
-from shoal.sandbox.network.registry_relay import Relay
+from shoal.sandbox.network.registry_relay import RegistryRelay
 from shoal.sandbox.resources.command_queue import CommandQueue
 from shoal.workspace.local import LocalWorkspaces
 from shoal.workspace.reference.program import Reference
@@ -25,7 +25,7 @@ class SetupSupport(Protocol):
 
     def around(self, sandbox: Sandbox) -> Sandbox: ...
 
-    def relay(self, tell: Callable[[str], None]) -> Relay | None: ...
+    def relay(self, tell: Callable[[str], None]) -> RegistryRelay | None: ...
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from shoal.core.work import Change, Files
 from shoal.sandbox.base import Mount, Sandbox
 from shoal.sandbox.mounts import paths
 from shoal.workspace.builds.go_cache import GoCache
-from shoal.workspace.checkout.edits import Edits
+from shoal.workspace.checkout.edits import EditTracker
 from shoal.workspace.checkout.folder import Checkout
 from shoal.workspace.checkout.overlay import Overlay
 from shoal.workspace.checkout.pool import CheckoutPool
@@ -39,7 +39,7 @@ class WorkspaceFiles:
         self.seen_root, self.seen_scratch = sandbox.roots(self.root, self.scratch_folder)
         self.checkout: Checkout | None = None
         self.is_overlay = False
-        self.edits = Edits(pool.layout.store, pool, change)
+        self.edits = EditTracker(pool.layout.store, pool, change)
         self.lock = asyncio.Lock()
         """Held while Shoal works on the files, and while an overlay is mounted."""
         self.running = 0
@@ -155,7 +155,7 @@ class WorkspaceFiles:
 
     async def hold_build_cap(self) -> bool:
         """Remove what an agent has built if the run's cap has no room for it. Returns whether it was removed."""
-        if not (cache := self._pool.seeds) or not self._owner or self.running:
+        if not (cache := self._pool.build_cache) or not self._owner or self.running:
             return False
         async with self.lock:
             return bool(self.checkout and not self.running and not await cache.settle(self.checkout.root))
@@ -164,8 +164,8 @@ class WorkspaceFiles:
         checkout, self.checkout = self.checkout, None
         if checkout:
             # A build that was cut off may have left half a file that looks up to date.
-            if self._keeps_build and not was_cut_off and self._pool.seeds:
-                await self._pool.seeds.keep(checkout, self._layout.store.tree_with(self.edits.change))
+            if self._keeps_build and not was_cut_off and self._pool.build_cache:
+                await self._pool.build_cache.keep(checkout, self._layout.store.tree_with(self.edits.change))
             if self._is_start and not was_cut_off:
                 self._go_cache.keep(self.scratch_folder)
             await self._pool.take_back(checkout, reuse=bool(self._owner))

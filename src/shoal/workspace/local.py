@@ -13,18 +13,18 @@ from shoal.core.work import Change, Files
 from shoal.git.store import Store
 from shoal.sandbox.base import Mount, Sandbox
 from shoal.sandbox.network.connections import serving
-from shoal.workspace.background import Background
+from shoal.workspace.background import BackgroundCommands
 from shoal.workspace.builds.cache import BuildCache
 from shoal.workspace.builds.go_cache import GoCache
 from shoal.workspace.case_runner import CaseRunner
-from shoal.workspace.checkout.folder import Layout
+from shoal.workspace.checkout.folder import CheckoutLayout
 from shoal.workspace.checkout.ignore import ALWAYS_IGNORED
 from shoal.workspace.checkout.pool import CheckoutPool
 from shoal.workspace.commands import OBJECTS, SHORT_OUTPUT, WorkspaceCommands
 from shoal.workspace.files import WorkspaceFiles
 from shoal.workspace.manifests import Manifests
 from shoal.workspace.reference.program import Reference
-from shoal.workspace.setup import Setup, after_setup
+from shoal.workspace.setup import SetupCommand, after_setup
 
 
 def build_folders(config: Config, subfolder: str, shared: Sequence[str]) -> list[str]:
@@ -50,15 +50,15 @@ class LocalWorkspaces:
         ignored, size_limit = [*ALWAYS_IGNORED, *config.ignore, *config.outputs.paths], config.limits.file_size
         builds = build_folders(config, subfolder, shared)
         objects = sandbox.seen_at(Mount(store.path / "objects", OBJECTS))
-        self.layout = Layout(store, subfolder, frozenset(shared), ignored, size_limit, objects, builds)
+        self.layout = CheckoutLayout(store, subfolder, frozenset(shared), ignored, size_limit, objects, builds)
         self.manifests = Manifests(config)
-        self.stock = CheckoutPool(folder / "work", self.layout)
+        self.pool = CheckoutPool(folder / "work", self.layout)
         self.go_cache = GoCache(folder / "work" / "go-cache")
 
     async def open(
         self, owner: str, change: Change, shared: bool = False, setup: bool = True, warm: bool = False
     ) -> "LocalWorkspace":
-        """An ownerless copy builds clean unless it is `warm`: then it starts from a cached build, and may leave one."""
+        """A new workspace. An ownerless one builds clean unless `warm`: then it uses and may leave a cached build."""
         is_overlay = self.config.workspaces == "overlay" and bool(owner) and not shared
         workspace = LocalWorkspace(self, owner, change, is_overlay, warm)
         try:
@@ -77,13 +77,12 @@ class LocalWorkspaces:
         self, name: str, has_landed: Callable[[str], bool], tell: Callable[[str], None]
     ) -> BuildCache | None:
         """Start `warm` copies and agents' workspaces from earlier builds. Returns None where that cannot be done."""
-        pool = self.stock
         if self.config.sandbox == "none":
             tell("Builds start cold: without the sandbox each copy has a path of its own, and builds remember theirs.")
         elif self.layout.builds:
             folder = self.folder / "builds" / name
-            pool.seeds = BuildCache(folder, self.config, self.layout, pool.in_thread, has_landed, tell)
-        return pool.seeds
+            self.pool.build_cache = BuildCache(folder, self.config, self.layout, self.pool.in_thread, has_landed, tell)
+        return self.pool.build_cache
 
 
 class LocalWorkspace:
@@ -92,14 +91,14 @@ class LocalWorkspace:
     def __init__(self, common: LocalWorkspaces, owner: str, change: Change, is_overlay: bool, warm: bool) -> None:
         self._common, self._config, self._owner = common, common.config, owner
         self._files = files = WorkspaceFiles(
-            common.folder, common.sandbox, common.stock, common.go_cache, owner, change, warm
+            common.folder, common.sandbox, common.pool, common.go_cache, owner, change, warm
         )
         files.is_overlay = is_overlay
         self._commands = WorkspaceCommands(files, common.layout, common.sandbox, common.reference, owner)
-        self._setup = Setup(common.manifests, files.edits, self._execute_setup, for_agent=bool(owner))
+        self._setup = SetupCommand(common.manifests, files.edits, self._execute_setup, for_agent=bool(owner))
         self._hosted: set[Path] = set()
         """The sockets of the agent programs that are running here."""
-        self._backgrounds: dict[str, Background] = {}
+        self._backgrounds: dict[str, BackgroundCommands] = {}
         """By task."""
         self.scratch = str(files.seen_scratch)
         self.setup: CommandResult | None = None
@@ -197,7 +196,7 @@ class LocalWorkspace:
         await self._files.look()
         await self._files.flatten()  # An overlay's folders must not change while it is mounted.
         found = self._files.edits.as_found()
-        new = Background(self._commands.open_jobs, self._files.new_output_file, found)
+        new = BackgroundCommands(self._commands.open_jobs, self._files.new_output_file, found)
         if not (background := self._backgrounds.setdefault(task, new)).is_running:
             background.files_before = found
 

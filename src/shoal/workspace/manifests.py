@@ -1,5 +1,3 @@
-"""The files that say what `setup` installs."""
-
 import posixpath
 from collections.abc import Iterable
 
@@ -30,6 +28,8 @@ def manifest_patterns(config: Config) -> list[str]:
 
 
 class Manifests:
+    """The files that say what `setup` installs."""
+
     def __init__(self, config: Config) -> None:
         given = manifest_patterns(config)
         self._patterns = Ignores().within("", (each.strip().removeprefix("./") for each in given))

@@ -1,19 +1,19 @@
-"""The user's `setup` command in one workspace: what it may leave in the change, and when it is due again."""
-
 from collections.abc import Awaitable, Callable
 
 from shoal.core.protocols import CommandResult
 from shoal.core.text import excerpt, listed
 from shoal.core.work import Files
 from shoal.git.tree import Tree
-from shoal.workspace.checkout.edits import Edits
+from shoal.workspace.checkout.edits import EditTracker
 from shoal.workspace.checkout.folder import Checkout
 from shoal.workspace.manifests import Manifests
 
 
-class Setup:
+class SetupCommand:
+    """The user's `setup` command in one workspace: what it may leave in the change, and when it is due again."""
+
     def __init__(
-        self, manifests: Manifests, edits: Edits, execute: Callable[[], Awaitable[CommandResult]], for_agent: bool
+        self, manifests: Manifests, edits: EditTracker, execute: Callable[[], Awaitable[CommandResult]], for_agent: bool
     ) -> None:
         self._manifests, self._edits, self._execute, self._for_agent = manifests, edits, execute, for_agent
         self._ran_for: Tree | None = None
@@ -21,18 +21,18 @@ class Setup:
         self._lost = ""
 
     def lose(self, what: str) -> None:
-        """What it made may have gone."""
+        """Note that what it made may have gone."""
         self._lost = what
 
     def why_due(self) -> str:
-        """Empty if it is not. All edits so far have been found."""
+        """Why it must run again, or nothing. All edits so far have been found."""
         if not self._ran_for:
             return ""
         changed = self._manifests.among(self._ran_for.diff(self._edits.as_found()))
         return f"{listed(changed, 3)} changed" if changed else self._lost
 
     async def run(self, checkout: Checkout) -> CommandResult:
-        """All edits so far have been found, and nobody else works in `checkout` until this returns."""
+        """Run it. All edits so far have been found, and nobody else works in `checkout` until this returns."""
         before = self._edits.as_found()
 
         def owed(written: Files) -> Files:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator
 
-from shoal.workspace.case_runner import Node, Observation
+from shoal.workspace.case_runner import FileState, Observation
 
 _BEFORE, _WIDTH = 20, 70
 
@@ -25,18 +25,18 @@ def differences(expected: Observation, got: Observation, given: Collection[str])
             if wanted.mode != found.mode:
                 yield f"mode of {path!r}: expected {wanted.mode:03o}, got {found.mode:03o}"
         else:
-            yield from _in_fate(path, expected, got, path in given)
+            yield from _in_change(path, expected, got, path in given)
 
 
-def _in_fate(path: str, expected: Observation, got: Observation, was_given: bool) -> Iterator[str]:
-    def fate(seen: Observation) -> str:
+def _in_change(path: str, expected: Observation, got: Observation, was_given: bool) -> Iterator[str]:
+    def change(seen: Observation) -> str:
         if path not in seen.changes:
             return "no change"
-        node: Node | None = seen.changes[path]
+        node: FileState | None = seen.changes[path]
         return f"a {'changed' if was_given else 'new'} {node.kind}" if node else "a deletion"
 
-    if fate(expected) != fate(got):
-        yield f"{path!r}: expected {fate(expected)}, got {fate(got)}"
+    if change(expected) != change(got):
+        yield f"{path!r}: expected {change(expected)}, got {change(got)}"
 
 
 def _in_text(what: str, expected: bytes, got: bytes) -> Iterator[str]:

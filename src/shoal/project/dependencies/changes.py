@@ -24,7 +24,7 @@ def content(tree: Tree, path: str, read: Read) -> bytes:
 
 
 def is_own_manifest(path: str) -> bool:
-    """One among the tests is their data."""
+    """Whether `path` is a manifest of the project. One among the tests is their data."""
     return bool(ecosystem_of(path)) and not _FIXTURES.search(path) and not _AMONG_TESTS.search(path)
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,13 +12,16 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from shoal.project.files import folders_upwards
+
 _COMPARISON = re.compile(r"(\^|~|[<>]=?|==?)?\s*v?(\d+(?:\.\d+){0,2})(?:\.[xX*])*")
 
 
 def site_folders(root: Path, folder: str, environ: Mapping[str, str]) -> list[Path]:
     """The site-packages of the Python that commands in `folder` get."""
-    prefixes = [above / name for above in _upwards(root, folder) for name in (".venv", "venv")]
-    prefixes += [Path(found).parent.parent for name in ("python", "python3") if (found := _which(name, environ))]
+    prefixes = [above / name for above in folders_upwards(root, folder) for name in (".venv", "venv")]
+    pythons = (shutil.which(name, path=environ.get("PATH", os.defpath)) for name in ("python", "python3"))
+    prefixes += [Path(found).parent.parent for found in pythons if found]
     return next(filter(None, (sorted(each.glob("lib/python*/site-packages")) for each in prefixes)), [])
 
 
@@ -28,18 +31,18 @@ def distributions(site: Path) -> dict[str, Path]:
 
 
 def version_installed(root: Path, folder: str, ecosystem: str, name: str, environ: Mapping[str, str]) -> str:
-    """Empty if there is none to be seen."""
+    """The installed version of a package. Empty if there is none to be seen."""
     if ecosystem == "python":
         found = (distributions(site).get(name) for site in site_folders(root, folder, environ))
         return next((each.stem.partition("-")[2] for each in found if each), "")
-    for above in _upwards(root, folder) if ecosystem == "node" and ".." not in name else ():
+    for above in folders_upwards(root, folder) if ecosystem == "node" and ".." not in name else ():
         with suppress(OSError, ValueError, LookupError, TypeError):
             return str(json.loads((above / f"node_modules/{name}/package.json").read_bytes())["version"])
     return ""
 
 
 def satisfies(version: str, ecosystem: str, wanted: str) -> bool | None:
-    """None if `wanted` is no range of versions, as a git address is not."""
+    """Whether `version` is in the range `wanted`. None if that is no range of versions, as a git address is not."""
     if wanted in ("*", version):
         return True
     with suppress(ValueError):
@@ -51,7 +54,7 @@ def satisfies(version: str, ecosystem: str, wanted: str) -> bool | None:
 
 
 def _range(text: str) -> SpecifierSet:
-    """One of npm's or Poetry's ranges. Raises ValueError."""
+    """One of npm's or Poetry's ranges, as specifiers. Raises ValueError."""
     if _COMPARISON.sub("", text).strip(" ,"):
         raise ValueError(text)
     bounds = []
@@ -64,11 +67,3 @@ def _range(text: str) -> SpecifierSet:
         fixed = parts[: {"^": first_nonzero, "~": 2}.get(sign, 3)]
         bounds += [f">={version}", f"=={'.'.join(map(str, fixed))}.*"]
     return SpecifierSet(",".join(bounds))
-
-
-def _upwards(root: Path, folder: str) -> Iterator[Path]:
-    return (root / each for each in (Path(folder), *Path(folder).parents))
-
-
-def _which(name: str, environ: Mapping[str, str]) -> str | None:
-    return shutil.which(name, path=environ.get("PATH", os.defpath))

@@ -1,5 +1,3 @@
-"""Which manifests the user's own commands install or resolve."""
-
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -43,6 +41,8 @@ _READ_ALL_BELOW = ("java", "ruby", "elixir", "dotnet")
 
 
 class Installers:
+    """The manifests that the user's own commands install or resolve."""
+
     def __init__(self, commands: Sequence[Invocation], tree: Tree, read: Read) -> None:
         self._tree, self._read = tree, read
         self._manifests = [path for path, _ in tree.walk() if ecosystem_of(path)] if commands else []
@@ -58,7 +58,7 @@ class Installers:
         return {ecosystem_of(path) for path in self.installed if is_own_manifest(path) and "tox." not in path}
 
     def tries(self, change: Untested) -> bool:
-        """Also if what is installed is the list of versions that was made from the manifest, and that agrees."""
+        """Whether the commands install `change`, or a list of versions made from its manifest that agrees."""
         folder, name = posixpath.split(change.path)
         if change.path in self.installed or not (change.wanted or self._tree.file(change.path)):
             return change.path in self.installed or ecosystem_of(change.path) in self.ecosystems
@@ -77,10 +77,8 @@ class Installers:
         for word in lists:
             self._list(next(filter(self._tree.file, command.places(word)), ""))
         if "--no-deps" not in command.words:
-            for word in [
-                *command.values("-e", "--editable"),
-                *(w for w in command.words[1:] if re.match(r"\.|.*/", w)),
-            ]:
+            paths = (word for word in command.words[1:] if re.match(r"\.|.*/", word))
+            for word in (*command.values("-e", "--editable"), *paths):
                 self._project(command.places(word.partition("[")[0]))
 
     def _list(self, path: str) -> None:
@@ -93,7 +91,7 @@ class Installers:
                 self._project([path_from(posixpath.dirname(path), name), path_from("", name)])
 
     def _project(self, folders: Sequence[str]) -> None:
-        """The first that is one, with the lists that it takes its requirements from."""
+        """Add the first of `folders` that is a project, with the lists that it takes its requirements from."""
         for folder in folders:
             if paths := [path for name in _PROJECT if self._tree.file(path := posixpath.join(folder, name))]:
                 self.installed.update(paths)

@@ -1,5 +1,3 @@
-"""The part of `setup` that installs a project's dependencies with its own tools, and the plan that it reads."""
-
 import json
 import posixpath
 import re
@@ -27,6 +25,8 @@ NOT_READ = ("Pipfile", "Pipfile.lock", "pdm.lock", "pylock.toml", "tox.ini", "to
 
 
 class Installation:
+    """The part of `setup` that installs a project's dependencies with its own tools, and the plan that it reads."""
+
     def __init__(
         self, start: Tree, read: Read, subfolder: str, check: str, shared: Sequence[str], left_out: Collection[str]
     ) -> None:
@@ -37,16 +37,16 @@ class Installation:
 
     @property
     def ecosystems(self) -> set[str]:
-        """Those that the project uses. One with no manifest yet may come to use any."""
+        """The ecosystems that the project uses. One with no manifest yet may come to use any."""
         return set(map(ecosystem_of, self.manifests)).intersection(ECOSYSTEMS) or set(ECOSYSTEMS)
 
     @property
     def venv(self) -> str:
-        """The one that commands use. Empty if it makes none."""
+        """The virtual environment that commands use. Empty if it makes none."""
         return next(map(self._venv, self._above("python")), "") if "python" in self.ecosystems else ""
 
     def script(self) -> str:
-        """It starts at the root."""
+        """The script that installs. It starts at the root."""
         places = [[each, folder or "."] for each, folders in self._folders.items() for folder in folders]
         return " && ".join(f'bash "$SHOAL_PREPARATION/install.sh" {shlex.join(each)}' for each in places)
 
@@ -67,7 +67,7 @@ class Installation:
     def write_plan(
         self, file: Path, root: Path, pending: Sequence[Untested], built: Collection[str], environ: Mapping[str, str]
     ) -> None:
-        """`pending` is in the starting commit but not installed. `built` are the folders that have a rebuild."""
+        """Write the plan. `pending` is committed but not installed, and the folders `built` have a rebuild."""
         plans, unmet = {}, {(each.path, each.name) for each in pending}
         for folder in self._folders.get("python", []):
             own = [path for path in self.manifests if ecosystem_of(path) == "python" and _is_below(path, folder)]

@@ -82,7 +82,7 @@ def _requirements(files: ProjectFiles) -> Iterator[tuple[str, str, str]]:
 
 
 def _getting(package: str, tool: str, files: ProjectFiles) -> str:
-    """Empty where the tool's plain command installs `package`."""
+    """The command that installs `package`. Empty where the tool's plain command does."""
     is_uv = tool == "uv"
     # Without --inexact, uv would remove the other extras that the user has installed.
     extra = "uv sync --inexact --extra" if is_uv else "poetry install --extras"

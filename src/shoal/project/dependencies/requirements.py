@@ -26,7 +26,7 @@ _CARGO_TABLES = ("dependencies", "dev-dependencies", "build-dependencies", "patc
 
 
 def ecosystem_of(path: str) -> str:
-    """Empty if `path` is no manifest."""
+    """The ecosystem of a manifest. Empty if `path` is none."""
     return kind[0] if (kind := _kind(path)) else ""
 
 
@@ -230,7 +230,7 @@ def _gemfile_lock(text: str) -> Iterator[Required]:
 
 
 def _lines(pattern: str) -> _Reader:
-    """For a file that is a program, or in a rare format: the lines that name a dependency."""
+    """A reader for a file that is a program, or in a rare format: the lines that name a dependency."""
     return lambda text: (("", line.strip()) for line in text.splitlines() if re.search(pattern, line))
 
 

@@ -3,17 +3,16 @@
 import json
 import re
 import shutil
-import tomllib
 import zipfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
 import tomli_w
 
-from shoal.project.registries.found import Access, Registries, basic, first_match, text_of, unreadable
+from shoal.project.files import read_text
+from shoal.project.registries.found import Access, Registries, basic, first_match, toml_of, unreadable
 
 _GO_PASSED = ("GOSUMDB", "GONOSUMDB", "GOPRIVATE", "GONOPROXY")
 _SUPER_POM = "org/apache/maven/model/pom-4.0.0.xml"
@@ -21,7 +20,7 @@ _SUPER_POM = "org/apache/maven/model/pom-4.0.0.xml"
 
 def add_cargo(found: Registries) -> None:
     environ, home = found.environ, Path(found.environ.get("CARGO_HOME") or found.home / ".cargo")
-    settings, secrets = (_toml(home / f"{name}.toml") or _toml(home / name) for name in ("config", "credentials"))
+    settings, secrets = (toml_of(home / f"{name}.toml") or toml_of(home / name) for name in ("config", "credentials"))
     http = settings.get("http", {})
     access = Access(
         environ.get("CARGO_HTTP_PROXY") or http.get("proxy", ""),
@@ -70,7 +69,7 @@ def add_go(found: Registries) -> None:
 
 def add_java(found: Registries) -> None:
     try:
-        settings = ElementTree.fromstring(text_of(file := found.home / ".m2/settings.xml") or "<settings/>")
+        settings = ElementTree.fromstring(read_text(file := found.home / ".m2/settings.xml") or "<settings/>")
     except ElementTree.ParseError:
         raise unreadable(file) from None
 
@@ -107,10 +106,3 @@ def _mavens_default(found: Registries) -> str:
         with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(jar) as archive:
             return first_match(r"<url>(https://[^<]+)</url>", archive.read(_SUPER_POM).decode())
     return ""
-
-
-def _toml(file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text_of(file))
-    except tomllib.TOMLDecodeError:
-        raise unreadable(file) from None

@@ -1,19 +1,20 @@
-"""What was found of the user's registries: how Shoal reaches each, and what a sandbox is told, which has no secret."""
-
 import netrc
 import re
 import shutil
 import subprocess
 import tempfile
+import tomllib
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from shoal.core.errors import UsageError
+from shoal.project.files import read_text
 
 _SECONDS_TO_ANSWER = 30
 
@@ -31,6 +32,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Registry:
+    """One package registry, with the credentials for it."""
+
     url: str
     """It ends in a slash, and holds no credentials."""
     ecosystem: str
@@ -40,8 +43,10 @@ class Registry:
 
 @dataclass
 class Registries:
+    """The user's registries: how Shoal reaches each, and what a sandbox is told, which has no secret."""
+
     environ: Mapping[str, str] = field(repr=False)
-    """The user's."""
+    """The user's variables."""
     all: list[Registry] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     """The tools' settings, by their paths in a command's home."""
@@ -76,7 +81,7 @@ class Registries:
         return plain
 
     def proxy_for(self, url: str, access: Access) -> str:
-        """Empty for a direct connection."""
+        """The proxy to use for `url`. Empty for a direct connection."""
         parts = urlsplit(url)
         if proxy_bypass_environment(parts.netloc, {"no": access.no_proxy or self._variable("no_proxy")}):
             return ""
@@ -118,12 +123,13 @@ def first_match(pattern: str, text: str) -> str:
     return found[1] if (found := re.search(pattern, text, re.MULTILINE)) else ""
 
 
-def text_of(file: Path) -> str:
-    with suppress(OSError):
-        return file.read_text("utf-8-sig", errors="replace")
-    return ""
+def toml_of(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(file))
+    except tomllib.TOMLDecodeError:
+        raise unreadable(file) from None
 
 
 def unreadable(file: Path) -> UsageError:
-    """The parser's own message could quote a secret."""
+    """The error for a file of settings. The parser's own message could quote a secret."""
     return UsageError(f"{file} cannot be parsed, so its registries are unknown.", "Correct it.")

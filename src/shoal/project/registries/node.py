@@ -9,14 +9,15 @@ from pathlib import Path
 
 import yaml
 
-from shoal.project.registries.found import Access, Registries, basic, first_match, text_of, unreadable
+from shoal.project.files import read_text
+from shoal.project.registries.found import Access, Registries, basic, first_match, unreadable
 
 _PASSED = ("legacy-peer-deps", "ignore-scripts", "omit-lockfile-registry-resolved", "replace-registry-host")
 _URL = r"^(https?://\S+)$"
 
 
 def add_node(found: Registries, files: Collection[str]) -> None:
-    """`files` has the names of the project's manifests."""
+    """Find the registries. `files` has the names of the project's manifests."""
     npm = _npm_settings(found)
     access = Access(
         npm.get("https-proxy") or npm.get("proxy", ""),
@@ -51,7 +52,7 @@ def _npm_settings(found: Registries) -> dict[str, str]:
     machine = given.get("globalconfig") or first_match(r"^(/.*)$", found.ask("npm", "config", "get", "globalconfig"))
     files = [Path(machine), found.config_home / "pnpm/rc", Path(given.get("userconfig") or found.home / ".npmrc")]
     pairs = (
-        pair for file in files for pair in re.findall(r"(?m)^\s*([^#;=\s][^=\n]*?)\s*=[ \t]*(.*?)\s*$", text_of(file))
+        pair for file in files for pair in re.findall(r"(?m)^\s*([^#;=\s][^=\n]*?)\s*=[ \t]*(.*?)\s*$", read_text(file))
     )
     return {_expanded(key, found): _expanded(value.strip("\"'"), found) for key, value in pairs} | given
 
@@ -61,7 +62,7 @@ def _expanded(text: str, found: Registries) -> str:
 
 
 def _authorization(npm: dict[str, str], url: str) -> str:
-    """Of the longest address that `url` starts with."""
+    """The authorization of the longest address that `url` starts with."""
     place = "//" + re.sub(r"^[^/]*@", "", url.partition("://")[2]).rstrip("/")
     while len(place) > len("//"):
         for prefix in (f"{place}/:", f"{place}:"):
@@ -80,7 +81,7 @@ def _add_yarn(found: Registries, npm: dict[str, str], registries: dict[str, str]
         plain = found.add(classic, "node", access, _authorization(npm, classic))
         found.files[".yarnrc"] = f"registry {json.dumps(plain)}\n"
     try:
-        later = dict(yaml.safe_load(_expanded(text_of(file := found.home / ".yarnrc.yml"), found)) or {})
+        later = dict(yaml.safe_load(_expanded(read_text(file := found.home / ".yarnrc.yml"), found)) or {})
     except (yaml.YAMLError, ValueError, TypeError):
         raise unreadable(file) from None
 

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 import sysconfig
-import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,8 @@ from urllib.parse import urlsplit
 
 import tomli_w
 
-from shoal.project.registries.found import Access, Registries, basic, first_match, text_of, unreadable
+from shoal.project.files import read_text
+from shoal.project.registries.found import Access, Registries, basic, first_match, toml_of, unreadable
 
 _PIP_URLS = ("index-url", "extra-index-url", "find-links")
 _PIP_PASSED = ("trusted-host", "no-index", "timeout", "retries")
@@ -21,7 +21,7 @@ _UV_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX
 
 
 def add_python(found: Registries, files: Collection[str]) -> None:
-    """`files` has the names of the project's manifests."""
+    """Find the registries. `files` has the names of the project's manifests."""
     pip = _pip_settings(found)
     if "index-url" not in pip and "no-index" not in pip and "uv.lock" not in files:
         pip["index-url"] = _default_index(found)
@@ -47,7 +47,7 @@ def _pip_settings(found: Registries) -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     for file in files if named != os.devnull else ():
         try:
-            parser.read_string(text_of(file))
+            parser.read_string(read_text(file))
         except configparser.Error:
             raise unreadable(file) from None
     pairs = [pair for section in ("global", "install") if parser.has_section(section) for pair in parser.items(section)]
@@ -96,10 +96,7 @@ def _uv_settings(found: Registries) -> dict[str, Any]:
     named = found.environ.get("UV_CONFIG_FILE")
     settings: dict[str, Any] = {}
     for file in [Path(named)] if named else [Path("/etc/uv/uv.toml"), found.config_home / "uv/uv.toml"]:
-        try:
-            table = tomllib.loads(text_of(file))
-        except tomllib.TOMLDecodeError:
-            raise unreadable(file) from None
+        table = toml_of(file)
         settings |= table | {"index": [*table.get("index", ()), *settings.get("index", ())]}
     return settings
 

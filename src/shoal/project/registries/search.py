@@ -9,7 +9,7 @@ from shoal.project.registries.python import add_python
 
 
 def find_registries(ecosystems: Collection[str], files: Collection[str], environ: Mapping[str, str]) -> Registries:
-    """`files` has the names of the project's manifests."""
+    """Find the registries. `files` has the names of the project's manifests."""
     found = Registries(environ)
     if "python" in ecosystems:
         add_python(found, files)

@@ -25,7 +25,7 @@ def refuse_filters_on_a_cluster(conversion: Conversion, start: Tree) -> None:
 
 
 def require_committed_filters(conversion: Conversion, checkout: Path) -> None:
-    """Otherwise a file that the user's own `git add` would encrypt could be committed in clear text."""
+    """Refuse uncommitted filters, since a file that the user's `git add` would encrypt could land in clear text."""
     only_attributes = "--untracked-files=all", "--no-renames", "--ignore-submodules", "--", f":(glob)**/{ATTRIBUTES}"
     for row in filter(None, git(checkout, "status", "--porcelain", "-z", *only_attributes).split("\0")):
         path = row[3:]

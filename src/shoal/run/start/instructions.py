@@ -97,7 +97,7 @@ class _Reader:
                 yield target
 
     def _resolved(self, path: str) -> str:
-        """With the commit's symlinks followed. Empty if it leads out of the commit, or round in a circle."""
+        """`path` with the commit's symlinks followed. Empty if it leads out of the commit, or round in a circle."""
         for _ in range(_MOST_LINKS):
             parts = posixpath.normpath(path).split("/")
             if parts[0] in ("", ".."):
@@ -112,7 +112,7 @@ class _Reader:
         return ""
 
     def _text(self, path: str) -> str:
-        """Empty for what is missing or is no text."""
+        """A file's text. Empty for what is missing or is no text."""
         if not (entry := self._tree.file(path)) or entry.mode == SUBMODULE:
             return ""
         text = self._store.read(entry.oid).decode("utf-8-sig", errors="replace")

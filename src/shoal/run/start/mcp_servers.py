@@ -1,5 +1,3 @@
-"""Which roles get which server's tools, for one session."""
-
 import asyncio
 import json
 import logging
@@ -24,7 +22,9 @@ _MOST_TOOLS = 100
 _FEWER = "List those that it needs, as tools = [...] under [mcp.NAME]."
 
 
-class Servers:
+class McpServers:
+    """One session's MCP servers, and which roles get their tools."""
+
     def __init__(self, plan: Plan, environ: Mapping[str, str], folder: Path) -> None:
         """A server that no role of this run uses is neither checked nor started."""
         self._plan = plan
@@ -77,7 +77,7 @@ class Servers:
         return [role for role in able if role in named]
 
     def _chosen(self, name: str, offered: list[types.Tool]) -> list[types.Tool]:
-        """Sorted, so that a provider's cache still hits after a resume."""
+        """The tools to offer. They are sorted, so that a provider's cache still hits after a resume."""
         tools, named = {tool.name: tool for tool in offered}, self._plan.config.mcp[name].tools
         wanted = sorted(tools if named is None else {tool.strip() for tool in named})
         for tool in wanted:

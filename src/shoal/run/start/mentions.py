@@ -28,7 +28,7 @@ _KINDS_OF_THING = r"script|target|command|task|job|step|function|method|class|fi
 def refuse_named(
     root: Path, subfolder: str, config: Config, left: list[str], present: Collection[str], takes_all: bool
 ) -> None:
-    """`left` are the uncommitted files that stay out, and `present` the files that the run starts with."""
+    """Raise if the job names one of `left`, the uncommitted files that stay out. The run starts with `present`."""
     check = config.check
     commands = "\n".join(filter(None, (check.command, check.score, config.setup, config.artifact.command)))
     commands = re.sub(r"[^;&|()\n]+", lambda command: _without_subcommands(command[0]), commands)
@@ -52,7 +52,7 @@ def refuse_named(
 def refuse_uncommitted_prompts(
     root: Path, subfolder: str, config: Config, left: list[str], present: Collection[str]
 ) -> None:
-    """A committed shoal.toml names its prompts by path, and could send any file of the user's to the model that way."""
+    """Raise if a committed shoal.toml names an uncommitted prompt, by which any file could be sent to the model."""
     if not config.prompts or not (file := repository_file(root, subfolder)):
         return
     if file.relative_to(root).as_posix() not in present:

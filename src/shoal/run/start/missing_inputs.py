@@ -40,7 +40,7 @@ class _Item:
 
 
 async def require_nothing_left_out(services: RunServices, baseline: Verdict) -> None:
-    """If the check does better with something of the user's, no agent could make up for that."""
+    """Raise if the check does better with something of the user's, since no agent could make up for that."""
     # On a cluster, the trial would compare this machine with a node.
     if (baseline.check_passed and not baseline.skipped) or not services.plan.config.check.command or services.placement:
         return
@@ -81,7 +81,7 @@ async def confirmed(gain: set[str], attempt: Callable[[bool], Awaitable[set[str]
 
 
 def _files(services: RunServices, baseline: Verdict) -> list[str]:
-    """Those that the check's output names come first."""
+    """The ignored paths to try. Those that the check's output names come first."""
     config, clutter = services.plan.config, Ignores().within("", ALWAYS_IGNORED)
     if config.share is not None:
         return []
@@ -99,7 +99,7 @@ def _files(services: RunServices, baseline: Verdict) -> list[str]:
 
 
 def _variables(services: RunServices) -> list[str]:
-    """Those that the project's files name or its tools read. They are tried only where the check has no way out."""
+    """The variables that the project's files name or its tools read. Only a confined check is tried with them."""
     config = services.plan.config
     names = withheld_variables(config, services.environ, services.workspace_factory.secrets)
     if names and "env" not in config.model_fields_set and config.sandbox != "none":

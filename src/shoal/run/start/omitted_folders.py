@@ -12,7 +12,7 @@ CARRIED = "carried"
 
 
 def carry_omitted(store: Store, trunk: Trunk, excluded_folders: ExcludedFolders) -> None:
-    """They become the first landing, and so stay out of this run's branch too."""
+    """Make the omitted folders the first landing, so that they stay out of this run's branch too."""
     if len(trunk.commits) > 1 or not excluded_folders.folders or not (earlier := resolve(store.path, EARLIER_REF)):
         return
     tree = store.tree(earlier)

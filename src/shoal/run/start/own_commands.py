@@ -1,5 +1,3 @@
-"""The commands that the user's `setup` and check come to run, through scripts, make targets and the like."""
-
 import posixpath
 import re
 from collections.abc import Iterator
@@ -23,6 +21,8 @@ def checks_of(config: Config) -> str:
 
 
 class OwnCommands:
+    """The commands that the user's `setup` and check come to run, through scripts, make targets and the like."""
+
     def __init__(self, start: Tree, read: Read) -> None:
         self._start, self._read = start, read
 
@@ -41,7 +41,7 @@ class OwnCommands:
         return done
 
     def _recipes(self, words: list[str], folder: str) -> Iterator[str]:
-        """Those of just and Task, which the finder does not follow."""
+        """The recipes of just and Task, which the finder does not follow."""
         targets = [word for word in words[1:] if not word.startswith("-")]
         if words[0] == "just":
             text = "".join(self._text(posixpath.join(folder, name)) for name in ("justfile", "Justfile", ".justfile"))

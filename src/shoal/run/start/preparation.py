@@ -1,8 +1,3 @@
-"""What Shoal adds to `setup`: installing dependencies where that is allowed, and building compiled extensions.
-
-It is worked out for each session and not stored, so that a resumed run can be allowed to install.
-"""
-
 import glob
 import posixpath
 import re
@@ -30,7 +25,7 @@ from shoal.project.registries.search import find_registries
 from shoal.run.start.own_commands import OwnCommands, checks_of
 from shoal.sandbox.base import Sandbox
 from shoal.sandbox.mounts.prepared import Prepared
-from shoal.sandbox.network.registry_relay import Relay
+from shoal.sandbox.network.registry_relay import RegistryRelay
 from shoal.workspace.manifests import manifest_patterns
 
 _BUILDS = re.compile(
@@ -43,6 +38,11 @@ _OUTPUT = 8000
 
 
 class Preparation:
+    """What Shoal adds to `setup`: installing dependencies where that is allowed, and building compiled extensions.
+
+    It is worked out for each session and not stored, so that a resumed run can be allowed to install.
+    """
+
     def __init__(
         self,
         config: Config,
@@ -98,7 +98,7 @@ class Preparation:
 
     @property
     def config(self) -> Config:
-        """For workspaces and the judge."""
+        """The config for workspaces and the judge."""
         given, update = self._given, {}
         if self._adds_steps:
             # A score must not compare the user's build with one that has other flags.
@@ -114,12 +114,12 @@ class Preparation:
             return Prepared(sandbox, self._files, self.installation.programs(), self.installation.venv)
         return Prepared(sandbox, self._files) if self._adds_steps else sandbox
 
-    def relay(self, tell: Callable[[str], None]) -> Relay | None:
+    def relay(self, tell: Callable[[str], None]) -> RegistryRelay | None:
         if not (installation := self.installation):
             return None
         names = set(map(posixpath.basename, installation.manifests))
         registries = find_registries(installation.ecosystems, names, self._environ)
-        return Relay(registries, self._files.with_name("registries"), tell)
+        return RegistryRelay(registries, self._files.with_name("registries"), tell)
 
     async def try_builds(self, workspaces: Workspaces, start: str) -> list[str]:
         """Find out which extensions can be built here, before any verdict. Returns what the user is told."""
@@ -141,7 +141,7 @@ class Preparation:
         ]
 
     def unbuilt_output(self, path: str) -> BuildOutput | None:
-        """If a build makes this ignored path, and neither `setup` nor the check runs that build."""
+        """`path` as a build's output, if a build makes it and neither `setup` nor the check runs that build."""
         if self._start.file(path):  # It is a submodule.
             return None
         output = as_build_output(path, self._start, self._read, self._subfolder, self._finder.run_by)
@@ -151,7 +151,7 @@ class Preparation:
         return bool(self.installation and self.installation.covers(tree, manifest))
 
     def not_rebuilt(self, tree: Tree, paths: Iterable[str]) -> list[str]:
-        """Those of `paths` that are sources of an extension which cannot be built."""
+        """The ones among `paths` that are sources of an extension which cannot be built."""
         stale = [each for each in self._rebuilds if each.why_impossible]
         own = (path for path in dict.fromkeys(paths) if stale and not _AMONG_TESTS.search(path))
         return [

@@ -56,7 +56,7 @@ def has_secret_name(path: str) -> bool:
 
 
 def looks_secret(root: Path, path: str, is_tracked: bool) -> bool:
-    """A key that the file already has in HEAD does not count, since a run gets that one anyway."""
+    """Whether a file looks like a secret. A key that it has in HEAD does not count, since a run gets that anyway."""
     file = root / path
     if not os.path.isfile(file) or file.is_symlink():
         return False

@@ -14,14 +14,14 @@ from shoal.run.start.secret_files import has_secret_name, looks_secret
 from shoal.workspace.checkout.ignore import ALWAYS_IGNORED, Ignores
 
 _MOST_FILES_READ = 2000
-"""Of one ignored folder. The rest go by their names."""
+"""How many files of one ignored folder are read. The rest go by their names."""
 _LARGEST_READ = 2**20
 _INSTALLED = Ignores().within("", [*ALWAYS_IGNORED, "node_modules/", "site-packages/"])
 """Packages ship certificates and sample keys, and break without them."""
 
 
 def submodule_notes(root: Path, commit: str, named: Collection[str]) -> list[str]:
-    """Raises unless each is as `commit` records it, since a check would pass on what the result lacks."""
+    """Notes on the submodules. Raises unless each is as `commit` has it: a check would pass on what a result lacks."""
     notes, shown, hidden = [], [], []
     for module, recorded in _recorded(root, commit):
         folder, there = root / module, f"git -C {shlex.quote(str(root / module))}"

@@ -18,7 +18,7 @@ from shoal.run.wiring import RunServices
 from shoal.sandbox.mounts.paths import remove_tree
 from shoal.stored.home import RunFolder
 
-# An engine is built with a model. This one is never called, so the user's need not be ready yet.
+# A plan needs a model. This one is never called, so the user's need not be ready yet.
 _NO_MODEL = ModelConfig(id="openai:none", base_url="http://model.invalid", price=Price(input=0, output=0))
 
 
@@ -34,8 +34,10 @@ async def prove_check(
     async with AsyncExitStack() as closing:
         closing.callback(remove_tree, top)
         run.path.mkdir(parents=True, mode=0o700)
-        intake = take_start(root, home, run.repository, plan.config, None, subfolder)
-        created = RunCreated(run=run.name, repo=str(root), subfolder=subfolder, start=intake.start, head=intake.head)
+        snapshot = take_start(root, home, run.repository, plan.config, None, subfolder)
+        created = RunCreated(
+            run=run.name, repo=str(root), subfolder=subfolder, start=snapshot.start, head=snapshot.head
+        )
         journal = Journal(run.journal)
         closing.push_async_callback(journal.close)
         services = RunServices(run, journal, created, plan, environ)

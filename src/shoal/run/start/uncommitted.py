@@ -1,5 +1,3 @@
-"""Which of the user's uncommitted files go into a run. By default, none does."""
-
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,16 +18,16 @@ _MOST_INCLUDED = 20_000
 
 
 @dataclass
-class Choice:
-    """Paths from the root of the checkout."""
+class UncommittedChoice:
+    """The user's uncommitted files that go into a run, and those that do not, by their paths from the root."""
 
     included: list[str] = field(default_factory=list)
     left: list[str] = field(default_factory=list)
     secrets: list[str] = field(default_factory=list)
-    """Those that were asked for and look like secrets. Each is in `included` only if it was named itself."""
+    """The files that were asked for and look like secrets. Each is in `included` only if it was named itself."""
 
 
-def choose(root: Path, subfolder: str, home: Path, config: Config, takes_all: bool) -> Choice:
+def choose(root: Path, subfolder: str, home: Path, config: Config, takes_all: bool) -> UncommittedChoice:
     tracked, untracked = uncommitted_paths(root)
     candidates = dict.fromkeys([*tracked, *_without_clutter(untracked, root, home, config)])
     named = _named_paths(root, subfolder, config.include)
@@ -38,7 +36,7 @@ def choose(root: Path, subfolder: str, home: Path, config: Config, takes_all: bo
     # A file that git ignores is taken by its own name, and so is one whose changes git was told to overlook.
     candidates |= dict.fromkeys(path for path in sorted(files) if not _is_in_submodule(root, path))
     _refuse_unusable(root, folders, list(candidates))
-    choice, in_head = Choice(), set(tracked)
+    choice, in_head = UncommittedChoice(), set(tracked)
     for path in candidates:
         is_large = _is_file(root / path) and (root / path).lstat().st_size > config.limits.file_size
         if is_large and path in files:
@@ -63,7 +61,7 @@ def private_files(root: Path, subfolder: str, include: Sequence[str]) -> list[st
     return [path for path in files if f"{path}/".startswith(ignored) or looks_secret(root, path, is_tracked=True)]
 
 
-def refuse_conflicts(root: Path, choice: Choice) -> None:
+def refuse_conflicts(root: Path, choice: UncommittedChoice) -> None:
     if choice.included and (conflicted := sorted(set(conflicted_paths(root)).intersection(choice.included))):
         raise UsageError(
             f"These files have conflicts that are not resolved, so they cannot be included: {listed(conflicted)}.",
@@ -89,7 +87,7 @@ def _without_clutter(untracked: list[str], root: Path, home: Path, config: Confi
 
 
 def _named_paths(root: Path, subfolder: str, given: Sequence[str]) -> list[str]:
-    """Each is looked for from the run's folder, from the root, and from where Shoal was started."""
+    """The paths of `given`, looked for from the run's folder, from the root, and from where Shoal was started."""
     paths = []
     for name in given:
         if not name.strip() or "\0" in name:
@@ -118,7 +116,7 @@ def _refuse_unusable(root: Path, folders: Sequence[str], candidates: list[str]) 
 
 
 def _real(path: Path) -> Path:
-    """With links followed, except that a link which is named stays a link."""
+    """`path` with links followed, except that a link which is named stays a link."""
     path = Path(os.path.normpath(path))
     return Path(os.path.realpath(path.parent), path.name)
 
@@ -132,7 +130,7 @@ def _is_in_submodule(root: Path, path: str) -> bool:
 
 
 def _is_committed(root: Path, path: str) -> bool:
-    """Also a file that has been deleted since."""
+    """Whether HEAD has `path`, even if it has been deleted since."""
     if not (root / ".git").exists():
         return False
     names = git(root, "cat-file", "--batch-check=%(objecttype)", stdin=os.fsencode(f"HEAD:{path}\n"))

@@ -14,7 +14,7 @@ ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-
 
 _OPT_OUT = 'Or set sandbox = "none", which lets agents do all that you can.'
 _NO_OVERLAYS = 'Or set workspaces = "plain".'
-_PATIENCE = 30
+_SECONDS_TO_ANSWER = 30
 # A kernel setting, the value at which it stops bubblewrap, and the remedy.
 _SWITCHES = (
     (
@@ -77,10 +77,16 @@ def failure_of(argv: Sequence[str], keep: Sequence[int] = ()) -> str:
     """What a trial run said in failing, or nothing if it worked."""
     try:
         done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, pass_fds=keep, timeout=_PATIENCE, check=False
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={},
+            pass_fds=keep,
+            timeout=_SECONDS_TO_ANSWER,
+            check=False,
         )
     except subprocess.TimeoutExpired:
-        return f"no answer in {_PATIENCE} s"
+        return f"no answer in {_SECONDS_TO_ANSWER} s"
     except OSError as error:
         return str(error)
     if done.returncode == 0:

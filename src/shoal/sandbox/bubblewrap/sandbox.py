@@ -1,5 +1,3 @@
-"""The default sandbox: each command runs in namespaces of its own, made by bubblewrap."""
-
 import os
 import tempfile
 from collections import Counter
@@ -14,12 +12,12 @@ from shoal.sandbox.base import NOT_STARTED, Command, Exit, Mount
 from shoal.sandbox.bubblewrap.probe import ISOLATION, check_bubblewrap, failure_of
 from shoal.sandbox.mounts.mountpoints import is_free, make_link, make_mount_point, unlock
 from shoal.sandbox.mounts.plan import MountPlan, Share
-from shoal.sandbox.mounts.share_copies import Copies, drop_links, private_folder
-from shoal.sandbox.mounts.share_layers import Layers
+from shoal.sandbox.mounts.share_copies import ShareCopies, drop_links, private_folder
+from shoal.sandbox.mounts.share_layers import ShareLayers
 from shoal.sandbox.network.ports import Ports, ports_of
 from shoal.sandbox.process.environment import HOME_IN_SCRATCH, Environment
 from shoal.sandbox.process.runner import Process, bash_arguments, host_failures, memory_file, script_file
-from shoal.sandbox.resources.command_queue import CommandQueue, QueuedCommand
+from shoal.sandbox.resources.command_queue import CommandQueue, CommandSlot
 
 _TMP = Path("/tmp")
 _VAR_TMP = Path("/var/tmp")
@@ -33,69 +31,65 @@ _BECOME_INIT = ("/bin/sh", "-c", 'printf "\\0" && exec "$@"', "sh")
 
 @dataclass(frozen=True)
 class _Shares:
-    """The options that mount each, up to its mount point."""
+    """The options that mount each share, up to its mount point."""
 
     inside: Mapping[Share, Sequence[str | Path]]
     outside: Mapping[str, Sequence[str | Path]]
-    """The layers of the view that take private writes."""
+    """The layers of the plan that take private writes."""
 
 
+@dataclass(eq=False)
 class Bubblewrap:
-    def __init__(
-        self,
-        bwrap: Path,
-        bash: Path,
-        view: MountPlan,
-        environment: Environment,
-        limits: Limits,
-        turns: CommandQueue,
-        network: bool,
-    ) -> None:
-        self._bwrap = bwrap
-        self._bash = bash
-        self._view = view
-        self._environment = environment
-        self._limits = limits
-        self._network = network
-        self._turns = turns
+    """The default sandbox: each command runs in namespaces of its own, made by bubblewrap."""
+
+    _bwrap: Path
+    _bash: Path
+    _plan: MountPlan
+    _environment: Environment
+    _limits: Limits
+    _queue: CommandQueue
+    _network: bool
+
+    def __post_init__(self) -> None:
+        plan = self._plan
         self._left_out: Counter[tuple[Path, Share]] = Counter()
-        self._overlaid: set[Share | Path] = {each for each in view.shares if each.takes_writes and each.source.is_dir()}
-        self._overlaid.update(view.written)
-        self._written, self._copies = Layers(), Copies()
+        self._overlaid: set[Share | Path] = {each for each in plan.shares if each.takes_writes and each.source.is_dir()}
+        self._overlaid.update(plan.written)
+        self._written, self._copies = ShareLayers(), ShareCopies()
         # What has to exist in the scratch folder, because it is shown at a path below /tmp.
-        paths = {view.checkout, *(layer.path for layer in view.layers)}
+        paths = {plan.checkout, *(layer.path for layer in plan.layers)}
         in_scratch = {path for path in paths if path.is_relative_to(_TMP) and paths.isdisjoint(path.parents)}
-        links = {layer.path: layer.points_to for layer in view.layers if layer.kind == "link"}
+        links = {layer.path: layer.points_to for layer in plan.layers if layer.kind == "link"}
         self._in_scratch = [(path, path.relative_to(_TMP), links.get(path)) for path in in_scratch]
         self._layers = [
             (layer.kind, str(layer.path), layer.points_to)
-            for layer in view.layers
+            for layer in plan.layers
             if layer.kind != "link" or layer.path not in in_scratch
         ]
         self._var_tmp_is_free = not any(path.is_relative_to(_VAR_TMP) or path == _VAR_TMP.parent for path in paths)
 
     def seen_at(self, mount: Mount) -> Path:
         # Inside a writable folder, another command could swap the mount point for a symlink.
-        if f"{mount.target}/".startswith((f"{_TMP}/", f"{_VAR_TMP}/", f"{self._view.checkout}/")):
+        if f"{mount.target}/".startswith((f"{_TMP}/", f"{_VAR_TMP}/", f"{self._plan.checkout}/")):
             return _ELSEWHERE / mount.target.relative_to("/")
         return mount.target
 
     def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
-        return self._view.checkout, _TMP
+        return self._plan.checkout, _TMP
 
     async def run(self, command: Command) -> Exit:
-        async with self._turns.turn_for(command) as turn:
+        async with self._queue.slot_for(command) as slot:
             with host_failures():
-                copied = (share for share in self._view.shares if share not in self._overlaid)
+                copied = (share for share in self._plan.shares if share not in self._overlaid)
                 copies = {share: await self._copies.of(command, share) for share in copied}
                 with self._shares_for(command, copies) as shares:
                     async with ports_of(command, own_network=not self._network) as ports:
                         command = replace(command, env={**command.env, **ports.variables})
-                        return await self._run(command, shares, turn, ports)
+                        return await self._run(command, shares, slot, ports)
 
-    async def _run(self, command: Command, shares: _Shares, turn: QueuedCommand, ports: Ports) -> Exit:
-        with self._invocation(command, shares, turn, ports.options) as (argv, keep):
-            process = Process(argv, {}, [*keep, *ports.descriptors, *command.descriptors], command.output, turn)
+    async def _run(self, command: Command, shares: _Shares, slot: CommandSlot, ports: Ports) -> Exit:
+        with self._invocation(command, shares, slot, ports.options) as (argv, keep):
+            process = Process(argv, {}, [*keep, *ports.descriptors, *command.descriptors], command.output, slot)
         if command.on_start:
             command.on_start(process.pid)
         is_ready = False
@@ -103,7 +97,7 @@ class Bubblewrap:
             is_ready = await ports.open()
         finally:
             timeout = command.timeout if is_ready else 0
-            ended = await process.finish(timeout, self._limits, turn.set_busy, private_dev=True)
+            ended = await process.finish(timeout, self._limits, slot.set_busy, private_dev=True)
         return ended if is_ready else Exit(125, NOT_STARTED)
 
     def probe(self, folder: Path | None) -> None:
@@ -126,7 +120,7 @@ class Bubblewrap:
             command.scratch.mkdir()
             with (
                 self._shares_for(command, {}) as shares,
-                self._invocation(command, shares, QueuedCommand(lambda _: None)) as (argv, keep),
+                self._invocation(command, shares, CommandSlot(lambda _: None)) as (argv, keep),
             ):
                 return failure_of(argv, keep)
 
@@ -139,14 +133,14 @@ class Bubblewrap:
         workspace = command.workspace
         unlock(workspace)
         usable = [
-            share for share in self._view.shares if not self._left_out[workspace, share] and _prepare(command, share)
+            share for share in self._plan.shares if not self._left_out[workspace, share] and _prepare(command, share)
         ]
-        left_out = Counter((workspace, share) for share in self._view.shares if share not in usable)
+        left_out = Counter((workspace, share) for share in self._plan.shares if share not in usable)
         self._left_out += left_out
         try:
             with ExitStack() as stack:
                 inside = {each: self._mount_of(command, each, copies.get(each), stack) for each in usable}
-                outside = {str(path): self._mount_of(command, path, None, stack) for path in self._view.written}
+                outside = {str(path): self._mount_of(command, path, None, stack) for path in self._plan.written}
                 yield _Shares(inside, outside)
         finally:
             self._left_out -= left_out
@@ -154,20 +148,20 @@ class Bubblewrap:
     def _mount_of(self, command: Command, shown: Share | Path, copy: Path | None, stack: ExitStack) -> list[str | Path]:
         source = shown.source if isinstance(shown, Share) else shown
         if shown in self._overlaid and not command.is_reference and source.is_dir():
-            folder = private_folder(command) / str([*self._view.shares, *self._view.written].index(shown))
+            folder = private_folder(command) / str([*self._plan.shares, *self._plan.written].index(shown))
             return stack.enter_context(self._written.overlay(source, folder))
         return ["--bind", copy] if copy else ["--ro-bind-try", source]
 
     @contextmanager
     def _invocation(
-        self, command: Command, shares: _Shares, turn: QueuedCommand, more: Sequence[str] = ()
+        self, command: Command, shares: _Shares, slot: CommandSlot, more: Sequence[str] = ()
     ) -> Iterator[tuple[list[str], list[int]]]:
         """A command line, and the descriptors that it needs."""
-        root = self._view.checkout
+        root = self._plan.checkout
         with script_file(command.script) as script:
-            options = [*ISOLATION, *(["--share-net"] if self._network else []), *self._mounts(command, shares, turn)]
+            options = [*ISOLATION, *(["--share-net"] if self._network else []), *self._mounts(command, shares, slot)]
             options += more
-            for name, value in {**self._environment.of(command, root, _TMP), **turn.variables}.items():
+            for name, value in {**self._environment.of(command, root, _TMP), **slot.variables}.items():
                 options += ("--setenv", name, value)
             # Through a file, so that `ps` does not show the variables. They must not apply to bwrap itself either.
             with memory_file(os.fsencode("\0".join(map(str, [*options, ""])))) as file:
@@ -175,12 +169,12 @@ class Bubblewrap:
                 init = _BECOME_INIT if command.sealed else _INIT
                 yield [str(self._bwrap), "--args", str(file), *init, *shell], [script, file]
 
-    def _mounts(self, command: Command, shares: _Shares, turn: QueuedCommand) -> list[str | Path]:
-        root = self._view.checkout
+    def _mounts(self, command: Command, shares: _Shares, slot: CommandSlot) -> list[str | Path]:
+        root = self._plan.checkout
         options: list[str | Path] = [*_proc(command.sealed), "--dev", "/dev"]
-        for device in turn.devices:
+        for device in slot.devices:
             options += ("--dev-bind", device, device)
-        for driver in turn.shown:
+        for driver in slot.shown:
             options += ("--ro-bind-try", driver, driver)
         if self._var_tmp_is_free:
             options += ("--symlink", _TMP, _VAR_TMP)

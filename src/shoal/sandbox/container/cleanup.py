@@ -21,7 +21,7 @@ def claim(engine: ContainerRuntime, folder: Path | None) -> str:
 
 
 def remove_containers(folder: Path, environ: Mapping[str, str]) -> None:
-    """The caller holds the run. An engine that fails is asked again next time, and one that was never used is not."""
+    """Remove the containers of the run that the caller holds. An engine that fails is asked again next time."""
     for name in ENGINES:
         if (used := folder / _USED.format(name)).exists():
             with suppress(UsageError):
@@ -32,5 +32,5 @@ def remove_containers(folder: Path, environ: Mapping[str, str]) -> None:
 
 
 def _label(folder: Path) -> str:
-    """Runs in two repositories can have one name."""
+    """The label of a run's containers. Runs in two repositories can have one name."""
     return f"shoal={folder.name}-{hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:8]}"

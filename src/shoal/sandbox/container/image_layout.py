@@ -1,5 +1,3 @@
-"""What an image holds that a workspace must cover or keep: its copy of the project, and a venv inside that."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,16 +24,18 @@ for p; do if [ -d "$p" ]; then printf 'd\0'; elif [ -e "$p" ]; then printf 'f\0'
 
 
 @dataclass(frozen=True)
-class Layout:
+class ImageLayout:
+    """What an image holds that a workspace must cover or keep: its copy of the project, and a venv inside that."""
+
     project: Path | None
     has_venv: bool
     path: str
     """The image's PATH, and then what its profile adds."""
     hidden: dict[Path, bool]
-    """Those paths under `hide` that it has, and whether each is a folder."""
+    """The paths under `hide` that it has, and whether each is a folder."""
 
 
-def survey(engine: ContainerRuntime, options: Sequence[str], image: Image, config: Config) -> Layout:
+def survey(engine: ContainerRuntime, options: Sequence[str], image: Image, config: Config) -> ImageLayout:
     """Start the image once. Raises UsageError if commands could not work in it."""
     said = engine.ask(
         *("run", *options, image.id, "-c", _SURVEY, "bash", image.working_folder, *config.hide),
@@ -58,11 +58,11 @@ def survey(engine: ContainerRuntime, options: Sequence[str], image: Image, confi
         )
     folders = (folder for folder in f"{image.path}:{login}".split(":") if folder.startswith("/"))
     hidden = {Path(path): kind == "d" for path, kind in zip(config.hide, kinds, strict=True) if kind}
-    return Layout(Path(project) if project else None, bool(venv), ":".join(dict.fromkeys(folders)), hidden)
+    return ImageLayout(Path(project) if project else None, bool(venv), ":".join(dict.fromkeys(folders)), hidden)
 
 
 def copy_venv(engine: ContainerRuntime, options: Sequence[str], image: Image, venv: Path, folder: Path) -> Path:
-    """Once for a run, since an engine cannot show a part of the image through a mount that covers it."""
+    """Copy the image's venv out, once for a run: an engine cannot show it through a mount that covers it."""
     copy, draft = folder / image.id.rpartition(":")[2], folder / "draft"
     if not copy.exists():
         remove_tree(folder)
@@ -72,7 +72,7 @@ def copy_venv(engine: ContainerRuntime, options: Sequence[str], image: Image, ve
             *("-c", 'cp -RP "$1/." /shoal/copy', "bash", str(venv)),
             problem=f"{engine.name} cannot copy {venv} out of the image",
             remedy="The image needs `cp`, and Shoal's own folder needs the room.",
-            patience=_SECONDS_TO_COPY,
+            timeout=_SECONDS_TO_COPY,
         )
         draft.rename(copy)
     return copy

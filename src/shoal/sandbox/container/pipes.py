@@ -43,7 +43,7 @@ async def relayed(descriptors: Sequence[int], folder: Path, seen: Path) -> Async
 
 
 def _copy(source: int, target: int) -> subprocess.Popen[bytes]:
-    """It ends by itself once Shoal and the container have let go of the pipe."""
+    """Start a copying process. It ends by itself once Shoal and the container have let go of the pipe."""
     return subprocess.Popen(
         ["cat"], stdin=source, stdout=target, stderr=subprocess.DEVNULL, env={}, start_new_session=True
     )

@@ -15,34 +15,34 @@ from shoal.core.text import one_line
 from shoal.sandbox.bubblewrap.probe import find_program
 
 ENGINES = ("podman", "docker")
-_PATIENCE = 60
+_SECONDS_TO_ANSWER = 60
 _ENGINE_VARIABLES = ("PATH", "HOME", "USER", "XDG_", "DBUS_", "CONTAINERS_", "DOCKER_")
 _ISOLATION = (
     *("--rm", "--interactive", "--pull=never", "--read-only", "--cap-drop=ALL", "--log-driver=none"),
-    *(
-        "--security-opt=no-new-privileges",
-        "--security-opt=label=disable",
-        "--no-healthcheck",
-    ),
+    *("--security-opt=no-new-privileges", "--security-opt=label=disable", "--no-healthcheck"),
     *("--workdir=/", "--entrypoint=bash", "--init=false", "--oom-score-adj=1000"),
 )
 
 
 @dataclass(frozen=True)
 class ContainerRuntime:
+    """A container engine's program: Podman or Docker."""
+
     name: str
     program: Path
     variables: Mapping[str, str]
-    """For the engine's own program. No key is among them."""
+    """The environment of the engine's own program. No key is among them."""
 
-    def ask(self, *arguments: str, problem: str = "It failed", remedy: str = "", patience: int = _PATIENCE) -> str:
+    def ask(
+        self, *arguments: str, problem: str = "It failed", remedy: str = "", timeout: int = _SECONDS_TO_ANSWER
+    ) -> str:
         try:
             done = subprocess.run(
                 [self.program, *arguments],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env=self.variables,
-                timeout=patience,
+                timeout=timeout,
                 check=False,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
@@ -54,11 +54,13 @@ class ContainerRuntime:
 
 @dataclass(frozen=True)
 class Image:
+    """A container image, as the engine describes it."""
+
     id: str
     """A name could come to mean another image during a session."""
     path: str
     names: frozenset[str]
-    """Of the variables that it sets."""
+    """The names of the variables that it sets."""
     working_folder: str
 
 
@@ -81,7 +83,7 @@ def find_image(engine: ContainerRuntime, name: str) -> Image:
 
 
 def run_options(engine: ContainerRuntime, config: Config, program: str) -> list[str]:
-    """`program` names an outside program that is to run in a container, if any is."""
+    """The options of the engine's `run`. `program` names an outside program that is to run there, if any is."""
     if engine.name == "podman":
         own, is_rootless = ["--http-proxy=false", "--read-only-tmpfs=false", "--systemd=false"], os.geteuid() != 0
     else:
@@ -103,7 +105,7 @@ def run_options(engine: ContainerRuntime, config: Config, program: str) -> list[
 
 
 def bind(source: Path | str, target: Path | str, *, writable: bool = False) -> str:
-    """Both engines read this option as a row of CSV."""
+    """The option that mounts `source`. Both engines read it as a row of CSV."""
     row = io.StringIO()
     csv.writer(row).writerow(["type=bind", f"source={source}", f"target={target}", *([] if writable else ["readonly"])])
     return "--mount=" + row.getvalue().removesuffix("\r\n")

@@ -16,7 +16,7 @@ _CLEAN = (
 
 
 def config_for(conversion: Conversion) -> str:
-    """To be appended to a workspace's git config."""
+    """The text to append to a workspace's git config."""
     conventions = conversion.conventions
     text = f"[core]\nautocrlf = {conventions.autocrlf}\neol = {conventions.eol}\nsafecrlf = false\n"
     if conventions.user_attributes:
@@ -25,14 +25,14 @@ def config_for(conversion: Conversion) -> str:
 
 
 def attribute_files(conversion: Conversion) -> dict[str, str]:
-    """By their paths in .git."""
+    """The files of attributes, by their paths in .git."""
     conventions = conversion.conventions
     files = {"info/user-attributes": conventions.user_attributes, "info/attributes": conventions.repository_attributes}
     return {name: os.fsdecode(text) for name, text in files.items() if text}
 
 
 def filtered_table(rows: Mapping[str, tuple[str, str]]) -> bytes:
-    """`rows` has the id of each path's blob, and the id that its clear text would have."""
+    """The table of filtered files. `rows` has the id of each path's blob, and the id that its clear text would have."""
     return b"".join(os.fsencode(f"{stored} {clear} {path}\n") for path, (stored, clear) in sorted(rows.items()))
 
 

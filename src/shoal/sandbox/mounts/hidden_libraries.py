@@ -13,9 +13,9 @@ _ARCHIVE = r"\.(whl|egg|zip|tgz|conda|tar(\.\w+)?)"
 
 
 def library_copies(names: Collection[str], tops: Iterable[Path]) -> Iterator[Path]:
-    """Packages, modules, bytecode, archives and unpacked archives. Symlinks are not followed."""
+    """The libraries' packages, modules, bytecode, archives and unpacked archives. Symlinks are not followed."""
     name = "|".join(re.sub(r"[-_.]+", "[-_.]", each) for each in names)
-    # The wheels that seed a new venv vendor many libraries, and cannot be hidden in part.
+    # The wheels that fill a new venv vendor many libraries, and cannot be hidden in part.
     release = rf"({name})-\d.*(?<!-info)|(pip|setuptools)-\d.*{_ARCHIVE}"
     matches = re.compile(rf"(?P<module>({name})(\.py|(\.[\w-]+)*\.(pyc|so))?)|{release}", re.IGNORECASE).fullmatch
     tops = set(tops)
@@ -34,7 +34,7 @@ def library_copies(names: Collection[str], tops: Iterable[Path]) -> Iterator[Pat
 
 
 def _is_the_library(path: Path) -> bool:
-    """`_pytest/deprecated.py` is no copy of `deprecated`, and nor is a program of that name."""
+    """Whether `path` is the library itself: `_pytest/deprecated.py` is not, nor is a program of that name."""
     if not path.suffix and not os.path.isdir(path):
         return False
     folder = path.parent.parent if path.parent.name == "__pycache__" else path.parent

@@ -98,11 +98,22 @@ def set_time(root: Path, path: str, modified_ns: int) -> os.stat_result:
         return os.lstat(name, dir_fd=folder)
 
 
-def remove_below(root: Path, path: str) -> None:
-    """Remove the folder `path`, if it is one and only real folders lead to it. Nothing is running in `root`."""
+def has_folder(root: Path, path: str) -> bool:
+    """Whether `path` is a folder, and only real folders lead to it."""
     with suppress(OSError), parent_of(root, path) as (folder, name):
-        if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+        return stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode)
+    return False
+
+
+def remove_below(root: Path, path: str) -> None:
+    """Remove the folder `path`, if it is one. Nothing is running in `root`."""
+    if has_folder(root, path):
+        with suppress(OSError):
             remove_tree(root / path)
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def are_alike(folder: Path | str, other: Path | str) -> bool:

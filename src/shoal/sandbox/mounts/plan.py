@@ -1,5 +1,3 @@
-"""Which of the host's files a command sees. This is worked out once for a run."""
-
 import os
 import pwd
 import stat
@@ -11,7 +9,7 @@ from typing import Literal
 
 from shoal.core.errors import UsageError
 from shoal.sandbox.mounts.hidden_libraries import library_copies
-from shoal.sandbox.mounts.toolchains import toolchain_paths
+from shoal.sandbox.mounts.toolchains import resolved, toolchain_paths
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix", "/gnu/store"),
@@ -41,7 +39,7 @@ _MOST_LINKS = 40
 
 @dataclass(frozen=True)
 class Layer:
-    """`show` is the host's path read-only, `mask` is empty in its place, and `link` is a symlink to `points_to`."""
+    """One mount: `show` is the host's path read-only, `mask` is empty in its place, `link` leads to `points_to`."""
 
     path: Path
     kind: Literal["show", "mask", "link"]
@@ -50,7 +48,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Share:
-    """`source` appears at `path` below the workspace, without the `masks` below it."""
+    """A shared path: `source` appears at `path` below the workspace, without the `masks` below it."""
 
     path: PurePath
     source: Path
@@ -61,6 +59,8 @@ class Share:
 
 @dataclass(frozen=True)
 class MountPlan:
+    """The host's files that a command sees. This is worked out once for a run."""
+
     checkout: Path
     layers: tuple[Layer, ...]
     """Outer ones first. No path passes through a symlink or lies in the checkout."""
@@ -69,7 +69,7 @@ class MountPlan:
     """The shown layers that take private writes where there are overlays."""
 
 
-def plan_view(
+def plan_mounts(
     checkout: Path,
     shared: Sequence[str],
     read: Sequence[str],
@@ -84,46 +84,51 @@ def plan_view(
     has_image: bool = False,
     environ: Mapping[str, str] | None = None,
 ) -> MountPlan:
-    root = _real(checkout)
+    root = resolved(checkout)
     if _holds(root, [*_REPLACED, Path("/usr"), Path("/etc")]):
         raise UsageError(f"The repository cannot be {root} itself.", "Move it into a folder of its own.")
     homes = _homes(variables)
-    secret = [_real(path) for path in hidden]
+    secret = [resolved(path) for path in hidden]
     asked = [_readable(entry, root, homes, secret) for entry in read]
-    borrowed = [*shared, *(str(_real(path).relative_to(root)) for path in asked if _real(path).is_relative_to(root))]
+    borrowed = [
+        *shared,
+        *(str(resolved(path).relative_to(root)) for path in asked if resolved(path).is_relative_to(root)),
+    ]
     shares = _shares(borrowed, shared, root, homes, secret)
 
-    state = [_real(home / ".local/state") for home in homes]
-    too_wide = [*homes, *_REPLACED, *(_real(home / name) for home in homes for name in _PERSONAL)]
+    state = [resolved(home / ".local/state") for home in homes]
+    too_wide = [*homes, *_REPLACED, *(resolved(home / name) for home in homes for name in _PERSONAL)]
     tools = [
         path
         for path in (*toolchain_paths(variables, [root / share.path for share in shares], programs), *downloaded)
-        if not _holds(_real(path), too_wide) and not _within(_real(path), state)
+        if not _holds(resolved(path), too_wide) and not _within(resolved(path), state)
     ]
     wanted = [*map(Path, _SYSTEM), *tools, *asked, *([Path("/etc/resolv.conf")] if network else [])]
     if has_image:
         tools, wanted = [], asked
-    wanted = [path for path in wanted if os.path.exists(path) and not _within(_real(path), secret)]
-    shown = {_real(path) for path in wanted}
+    wanted = [path for path in wanted if os.path.exists(path) and not _within(resolved(path), secret)]
+    shown = {resolved(path) for path in wanted}
     if libraries:
-        secret += map(_real, library_copies(libraries, [*shown, *(share.source for share in shares)]))
+        secret += map(resolved, library_copies(libraries, [*shown, *(share.source for share in shares)]))
         shares = _shares(borrowed, shared, root, homes, secret)
 
     named = (Path(path) for name in _CREDENTIAL_FILES if (path := (environ or {}).get(name)) and os.path.isfile(path))
-    masked = {*homes, *state, *_system_secrets(), *map(_real, named)}
-    for folder in {*homes, *map(_real, tools), *map(_real, asked), *map(Path, _SYSTEM_SETTINGS)}:
-        masked.update(_real(folder / name) for name in _CREDENTIALS if os.path.exists(folder / name))
+    masked = {*homes, *state, *_system_secrets(), *map(resolved, named)}
+    for folder in {*homes, *map(resolved, tools), *map(resolved, asked), *map(Path, _SYSTEM_SETTINGS)}:
+        masked.update(resolved(folder / name) for name in _CREDENTIALS if os.path.exists(folder / name))
     # The user may ask for a credentials file by name; nothing reveals the run's own state.
-    masked = {path for path in masked.difference(map(_real, asked)) if not _is_empty_file(path)}.union(secret)
+    masked = {path for path in masked.difference(map(resolved, asked)) if not _is_empty_file(path)}.union(secret)
 
     layers = [Layer(path, "mask") for path in masked] + [Layer(path, "show") for path in shown - masked]
     layers += {link for path in [checkout.absolute(), *wanted] for link in _links(path)}
     needed = _needed(layer for layer in layers if not layer.path.is_relative_to(root))
-    return MountPlan(root, needed, shares, tuple(path for path in map(_real, written) if Layer(path, "show") in needed))
+    return MountPlan(
+        root, needed, shares, tuple(path for path in map(resolved, written) if Layer(path, "show") in needed)
+    )
 
 
 def _needed(layers: Iterable[Layer]) -> tuple[Layer, ...]:
-    """A mask matters only below something shown, and the other kinds only where nothing is."""
+    """The layers that matter: a mask does only below something shown, and the other kinds only where nothing is."""
     kept: dict[Path, Layer] = {}
     for layer in sorted(layers, key=lambda layer: layer.path.parts):
         above = next((kept[parent] for parent in layer.path.parents if parent in kept), None)
@@ -142,12 +147,12 @@ def _shares(
                 f"{str(path)!r} cannot be shared with agents.",
                 "Name a file or folder inside the repository and outside .git; list other folders under `read`.",
             )
-        source = _real(root / path)
+        source = resolved(root / path)
         private = _holds(source, [root, *homes]) or _within(source, secret)
         if os.path.exists(source) and not private and not _within(path, [share.path for share in shares]):
             # Tox logs the variables that each of the user's commands had.
             logs = [*source.glob("log"), *source.glob("*/log")] if path.name == ".tox" else []
-            hidden = [*secret, *map(_real, logs)]
+            hidden = [*secret, *map(resolved, logs)]
             masks = tuple(inner.relative_to(source) for inner in hidden if inner.is_relative_to(source))
             shares.append(Share(path, source, masks, path in map(PurePath, writable)))
     return tuple(shares)
@@ -157,7 +162,7 @@ def _readable(entry: str, root: Path, homes: Sequence[Path], secret: Sequence[Pa
     path = homes[0] / entry[2:] if homes and entry.partition("/")[0] == "~" else root / entry
     if not os.path.exists(path):
         raise UsageError(f"`read` names {path}, which does not exist.", "Correct the path, or remove it.")
-    real = _real(path)
+    real = resolved(path)
     if _within(real, secret):
         raise UsageError(
             f"`read` names {path}, which holds Shoal's own state or is hidden.", "Copy what agents need elsewhere."
@@ -171,15 +176,15 @@ def _homes(variables: Mapping[str, str]) -> list[Path]:
     names = [variables.get("HOME", "")]
     with suppress(KeyError):  # a container's user may have no entry
         names.append(pwd.getpwuid(os.getuid()).pw_dir)
-    homes = [_real(Path(name)) for name in names if os.path.isabs(name)]
+    homes = [resolved(Path(name)) for name in names if os.path.isabs(name)]
     # Service accounts have homes such as / and /usr/sbin.
-    return [home for home in homes if not _holds(home, map(_real, map(Path, ("/bin", "/sbin", "/usr/sbin"))))]
+    return [home for home in homes if not _holds(home, map(resolved, map(Path, ("/bin", "/sbin", "/usr/sbin"))))]
 
 
 def _system_secrets() -> Iterator[Path]:
     for settings in _SYSTEM_SETTINGS:
-        yield from (_real(Path(settings, name)) for name in _SYSTEM_SECRETS if os.path.exists(f"{settings}/{name}"))
-        yield from privileged_files(_real(Path(settings)))
+        yield from (resolved(Path(settings, name)) for name in _SYSTEM_SECRETS if os.path.exists(f"{settings}/{name}"))
+        yield from privileged_files(resolved(Path(settings)))
 
 
 def privileged_files(top: Path) -> Iterator[Path]:
@@ -212,12 +217,8 @@ def _links(path: Path) -> Iterator[Layer]:
 
 
 def _is_empty_file(path: Path) -> bool:
-    """Masking one would only cost each command a mount."""
+    """Whether `path` is an empty file. Masking one would only cost each command a mount."""
     return os.path.isfile(path) and os.path.getsize(path) == 0
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def _within(path: PurePath, folders: Iterable[PurePath]) -> bool:

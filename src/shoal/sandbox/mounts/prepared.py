@@ -1,5 +1,3 @@
-"""A sandbox whose commands find the files that Shoal's own part of `setup` reads, and the programs that it installs."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +7,8 @@ from shoal.sandbox.base import Command, Exit, Mount, Wrapper
 
 @dataclass(frozen=True)
 class Prepared(Wrapper):
+    """A sandbox whose commands find the files that Shoal's part of `setup` reads, and the programs that it installs."""
+
     files: Path
     programs: Sequence[str] = ()
     """Folders of the workspace to put first on PATH."""

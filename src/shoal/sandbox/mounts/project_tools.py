@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
 from shoal.config.schema.run import Config
-from shoal.project.files import read_text
+from shoal.project.files import folders_upwards, read_text
 from shoal.project.python_environment import project_venv, sources_of_copies
-from shoal.sandbox.base import Command, Exit, Mount, Sandbox
+from shoal.sandbox.base import Command, Exit, Sandbox, Wrapper
 from shoal.sandbox.mounts.mountpoints import make_link
 from shoal.sandbox.mounts.ripgrep import own_ripgrep
 from shoal.sandbox.process.environment import HOME_IN_SCRATCH
@@ -28,11 +28,13 @@ _TOX_PASSES = "pass_env+=PYTEST_ADDOPTS"
 
 @dataclass
 class ProjectTools:
+    """The variables, folders and links that a project's tools get in a sandbox."""
+
     variables: dict[str, str] = field(default_factory=dict)
-    """They replace the user's."""
+    """Variables that replace the user's."""
     shown: list[Path] = field(default_factory=list)
     written: list[Path] = field(default_factory=list)
-    """Those of `shown` that tools write to, and that therefore take private writes where there are overlays."""
+    """The folders of `shown` that tools write to, and that therefore take private writes where there are overlays."""
     links: dict[PurePath, Path] = field(default_factory=dict)
     """Symlinks to make in a command's home."""
     in_home: dict[str, str] = field(default_factory=dict)
@@ -40,7 +42,7 @@ class ProjectTools:
     sources: list[PurePath] = field(default_factory=list)
     """Folders of the workspace that Python must search before its installed packages."""
     ripgrep: Path | None = None
-    """For agents, where the user has none. The check goes without, as it does for the user."""
+    """An `rg` for agents, where the user has none. The check goes without, as it does for the user."""
 
     def around(self, sandbox: Sandbox) -> Sandbox:
         return _WithTools(sandbox, self) if self.in_home or self.sources or self.ripgrep else sandbox
@@ -51,9 +53,7 @@ def project_tools(
 ) -> ProjectTools:
     downloads = config.network or bool(config.allow_hosts)
     tools, home = ProjectTools(), Path(environ.get("HOME", os.devnull))
-    folders = [
-        each for each in (checkout / subfolder, *(checkout / subfolder).parents) if each.is_relative_to(checkout)
-    ]
+    folders = folders_upwards(checkout, subfolder)
 
     def has(*names: str) -> bool:
         return any(any(folder.glob(f"{inner}{name}")) for folder in folders for inner in ("", "*/") for name in names)
@@ -161,17 +161,10 @@ def _gradle(tools: ProjectTools, own: Path) -> None:
 
 
 @dataclass(frozen=True)
-class _WithTools:
+class _WithTools(Wrapper):
     """Gives commands the parts of `tools` that depend on where their workspace and home are."""
 
-    inner: Sandbox
     tools: ProjectTools
-
-    def seen_at(self, mount: Mount) -> Path:
-        return self.inner.seen_at(mount)
-
-    def roots(self, workspace: Path, scratch: Path) -> tuple[Path, Path]:
-        return self.inner.roots(workspace, scratch)
 
     async def run(self, command: Command) -> Exit:
         if command.is_reference:

@@ -1,5 +1,3 @@
-"""A workspace's own copies of shared paths, for sandboxes that cannot mount an overlay."""
-
 import asyncio
 import os
 import re
@@ -22,7 +20,7 @@ _NAMES_PATHS = re.compile(r"(^|/)(\.?bin/[^/]+|[^/]+\.(pth|egg-link)|_*editable[
 
 
 def private_folder(command: Command) -> Path:
-    """Beside the workspace's files, so that it is removed with them and no command can replace it."""
+    """The folder of a workspace's shares. It is beside its files, so it goes with them and no command replaces it."""
     return command.workspace.with_name(f"{command.workspace.name}.shared")
 
 
@@ -36,7 +34,9 @@ def _place(command: Command, share: Share) -> Path:
     return private_folder(command).absolute() / "copies" / share.path
 
 
-class Copies:
+class ShareCopies:
+    """The workspaces' own copies of shared paths, for sandboxes that cannot mount an overlay."""
+
     def __init__(self, moved_from: Path | None = None) -> None:
         """`moved_from` is the user's checkout, if commands find the workspace at another path."""
         self._checkout = moved_from
@@ -77,7 +77,7 @@ class Copies:
         partial.rename(copy)
 
     def _target(self, share: Share, link: PurePath, workspace: Path) -> str:
-        """A link from a share into the project, as a monorepo has them, must lead to the workspace's files."""
+        """A copied link's target. One into the project, as a monorepo has them, must lead to the workspace's files."""
         target = os.readlink(share.source / link)
         if not self._checkout:
             return target
@@ -105,7 +105,7 @@ def _walk(source: Path, masks: tuple[PurePath, ...]) -> Iterator[tuple[PurePath,
 
 
 def _replace_path(file: Path, old: Path, new: Path) -> None:
-    """Scripts and editable installs name the checkout by its absolute path."""
+    """Rewrite a path in a file, since scripts and editable installs name the checkout by its absolute path."""
     data = file.read_bytes()
     changed = re.sub(re.escape(os.fsencode(old)) + rb"(?![\w.-])", lambda _: os.fsencode(new), data)
     if changed != data and b"\0" not in data:

@@ -1,9 +1,3 @@
-"""A workspace's private writes to shared folders, kept as overlay layers.
-
-Two mounts of one upper folder lose writes, and a mounted lower folder must not change. So each command writes to an
-upper folder of its own, which is merged into the workspace's kept layer when the command has ended.
-"""
-
 import os
 import secrets
 import stat
@@ -13,13 +7,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shoal.sandbox.mounts.mountpoints import unlock
-from shoal.sandbox.mounts.paths import remove_tree
+from shoal.sandbox.mounts.paths import is_folder, remove_tree
 
-_OPAQUE = "user.overlay.opaque"
+OPAQUE = "user.overlay.opaque"
 _KEPT = "kept-"
 
 
-class Layers:
+class ShareLayers:
+    """A workspace's private writes to shared folders, kept as overlay layers.
+
+    Two mounts of one upper folder lose writes, and a mounted lower folder must not change. So each command writes to an
+    upper folder of its own, which is merged into the workspace's kept layer when the command has ended.
+    """
+
     def __init__(self) -> None:
         self._mounts: Counter[Path] = Counter()
         """How many commands have each kept layer mounted."""
@@ -57,7 +57,7 @@ class Layers:
 
 
 def _kept_layers(folder: Path) -> list[Path]:
-    """Oldest first. Each holds all that those before it do."""
+    """The kept layers, oldest first. Each holds all that those before it do."""
     return sorted((folder / name for name in os.listdir(folder) if name.startswith(_KEPT)), key=_number)
 
 
@@ -72,15 +72,15 @@ def _merge(upper: Path, kept: Path, source: Path | None) -> None:
         found = os.lstat(new)
         if stat.S_ISDIR(found.st_mode):
             unlock(new)
-            if _is_folder(old) and not _is_opaque(new):
+            if is_folder(old) and not is_opaque(new):
                 unlock(old)
-                shows = source and _is_folder(source / name) and not _is_opaque(old)
+                shows = source and is_folder(source / name) and not is_opaque(old)
                 _merge(new, old, source / name if source and shows else None)
                 old.chmod(stat.S_IMODE(found.st_mode))
                 continue
             if os.path.lexists(old):  # What hid the shared folder goes, so this must hide it.
-                os.setxattr(new, _OPAQUE, b"y")
-        remove_tree(old) if _is_folder(old) else old.unlink(missing_ok=True)
+                os.setxattr(new, OPAQUE, b"y")
+        remove_tree(old) if is_folder(old) else old.unlink(missing_ok=True)
         # The kernel would list a whiteout that has nothing to cover.
         is_whiteout = stat.S_ISCHR(found.st_mode)
         if not is_whiteout or (source and os.path.lexists(source / name)):
@@ -88,21 +88,17 @@ def _merge(upper: Path, kept: Path, source: Path | None) -> None:
 
 
 def _link_tree(layer: Path, copy: Path) -> None:
-    """Files of a kept layer are replaced and never written to, so two layers can share them."""
+    """Copy a layer by hard links. Its files are replaced and never written to, so two layers can share them."""
     unlock(layer)
     copy.mkdir()
-    if _is_opaque(layer):
-        os.setxattr(copy, _OPAQUE, b"y")
+    if is_opaque(layer):
+        os.setxattr(copy, OPAQUE, b"y")
     for name in os.listdir(layer):
-        if _is_folder(layer / name):
+        if is_folder(layer / name):
             _link_tree(layer / name, copy / name)
         else:
             os.link(layer / name, copy / name, follow_symlinks=False)
 
 
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
-
-
-def _is_opaque(folder: Path) -> bool:
-    return _OPAQUE in os.listxattr(folder) and os.getxattr(folder, _OPAQUE) == b"y"
+def is_opaque(folder: Path | int) -> bool:
+    return OPAQUE in os.listxattr(folder) and os.getxattr(folder, OPAQUE) == b"y"

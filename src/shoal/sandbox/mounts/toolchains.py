@@ -67,7 +67,7 @@ def toolchain_paths(variables: Mapping[str, str], shared: Iterable[Path], progra
     if "PYTHONUSERBASE" in variables:
         paths += _site_packages(Path(variables["PYTHONUSERBASE"]))
     for program in programs:  # Not on PATH, so what lies beside them is the user's own.
-        paths += [program, *_needed_from(_real(program.parent)), *_needed_from(_real(program).parent)]
+        paths += [program, *_needed_from(resolved(program.parent)), *_needed_from(resolved(program).parent)]
 
     waiting = [Path(entry) for entry in variables["PATH"].split(":") if os.path.isabs(entry)]
     waiting += [folder / "bin" for folder in shared if os.path.isfile(folder / "pyvenv.cfg")]
@@ -77,25 +77,25 @@ def toolchain_paths(variables: Mapping[str, str], shared: Iterable[Path], progra
         if folder in searched or not os.access(folder, os.R_OK | os.X_OK) or not folder.is_dir():
             continue
         searched.add(folder)
-        paths += [folder, *_installation(_real(folder)), *_linked_programs(folder)]
-        waiting += _base_interpreter(_real(folder).parent)
+        paths += [folder, *_installation(resolved(folder)), *_linked_programs(folder)]
+        waiting += _base_interpreter(resolved(folder).parent)
     return [path for path in dict.fromkeys(paths) if path.is_absolute()]
 
 
 def _linked_programs(folder: Path) -> Iterator[Path]:
     links = [link for link in folder.iterdir() if os.path.islink(link) and _is_program(link)]
     yield from links
-    for home in {_real(link).parent for link in links} - {_real(folder), *_SYSTEM_PROGRAMS}:
+    for home in {resolved(link).parent for link in links} - {resolved(folder), *_SYSTEM_PROGRAMS}:
         yield from _needed_from(home)
 
 
 def _needed_from(home: Path) -> Iterator[Path]:
-    """By a program in that folder."""
+    """The folders that a program in `home` needs."""
     if "node_modules" in home.parts:
         yield Path(*home.parts[: home.parts.index("node_modules") + 1])
     yield from _installation(home)
     for base in _base_interpreter(home.parent):
-        yield from (base, *_installation(_real(base)))
+        yield from (base, *_installation(resolved(base)))
 
 
 def _installation(folder: Path) -> list[Path]:
@@ -131,5 +131,5 @@ def _site_packages(base: Path) -> list[Path]:
     return sorted(base.glob("lib/python*/site-packages")) if os.path.isdir(base) else []
 
 
-def _real(path: Path) -> Path:
+def resolved(path: Path) -> Path:
     return Path(os.path.realpath(path))

@@ -1,8 +1,3 @@
-"""The certificate authority that one session's sandboxes trust, so that Shoal can add credentials to their requests.
-
-Its key is never written to a disk.
-"""
-
 import ssl
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -20,7 +15,12 @@ _AUTHORITY = "Shoal registry relay"
 _LIFE = timedelta(days=365)
 
 
-class Authority:
+class CertificateAuthority:
+    """The authority that one session's sandboxes trust, so that Shoal can add credentials to their requests.
+
+    Its key is never written to a disk.
+    """
+
     def __init__(self) -> None:
         self._key = key = ec.generate_private_key(ec.SECP256R1())
         self._contexts: dict[str, ssl.SSLContext] = {}
@@ -40,7 +40,7 @@ class Authority:
         return pkcs12.serialize_java_truststore([pkcs12.PKCS12Certificate(self._certificate, b"shoal")], NoEncryption())
 
     def context_for(self, host: str) -> ssl.SSLContext:
-        """A server's."""
+        """The TLS context of a server for `host`."""
         if host not in self._contexts:
             key = ec.generate_private_key(ec.SECP256R1())
             name: x509.GeneralName = x509.DNSName(host)

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from shoal.core.protocols import Service
-from shoal.sandbox.network.sockets import listen_at, serve
+from shoal.sandbox.network.sockets import serve_at
 
 _MOST_CONNECTIONS = 32
 _LONGEST_LINE = 16 * 2**20
@@ -19,15 +19,10 @@ _LONGEST_LINE = 16 * 2**20
 async def serving(services: Mapping[str, Service], folder: Path) -> AsyncIterator[dict[str, Path]]:
     """Yields `Command.ports`. The sockets are in `folder`, which no command sees."""
     async with AsyncExitStack() as closing:
-        ports = {}
-        for name, service in services.items():
-            path = ports[name] = folder / f"{secrets.token_hex(4)}.sock"
-            listener = closing.enter_context(listen_at(path))
-            closing.callback(path.unlink, missing_ok=True)
-            task = asyncio.create_task(serve(listener, partial(attend, service), _MOST_CONNECTIONS))
-            closing.push_async_callback(asyncio.wait, [task])
-            closing.callback(task.cancel)
-        yield ports
+        yield {
+            name: serve_at(folder / f"{secrets.token_hex(4)}.sock", partial(attend, each), _MOST_CONNECTIONS, closing)
+            for name, each in services.items()
+        }
 
 
 async def attend(service: Service, client: socket.socket) -> None:

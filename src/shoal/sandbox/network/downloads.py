@@ -56,7 +56,7 @@ class _Cached(Wrapper):
 
 @dataclass(frozen=True)
 class Online(_Cached):
-    """Agents share one cache, and the judge has another."""
+    """A sandbox that may download. Agents share one cache, and the judge has another."""
 
     proxy: Proxy | None
 
@@ -76,7 +76,7 @@ class Online(_Cached):
 
 
 class Offline(_Cached):
-    """Each workspace gets a copy of the judge's cache, in the folder that is removed with it."""
+    """A sandbox in which each workspace gets a copy of the judge's cache, in the folder that is removed with it."""
 
     async def run(self, command: Command) -> Exit:
         judges, copy = self.caches / "judge", command.workspace.with_name("cache")

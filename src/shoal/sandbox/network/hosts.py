@@ -17,6 +17,8 @@ _BARRED = ("0.0.0.0/8", "100.100.100.200", "168.63.129.16", "fd00:ec2::254")
 
 
 class AllowList:
+    """The hosts and ports that `allow_hosts` lets through."""
+
     def __init__(self, entries: Iterable[str]) -> None:
         self._allowed = {
             (host, each) for host, port in map(_entry, entries) for each in ([port] if port else _WEB_PORTS)
@@ -29,7 +31,7 @@ class AllowList:
 
 
 def host_and_port(text: str) -> tuple[str, int | None]:
-    """Of a URL or of `host:port`, in one spelling. Raises ValueError."""
+    """The host and port of a URL or of `host:port`, in one spelling. Raises ValueError."""
     url = urlsplit(text if "://" in text else f"//{text}")
     host = (url.hostname or "").removesuffix(".").encode("idna").decode()
     if url.port == 0 or len(host) > _LONGEST_NAME:

@@ -1,9 +1,3 @@
-"""`Command.ports`: TCP ports on a command's loopback that lead to Unix sockets of the host.
-
-Shoal itself holds the listening sockets and copies the bytes, so nothing is added to what the command sees or runs.
-"""
-
-import asyncio
 import os
 import socket
 import subprocess
@@ -22,6 +16,11 @@ _MOST_CONNECTIONS = 128
 
 
 class Ports:
+    """`Command.ports`: TCP ports on a command's loopback that lead to Unix sockets of the host.
+
+    Shoal itself holds the listening sockets and copies the bytes, so nothing is added to what the command sees or runs.
+    """
+
     def __init__(self, command: Command, closing: AsyncExitStack, *, own_network: bool) -> None:
         self._closing, self._output = closing, command.output
         self._numbers: dict[Path, int] = {}
@@ -29,7 +28,7 @@ class Ports:
             if own_network:
                 self._numbers[path] = number
             else:
-                listener = closing.enter_context(socket.create_server(("127.0.0.1", 0), backlog=BACKLOG))
+                listener = socket.create_server(("127.0.0.1", 0), backlog=BACKLOG)
                 self._numbers[path] = listener.getsockname()[1]
                 self._serve(listener, path)
         if own_network:
@@ -45,7 +44,7 @@ class Ports:
             self.options = ["--info-fd", str(self._reporting.fileno()), "--block-fd", str(waiting.fileno())]
 
     async def open(self) -> bool:
-        """Call this once bubblewrap has been started. If it fails, the command's output says why."""
+        """Open the ports, once bubblewrap has been started. If it fails, the command's output says why."""
         if not self.options:
             return True
         self._reporting.close()
@@ -65,7 +64,7 @@ class Ports:
                 helper.wait()
         for descriptor, path in zip(received, self._numbers, strict=False):
             os.set_inheritable(descriptor, False)
-            self._serve(self._closing.enter_context(socket.socket(fileno=descriptor)), path)
+            self._serve(socket.socket(fileno=descriptor), path)
         if len(received) < len(self._numbers):
             return False
         self._release.close()
@@ -77,9 +76,7 @@ class Ports:
         return await self.open()
 
     def _serve(self, listener: socket.socket, path: Path) -> None:
-        task = asyncio.create_task(serve(listener, partial(_forward, path), _MOST_CONNECTIONS))
-        self._closing.push_async_callback(asyncio.wait, [task])
-        self._closing.callback(task.cancel)
+        serve(listener, partial(_forward, path), _MOST_CONNECTIONS, self._closing)
 
 
 @asynccontextmanager

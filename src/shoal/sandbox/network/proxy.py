@@ -1,17 +1,17 @@
-"""The HTTP proxy through which sandboxes reach the hosts of `allow_hosts` and the user's registries, and no others."""
-
 import asyncio
 import errno
-import re
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from http import HTTPStatus
 from pathlib import Path
+from urllib.parse import urlsplit
+
+import h11
 
 from shoal.sandbox.network.hosts import AllowList, host_and_port, is_barred, plain_address
-from shoal.sandbox.network.registry_relay import Relay
-from shoal.sandbox.network.sockets import listen_at, serve, splice
+from shoal.sandbox.network.registry_relay import RegistryRelay
+from shoal.sandbox.network.sockets import serve_at, splice
 
 _MOST_HEAD = 2**16
 _MOST_CONNECTIONS = 512
@@ -19,9 +19,10 @@ _MOST_NOTES = 20
 _HEAD_SECONDS = 30
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 300
-_REQUEST = re.compile(r"CONNECT ([!-~]+) HTTP/1\.[01]|([A-Z]+) (?i:http)://([^\s/?#]+)(\S*) (HTTP/1\.[01])")
+_CHUNK = 2**12
+_BAD_REQUEST = "This proxy takes CONNECT, or a request for an http:// URL"
 _CONNECTED = b"HTTP/1.1 200 Connected\r\n\r\n"
-_REPLACED = ("host:", "connection:", "keep-alive:", "proxy-")
+_REPLACED = (b"host", b"connection", b"keep-alive")
 
 
 class _RefusedError(Exception):
@@ -32,36 +33,32 @@ class _RefusedError(Exception):
 
 
 class Proxy:
+    """The HTTP proxy through which sandboxes reach `allow_hosts` and the user's registries, and no other hosts."""
+
     def __init__(
-        self, allowed: AllowList | None, path: Path, tell: Callable[[str], None], relay: Relay | None = None
+        self, allowed: AllowList | None, path: Path, tell: Callable[[str], None], relay: RegistryRelay | None = None
     ) -> None:
         """`allowed` is None for commands that could reach every host anyway."""
         self._allowed, self._path, self._tell, self.relay = allowed, path, tell, relay
         self._told: set[str] = set()
-        self._serving: tuple[socket.socket, asyncio.Task[None]] | None = None
+        self._socket: Path | None = None
+        self._closing = AsyncExitStack()
 
     def started(self) -> Path:
-        """Its Unix socket."""
-        if not self._serving:
-            listener = listen_at(self._path)
-            self._serving = listener, asyncio.create_task(serve(listener, self._attend, _MOST_CONNECTIONS))
-        return self._path
+        """Returns its Unix socket, which is opened on first use."""
+        self._socket = self._socket or serve_at(self._path, self._attend, _MOST_CONNECTIONS, self._closing)
+        return self._socket
 
     async def close(self) -> None:
-        if self._serving:
-            (listener, task), self._serving = self._serving, None
-            task.cancel()
-            await asyncio.wait([task])
-            listener.close()
-            self._path.unlink(missing_ok=True)
+        await self._closing.aclose()
         if self.relay:
             await self.relay.close()
 
     async def _attend(self, client: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         try:
-            head, rest = await _read_head(client)
-            host, port, forwarded = _parse(head)
+            request, rest = await _read_request(client)
+            host, port, forwarded = _route(request)
             if self.relay and (origin := await self.relay.origin_at(host, port)):
                 if not forwarded:
                     await loop.sock_sendall(client, _CONNECTED)
@@ -105,37 +102,42 @@ class Proxy:
         return _RefusedError(status, reason)
 
 
-async def _read_head(client: socket.socket) -> tuple[str, bytes]:
-    data = bytearray()
-    async with asyncio.timeout(_HEAD_SECONDS):
-        while b"\r\n\r\n" not in data:
-            if len(data) >= _MOST_HEAD:
-                raise _RefusedError(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The headers are too long")
-            if not (more := await asyncio.get_running_loop().sock_recv(client, _MOST_HEAD - len(data))):
-                raise ConnectionResetError
-            data += more
-    head, _, rest = bytes(data).partition(b"\r\n\r\n")
-    return head.decode("latin-1"), rest
+async def _read_request(client: socket.socket) -> tuple[h11.Request, bytes]:
+    """The head of the first request, and the bytes that came after it."""
+    connection = h11.Connection(h11.SERVER, max_incomplete_event_size=_MOST_HEAD)
+    try:
+        async with asyncio.timeout(_HEAD_SECONDS):
+            while (event := connection.next_event()) is h11.NEED_DATA:
+                connection.receive_data(await asyncio.get_running_loop().sock_recv(client, _CHUNK))
+    except h11.RemoteProtocolError as error:
+        status = HTTPStatus(error.error_status_hint)
+        is_long = status == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
+        raise _RefusedError(status, "The headers are too long" if is_long else _BAD_REQUEST) from None
+    if not isinstance(event, h11.Request):
+        raise ConnectionResetError
+    return event, connection.trailing_data[0]
 
 
-def _parse(head: str) -> tuple[str, int, bytes]:
+def _route(request: h11.Request) -> tuple[str, int, bytes]:
     """The host, the port, and the head to send there, which is empty for a tunnel."""
-    first, *headers = head.split("\r\n")
     with suppress(ValueError):
-        if request := _REQUEST.fullmatch(first):
-            tunnel, method, authority, path, version = request.groups()
-            host, port = host_and_port(tunnel or authority)
-            if tunnel:
-                return host, port or 443, b""
-            lines = [f"{method} /{path.removeprefix('/')} {version}", f"Host: {authority.rpartition('@')[2]}"]
-            lines += [header for header in headers if not header.lower().startswith(_REPLACED)]
+        host, port = host_and_port(target := request.target.decode())
+        if request.method == b"CONNECT":
+            return host, port or 443, b""
+        if (url := urlsplit(target)).scheme == "http" and url.netloc:
+            path = target.partition(f"//{url.netloc}")[2].removeprefix("/")
+            lines = [b"%b /%b HTTP/%b" % (request.method, path.encode(), request.http_version)]
+            lines.append(f"Host: {url.netloc.rpartition('@')[2]}".encode())
+            for name, value in request.headers.raw_items():
+                if name.lower() not in _REPLACED and not name.lower().startswith(b"proxy-"):
+                    lines.append(name + b": " + value)
             # The client's next request may be for another host.
-            return host, port or 80, "\r\n".join([*lines, "Connection: close", "", ""]).encode("latin-1")
-    raise _RefusedError(HTTPStatus.BAD_REQUEST, "This proxy takes CONNECT, or a request for an http:// URL")
+            return host, port or 80, b"\r\n".join([*lines, b"Connection: close", b"", b""])
+    raise _RefusedError(HTTPStatus.BAD_REQUEST, _BAD_REQUEST)
 
 
 def _is_own(text: str) -> bool:
-    """Only this machine's addresses can be bound. In doubt, it is one of them."""
+    """Whether an address is this machine's, which only those can be bound. In doubt, it is."""
     address = plain_address(text)
     try:
         with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as trial:

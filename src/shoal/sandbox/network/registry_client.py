@@ -1,5 +1,3 @@
-"""Shoal's own requests to the user's registries: with their credentials, and through their proxy."""
-
 import asyncio
 import json
 import re
@@ -26,6 +24,8 @@ _ANY_PACKAGE = ("pip", "setuptools")
 
 @dataclass(frozen=True)
 class Origin:
+    """The scheme, host and port of a registry, with the settings for reaching it."""
+
     scheme: str
     host: str
     port: int
@@ -43,6 +43,8 @@ class Origin:
 
 
 class RegistryClient:
+    """The client for Shoal's own requests to the user's registries: with their credentials, through their proxy."""
+
     def __init__(self, registries: Registries) -> None:
         self._registries = registries
         origins = (Origin.of(each.url, each.access) for each in reversed(registries.all))
@@ -62,7 +64,7 @@ class RegistryClient:
         return self.origins.get((host, port))
 
     async def send(self, method: str, origin: Origin, target: str, headers: Headers) -> httpx2.Response:
-        """Redirects are not followed. The caller closes the response."""
+        """Send one request. Redirects are not followed. The caller closes the response."""
         url = httpx2.URL(origin.url + target)
         if authorization := self._authorization(origin, urlsplit(str(url)).path):
             headers = [*headers, (b"authorization", authorization.encode())]
@@ -74,7 +76,7 @@ class RegistryClient:
             await transport.aclose()
 
     def _authorization(self, origin: Origin, path: str) -> str:
-        """Only for packages, since a registry's other pages can show the account's keys."""
+        """The credentials for `path`: only for packages, since a registry's other pages can show the account's keys."""
         if re.search(r"\.\.|[;\\]|//|%", unquote(path)):
             return ""
         own = [each for each in self._registries.all if Origin.of(each.url, origin.access) == origin]
@@ -100,7 +102,7 @@ class RegistryClient:
         return self._transports[key]
 
     async def _learn_file_hosts(self, registry: Registry) -> bool:
-        """A tool with a lock file goes straight to the files, so the registry is asked where it keeps them."""
+        """Ask a registry where it keeps its files, since a tool with a lock file goes straight to them."""
         origin, start = Origin.of(registry.url, registry.access), urlsplit(registry.url).path
         pages = ["config.json"] if registry.ecosystem == "cargo" else [f"{name}/" for name in _ANY_PACKAGE]
         try:

@@ -1,11 +1,9 @@
-"""The way from a sandbox to the user's registries. It passes on requests to read, and no credential goes inside."""
-
 import asyncio
 import re
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -18,9 +16,9 @@ from shoal.core.text import one_line
 from shoal.project.registries.found import Registries
 from shoal.sandbox.base import Command, Mount, Sandbox
 from shoal.sandbox.mounts.mountpoints import make_link
-from shoal.sandbox.network.certificates import Authority
+from shoal.sandbox.network.certificates import CertificateAuthority
 from shoal.sandbox.network.registry_client import Origin, RegistryClient
-from shoal.sandbox.network.sockets import listen_at, serve
+from shoal.sandbox.network.sockets import serve_at
 from shoal.sandbox.process.environment import HOME_IN_SCRATCH
 
 _Send = Callable[[h11.Event], Awaitable[None]]
@@ -43,17 +41,20 @@ _FOR_JAVA = (
 )
 
 
-class Relay:
+class RegistryRelay:
+    """The way from a sandbox to the user's registries. It passes on requests to read, and lets no credential in."""
+
     def __init__(self, registries: Registries, folder: Path, tell: Callable[[str], None]) -> None:
         """`folder` gets the settings that commands read, and the sockets."""
         self._registries, self._folder, self._tell = registries, folder, tell
-        self._client, self._authority = RegistryClient(registries), Authority()
+        self._client, self._authority = RegistryClient(registries), CertificateAuthority()
         self._told: set[str] = set()
-        self._serving: dict[int, tuple[socket.socket, asyncio.Task[None]]] = {}
+        self._sockets: dict[int, Path] = {}
+        self._closing = AsyncExitStack()
         self._write_settings()
 
     def equipped(self, command: Command, sandbox: Sandbox) -> Command:
-        """With the tools' settings. A registry on loopback is at the same port of the command's own loopback."""
+        """`command` with the tools' settings. A registry on loopback is at the same port of the command's own."""
         mount = Mount(self._folder / "shown", Path("/shoal/registries"))
         seen, script = sandbox.seen_at(mount), command.script
         for path in self._registries.files:
@@ -71,7 +72,7 @@ class Relay:
         return await self._client.origin_at(host, port)
 
     async def attend(self, origin: Origin, client: socket.socket, read: bytes = b"") -> None:
-        """`read` is a request that was sent to a proxy. The next on that connection could be for another host."""
+        """Serve one connection. `read` is a request to a proxy, whose next one could be for another host."""
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
         protocol = asyncio.StreamReaderProtocol(reader)
         context = self._authority.context_for(origin.host) if origin.scheme == "https" and not read else None
@@ -90,11 +91,7 @@ class Relay:
             transport.abort()
 
     async def close(self) -> None:
-        for listener, task in self._serving.values():
-            task.cancel()
-            await asyncio.wait([task])
-            listener.close()
-        self._serving.clear()
+        await self._closing.aclose()
         await self._client.close()
 
     async def _answer(self, origin: Origin, request: h11.Request, send: _Send, is_last: bool) -> None:
@@ -129,12 +126,10 @@ class Relay:
             self._tell(f"The registry at {origin.url} cannot be reached{way}: {cause}")
 
     def _socket_for(self, origin: Origin) -> Path:
-        path = self._folder / f"port-{origin.port}"
-        if origin.port not in self._serving:
-            listener = listen_at(path)
-            serving = serve(listener, partial(self.attend, origin), _MOST_CONNECTIONS)
-            self._serving[origin.port] = listener, asyncio.create_task(serving)
-        return path
+        if (port := origin.port) not in self._sockets:
+            path, attend = self._folder / f"port-{port}", partial(self.attend, origin)
+            self._sockets[port] = serve_at(path, attend, _MOST_CONNECTIONS, self._closing)
+        return self._sockets[port]
 
     def _write_settings(self) -> None:
         usual = b""
@@ -151,7 +146,7 @@ class Relay:
 
 
 async def _next_request(connection: h11.Connection, reader: asyncio.StreamReader) -> h11.Request | None:
-    """Its body is dropped."""
+    """The next request, whose body is dropped."""
     request = None
     async with asyncio.timeout(_IDLE_SECONDS):
         while not isinstance(event := connection.next_event(), h11.EndOfMessage | h11.ConnectionClosed):

@@ -1,14 +1,15 @@
-"""Plumbing for sockets on the event loop: Unix paths of any length, a bounded server, and a two-way copy."""
+"""Helpers for sockets on the event loop: Unix paths of any length, a bounded server, and a two-way copy."""
 
 import asyncio
 import os
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 
 BACKLOG = 1024
 _CHUNK = 2**16
+_Handler = Callable[[socket.socket], Awaitable[None]]
 
 
 def listen_at(path: Path) -> socket.socket:
@@ -25,7 +26,7 @@ def listen_at(path: Path) -> socket.socket:
 
 
 def connect_to(path: Path) -> socket.socket:
-    """This never waits: a Unix socket takes a connection at once or not at all."""
+    """A connection to a Unix socket. This never waits: such a socket takes a connection at once or not at all."""
     with ExitStack() as closing, ExitStack() as on_failure:
         closing.callback(os.close, file := os.open(path, os.O_PATH))
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
@@ -35,8 +36,21 @@ def connect_to(path: Path) -> socket.socket:
     return connection
 
 
-async def serve(listener: socket.socket, handle: Callable[[socket.socket], Awaitable[None]], most: int) -> None:
-    """Handle connections until cancelled. Those beyond `most` wait in the kernel's queue."""
+def serve(listener: socket.socket, handle: _Handler, most: int, closing: AsyncExitStack) -> None:
+    """Handle connections until `closing` ends. Those beyond `most` wait in the kernel's queue."""
+    task = asyncio.create_task(_accept(closing.enter_context(listener), handle, most))
+    closing.push_async_callback(asyncio.wait, [task])
+    closing.callback(task.cancel)
+
+
+def serve_at(path: Path, handle: _Handler, most: int, closing: AsyncExitStack) -> Path:
+    """Like `serve`, on a new Unix socket. Returns its path."""
+    closing.callback(path.unlink, missing_ok=True)
+    serve(listen_at(path), handle, most, closing)
+    return path
+
+
+async def _accept(listener: socket.socket, handle: _Handler, most: int) -> None:
     places = asyncio.Semaphore(most)
 
     async def attend(client: socket.socket) -> None:
@@ -63,7 +77,7 @@ async def serve(listener: socket.socket, handle: Callable[[socket.socket], Await
                 await asyncio.sleep(0.1)
 
 
-async def readable(source: socket.socket) -> None:
+async def readable(source: socket.socket | int) -> None:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(source, ready.set)
     try:

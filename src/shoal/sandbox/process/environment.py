@@ -1,5 +1,3 @@
-"""The environment variables of a command: an allow-list over the user's, and defaults for work with no terminal."""
-
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -90,13 +88,15 @@ def withheld_variables(config: Config, environ: Mapping[str, str], secret_names:
 
 
 def for_image(variables: Mapping[str, str], asked: Collection[str], path: str, own: Collection[str]) -> dict[str, str]:
-    """The host's toolchains are not in an image, so only `asked` passes. Its `own` variables outrank the defaults."""
+    """The variables in an image. Only `asked` pass from the host, and its `own` outrank the defaults."""
     defaults = {name: value for name, value in _DEFAULTS if name not in own}
     return defaults | {"PATH": path} | {name: variables[name] for name in asked if name in variables}
 
 
 @dataclass(frozen=True)
 class Environment:
+    """The environment variables of commands: an allow-list over the user's, and defaults for work with no terminal."""
+
     variables: Mapping[str, str]
     checkout: Path
     shared: tuple[PurePath, ...]

@@ -1,9 +1,3 @@
-"""A sandbox that stays, and runs several commands side by side.
-
-To the `Sandbox`, all of this is one command: the script `run-jobs`. So the jobs share its network, services and limits,
-and end with it. They talk to Shoal through pipes in a folder that they cannot change.
-"""
-
 import asyncio
 import os
 import re
@@ -34,13 +28,15 @@ _BROKEN = "ended with the sandbox that it shared with the background commands"
 
 @dataclass(eq=False)
 class Job:
+    """One command among the `Jobs` of a sandbox."""
+
     log: Path
     timeout: float
     input: Path
-    """As commands see it."""
+    """The path of its input, as commands see it."""
     exit: Exit | None = None
     pid: int = 0
-    """In the sandbox."""
+    """Its id in the sandbox."""
     has_started: asyncio.Event = field(default_factory=asyncio.Event)
     is_over: asyncio.Event = field(default_factory=asyncio.Event)
     killed: str = ""
@@ -49,7 +45,11 @@ class Job:
 
 
 class Jobs:
-    """It closes when its last job has ended."""
+    """A sandbox that stays, and runs several commands side by side until the last has ended.
+
+    To the `Sandbox`, all of this is one command: the script `run-jobs`. So the jobs share its network, services and
+    limits, and end with it. They talk to Shoal through pipes in a folder that they cannot change.
+    """
 
     def __init__(self, folder: Path, seen: Path, execute: Callable[[str], Awaitable[CommandResult]]) -> None:
         """`execute` runs a script in a sandbox that shows `folder` at `seen`."""
@@ -63,7 +63,7 @@ class Jobs:
             folder.mkdir()
             closing.callback(remove_tree, folder)
             shutil.copyfile(_SCRIPT, folder / _SCRIPT.name)
-            self._orders = _pipe(folder / "orders", closing)
+            self._requests = _pipe(folder / "requests", closing)
             _listen(folder / "reports", closing, self._hear)
             self._closing = closing.pop_all()
         self._task = asyncio.ensure_future(execute(f'"$BASH" {word(seen / _SCRIPT.name)} {word(seen)}'))
@@ -74,7 +74,7 @@ class Jobs:
         return not self._why and not self._task.done()
 
     def start(self, script: bytes, log: Path, timeout: float, has_input: bool) -> Job:
-        """`timeout` counts from when the sandbox stands."""
+        """Start a job. `timeout` counts from when the sandbox is up."""
         number = next(self._numbers)
         job, folder = Job(log, timeout, self._seen / str(number) / "input"), self._folder / str(number)
         self._running[number] = job
@@ -86,7 +86,7 @@ class Jobs:
             _listen(folder / "output", job.closing, partial(self._copy, job))
             if has_input:
                 os.mkfifo(folder / "input", 0o600)
-        self._order(f"run {number}")
+        self._request(f"run {number}")
         if self._is_up:
             _after(_SECONDS_TO_ANSWER, job, lambda: None if job.pid else self._shut(_BROKEN))
         return job
@@ -98,12 +98,12 @@ class Jobs:
         if job.pid <= 1:
             self._shut(_BROKEN)
             return
-        self._order(f"end {job.pid}")
+        self._request(f"end {job.pid}")
         # A job can stop or kill the script that would end it.
         _after(_SECONDS_TO_ANSWER, job, partial(self._shut, _BROKEN))
 
     async def close(self, why: str = _BROKEN) -> None:
-        """No process is left when this returns."""
+        """End all jobs. No process is left when this returns."""
         self._shut(why)
         await asyncio.wait([self._task])
         failure, self._failure = self._failure, None
@@ -116,9 +116,9 @@ class Jobs:
             self._why = why
             self._task.cancel()
 
-    def _order(self, line: str) -> None:
+    def _request(self, line: str) -> None:
         with suppress(BlockingIOError):  # Then no answer comes either.
-            os.write(self._orders, f"{line}\n".encode())
+            os.write(self._requests, f"{line}\n".encode())
 
     def _hear(self, reports: bytes) -> None:
         for number, what, value in _REPORT.findall(reports):
@@ -160,12 +160,12 @@ class Jobs:
 
 
 def _after(seconds: float, job: Job, action: Callable[[], object]) -> None:
-    """Unless the job has ended by then."""
+    """Call `action` after `seconds`, unless the job has ended by then."""
     job.closing.callback(asyncio.get_running_loop().call_later(seconds, action).cancel)
 
 
 def _pipe(path: Path, closing: ExitStack) -> int:
-    """Open at both ends, so that neither side ever waits for the other to open it."""
+    """A new named pipe that is open at both ends, so that neither side ever waits for the other to open it."""
     os.mkfifo(path, 0o600)
     pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)
     closing.callback(os.close, pipe)

@@ -13,7 +13,7 @@ _FIRST_PARKED = 256
 
 
 def word(text: str | os.PathLike[str]) -> str:
-    """Quoted for bash, with bytes that are not UTF-8 intact."""
+    """`text` quoted for bash, with bytes that are not UTF-8 intact."""
     escaped = re.sub(rb"[^\w ./=:,+-]", lambda found: b"\\x%02x" % found[0][0], os.fsencode(text))
     return f"$'{escaped.decode()}'"
 
@@ -33,7 +33,7 @@ def parked(descriptor: int, closing: ExitStack) -> int:
 
 
 def launch(program: str, descriptors: Mapping[int, int], folder: str, umask: int, env: Mapping[str, str]) -> str:
-    """`program` is what follows `exec`. `descriptors` has a parked one for each number that the program is to have."""
+    """The script. `program` follows `exec`, and `descriptors` has a parked one for each number that it is to have."""
     # One at a time, since bash keeps spare copies from number 10 up while it redirects.
     moves = [f"exec {number}<&{source}; exec {source}<&-" for number, source in descriptors.items()]
     moves += [f"exec {number}<&-" for number in (0, 1) if number not in descriptors]

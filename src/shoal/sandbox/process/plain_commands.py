@@ -14,7 +14,7 @@ _LONGEST = 10_000
 
 
 def only_handles_files(script: str) -> bool:
-    """False whenever there is doubt."""
+    """Whether `script` runs only programs that handle files. False whenever there is doubt."""
     if len(script) > _LONGEST or _RUNS_MORE.search(_SINGLE_QUOTED.sub(_without_expansions, script)):
         return False
     lexer = shlex.shlex(script, posix=True, punctuation_chars=";&|()<>\n")

@@ -39,7 +39,7 @@ def main(argv: list[str]) -> int:
 
 
 def _end_descendants() -> None:
-    """The children of each process that dies become the keeper's own, so this works down the tree."""
+    """Kill all that is left. The children of each process that dies become the reaper's, so this works downwards."""
     beyond_reach: set[int] = set()
     while children := _children() - beyond_reach:
         for child in children:

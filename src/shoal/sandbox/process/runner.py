@@ -1,6 +1,6 @@
 """Running one command under its limits, with one descriptor and no thread.
 
-The process that Shoal starts (bwrap or the keeper) writes a NUL once it is ready, outlives everything below it, and
+The process that Shoal starts (bwrap or the reaper) writes a NUL once it is ready, outlives everything below it, and
 holds the output pipe until it exits. So the end of the pipe is the end of the command.
 """
 
@@ -18,7 +18,7 @@ from shoal.core.errors import RunError, ToolError
 from shoal.core.text import encode
 from shoal.sandbox.base import NOT_STARTED, Exit
 from shoal.sandbox.process.watchdog import Watchdog, children_of
-from shoal.sandbox.resources.command_queue import QueuedCommand, SetBusy
+from shoal.sandbox.resources.command_queue import CommandSlot, SetBusy
 
 MAX_OUTPUT = 256 * 10**6
 _CHUNK = 2**16
@@ -81,7 +81,7 @@ class Process:
         env: Mapping[str, str],
         keep: Sequence[int],
         output: Path,
-        turn: QueuedCommand,
+        slot: CommandSlot,
         *,
         stdin: int = subprocess.DEVNULL,
         stderr: int | None = None,
@@ -95,7 +95,7 @@ class Process:
         # A pipe and not the file itself, which `echo >/dev/stderr` would reopen and empty.
         self._pipe, writing = os.pipe()
         try:
-            with turn.affinity.inherited():
+            with slot.affinity.inherited():
                 self._process = subprocess.Popen(
                     argv,
                     stdin=stdin,
@@ -112,7 +112,7 @@ class Process:
         finally:
             os.close(writing)
         self.pid = self._process.pid
-        self._affinity = turn.affinity
+        self._affinity = slot.affinity
         self._affinity.tops.add(self.pid)
         os.set_blocking(self._pipe, False)
         with suppress(OSError):  # if the machine runs out of memory, the kernel should pick the command and not Shoal

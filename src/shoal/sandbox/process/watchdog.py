@@ -1,9 +1,3 @@
-"""Limits on the memory and the processes of a whole command, kept by polling /proc.
-
-Resource limits will not do: RLIMIT_NPROC does not bind root, and RLIMIT_AS counts the address space that the JVM,
-node and Go reserve and never use. Control groups need a delegation that most users do not have.
-"""
-
 import os
 import re
 import time
@@ -19,6 +13,12 @@ _KILOBYTES = re.compile(rb"\n((?:Rss|Pss_|VmSwap|SwapPss)\w*):\s+(\d+) kB")
 
 
 class Watchdog:
+    """Limits on the memory and the processes of a whole command, kept by polling /proc.
+
+    Resource limits will not do: RLIMIT_NPROC does not bind root, and RLIMIT_AS counts the address space that the JVM,
+    node and Go reserve and never use. Control groups need a delegation that most users do not have.
+    """
+
     def __init__(self, top: int, limits: Limits, *, private_dev: bool, shared_folder: str = "dev") -> None:
         """Watch the descendants of `top`. With `private_dev`, files in their /dev/shm count as memory."""
         self._top = top
@@ -78,7 +78,7 @@ class Watchdog:
 
 
 def descendants_of(top: int, most: int) -> list[int]:
-    """The search ends once it has more than `most`."""
+    """The processes below `top`. The search ends once it has more than `most`."""
     found = children_of(top)
     for pid in found:
         if len(found) > most:

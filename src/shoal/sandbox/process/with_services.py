@@ -1,8 +1,3 @@
-"""A sandbox in which `[services]` run beside each command that may need them. See docs/guides/environment.md.
-
-They are processes of the command's own sandbox, so they share its network and limits, and end with it.
-"""
-
 import math
 import re
 import shlex
@@ -35,6 +30,11 @@ _MOST_FAILURE = 10_000
 
 @dataclass(frozen=True)
 class WithServices(Wrapper):
+    """A sandbox in which `[services]` run beside each command that may need them. See docs/guides/environment.md.
+
+    They are processes of the command's own sandbox, so they share its network and limits, and end with it.
+    """
+
     config: Config
     _ports_in_use: set[int] = field(default_factory=set, init=False)
 
@@ -71,7 +71,7 @@ class WithServices(Wrapper):
 
     @contextmanager
     def _port_for(self, service: ServiceConfig) -> Iterator[int | None]:
-        """On the machine's network the given port may be another command's, or that of the user's real server."""
+        """The service's port. On the machine's network the given one may be another command's, or the user's."""
         if not service.port or not _shares_network(self.config):
             yield service.port
             return
@@ -110,7 +110,7 @@ def _lay_out(service: ServiceConfig, folder: Path, seen: Path, port: int | None)
 
 
 def _filled(text: str, values: Mapping[str, str], write: Callable[[str, str], str]) -> str:
-    """`write` is given the quote that the user put around a placeholder, and its value."""
+    """`text` with its placeholders filled. `write` is given the quote around each, and its value."""
     return _PLACEHOLDER.sub(lambda found: write(found[1], values[found[2]]), text)
 
 

@@ -1,5 +1,3 @@
-"""Keeping all of a command's threads on the processors that it may use now."""
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +8,8 @@ _MOST_PROCESSES = 100_000
 
 
 class Affinity:
+    """The processors that a command may use now, to which all its threads are kept."""
+
     def __init__(self) -> None:
         self.tops: set[int] = set()
         """The processes that all the command's others descend from."""
@@ -22,7 +22,7 @@ class Affinity:
             self.enforce(before)
 
     def enforce(self, before: frozenset[int] = frozenset()) -> None:
-        """A thread keeps a narrower choice of its own. One that was born during a move is caught at the next call."""
+        """Move all threads. Each keeps a narrower choice of its own, and one born meanwhile is caught next time."""
         allowed = self._processors
         for top in self.tops if allowed else ():
             for process in (top, *descendants_of(top, _MOST_PROCESSES)):

@@ -1,13 +1,12 @@
-"""The queue in which commands wait for the machine's cores, memory and GPUs, first come first served."""
-
 import asyncio
 import resource
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from shoal.config.schema.resources import Needs
 from shoal.config.schema.run import Config
@@ -19,21 +18,22 @@ from shoal.sandbox.resources.gpu_hours import GpuHours, OutOfGpuHoursError
 from shoal.sandbox.resources.gpus import DRIVER_FOLDERS, VISIBLE, device_files
 from shoal.sandbox.resources.machine import Machine
 from shoal.sandbox.resources.pool import Allocation, ResourcePool
-from shoal.sandbox.resources.waits import Waits
+from shoal.sandbox.resources.waits import MachineWaits
 
 # A short command spends about half its time waiting for the kernel to make and clear its namespaces.
-_TURNS_A_CORE = 2
-_FIRST_PATIENCE, _PATIENCE_GROWTH = 1.0, 4
+_SLOTS_A_CORE = 2
+_FIRST_WAIT, _WAIT_GROWTH = 1.0, 4
 _SECONDS_BETWEEN_LOOKS = 0.25
-_LOOKS_FOR_THE_WARDEN = 4
+_SECONDS_FOR_THE_MONITOR = 1
 _SECONDS_TO_SETTLE = 30
 
+T = TypeVar("T")
 SetBusy = Callable[[bool], None]
 """How a running command says whether it is using the processor."""
 
 
 @dataclass(frozen=True)
-class QueuedCommand:
+class CommandSlot:
     """What a command has while it runs."""
 
     set_busy: SetBusy
@@ -46,6 +46,8 @@ class QueuedCommand:
 
 
 class CommandQueue:
+    """The queue in which commands wait for the machine's cores, memory and GPUs, first come first served."""
+
     def __init__(
         self,
         most_busy: int,
@@ -58,12 +60,12 @@ class CommandQueue:
         program: str = "",
     ) -> None:
         self.program = program
-        """The name of an outside program that takes its turns here, if any does."""
+        """The name of an outside program that waits here, if any does."""
         self._most_busy = most_busy
         self._most_running = most_running
         self._is_short_of_memory = is_short_of_memory
         self._clock = clock
-        self._pool, self._hours, self._waits = pool or ResourcePool(), hours or GpuHours(), Waits(journal)
+        self._pool, self._hours, self._waits = pool or ResourcePool(), hours or GpuHours(), MachineWaits(journal)
         self._waiting: OrderedDict[Allocation, asyncio.Future[None]] = OrderedDict()
         self._started: dict[Allocation, float] = {}
         self._busy: set[Allocation] = set()
@@ -76,7 +78,7 @@ class CommandQueue:
         """Raises UsageError if this machine can never give what `config` asks for."""
         machine, limits = Machine(), config.limits
         return cls(
-            limits.commands or _TURNS_A_CORE * machine.cores,
+            limits.commands or _SLOTS_A_CORE * machine.cores,
             # Each running command, idle or not, takes a descriptor. The rest are left for calls to models.
             resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4,
             machine.is_short_of_memory,
@@ -88,28 +90,38 @@ class CommandQueue:
         )
 
     @asynccontextmanager
-    async def turn_for(self, command: Command) -> AsyncIterator[QueuedCommand]:
+    async def slot_for(self, command: Command) -> AsyncIterator[CommandSlot]:
         if command.is_nested:
-            self._pool.give(guest := Allocation())  # It too is kept off the cores that others have.
+            self._pool.give(nested := Allocation())  # It too is kept off the cores that others have.
             try:
-                yield self._turn(guest, lambda _: None)
+                yield self._slot(nested, lambda _: None)
             finally:
-                self._pool.take_back(guest)
+                self._pool.take_back(nested)
             return
         if command.holds_jobs and self._pool.must_empty:
             raise ToolError("Nothing can run in the background here: some commands of this run need the whole machine.")
         allocation = Allocation(command.needs or Needs(), is_agent=command.is_agent or command.holds_jobs)
+        taking = self.take(allocation)
+        async with self._holding(
+            command.owner, allocation.needs, lambda stack: stack.enter_async_context(taking)
+        ) as set_busy:
+            yield self._slot(allocation, set_busy)
+
+    @asynccontextmanager
+    async def _holding(
+        self, owner: str, needs: Needs, wait: Callable[[AsyncExitStack], Awaitable[T]]
+    ) -> AsyncIterator[T]:
+        """Show the wait for `needs`, and count the time for which its GPUs are then held."""
         try:
             async with AsyncExitStack() as holding:
-                with self._waits.shown(command.owner, str(allocation.needs)):
-                    set_busy = await holding.enter_async_context(self.take(allocation))
-                if allocation.gpus:
-                    await holding.enter_async_context(self._hours.counting(command.owner, len(allocation.gpus)))
-                yield self._turn(allocation, set_busy)
+                with self._waits.shown(owner, str(needs)):
+                    held = await wait(holding)
+                if needs.gpus:
+                    await holding.enter_async_context(self._hours.counting(owner, needs.gpus))
+                yield held
         except OutOfGpuHoursError:
-            # If the team is at work, the warden now ends the run as `budget`, before this could end it as an error.
-            for _ in range(_LOOKS_FOR_THE_WARDEN):
-                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            # If the team is at work, the limit monitor now ends the run as `budget`, before this ends it as an error.
+            await asyncio.sleep(_SECONDS_FOR_THE_MONITOR)
             raise
 
     def shortage(self) -> str:
@@ -118,45 +130,43 @@ class CommandQueue:
 
     @asynccontextmanager
     async def take(self, allocation: Allocation | None = None) -> AsyncIterator[SetBusy]:
-        turn = allocation or Allocation()
+        allocation = allocation or Allocation()
 
         def set_busy(busy: bool) -> None:
             if busy:
-                self._busy.add(turn)
-            elif turn in self._busy:
-                self._busy.remove(turn)
+                self._busy.add(allocation)
+            elif allocation in self._busy:
+                self._busy.remove(allocation)
                 self._admit()
 
-        admitted = self._waiting[turn] = asyncio.get_running_loop().create_future()
+        admitted = self._waiting[allocation] = asyncio.get_running_loop().create_future()
         try:
             self._admit()
             await admitted
             yield set_busy
         finally:
-            self._waiting.pop(turn, None)
-            if self._started.pop(turn, None) is not None:
-                self._pool.take_back(turn)
-            self._busy.discard(turn)
+            self._waiting.pop(allocation, None)
+            if self._started.pop(allocation, None) is not None:
+                self._pool.take_back(allocation)
+            self._busy.discard(allocation)
             self._admit()
 
-    def _turn(self, allocation: Allocation, set_busy: SetBusy) -> QueuedCommand:
+    def _slot(self, allocation: Allocation, set_busy: SetBusy) -> CommandSlot:
         gpus = allocation.gpus
         variables = {VISIBLE: ",".join(gpu.uuid for gpu in gpus)} if self._pool.gpus else {}
-        return QueuedCommand(
-            set_busy, device_files(gpus), DRIVER_FOLDERS if gpus else (), variables, allocation.affinity
-        )
+        return CommandSlot(set_busy, device_files(gpus), DRIVER_FOLDERS if gpus else (), variables, allocation.affinity)
 
     def _admit(self) -> None:
         admitted = []
-        for turn in self._pool.next_of(turn for turn, waiter in self._waiting.items() if not waiter.cancelled()):
+        for allocation in self._pool.next_of(each for each, waiter in self._waiting.items() if not waiter.cancelled()):
             if not self._has_room():
                 break
-            self._pool.give(turn)
-            self._started[turn] = self._clock()
-            self._busy.add(turn)
-            admitted.append(turn)
-        for turn in admitted:
-            self._waiting.pop(turn).set_result(None)
+            self._pool.give(allocation)
+            self._started[allocation] = self._clock()
+            self._busy.add(allocation)
+            admitted.append(allocation)
+        for allocation in admitted:
+            self._waiting.pop(allocation).set_result(None)
         if self._next_look:
             self._next_look.cancel()
         # Memory comes free and commands grow old without telling anyone.
@@ -166,14 +176,14 @@ class CommandQueue:
     def _has_room(self) -> bool:
         # An idle agent program may wait for this very command, and would then never give its memory back.
         settled = self._clock() - _SECONDS_TO_SETTLE
-        if all(turn.is_agent and turn not in self._busy and since < settled for turn, since in self._started.items()):
+        if all(each.is_agent and each not in self._busy and since < settled for each, since in self._started.items()):
             return True
         if len(self._started) >= self._most_running:
             return False
         if (extra := len(self._busy) - self._most_busy) >= 0:
-            # When all the busy ones are long, one more may start, so light commands file past builds. If that one is
+            # When all the busy ones are long, one more may start, so light commands pass builds. If that one is
             # long too, the next waits four times as long: an hour of builds adds only six.
-            youngest = self._clock() - max(self._started[turn] for turn in self._busy)
-            if youngest / _FIRST_PATIENCE < _PATIENCE_GROWTH**extra:
+            youngest = self._clock() - max(self._started[allocation] for allocation in self._busy)
+            if youngest / _FIRST_WAIT < _WAIT_GROWTH**extra:
                 return False
         return not self._is_short_of_memory()

@@ -1,5 +1,3 @@
-"""Counting the time for which commands hold GPUs, and stopping them at the cap."""
-
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -16,7 +14,7 @@ _MOST_KEPT_BACK = 0.2
 
 
 class OutOfGpuHoursError(RunError):
-    pass
+    """The run has reached limits.gpu_hours."""
 
 
 @dataclass(eq=False)
@@ -33,6 +31,8 @@ class _Hold:
 
 
 class GpuHours:
+    """The count of the time for which commands hold GPUs. It stops them at the cap."""
+
     def __init__(self, hours: float | None = None, last_commands: int = 0, journal: Journal | None = None) -> None:
         """Time for `last_commands` of the judge's is kept back from agents, so that their work can still be judged."""
         self._hours, self._last_commands, self._journal = hours, last_commands, journal
@@ -50,7 +50,7 @@ class GpuHours:
 
     @asynccontextmanager
     async def counting(self, owner: str, gpus: int) -> AsyncIterator[None]:
-        """Cancels its body at the cap and raises, since a command that was cut short says nothing about the code."""
+        """Count the body's time. At the cap, cancel it and raise: a command cut short says nothing about the code."""
         if self._left(bool(owner)) <= 0:
             self._refuse()
         self._count += 1

@@ -25,15 +25,17 @@ _SECONDS_TO_ANSWER = 60
 
 @dataclass(frozen=True)
 class Gpu:
+    """One NVIDIA GPU."""
+
     uuid: str
     name: str
     device: Path
     is_split: bool = False
-    """Into MIG instances, which CUDA does not reach by the GPU's own UUID."""
+    """It is split into MIG instances, which CUDA does not reach by the GPU's own UUID."""
 
 
 def find_gpus(environ: Mapping[str, str]) -> list[Gpu]:
-    """Those that the user's own CUDA programs would see."""
+    """The GPUs that the user's own CUDA programs would see."""
     if not (program := shutil.which("nvidia-smi", path=environ.get("PATH"))):
         return []
     gpus = [_gpu(element) for element in _report(program, environ).findall("gpu")]
@@ -55,7 +57,7 @@ def device_files(gpus: Sequence[Gpu]) -> list[Path]:
 
 
 def require_loaded_driver(gpus: Sequence[Gpu]) -> None:
-    """CUDA makes this file at its first use after a boot, with privileges that no sandbox has."""
+    """Raise unless CUDA's memory device exists. It is made at the first use, with privileges that no sandbox has."""
     if any(gpu.device.name != _WSL_DEVICE for gpu in gpus) and not (DEVICES / _MEMORY_DEVICE).exists():
         raise UsageError(
             f"CUDA needs {DEVICES / _MEMORY_DEVICE}, which is missing and cannot be made from a sandbox.",
@@ -90,7 +92,7 @@ def _gpu(element: ElementTree.Element) -> Gpu:
 
 
 def _chosen(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> list[Gpu]:
-    """As CUDA reads the variable: indexes or the starts of UUIDs, up to the first that names no GPU."""
+    """The GPUs chosen, as CUDA reads the variable: indexes or starts of UUIDs, up to the first that names none."""
     chosen, is_by_index = [], False
     for word in (word.strip().lower() for word in environ[VISIBLE].split(",")):
         if word.isdecimal():

@@ -1,5 +1,3 @@
-"""How many cores and how much memory this process may use, within its CPU affinity and its control groups."""
-
 import math
 import os
 import re
@@ -19,6 +17,8 @@ Core = frozenset[int]
 
 
 class Machine:
+    """The cores and the memory that this process may use, within its CPU affinity and its control groups."""
+
     def __init__(self, proc: Path = Path("/proc"), groups: Path = Path("/sys/fs/cgroup")) -> None:
         self._meminfo = proc / "meminfo"
         self._total = 1024 * _row(self._meminfo, "MemTotal:")
@@ -36,7 +36,7 @@ class Machine:
                     self._memory_limits.append((limit[0], folder, use_file, reclaimable))
 
     def physical_cores(self, processors: Path = Path("/sys/devices/system/cpu")) -> list[Core]:
-        """Threads of one core slow each other, so they are handed out together."""
+        """The cores with their threads. Those of one core slow each other, so they are handed out together."""
         cores: dict[str, set[int]] = {}
         for number in sorted(os.sched_getaffinity(0)):
             siblings = _text(processors / f"cpu{number}/topology/thread_siblings_list")
@@ -60,7 +60,7 @@ def _group_folders(proc: Path, groups: Path) -> Iterator[Path]:
 
 
 def _numbers(file: Path) -> list[int]:
-    """Those that are a limit: "max" and -1 stand for none."""
+    """The numbers in `file` that are a limit: "max" and -1 stand for none."""
     return [int(word) for word in _text(file).split() if word.isdigit()]
 
 

@@ -1,5 +1,3 @@
-"""The GPUs and cores that commands can have to themselves, and which waiting command may have them next."""
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -24,6 +22,8 @@ class Allocation:
 
 
 class ResourcePool:
+    """The GPUs and cores that commands can have to themselves, and which waiting command may have them next."""
+
     def __init__(self, gpus: Sequence[Gpu] = (), cores: Sequence[Core] = (), usable: int | None = None) -> None:
         """Only `usable` of the cores can be busy at once, if a control group says so."""
         self.gpus, self.cores = gpus, cores[:usable]
@@ -37,7 +37,7 @@ class ResourcePool:
     def for_config(
         cls, config: Config, environ: Mapping[str, str], machine: Machine, program: str = ""
     ) -> "ResourcePool":
-        """Only the kinds that someone asks for. Raises UsageError if a request could never be met.
+        """A pool of only the kinds that someone asks for. Raises UsageError if a request could never be met.
 
         `program` names an outside program of the run, if it has any.
         """
@@ -68,7 +68,7 @@ class ResourcePool:
         return pool
 
     def next_of(self, waiting: Iterable[Allocation]) -> Iterator[Allocation]:
-        """Those that could start without taking what an earlier one waits for. Give to each before asking for more."""
+        """The requests that take nothing that an earlier one waits for. Give to each before asking for more."""
         promised_gpus, are_cores_promised = 0, False
         for each in waiting:
             gpus, cores = each.needs.gpus, each.needs.cores
@@ -100,11 +100,11 @@ class ResourcePool:
             self._place(self._holders)
 
     def _can_spare(self, cores: int) -> bool:
-        """One is left for all other commands, except by a request for the whole machine."""
+        """Whether `cores` are free. One is left for all other commands, except by a request for the whole machine."""
         return cores < len(self._free_cores) or (cores == len(self.cores) and not self._holders)
 
-    def _place(self, allotments: Iterable[Allocation]) -> None:
+    def _place(self, allocations: Iterable[Allocation]) -> None:
         is_all_free = len(self._free_cores) == len(self.cores)
         rest = self._everywhere if is_all_free else frozenset[int]().union(*self._free_cores)
-        for each in allotments:
+        for each in allocations:
             each.affinity.move_to(frozenset[int]().union(*each.cores) or rest)

@@ -1,5 +1,3 @@
-"""Showing that an agent's command waits for the machine, and then that it no longer does."""
-
 import asyncio
 import copy
 from collections.abc import Iterator
@@ -12,7 +10,9 @@ from shoal.journal.writer import Journal
 _SECONDS_UNTIL_SHOWN = 2.0
 
 
-class Waits:
+class MachineWaits:
+    """The notices that an agent's command waits for the machine, and then that it no longer does."""
+
     def __init__(self, journal: Journal | None) -> None:
         self._journal = journal
         self._doing: dict[str, Event] = {}

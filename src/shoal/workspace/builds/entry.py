@@ -1,5 +1,3 @@
-"""The build folders that one of the judge's copies left, with the sources that they were built from."""
-
 import os
 import stat
 import subprocess
@@ -14,7 +12,7 @@ from shoal.core.work import SYMLINK, Entry
 from shoal.sandbox.mounts import paths
 from shoal.sandbox.mounts.mountpoints import make_mount_point
 from shoal.workspace.checkout.ignore import Ignores
-from shoal.workspace.checkout.scan import CLOCK_TICK, Known, stamp_of
+from shoal.workspace.checkout.scan import CLOCK_TICK, KnownFile, stamp_of
 from shoal.workspace.manifests import Manifests
 
 _RECIPES = (
@@ -25,6 +23,8 @@ _BLOCK = 4096
 
 
 class CachedBuild(Struct, frozen=True):
+    """The build folders that one of the judge's copies left, with the sources that they were built from."""
+
     tree: str
     sources: dict[str, tuple[Entry, int | None]]
     """Each file of the tree with its time during the build. None if the build touched it."""
@@ -35,11 +35,11 @@ class CachedBuild(Struct, frozen=True):
     """Nothing in it is newer than this."""
 
     def suits(self, files: Mapping[str, Entry]) -> bool:
-        """No time can tell a build tool that a file has gone, or make an edit newer once the clock is set back."""
+        """Whether it can start `files`. No time stamp can say that a file has gone, or outrun a clock set back."""
         return self.sources.keys() <= files.keys() and self.sealed <= time.time_ns()
 
     def times_for(self, files: Mapping[str, Entry], manifests: Manifests) -> dict[str, int]:
-        """A file keeps its time only if it is the very one that was built. Any other is newer than the whole seed."""
+        """Each file's time. Only the very one that was built keeps its own; any other is newer than the build."""
         kept = {path: when for path, (entry, when) in self.sources.items() if when and files[path] == entry}
         changed = [path for path, entry in files.items() if self.sources.get(path, (None,))[0] != entry]
         # Objects seldom depend on the file that holds their flags, and tools take a link's time from its target.
@@ -50,7 +50,7 @@ class CachedBuild(Struct, frozen=True):
         return {path: kept.get(path, now) for path in files}
 
     def copy(self, place: Path, root: Path) -> None:
-        """From `place` into a checkout in which nothing has run yet. Links stay links, and nothing is shared."""
+        """Copy from `place` into a checkout in which nothing has run yet. Links stay links, and nothing is shared."""
         for number, folder in enumerate(self.folders):
             if not make_mount_point(root, PurePath(folder).parent, folder=True) or os.path.lexists(root / folder):
                 raise OSError(f"something is in the way of {folder}")
@@ -61,7 +61,9 @@ class CachedBuild(Struct, frozen=True):
                 raise OSError(done.stderr)
 
 
-def harvest(root: Path, known: Mapping[str, Known], tree: str, folders: Sequence[str], place: Path) -> CachedBuild:
+def take_build(
+    root: Path, known: Mapping[str, KnownFile], tree: str, folders: Sequence[str], place: Path
+) -> CachedBuild:
     """Move the build folders of a checkout in which nothing runs any more to `place`."""
     place.mkdir(parents=True)
     moved: list[str] = []
@@ -78,12 +80,8 @@ def harvest(root: Path, known: Mapping[str, Known], tree: str, folders: Sequence
 
 
 def measure(root: Path, folders: Sequence[str]) -> int:
-    """What the build folders take in a checkout in which nothing runs."""
-    sizes, waiting = {}, []
-    for folder in folders:
-        with suppress(OSError), paths.parent_of(root, folder) as (parent, name):
-            if stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-                waiting.append(str(root / folder))
+    """The bytes that the build folders take in a checkout in which nothing runs."""
+    sizes, waiting = {}, [str(root / folder) for folder in folders if paths.has_folder(root, folder)]
     while waiting:
         with suppress(OSError), os.scandir(waiting.pop()) as items:
             for item in items:
@@ -98,7 +96,7 @@ def _on_disk(status: os.stat_result) -> int:
     return -(-status.st_size // _BLOCK) * _BLOCK
 
 
-def _time_if_untouched(root: Path, path: str, known: Known) -> int | None:
+def _time_if_untouched(root: Path, path: str, known: KnownFile) -> int | None:
     with suppress(OSError), paths.parent_of(root, path) as (folder, name):
         status = os.lstat(name, dir_fd=folder)
         if known.is_pristine and known.stamp == stamp_of(status):

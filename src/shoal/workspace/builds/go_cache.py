@@ -1,5 +1,3 @@
-"""What Go compiled for the starting commit, so that later checks need not compile the standard library again."""
-
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +8,10 @@ _IN_SCRATCH = Path(HOME_IN_SCRATCH, ".cache", "go-build")
 
 
 class GoCache:
-    """Each check gets a copy of its own, so nothing that a candidate leaves there reaches another."""
+    """What Go compiled for the starting commit, so that later checks need not compile the standard library again.
+
+    Each check gets a copy of its own, so nothing that a candidate leaves there reaches another.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -18,7 +19,7 @@ class GoCache:
         """The starting commit, which no agent has touched."""
 
     def keep(self, scratch: Path) -> None:
-        """From a check of the trusted commit that has ended. The first one stays."""
+        """Take the cache of a check of the trusted commit that has ended. The first one stays."""
         made = scratch.resolve() / _IN_SCRATCH
         with suppress(OSError):
             if made.resolve() == made and made.is_dir() and not self._folder.exists():

@@ -1,5 +1,3 @@
-"""A workspace's change, kept up to date by looking at its files."""
-
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -14,11 +12,13 @@ from shoal.workspace.checkout.scan import LongScanError, Scan
 from shoal.workspace.output import as_tool_error
 
 
-class Edits:
-    def __init__(self, store: Store, stock: CheckoutPool, change: Change) -> None:
-        self._store, self._stock = store, stock
+class EditTracker:
+    """A workspace's change, kept up to date by looking at its files."""
+
+    def __init__(self, store: Store, pool: CheckoutPool, change: Change) -> None:
+        self._store, self._pool = store, pool
         self.change = change
-        """As of the last snapshot."""
+        """The change as of the last snapshot."""
         self.written: set[str] | None = set()
         """The only paths that can have changed since the last look. None if any can."""
         self.unsaved: dict[str, str] = {}
@@ -32,14 +32,14 @@ class Edits:
         return self._store.tree(self.change.base)
 
     def as_found(self) -> Tree:
-        """The next snapshot's tree. Taking that now would move the ground under a checkout that is on its way."""
+        """The next snapshot's tree. Taking that now would change the base of a checkout that is under way."""
         files = dict(self.change.files)
         for changed, _ in self._found:
             files |= changed
         return self.base.edit(files)
 
     def changed_by_commands(self, checkout: Checkout, before: Tree) -> list[str]:
-        """All edits so far have been found."""
+        """The files that commands, and not `write`, changed since `before`. All edits so far have been found."""
         changed = set(before.diff(self.as_found()))
         for path in changed & self.by_hand.keys():
             with suppress(OSError, ValueError):
@@ -62,7 +62,7 @@ class Edits:
         return Snapshot(self.change, self.unsaved, ignored)
 
     async def look(self, checkout: Checkout, is_busy: bool) -> None:
-        """`is_busy` says that a command is running there."""
+        """Find the edits since the last look. `is_busy` says that a command is running there."""
         if not is_busy and self.written == set():
             return
         only = None if is_busy or self.unsaved else self.written
@@ -95,4 +95,4 @@ class Edits:
             with suppress(LongScanError):
                 self._found.append(checkout.look(base, change, only, hurried=True))
                 return
-        await self._stock.in_thread(lambda: self._found.append(checkout.look(base, change, only, hurried=False)))
+        await self._pool.in_thread(lambda: self._found.append(checkout.look(base, change, only, hurried=False)))

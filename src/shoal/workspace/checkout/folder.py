@@ -1,5 +1,3 @@
-"""A folder of files, and what Shoal knows to be in it."""
-
 import os
 import stat
 import time
@@ -20,13 +18,13 @@ from shoal.sandbox.mounts import git_conventions, paths
 from shoal.sandbox.mounts.mountpoints import make_mount_point
 from shoal.workspace.checkout import git_folder
 from shoal.workspace.checkout.ignore import Ignores, lines_of
-from shoal.workspace.checkout.scan import Known, Scan, folders_of, stamp_of
-from shoal.workspace.checkout.storing import Storing
-from shoal.workspace.checkout.untracked import Untracked
+from shoal.workspace.checkout.scan import KnownFile, Scan, folders_of, stamp_of
+from shoal.workspace.checkout.storing import BlobConversion
+from shoal.workspace.checkout.untracked import UntrackedFiles
 
 
 @dataclass(frozen=True)
-class Layout:
+class CheckoutLayout:
     """What all the checkouts of a run have in common."""
 
     store: Store
@@ -47,17 +45,19 @@ class Layout:
     def ignores(self) -> Ignores:
         return Ignores().within("", self.excludes)
 
-    def untracked(self) -> Untracked:
-        return Untracked(self.ignores, Ignores().within("", self.ignored))
+    def untracked(self) -> UntrackedFiles:
+        return UntrackedFiles(self.ignores, Ignores().within("", self.ignored))
 
 
 class Checkout:
-    def __init__(self, root: Path, layout: Layout) -> None:
+    """A folder of files, and what Shoal knows to be in it."""
+
+    def __init__(self, root: Path, layout: CheckoutLayout) -> None:
         self.root = root
-        self.known: dict[str, Known] = {}
+        self.known: dict[str, KnownFile] = {}
         self.git_head = ""
         """The commit that its .git was last set to."""
-        self.placed: dict[str, Known] = {}
+        self.placed: dict[str, KnownFile] = {}
         """With build folders: its files as they were before anything ran here."""
         self.untracked = layout.untracked()
         self.filtered: dict[str, tuple[str, str]] = {}
@@ -85,7 +85,7 @@ class Checkout:
         for path, data in self._converted(treatments, missing):
             with paths.parent_of(self.root, path, create=True) as (folder, name):
                 status = paths.place_at(folder, name, wanted[path].mode, data, modified)
-            self.known[path] = Known(wanted[path], stamp_of(status), is_pristine=True)
+            self.known[path] = KnownFile(wanted[path], stamp_of(status), is_pristine=True)
         for _, group in groupby(
             (path for path in missing if path not in treatments), lambda path: path.rpartition("/")[0]
         ):
@@ -94,7 +94,7 @@ class Checkout:
                 for path in siblings:
                     entry = wanted[path]
                     status = paths.place_at(folder, path.rpartition("/")[2], entry.mode, store.content(entry), modified)
-                    self.known[path] = Known(entry, stamp_of(status), is_pristine=True)
+                    self.known[path] = KnownFile(entry, stamp_of(status), is_pristine=True)
         self._make_git(commit, tracked)
         self.keep_if_ignored(base, changed)
         make_mount_point(self.root, PurePath(self._layout.subfolder), folder=True)
@@ -102,7 +102,7 @@ class Checkout:
             self.placed, self._tracked = dict(self.known), tracked
 
     def set_times(self, times: Mapping[str, int]) -> None:
-        """Right after `fill`. A folder gets the time of the newest file below it, since a build may watch it."""
+        """Set the times right after `fill`. A folder gets that of its newest file, since a build may watch it."""
         newest: dict[str, int] = {}
         for path, when in times.items():
             self.known[path] = self.known[path]._replace(stamp=stamp_of(paths.set_time(self.root, path, when)))
@@ -117,20 +117,20 @@ class Checkout:
         return paths.read_file(self.root, path, self._layout.size_limit)
 
     def write(self, path: str, data: bytes) -> bool:
-        """Whether that can have changed nothing but `path`."""
+        """Write a file. Returns whether that can have changed nothing but `path`."""
         if known := self.known.get(path):
-            self.known[path] = Known(known.entry, None)
+            self.known[path] = KnownFile(known.entry, None)
         self.untracked.written.add(path)
         is_rules = PurePath(path).name == ".gitignore" or is_attributes(path)
         return paths.write_file(self.root, path, data).st_nlink == 1 and not is_rules
 
     def keep_if_ignored(self, base: Tree, changed: Files) -> None:
-        """For files of a change that Shoal has just written here."""
+        """Keep the ignored files of a change that Shoal has just written here."""
         store, new = self._layout.store, [path for path, entry in changed.items() if entry and not base.file(path)]
         self.untracked.keep_if_ignored(new, self._entry, lambda oid: store.read(oid) if store.has(oid) else b"")
 
     def apply(self, files: Files, undisturbed: bool) -> None:
-        """`undisturbed` says that no command will write here within a tick of the clock."""
+        """Write `files`. `undisturbed` says that no command will write here within a tick of the clock."""
         store, present = self._layout.store, {path: entry for path, entry in files.items() if entry}
         treatments = store.conversion.treatments(lambda path: files.get(path, self._entry(path)), present)
         for path in files.keys() - present.keys():
@@ -139,7 +139,7 @@ class Checkout:
         plain = ((path, store.content(entry)) for path, entry in present.items() if path not in treatments)
         for path, data in chain(plain, self._converted(treatments, present)):
             status = self._place(path, present[path].mode, data)
-            self.known[path] = Known(present[path], stamp_of(status) if undisturbed else None, is_pristine=True)
+            self.known[path] = KnownFile(present[path], stamp_of(status) if undisturbed else None, is_pristine=True)
         if any(each.filter for each in treatments.values()):
             with suppress(OSError):  # The agent may have done anything to its .git.
                 self._place(git_conventions.FILTERED, FILE, git_conventions.filtered_table(self.filtered))
@@ -163,12 +163,12 @@ class Checkout:
         beneath: Mapping[str, bytes],
         vanished: Collection[str],
     ) -> Scan:
-        """`beneath` and `vanished` are about files that are here without being in `known`."""
+        """Scan the folder. `beneath` and `vanished` are about files that are here without being in `known`."""
         layout, untracked = self._layout, self.untracked
         kept, index = untracked.kept(self.root, base, hurried)
         apart, has_filters = layout.shared.union(layout.builds), bool(layout.store.conversion.filters)
 
-        def scanned(known: dict[str, Known]) -> Scan:
+        def scanned(known: dict[str, KnownFile]) -> Scan:
             scan = Scan(
                 known, base, change.files, apart, layout.size_limit, beneath, kept, untracked.written, has_filters
             )
@@ -179,11 +179,13 @@ class Checkout:
         now: Files = dict.fromkeys([*scan.gone, *vanished]) | {path: each.entry for path, each in scan.read.items()}
         if any(is_attributes(path) and entry != self._entry(path) for path, entry in now.items()):
             # What the agent has written so far is stored by the new attributes too.
-            own = {path: Known(each.entry, None) for path, each in self.known.items() if each.entry != base.file(path)}
+            own = {
+                path: KnownFile(each.entry, None) for path, each in self.known.items() if each.entry != base.file(path)
+            }
             scan, self._has_other_attributes = scanned(self.known | own), True
-        storing = Storing(layout.store, base, self._entry, hurried)
-        storing.finish(scan, vanished)
-        self._unfilter({path: scan.read[path].entry for path in storing.in_stored_form}, scan)
+        conversion = BlobConversion(layout.store, base, self._entry, hurried)
+        conversion.finish(scan, vanished)
+        self._unfilter({path: scan.read[path].entry for path in conversion.in_stored_form}, scan)
         untracked.learn(scan, index, is_whole=only is None)
         return scan
 
@@ -192,7 +194,7 @@ class Checkout:
         if files:
             for path, data in self._converted(self._layout.store.conversion.treatments(self._entry, files), files):
                 self._place(path, files[path].mode, data)
-                scan.read[path] = Known(files[path], None)
+                scan.read[path] = KnownFile(files[path], None)
 
     def _converted(
         self, treatments: Mapping[str, Treatment], files: Mapping[str, Entry]
@@ -218,7 +220,7 @@ class Checkout:
         paths.delete(self.root, path)
 
     def _scrub(
-        self, folder: str, prefix: str, before: dict[str, Known], wanted: dict[str, Entry], folders: set[str]
+        self, folder: str, prefix: str, before: dict[str, KnownFile], wanted: dict[str, Entry], folders: set[str]
     ) -> None:
         """Keep only wanted files that Shoal wrote and nobody has touched since, in folders that look new."""
         for item in list(os.scandir(folder)):

@@ -17,6 +17,8 @@ _EXTENDED = 0x40
 
 @dataclass
 class IndexWatch:
+    """The last known state of an agent's git index."""
+
     stamp: Stamp | None = None
     untracked: frozenset[str] = frozenset()
     """The paths that the index had at the last look, and the base had not."""
@@ -29,7 +31,7 @@ class IndexWatch:
 
 
 def indexed_paths(index: bytes) -> list[str]:
-    """Of versions 2 to 4 of the format. Empty if it is damaged."""
+    """The paths in an index of versions 2 to 4. Empty if it is damaged."""
     names: list[str] = []
     try:
         magic, version, count = _HEADER.unpack_from(index)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shoal.core.work import Entry
 from shoal.git.history import HISTORY_FILES
-from shoal.workspace.checkout.scan import Known
+from shoal.workspace.checkout.scan import KnownFile
 
 CONFIG = """\
 [core]
@@ -29,7 +29,7 @@ def history_files(repository: Path) -> dict[str, str]:
     return {file.name: os.fsdecode(file.read_bytes()) for file in files if file.exists()}
 
 
-def make_index(entries: Mapping[str, Entry], on_disk: Mapping[str, Known]) -> bytes:
+def make_index(entries: Mapping[str, Entry], on_disk: Mapping[str, KnownFile]) -> bytes:
     """Version 2 of git's index. With each file's status in it, git need not hash a checkout to see that it is clean."""
     rows = [struct.pack(">4sII", b"DIRC", 2, len(entries))]
     user, group, pack = os.geteuid(), os.getegid(), struct.Struct(">10I20sH").pack

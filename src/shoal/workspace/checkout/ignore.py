@@ -1,5 +1,3 @@
-"""Which untracked files are not part of the work, by git's rules."""
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,7 +22,7 @@ ALWAYS_IGNORED = (
 
 
 def lines_of(data: bytes) -> list[str]:
-    """Those of an ignore file."""
+    """The lines of an ignore file."""
     return data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n").split("\n")
 
 
@@ -43,6 +41,8 @@ def _is_valid(line: str) -> bool:
 
 @dataclass(frozen=True)
 class Ignores:
+    """Git's rules for which untracked files are not part of the work."""
+
     layers: tuple[tuple[str, GitIgnoreSpec], ...] = ()
     """Each folder's prefix with its patterns, deepest first."""
 
@@ -50,7 +50,7 @@ class Ignores:
         return Ignores(((prefix, _compile(tuple(lines))), *self.layers))
 
     def cover(self, path: str) -> bool:
-        """A folder's `path` ends in a slash."""
+        """Whether `path` is ignored. A folder's ends in a slash."""
         for prefix, patterns in self.layers:
             decision = patterns.check_file(path[len(prefix) :]).include
             if decision is not None:

@@ -16,25 +16,26 @@ from pathlib import Path, PurePosixPath
 from shoal.core.work import EXECUTABLE, FILE, FOLDER, SUBMODULE, SYMLINK, Change, Entry, Files
 from shoal.git.tree import Tree
 from shoal.sandbox.mounts import paths
-from shoal.workspace.checkout.folder import Checkout, Layout
-from shoal.workspace.checkout.scan import Known, Scan, folders_of, stamp_of
+from shoal.sandbox.mounts.share_layers import OPAQUE, is_opaque
+from shoal.workspace.checkout.folder import Checkout, CheckoutLayout
+from shoal.workspace.checkout.scan import KnownFile, Scan, folders_of, stamp_of
 
-_OPAQUE = "user.overlay.opaque"
 
-
-class Lower:
+class LowerCheckout:
     """A checkout of one commit."""
 
-    def __init__(self, root: Path, layout: Layout, commit: str, tree: Tree) -> None:
+    def __init__(self, root: Path, layout: CheckoutLayout, commit: str, tree: Tree) -> None:
         self.checkout = Checkout(root, layout)
         self.checkout.fill(commit, tree, {})
-        self.seed: Path | None = None
-        """The seed that it was offered."""
+        self.build: Path | None = None
+        """The place of the cached build that it was offered."""
         self.root, self.commit, self.tree = root, commit, tree
         self.users = 0
         self.entries = dict(tree.walk())
         self.folders = folders_of([*self.entries, f"{layout.subfolder}/"])
-        self.submodules = {path: Known(entry, None) for path, entry in self.entries.items() if entry.mode == SUBMODULE}
+        self.submodules = {
+            path: KnownFile(entry, None) for path, entry in self.entries.items() if entry.mode == SUBMODULE
+        }
         self.ignore_files = {
             path: layout.store.content(entry)
             for path, entry in self.entries.items()
@@ -52,9 +53,9 @@ class Lower:
 
 
 class Overlay(Checkout):
-    """`root` is the upper folder, and `known` holds only its files and the submodules."""
+    """A checkout whose `root` is the upper folder. `known` holds only that folder's files and the submodules."""
 
-    def __init__(self, root: Path, layout: Layout, lower: Lower) -> None:
+    def __init__(self, root: Path, layout: CheckoutLayout, lower: LowerCheckout) -> None:
         super().__init__(root, layout)
         self.lower = lower
         self.known = dict(lower.submodules)
@@ -107,7 +108,7 @@ class Overlay(Checkout):
             whiteout.unlink()
         plain = Checkout(self.root, self._layout)
         unseen = self.lower.entries.keys() - self._deleted
-        plain.known = {path: Known(self.lower.entries[path], None) for path in unseen} | self.known
+        plain.known = {path: KnownFile(self.lower.entries[path], None) for path in unseen} | self.known
         plain.git_head, plain.filtered, plain.untracked = self.git_head, self.filtered, self.untracked
         return plain
 
@@ -119,7 +120,7 @@ class Overlay(Checkout):
                 mode = target.lstat().st_mode
                 if stat.S_ISCHR(mode):
                     whiteouts.append(target)
-                elif is_folder and stat.S_ISDIR(mode) and not _is_opaque(target):
+                elif is_folder and stat.S_ISDIR(mode) and not is_opaque(target):
                     self._copy_up(f"{path}/", whiteouts)
             elif is_folder:
                 target.mkdir()
@@ -128,7 +129,7 @@ class Overlay(Checkout):
             else:
                 shutil.copy2(item, target, follow_symlinks=False)
                 if entry := self.lower.entries.get(path):
-                    self.known[path] = Known(entry, stamp_of(target.lstat()))
+                    self.known[path] = KnownFile(entry, stamp_of(target.lstat()))
 
     def _entry(self, path: str) -> Entry | None:
         if known := self.known.get(path):
@@ -143,7 +144,7 @@ class Overlay(Checkout):
             yield from (path for path in self._deleted if path.startswith(prefix))
             return
         try:
-            if prefix and _is_opaque(folder):
+            if prefix and is_opaque(folder):
                 yield from self.lower.below(prefix[:-1])
                 return
             for item in list(os.scandir(folder)):
@@ -173,7 +174,7 @@ class Overlay(Checkout):
     def _is_merged(self, folder: int, name: str, path: str) -> bool:
         inner = os.open(name, paths.OPEN_FOLDER, dir_fd=folder)
         try:
-            return path in self.lower.folders and not _is_opaque(inner)
+            return path in self.lower.folders and not is_opaque(inner)
         finally:
             os.close(inner)
 
@@ -241,19 +242,15 @@ def _steps(path: str) -> list[str]:
 
 
 def _mode_at(folder: int, name: str) -> int:
-    """0 if there is nothing."""
+    """The mode of what is at `name`, or 0 if there is nothing."""
     try:
         return os.lstat(name, dir_fd=folder).st_mode
     except FileNotFoundError:
         return 0
 
 
-def _is_opaque(folder: int | Path) -> bool:
-    return _OPAQUE in os.listxattr(folder) and os.getxattr(folder, _OPAQUE) == b"y"
-
-
 def _make_opaque(folder: int, name: str) -> None:
-    os.setxattr(f"/proc/self/fd/{folder}/{name}", _OPAQUE, b"y", follow_symlinks=False)
+    os.setxattr(f"/proc/self/fd/{folder}/{name}", OPAQUE, b"y", follow_symlinks=False)
 
 
 def _error(code: int) -> OSError:

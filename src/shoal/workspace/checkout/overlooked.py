@@ -26,7 +26,7 @@ def is_source(name: str) -> bool:
 
 
 def sources_below(outer: int, name: str, path: str) -> list[str]:
-    """Those in an ignored folder. Nobody writes hundreds of files by hand, so a large folder has none."""
+    """The sources in an ignored folder. Nobody writes hundreds of files by hand, so a large folder has none."""
     found: list[str] = []
     for count, (file, is_file) in enumerate(_walk(outer, name, path)):
         if count >= _MOST_NAMES or file.endswith(("/pyvenv.cfg", "/CACHEDIR.TAG", "/CMakeCache.txt")):
@@ -37,7 +37,7 @@ def sources_below(outer: int, name: str, path: str) -> list[str]:
 
 
 def not_compiled(sources: Collection[str], tracked: Iterable[str]) -> set[str]:
-    """Less those that are named after a tracked file from which a compiler would make them."""
+    """`sources` without those that are named after a tracked file from which a compiler would make them."""
     inputs = {posixpath.basename(path) for path in tracked if path.endswith(_COMPILED_TO_SOURCE)}
 
     def is_output(name: str) -> bool:

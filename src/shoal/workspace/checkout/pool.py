@@ -1,5 +1,3 @@
-"""Where checkouts come from and go to: new, from a small pool of used ones, or as overlays over a shared one."""
-
 import asyncio
 import secrets
 from collections.abc import Callable, Collection
@@ -12,8 +10,8 @@ from shoal.git.conversion import is_attributes
 from shoal.git.tree import Tree
 from shoal.sandbox.mounts import paths
 from shoal.workspace.builds.cache import BuildCache
-from shoal.workspace.checkout.folder import Checkout, Layout
-from shoal.workspace.checkout.overlay import Lower, Overlay
+from shoal.workspace.checkout.folder import Checkout, CheckoutLayout
+from shoal.workspace.checkout.overlay import LowerCheckout, Overlay
 
 T = TypeVar("T")
 
@@ -25,13 +23,15 @@ _MOST_DRIFT = 100
 
 
 class CheckoutPool:
-    def __init__(self, folder: Path, layout: Layout) -> None:
+    """The source of checkouts: new, from a small pool of used ones, or as overlays over a shared one."""
+
+    def __init__(self, folder: Path, layout: CheckoutLayout) -> None:
         self._folder = folder
         self.layout = layout
-        self.seeds: BuildCache | None = None
-        """Set by the judge, if builds are warm."""
-        self._pool: list[Checkout] = []
-        self._lowers: list[Lower] = []
+        self.build_cache: BuildCache | None = None
+        """The run's cached builds, if it keeps any."""
+        self._spare: list[Checkout] = []
+        self._lowers: list[LowerCheckout] = []
         """Newest first. The newest stays even while nobody uses it."""
         self._making_lower = asyncio.Lock()
         # More would only fight over the interpreter's lock, and keep packs waiting for a thread.
@@ -42,22 +42,22 @@ class CheckoutPool:
         return self._folder / f"{name}-{secrets.token_hex(4)}"
 
     async def plain(self, root: Path, change: Change, reuse: bool, warm: bool = False) -> Checkout:
-        """`reuse` is for an agent."""
-        # A crowd of new agents leaves a thread for saves and the judge, and looks in the pool only when its turn comes.
+        """A checkout that is a plain folder. With `reuse`, which is for agents, it may be a used one."""
+        # Many new agents leave a thread for saves and the judge, and each looks for a spare only once admitted.
         async with self._filling if reuse else nullcontext():
             checkout = await self._filled(root, change, reuse)
-            if warm and self.seeds:
+            if warm and self.build_cache:
                 files = {path: known.entry for path, known in checkout.known.items()}
                 own = "" if reuse else self.layout.store.tree_with(change).oid
                 # The judge's starting commit is what all else is measured against, so no agent's code may touch it.
-                kept = self.seeds.choose(files, own, only_own=not reuse and not change.files)
-                await self.seeds.sow(checkout, kept, for_judge=not reuse)
+                kept = self.build_cache.choose(files, own, only_own=not reuse and not change.files)
+                await self.build_cache.restore(checkout, kept, for_judge=not reuse)
             return checkout
 
     async def _filled(self, root: Path, change: Change, reuse: bool) -> Checkout:
         base = self.layout.store.tree(change.base)
-        if reuse and self._pool:
-            used = self._pool.pop()
+        if reuse and self._spare:
+            used = self._spare.pop()
             used.root = used.root.rename(root)
             # If its last agent left something that will not go, a new one serves.
             with suppress(OSError):
@@ -75,14 +75,14 @@ class CheckoutPool:
         async with self._making_lower:
             # Each overlay holds its own copy of what has landed since, so in time a newer lower folder is cheaper.
             near = (old for old in self._lowers if len(old.tree.diff(base)) <= max(_MOST_DRIFT, len(old.entries) // 50))
-            lower, seeds = next(near, None), self.seeds
-            kept = seeds.choose(dict(base.walk())) if seeds else None
-            if not lower or (seeds and kept and lower.seed != kept.place and seeds.has_room(kept)):
+            lower, build_cache = next(near, None), self.build_cache
+            kept = build_cache.choose(dict(base.walk())) if build_cache else None
+            if not lower or (build_cache and kept and lower.build != kept.place and build_cache.has_room(kept)):
                 (folder := self.new_path("lower")).mkdir()
-                lower = await self.in_thread(lambda: Lower(folder, self.layout, change.base, base))
-                if seeds and kept:
-                    lower.seed = kept.place if seeds.has_room(kept) else None
-                    await seeds.sow(lower.checkout, kept)
+                lower = await self.in_thread(lambda: LowerCheckout(folder, self.layout, change.base, base))
+                if build_cache and kept:
+                    lower.build = kept.place if build_cache.has_room(kept) else None
+                    await build_cache.restore(lower.checkout, kept)
                 self._lowers.insert(0, lower)
             lower.users += 1
         await self._discard_unused_lowers()
@@ -120,32 +120,32 @@ class CheckoutPool:
         return files
 
     async def take_back(self, checkout: Checkout, reuse: bool) -> None:
-        """No command is running in it."""
-        if self.seeds:
-            self.seeds.forget_copy(checkout.root)
+        """Take back a checkout in which no command is running."""
+        if self.build_cache:
+            self.build_cache.forget_copy(checkout.root)
         if isinstance(checkout, Overlay):
             checkout.lower.users -= 1
             await self._discard_unused_lowers()
-        elif reuse and checkout.known and len(self._pool) < POOL_SIZE:
-            if self.seeds:
-                await self.seeds.wipe(checkout.root)
+        elif reuse and checkout.known and len(self._spare) < POOL_SIZE:
+            if self.build_cache:
+                await self.build_cache.wipe(checkout.root)
             with suppress(OSError):
                 if paths.are_alike(checkout.root, checkout.root.parent):
                     checkout.root = checkout.root.rename(self.new_path("spare"))
-                    self._pool.append(checkout)
+                    self._spare.append(checkout)
 
     async def _discard_unused_lowers(self) -> None:
         while unused := next((lower for lower in self._lowers[1:] if not lower.users), None):
             self._lowers.remove(unused)
-            if self.seeds:
-                self.seeds.forget_copy(unused.root)
+            if self.build_cache:
+                self.build_cache.forget_copy(unused.root)
             await self.discard(unused.root)
 
     async def discard(self, folder: Path) -> None:
         await self.in_thread(lambda: paths.remove_tree(folder))
 
     async def in_thread(self, work: Callable[[], T]) -> T:
-        """Even when cancelled, this returns only after the thread has, so that clean-up never races with it."""
+        """Do `work` on a thread. Even if cancelled this returns only after it, so clean-up never races with it."""
         async with self._threads:
             running = asyncio.get_running_loop().run_in_executor(None, work)
             try:

@@ -1,5 +1,3 @@
-"""Finding what changed in a folder. Only files whose status changed are read."""
-
 import math
 import os
 import stat
@@ -22,12 +20,14 @@ MOST_NEW_BYTES = 2**30
 CLOCK_TICK = 0.02
 """Two writes that are this many seconds apart get different time stamps."""
 _HURRIED_WORK = 2000
-"""In names listed. Reading a file counts as ten, and one more for each kilobyte."""
+"""The most work of a hurried scan, in names listed. Reading a file counts as ten, and one more for each kilobyte."""
 
 Stamp = tuple[int, int, int, int]
 
 
-class Known(NamedTuple):
+class KnownFile(NamedTuple):
+    """A file as it was last seen."""
+
     entry: Entry
     stamp: Stamp | None
     """None if the file must be read again."""
@@ -54,7 +54,9 @@ def folders_of(files: Collection[str]) -> set[str]:
 
 @dataclass
 class Scan:
-    known: dict[str, Known]
+    """One search for what changed in a folder. Only files whose status changed are read."""
+
+    known: dict[str, KnownFile]
     """The files as last seen."""
     base: Tree
     """As in git, a file of this tree counts even if it is ignored."""
@@ -70,12 +72,12 @@ class Scan:
     written: Collection[str] = ()
     """Paths to report if they are ignored, whatever their names."""
     has_filters: bool = False
-    read: dict[str, Known] = field(default_factory=dict)
+    read: dict[str, KnownFile] = field(default_factory=dict)
     """The files that are new, or that may have changed."""
     contents: dict[str, bytes] = field(default_factory=dict)
-    """Those of them that may need converting. Until that is done, their entries in `read` are of these bytes."""
+    """The ones among them that may need converting. Until that is done, their entries in `read` are of these bytes."""
     forced: set[str] = field(default_factory=set)
-    """Those of `kept` that are here and ignored."""
+    """The paths of `kept` that are here and ignored."""
     ignored: set[str] = field(default_factory=set)
     """Files that were left out, and may be somebody's work."""
     gone: set[str] = field(default_factory=set)
@@ -87,7 +89,7 @@ class Scan:
         self._trusted_before = time.time_ns() - int(CLOCK_TICK * 1e9)
         self._new_files = self._new_bytes = 0
         self._entered = folders_of([*self.kept, *self.written])
-        self._patience = _HURRIED_WORK if hurried else math.inf
+        self._work_left = _HURRIED_WORK if hurried else math.inf
         self._focus = None if only is None else {*only, *folders_of(only)}
         self._same: set[str] = set()
         self._looked_into = {*self.changed, *self.kept} if self.kept else self.changed
@@ -100,7 +102,7 @@ class Scan:
                     self.gone.add(path)
 
     def cannot_see(self, path: str) -> bool:
-        """What cannot be seen has not been deleted."""
+        """Whether `path` is out of sight, which does not make it deleted."""
         is_hidden = any(step in self.unsaved or step in self.excluded for step in (path, *folders_of([path])))
         return is_hidden and not self._is_replaced(path)
 
@@ -108,7 +110,7 @@ class Scan:
         return any(folder in self.read or folder in self._same for folder in folders_of([path]))
 
     def _scan_folder(self, outer: int | None, name: str, prefix: str, ignores: Ignores | None) -> None:
-        """`ignores` is None inside an ignored folder, where only tracked files count."""
+        """Scan one folder. `ignores` is None inside an ignored one, where only tracked files count."""
         if prefix.count("/") > MOST_DEPTH:
             raise OSError(f"it is more than {MOST_DEPTH} folders deep")
         folder = os.open(name, OPEN_FOLDER, dir_fd=outer)
@@ -145,8 +147,8 @@ class Scan:
         return ignores.within(prefix, lines_of(data)) if data else ignores
 
     def _spend(self, work: int) -> None:
-        self._patience -= work
-        if self._patience < 0:
+        self._work_left -= work
+        if self._work_left < 0:
             raise LongScanError
 
     def _scan_item(self, folder: int, item: "os.DirEntry[str]", path: str, ignores: Ignores | None) -> None:
@@ -190,4 +192,4 @@ class Scan:
         if mode != SYMLINK and (self.has_filters or entry != self.base.file(path)):
             self.contents[path] = data
         # A file written just now could be written again without its stamp changing.
-        self.read[path] = Known(entry, stamp_of(status) if status.st_ctime_ns < self._trusted_before else None)
+        self.read[path] = KnownFile(entry, stamp_of(status) if status.st_ctime_ns < self._trusted_before else None)

@@ -1,5 +1,3 @@
-"""Turning the files that a scan has read into blobs, as the user's own `git add` would."""
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -17,7 +15,9 @@ _FILTERS_ARE_FIXED = "only the user may add, change or remove its lines on filte
 
 
 @dataclass
-class Storing:
+class BlobConversion:
+    """The conversion of the files that a scan has read into blobs, as the user's own `git add` would do it."""
+
     store: Store
     base: Tree
     last_seen: Lookup
@@ -25,7 +25,7 @@ class Storing:
     """Raise LongScanError rather than wait for git."""
     oids: dict[str, str] = field(default_factory=dict)
     blobs: dict[str, bytes] = field(default_factory=dict)
-    """By id. Those that the store may lack."""
+    """The blobs that the store may lack, by id."""
     refused: dict[str, str] = field(default_factory=dict)
     in_stored_form: set[str] = field(default_factory=set)
     """Filtered files that git in the sandbox, which has no filter, has written as they are stored."""
@@ -59,7 +59,7 @@ class Storing:
             raise LongScanError
 
     def _take(self, entry_of: Lookup, files: Mapping[str, bytes]) -> None:
-        """`entry_of` gives the files that hold the attributes."""
+        """Convert `files`. `entry_of` gives the files that hold the attributes."""
         if not files:
             return
         conversion = self.store.conversion
@@ -91,7 +91,7 @@ class Storing:
             self.blobs[oid] = blob
 
     def _recognise(self, treatments: Mapping[str, Treatment], files: Mapping[str, bytes]) -> None:
-        """A file that looks as a known blob does is that blob. Many filters never give the same blob twice."""
+        """Give a file the known blob that it looks like. Many filters never give the same blob twice."""
         filtered = [path for path, each in treatments.items() if each.filter]
         self._match(treatments, files, {path: self.base.file(path) for path in treatments})
         self._match(treatments, files, {path: self.last_seen(path) for path in filtered})

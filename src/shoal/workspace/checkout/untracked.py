@@ -1,5 +1,3 @@
-"""Which of a checkout's ignored files are kept all the same, and which its agent should hear of."""
-
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -14,20 +12,22 @@ from shoal.workspace.checkout.scan import LongScanError, Scan
 _SMALL_INDEX = 30_000
 
 
-class Untracked:
+class UntrackedFiles:
+    """A checkout's ignored files: those that are kept all the same, and those that its agent should hear of."""
+
     def __init__(self, ignores: Ignores, clutter: Ignores) -> None:
         """`ignores` has the rules from outside the tree. `clutter` has those of them that come from Shoal."""
         self._ignores, self._clutter = ignores, clutter
         self.index = IndexWatch()
         self.written: set[str] = set()
-        """By the `write` and `edit` tools."""
+        """The paths written by the `write` and `edit` tools."""
         self.overlooked: set[str] = set()
         """Ignored files that look like the agent's work."""
         self._kept: set[str] = set()
         self._by_tools: set[str] = set()
 
     def keep_if_ignored(self, files: Collection[str], entry_of: Lookup, read: Callable[[str], bytes]) -> None:
-        """A file that comes with a change, and is ignored, was once added by force."""
+        """Keep the ignored ones among `files`: one that comes with a change was once added by force."""
         for path in files:
             ignores, prefix = self._ignores, ""
             for name in path.split("/"):
@@ -58,6 +58,6 @@ class Untracked:
         self.overlooked = found if is_whole else self.overlooked | found
 
     def disown(self, but: Collection[str]) -> None:
-        """The ignored files are not the agent's work, `but` for these."""
+        """Count no ignored file as the agent's work, `but` for these."""
         self._by_tools |= self.overlooked.difference(but)
         self.overlooked.intersection_update(but)

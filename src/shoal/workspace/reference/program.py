@@ -1,5 +1,3 @@
-"""A program that agents can run, and cannot read. docs/guides/reference-program.md says how far that holds."""
-
 import asyncio
 import os
 import re
@@ -21,7 +19,7 @@ from shoal.sandbox.process.launch import launch, word, words
 from shoal.sandbox.process.runner import host_failures
 from shoal.workspace.case_runner import CaseRunner, Inputs, Observation
 from shoal.workspace.reference.locate import find_original
-from shoal.workspace.reference.stub_server import Call, Callers, duplicate, end_tasks, stub
+from shoal.workspace.reference.stub_server import StubCall, StubServer, duplicate, end_tasks, stub
 
 # A list of what may pass, since many variables besides LD_PRELOAD make a program load its caller's code.
 _PASSED = ("HOME", "TMPDIR", "TZ", "LANG", "LANGUAGE", "TERM", "COLUMNS", "LINES", "NO_COLOR", "POSIXLY_CORRECT")
@@ -29,6 +27,8 @@ _LOCALE = re.compile(r"LC_[A-Z]+")
 
 
 class Reference:
+    """A program that agents can run, and cannot read. docs/guides/reference-program.md says how far that holds."""
+
     def __init__(self, config: Config, folder: Path, checkout: Path, environ: Mapping[str, str]) -> None:
         _require_sandbox(config)
         program = (config.reference.program or "").strip()
@@ -36,7 +36,7 @@ class Reference:
         self.hidden = find_original(program, checkout, environ)
         """What no other sandbox may show."""
         self.variables = set(_PASSED)
-        """Those that pass from an agent's shell to the program. Cases add the ones that they set."""
+        """The variables that pass from an agent's shell to the program. Cases add the ones that they set."""
         self._folder = folder / "reference"
         self._program = Mount(self._folder / "program", self.hidden[0])
         self._bash = find_program("bash", environ)
@@ -69,8 +69,8 @@ class Reference:
         seen, serving = sandbox.seen_at(mount), []
 
         def listen(top: int) -> None:
-            callers = Callers(top, self._most_processes, partial(self._call, sandbox, command))
-            serving.append(asyncio.create_task(callers.serve(mount.source / "calls")))
+            server = StubServer(top, self._most_processes, partial(self._call, sandbox, command))
+            serving.append(asyncio.create_task(server.serve(mount.source / "calls")))
 
         try:
             with host_failures():
@@ -90,16 +90,16 @@ class Reference:
     async def observe(self, sandbox: Sandbox, inputs: Inputs, timeout: float) -> Observation:
         """Run one case, with nothing of any agent's in sight."""
         top = self._folder / secrets.token_hex(8)
-        stage = CaseRunner(sandbox, top / "files", "", top / "scratch", top)
+        runner = CaseRunner(sandbox, top / "files", "", top / "scratch", top)
         try:
             with host_failures():
-                stage.files.mkdir(parents=True)
-                stage.scratch.mkdir()
-            return await stage.observe("", self._exec(sandbox), inputs, timeout, partial(self._with_program, sandbox))
+                runner.files.mkdir(parents=True)
+                runner.scratch.mkdir()
+            return await runner.observe("", self._exec(sandbox), inputs, timeout, partial(self._with_program, sandbox))
         finally:
             remove_tree(top)
 
-    async def _call(self, sandbox: Sandbox, caller: Command, call: Call) -> Exit:
+    async def _call(self, sandbox: Sandbox, caller: Command, call: StubCall) -> Exit:
         env = {name: value for name, value in call.env.items() if name in self.variables or _LOCALE.fullmatch(name)}
         program = f"{self._exec(sandbox)} {words(call.arguments)}"
         script = f"unset ${{!LC_*}} {words(sorted(self.variables))}\n"

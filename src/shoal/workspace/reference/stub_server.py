@@ -18,6 +18,7 @@ from typing import Any
 from shoal.core.errors import ShoalError
 from shoal.core.text import encode, one_line
 from shoal.sandbox.base import Exit
+from shoal.sandbox.network.sockets import readable
 from shoal.sandbox.process.launch import FIRST_RESERVED, parked, word
 from shoal.sandbox.process.watchdog import descendants_of
 
@@ -52,7 +53,9 @@ def duplicate(process: int, number: int) -> int:
 
 
 @dataclass(frozen=True)
-class Call:
+class StubCall:
+    """One call of the `reference` command."""
+
     arguments: list[str]
     descriptors: dict[int, int]
     folder: str
@@ -60,21 +63,21 @@ class Call:
     env: dict[str, str]
 
 
-class Callers:
-    """Serves the stubs below the process `top`."""
+class StubServer:
+    """The server of the stubs below the process `top`."""
 
-    def __init__(self, top: int, most_processes: int, run: Callable[[Call], Awaitable[Exit]]) -> None:
+    def __init__(self, top: int, most_processes: int, run: Callable[[StubCall], Awaitable[Exit]]) -> None:
         self._top, self._most_processes, self._run = top, most_processes, run
         self._serving: set[int] = set()
 
     async def serve(self, fifo: Path) -> None:
-        """Until cancelled, which ends every call."""
+        """Serve until cancelled, which ends every call."""
         with ExitStack() as closing:
             requests = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
             closing.callback(os.close, requests)
             async with asyncio.TaskGroup() as calls:
                 while True:
-                    await _readable(requests)
+                    await readable(requests)
                     with suppress(BlockingIOError):
                         asked = re.findall(rb"(?m)^(\d{1,9}) (\d{1,9})$", os.read(requests, 2**16))
                         for pid, count in self._find({int(inner): int(count) for inner, count in asked}):
@@ -110,7 +113,7 @@ class Callers:
             except (OSError, ShoalError) as error:
                 return Exit(_FAILED, f"could not be run: {error}")
 
-        running, gone = asyncio.create_task(run()), asyncio.create_task(_readable(process))
+        running, gone = asyncio.create_task(run()), asyncio.create_task(readable(process))
         try:
             await asyncio.wait([running, gone], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -134,14 +137,14 @@ async def end_tasks(tasks: Sequence[asyncio.Task[Any]]) -> None:
         raise interruption
 
 
-def _call_of(pid: int, process: int, count: int, closing: ExitStack) -> Call:
+def _call_of(pid: int, process: int, count: int, closing: ExitStack) -> StubCall:
     def strings(name: str) -> list[str]:
         return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes()).split("\0")[:-1]
 
     numbers = [number for number in map(int, os.listdir(f"/proc/{pid}/fd")) if number < FIRST_RESERVED]
     if len(numbers) > _MOST_DESCRIPTORS:
         raise OSError(f"it can be given at most {_MOST_DESCRIPTORS} open descriptors")
-    return Call(
+    return StubCall(
         strings("cmdline")[-count:] if count else [],
         {number: parked(duplicate(process, number), closing) for number in numbers},
         os.readlink(f"/proc/{pid}/cwd"),
@@ -166,12 +169,3 @@ def _status(pid: int, field: bytes) -> bytes:
     if found := re.search(rb"\n%s:.*\b(\d+)\n" % field, Path(f"/proc/{pid}/status").read_bytes()):
         return found[1]
     raise ProcessLookupError
-
-
-async def _readable(descriptor: int) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(descriptor, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(descriptor)
