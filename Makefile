@@ -60,14 +60,19 @@ test-toolchains: install
 	PATH="$$PATH:$$(printf '%s:' "$$PWD"/.venv/toolchains/*/bin)/bin" \
 		$(BIN)/pytest --numprocesses $$(nproc) --maxprocesses 4 --dist worksteal -m toolchain
 
+# This target and the next leave out the tests marked `thorough`. For those too, add SELECTION=''.
+test-programs test-cluster: SELECTION := -m 'not thorough'
+
+# The tests that need a real agent program. The rest of tests/programs/ uses stand-ins, and is part of `make test`.
 test-programs: export PYTEST_PROGRAMS := claude codex gemini-cli opencode
 test-programs: install
 	bash scripts/install-programs.sh .venv $$PYTEST_PROGRAMS
-	$(BIN)/pytest --numprocesses $$(nproc) --maxprocesses 4 tests/programs
+	$(BIN)/pytest --numprocesses $$(nproc) --maxprocesses 4 --dist worksteal $(SELECTION) \
+		$$(grep -l tests.support.programs tests/programs/test_*.py)
 
 # One real Ray cluster, in namespaces that end with the tests. Anywhere else they are skipped.
 test-cluster: install .venv/installed-ray
-	$(BIN)/python -m tests.support.cluster $(BIN)/pytest tests/cluster
+	$(BIN)/python -m tests.support.cluster $(BIN)/pytest $(SELECTION) tests/cluster
 
 # The model's name reaches the shell as a variable, so that nothing in it is read as shell syntax.
 demo: export DEMO_MODEL := $(value MODEL)

@@ -25,9 +25,8 @@ from tests.support.project import FINISH, bash, steps, wait_until, write
 from tests.support.server import hang
 from tests.support.swarms import after
 
-pytestmark = pytest.mark.thorough
 
-
+@pytest.mark.thorough
 def test_three_nodes_finish_64_agents_through_a_killed_node(project, cluster):
     nodes = cluster.resize(3)
     victim, all_at_work, half_landed = nodes[-1], threading.Barrier(64), threading.Event()
@@ -69,6 +68,7 @@ def test_three_nodes_finish_64_agents_through_a_killed_node(project, cluster):
     project.git("fsck", "--strict")
 
 
+@pytest.mark.thorough
 def test_the_cap_stops_agents_that_never_finish_though_their_node_dies(project, cluster):
     victim, was_noticed = cluster.resize(2)[-1], threading.Event()
 
@@ -119,6 +119,7 @@ def test_an_agent_and_a_check_outlive_the_only_node_and_go_on_when_another_comes
     assert {event.passed for event in run.events(events.Judged)} == {True}
 
 
+@pytest.mark.thorough
 def test_a_frozen_node_that_returns_lands_nothing_twice(project, cluster):
     sound, victim = cluster.resize(2)
     has_returned = threading.Event()
@@ -150,6 +151,7 @@ def test_a_frozen_node_that_returns_lands_nothing_twice(project, cluster):
     assert any("interrupted" in turn.last for turn in server.turns)
 
 
+@pytest.mark.thorough
 def test_a_new_node_takes_work(project, cluster):
     (old,) = cluster.resize(1)
     has_joined, all_at_work = threading.Event(), threading.Barrier(8)
@@ -196,6 +198,7 @@ def test_a_killed_coordinator_leaves_nothing_on_its_node_and_resumes(project, cl
     assert "interrupted" in server.turns[2].last
 
 
+@pytest.mark.thorough
 def test_a_run_moves_from_one_machine_to_the_cluster_and_back(project, cluster):
     (node,) = cluster.resize(1)
     here = os.uname().nodename

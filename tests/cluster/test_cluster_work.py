@@ -52,7 +52,6 @@ def test_a_background_command_on_a_node_is_fed_and_ended_before_its_files_land(p
     assert (run.status, run.file("fed")) == ("finished", "food\n")
 
 
-@pytest.mark.thorough
 def test_a_program_on_a_node_reaches_its_model_and_tools_and_the_key_stays_behind(project, cluster, monkeypatch):
     nodes = cluster.resize(2)
     monkeypatch.setenv("NAMED", "named-value-81c2")

@@ -5,12 +5,13 @@ import json
 import pytest
 
 from shoal.journal import events as e
-from shoal.programs.agent.listening import Listener
+from shoal.programs.agent.output_recorder import OutputRecorder
 from shoal.programs.drivers.output_events import Used
 from tests.support import gemini_as_sent
 from tests.support.programs import DONE, acts, installed, played, shell, team
 from tests.support.server import KEY, say
 from tests.support.swarms import CASES, suite
+from tests.support.variants import mainly
 
 FILES = suite(old="test -f old", new="test -f new") | {"old": ""}
 GOAL = 'Add "new". Mind @old, @pytest.fixture and $HOME.'
@@ -45,7 +46,7 @@ def _gemini_as_sent(monkeypatch):
 @pytest.fixture
 def reported(monkeypatch):
     """The usage that the program itself reports, which a login would be charged."""
-    found, note = [], Listener.note
+    found, note = [], OutputRecorder.note
 
     async def noting(self, sign):
         if isinstance(sign, Used):
@@ -53,7 +54,7 @@ def reported(monkeypatch):
             found.append(sign.usage)
         await note(self, sign)
 
-    monkeypatch.setattr(Listener, "note", noting)
+    monkeypatch.setattr(OutputRecorder, "note", noting)
     return found
 
 
@@ -102,7 +103,7 @@ def test_it_calls_a_team_tool_is_refused_resumes_and_lands(project, reported, na
     assert run.events(e.CallReturned)[0].name == "check"
 
 
-@pytest.mark.parametrize("api", ["anthropic", "responses", "gemini"])
+@pytest.mark.parametrize("api", mainly("anthropic", ["anthropic", "responses", "gemini"]))
 def test_opencode_speaks_the_other_formats(project, reported, api):
     script = acts(shell("echo made >new"), cache_read=100)
     run = project.commit(FILES).run(**played(worker="opencode") | {"api": api}, worker=script, **RUN)

@@ -6,8 +6,10 @@ from shoal.journal import events as e
 from tests.support import gemini_as_sent
 from tests.support.programs import APIS, acts, played, shell
 from tests.support.server import disconnect, error_in_200, stream_error
+from tests.support.variants import thorough
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("name", APIS)]
+NAMES = [name if name in ("claude", "codex") else thorough(name) for name in APIS]
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("name", NAMES)]
 RUN = {"check": {"command": "test -f made"}, "strict": False}
 
 
