@@ -8,11 +8,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shoal.api import *  # noqa: F403
+    from shoal.api.operations import *  # noqa: F403
+    from shoal.api.results import *  # noqa: F403
     from shoal.run.team_api import *  # noqa: F403
 else:
     # The team API comes first, because the teams import its names while `shoal.api` imports them.
-    _MODULES = ("shoal.run.team_api", "shoal.api")
+    _MODULES = ("shoal.run.team_api", "shoal.api.results", "shoal.api.operations")
 
     def __getattr__(name: str) -> object:
         """A name from the `__all__` of those modules. They load at first use, since `shoal --help` imports this one."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from shoal.cli.views.log import story, transcript
+from shoal.cli.views.log import log_lines, transcript
 from shoal.core.errors import UsageError
 from shoal.journal import events as e
 from shoal.journal.folds.progress import Progress
@@ -59,7 +59,7 @@ def test_a_banner_and_a_line_of_50_mb_are_passed_over_and_the_last_line_is_not_l
 
     assert (run.status, said(run, "worker-1")) == ("passed", ["First.", "Last."])
     assert run.folder.journal.stat().st_size < 1_000_000
-    told, written = "\n".join(story(run.all_events)), "\n".join(transcript(run.all_events))
+    told, written = "\n".join(log_lines(run.all_events)), "\n".join(transcript(run.all_events))
     assert "worker-1 says: First." in told and "worker-1 Bash: touch made; seq 100000" in told
     assert "--- call Bash" in written and "100000\n" in written and "--- the program exited with 0" in written
     progress, shown = Progress(), []
@@ -122,7 +122,7 @@ def test_files_are_saved_at_a_stop_and_from_time_to_time(project, monkeypatch, s
             session.stop()
 
     if stop_at is e.FilesSaved:
-        monkeypatch.setattr("shoal.programs.agent.launching._SECONDS_BETWEEN_SAVES", 0.1)
+        monkeypatch.setattr("shoal.programs.agent.launch_runner._SECONDS_BETWEEN_SAVES", 0.1)
     players = cast(worker=claude('put("half", "1"); say("Busy."); time.sleep(30)'))
     with project.commit({"a": "1"}).serving() as server:
         project.conduct(session := project.session(server, listener=listener, **players))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shoal.cli.views.log import story
+from shoal.cli.views.log import log_lines
 from shoal.cli.views.summary import summary
 from shoal.core.work import TaskSpec
 from shoal.journal import events as e
@@ -103,7 +103,9 @@ def test_a_spent_subscription_pauses_the_run_which_then_goes_on(project):
     run = solo(project, code)
 
     assert "made" in run.files() and not run.handoff("worker-1").concerns
-    assert "hit your limit" in run.events(e.Paused)[0].reason and "the pause is over" in "".join(story(run.all_events))
+    assert "hit your limit" in run.events(e.Paused)[0].reason and "the pause is over" in "".join(
+        log_lines(run.all_events)
+    )
 
 
 def test_copies_are_private_follow_a_new_login_and_are_recalled_after_a_kill(tmp_path, login):
@@ -118,7 +120,7 @@ def test_copies_are_private_follow_a_new_login_and_are_recalled_after_a_kill(tmp
     os.utime(login, (time.time() + 5,) * 2)
     LoginCopies(scratch, os.environ).copy([FILE], "w")
     assert copy.read_text() == "newer"
-    LoginCopies(scratch, os.environ).recall()
+    LoginCopies(scratch, os.environ).remove_all()
     assert not copy.exists()
 
 
@@ -150,7 +152,7 @@ def test_a_call_that_is_announced_again_after_a_wait_is_told_once():
         call,
         e.CallStarted(agent="w", key="t/2.0", name="bash", detail="make"),
     ]
-    assert sum("bash: make" in line for line in story(events)) == 2
+    assert sum("bash: make" in line for line in log_lines(events)) == 2
 
 
 def test_doctor_says_when_there_is_no_login_to_lend(project, login, monkeypatch):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from shoal.agents.tools.file_text import FileText
-from shoal.cli.views.log import story
+from shoal.cli.views.log import log_lines
 from shoal.core.errors import ToolError
 from shoal.journal import events
 from shoal.run.landing.sides import marked_lines
@@ -64,7 +64,7 @@ def test_an_ambiguous_edit_is_told_where_its_text_stands(data, where):
 def test_a_call_is_not_shown_with_an_argument_that_was_not_given(project):
     run = project.commit({}).run(check={"command": "true"}, worker=steps(write("a", "") + call("check")))
 
-    assert [line.split(None, 1)[1] for line in story(run.events(events.CallStarted))][:2] == [
+    assert [line.split(None, 1)[1] for line in log_lines(run.events(events.CallStarted))][:2] == [
         "worker-1 write: a",
         "worker-1 check",
     ]

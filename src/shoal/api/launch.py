@@ -110,8 +110,7 @@ class Launcher:
         launch = SessionLaunch(config, self.environ, run.home, Path(progress.repo), resumes=run, teams=self.teams)
         launch.progress = progress
         if session.given is not None:
-            added = merged({}, *flag_layers(flags, self.teams))
-            launch.given = merged(session.given, _picked(config.model_dump(mode="json"), added))
+            launch.given = merged(session.given, *flag_layers(flags, self.teams))
         return launch
 
     def continue_run(self, folder: Path, name: str | None, flags: Flags, unlanded: bool | None) -> SessionLaunch:
@@ -187,15 +186,6 @@ def _unlike(table: Table, defaults: Table) -> Table:
         key: _unlike(value, defaults[key]) if isinstance(value, dict) and isinstance(defaults.get(key), dict) else value
         for key, value in table.items()
         if key not in defaults or value != defaults[key]
-    }
-
-
-def _picked(table: Table, shape: Table) -> Table:
-    """The values of `table`, at any depth, under the keys that `shape` has."""
-    return {
-        key: _picked(table[key], inner) if isinstance(inner, dict) and isinstance(table[key], dict) else table[key]
-        for key, inner in shape.items()
-        if key in table
     }
 
 

@@ -19,6 +19,10 @@ from shoal.models.local.shared_models import SharedModels
 from shoal.run.team_api import Team
 from shoal.stored.home import run_named
 
+__all__ = [
+    "continue_run", "continue_run_async", "merge", "merge_async", "resume", "resume_async", "start", "start_async"
+]  # fmt: skip
+
 P = ParamSpec("P")
 TeamChoice = StrPath | Team[Any] | None
 Settings = Mapping[str, Any] | None

@@ -16,6 +16,8 @@ from shoal.journal.reports.status import report
 from shoal.stored.home import RunFolder, find_run, list_runs
 from shoal.stored.stored_run import StoredRun, read_progress
 
+__all__ = ["Event", "Run", "open_run", "runs"]
+
 StrPath = str | os.PathLike[str]
 
 
@@ -96,12 +98,16 @@ class Run:
         return f"<Run {self.run}: {self.status}. {self.reason}".rstrip() + ">"
 
 
-def open_run(name: str | None = None, *, repo: StrPath = ".") -> Run:
+def open_run(name: str | None = None, *, repo: __all__ = ["Event", "Run", "open_run", "runs"]
+
+StrPath = ".") -> Run:
     """The run whose id starts with `name`, or else the newest of `repo`."""
     return read_run(find_run(shoal_home(os.environ), Path(repo), name))
 
 
-def runs(repo: StrPath = ".") -> list[Run]:
+def runs(repo: __all__ = ["Event", "Run", "open_run", "runs"]
+
+StrPath = ".") -> list[Run]:
     """The runs of `repo`, oldest first."""
     return [read_run(folder) for folder in list_runs(shoal_home(os.environ), Path(repo))]
 

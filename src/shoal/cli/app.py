@@ -6,36 +6,22 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from shoal.cli.commands import dashboard_flags, steer_flags
+from shoal.cli.commands import run_flags, steer_flags
 from shoal.cli.commands.lab.flags import compare
 from shoal.cli.commands.lab.task_flags import task_commands
 from shoal.cli.commands.memory.flags import memory_commands
 from shoal.cli.flags import (
     HERE,
-    Agents,
-    AllowInstalls,
     Assignments,
-    Budget,
     Check,
     ConfigFile,
-    Detach,
     Everywhere,
-    Goal,
-    GoalFile,
-    Include,
     Json,
-    Minimize,
     Models,
     NoCheck,
-    Protect,
-    Ray,
-    Read,
     Repo,
     Run,
-    Score,
-    TeamName,
     Thinking,
-    Time,
 )
 from shoal.core.errors import UsageError
 
@@ -49,25 +35,6 @@ app = typer.Typer(
 app.add_typer(memory_commands, name="memory")
 app.command()(compare)
 app.add_typer(task_commands, name="tasks")
-
-
-def _goal(words: str | None, file: Path | None) -> str | None:
-    from shoal.config.loading.user_files import read_goal
-
-    return "\n\n".join(filter(None, (words, read_goal(file)))) if file else words
-
-
-def _require_values(flags: dict[str, str | None]) -> None:
-    for flag, value in flags.items():
-        # Most often an unset shell variable, and the run would quietly go unchecked or start elsewhere.
-        if value is not None and not value.strip():
-            raise UsageError(f"{flag} is empty.", "Give it a value, or leave it out.")
-
-
-def _check(command: str | None, no_check: bool) -> str | None:
-    if command and no_check:
-        raise UsageError("--check and --no-check contradict each other.", "Give one of them.")
-    return "" if no_check else command
 
 
 def _print_version(asked: bool) -> None:
@@ -93,140 +60,8 @@ def shoal(
     """
 
 
-@app.command()
-def run(
-    goal: Goal = None,
-    goal_file: GoalFile = None,
-    repo: Repo = HERE,
-    team: TeamName = None,
-    agents: Agents = None,
-    model: Models = None,
-    thinking: Thinking = None,
-    check: Check = None,
-    no_check: NoCheck = False,
-    score: Score = None,
-    minimize: Minimize = False,
-    protect: Protect = None,
-    budget: Budget = None,
-    time: Time = None,
-    from_ref: Annotated[str | None, Option("--from", metavar="REF", help="Start from this commit or branch.")] = None,
-    include: Include = None,
-    read: Read = None,
-    allow_installs: AllowInstalls = False,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    ray: Ray = None,
-    detach: Detach = False,
-    as_json: Json = False,
-) -> None:
-    """Put a team on a goal and deliver a branch."""
-    from shoal.cli.commands.run import SessionFlags, start_run
-    from shoal.config.loading.settings import Flags
-
-    _require_values({"--check": check, "--score": score, "--from": from_ref})
-    values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
-    judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
-    given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
-    flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
-    raise typer.Exit(start_run(repo, from_ref, flags, SessionFlags(as_json, detach, ray)))
-
-
-@app.command()
-def resume(
-    run: Run = None,
-    repo: Repo = HERE,
-    budget: Budget = None,
-    time: Time = None,
-    agents: Agents = None,
-    model: Models = None,
-    thinking: Thinking = None,
-    allow_installs: AllowInstalls = False,
-    assignments: Assignments = None,
-    ray: Ray = None,
-    detach: Detach = False,
-    as_json: Json = False,
-) -> None:
-    """Go on with a run that ended early, fell short, or that you paused. Limits are new totals."""
-    from shoal.cli.commands.run import SessionFlags, resume_run
-    from shoal.config.loading.settings import Flags
-
-    values = {"budget": budget, "time": time, "agents": agents, "allow_installs": allow_installs or None}
-    flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or ())
-    raise typer.Exit(resume_run(repo, run, flags, SessionFlags(as_json, detach, ray)))
-
-
-@app.command("continue")
-def continue_(
-    goal: Goal = None,
-    run: Annotated[str | None, Option("--run", metavar="RUN", help="Default: the newest run.")] = None,
-    unlanded: Annotated[
-        bool | None,
-        Option(
-            "--unlanded/--no-unlanded",
-            help="Give the team the run's work that did not land. Default: if the run did not get its job done.",
-            show_default=False,
-        ),
-    ] = None,
-    goal_file: GoalFile = None,
-    repo: Repo = HERE,
-    team: TeamName = None,
-    agents: Agents = None,
-    model: Models = None,
-    thinking: Thinking = None,
-    check: Check = None,
-    no_check: NoCheck = False,
-    score: Score = None,
-    minimize: Minimize = False,
-    protect: Protect = None,
-    budget: Budget = None,
-    time: Time = None,
-    include: Include = None,
-    read: Read = None,
-    allow_installs: AllowInstalls = False,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    ray: Ray = None,
-    detach: Detach = False,
-    as_json: Json = False,
-) -> None:
-    """Work on from a run's branch, with its settings and what it learnt."""
-    from shoal.cli.commands.run import SessionFlags, continue_run
-    from shoal.config.loading.settings import Flags
-
-    _require_values({"--check": check, "--score": score, "--run": run})
-    values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
-    judging = {"check.command": _check(check, no_check), "check.score": score, "check.minimize": minimize or None}
-    given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
-    flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
-    raise typer.Exit(continue_run(repo, run, unlanded, flags, SessionFlags(as_json, detach, ray)))
-
-
-@app.command()
-def merge(
-    onto: Annotated[str, Option(metavar="BRANCH", help="The branch that is to take the result.")],
-    run: Run = None,
-    squash: Annotated[bool, Option("--squash", help="One commit for each top-level task.")] = False,
-    repo: Repo = HERE,
-    model: Models = None,
-    thinking: Thinking = None,
-    check: Check = None,
-    budget: Budget = None,
-    time: Time = None,
-    allow_installs: AllowInstalls = False,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    ray: Ray = None,
-    detach: Detach = False,
-    as_json: Json = False,
-) -> None:
-    """Merge a run's branch with one that has moved, judge it, and deliver a fast-forward."""
-    from shoal.cli.commands.run import SessionFlags, merge_run
-    from shoal.config.loading.settings import Flags
-
-    _require_values({"--check": check, "--onto": onto})
-    values = {"budget": budget, "time": time, "check.command": check, "allow_installs": allow_installs or None}
-    flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
-    raise typer.Exit(merge_run(repo, run, onto, squash, flags, SessionFlags(as_json, detach, ray)))
+for session_command in (run_flags.run, run_flags.resume, run_flags.continue_, run_flags.merge):
+    app.command(session_command.__name__.removesuffix("_"))(session_command)
 
 
 @app.command()
@@ -272,8 +107,29 @@ def log(
 
 for control in (steer_flags.stop, steer_flags.say, steer_flags.add, steer_flags.pause, steer_flags.limit):
     app.command()(control)
-app.command()(dashboard_flags.ui)
-app.command()(dashboard_flags.report)
+
+
+@app.command()
+def ui(
+    run: Run = None,
+    repo: Repo = HERE,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="Default: a free one.", show_default=False)] = 0,
+    no_open: Annotated[bool, Option("--no-open", help="Only print the link.")] = False,
+) -> None:
+    """Watch and steer this repository's runs in a browser."""
+    from shoal.cli.commands.dashboard import serve
+
+    serve(repo, run, port, opens=not no_open)
+
+
+@app.command()
+def report(
+    out: Annotated[Path, Option(metavar="FILE", help="The HTML file to write.")], run: Run = None, repo: Repo = HERE
+) -> None:
+    """Write a run as one page that opens offline."""
+    from shoal.cli.commands.dashboard import write_report
+
+    write_report(repo, run, out)
 
 
 @app.command()
@@ -356,7 +212,7 @@ def doctor(
     from shoal.cli.commands.doctor import examine
     from shoal.config.loading.settings import Flags
 
-    _require_values({"--check": check})
-    values = {"check.command": _check(check, no_check)}
+    run_flags.require_values({"--check": check})
+    values = {"check.command": run_flags.check_command(check, no_check)}
     flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
     raise typer.Exit(examine(repo, flags))

@@ -20,8 +20,9 @@ from shoal.agents.role_setup import RoleSetup
 from shoal.agents.tools.base import Call, Role, Tool, WaitFor
 from shoal.cluster.node_loss import despite_losses
 from shoal.config.schema.fields import Count, Section, Share, Strings, Word
-from shoal.core.errors import ToolError, UsageError
-from shoal.core.protocols import Allowance, CommandResult, Hub
+from shoal.core.errors import ShoalError, ToolError, UsageError
+from shoal.core.hub import Hub
+from shoal.core.protocols import Allowance, CommandResult
 from shoal.core.record import Analysis, Listing, Slot, Survey
 from shoal.core.similarity import likeness
 from shoal.core.text import one_line
@@ -44,6 +45,7 @@ __all__ = [
     "Role",
     "Section",
     "Share",
+    "ShoalError",
     "Strings",
     "Survey",
     "Task",
@@ -87,44 +89,44 @@ class Crew:
 
     async def work(self, key: str, spec: TaskSpec) -> Handoff:
         if self._withholds and spec.output == "propose":
-            await self._hub.decide(decline_key(f"{self._round}/{key}"), "the team did not accept it")
+            await self._hub.steps.decide(decline_key(f"{self._round}/{key}"), "the team did not accept it")
         try:
-            task = await self._hub.open_task(f"{self._round}/{key}", spec)
+            task = await self._hub.tasks.open_task(f"{self._round}/{key}", spec)
         except ToolError as error:
             if spec.output == "land" and not spec.supervised:
                 await self.undone(key, f'Nobody could start on "{one_line(spec.title or spec.brief, 72)}". {error}')
             return Handoff("", spec.agent or spec.role, "", problem=str(error))
-        return await self._hub.wait_for_task(task.key)
+        return await self._hub.tasks.wait_for_task(task.key)
 
     async def decide(self, key: str, value: T) -> T:
         """`value`, or what was given for `key` before a resume. Use it for whatever depends on the settings."""
         plain = json.loads(json.dumps(msgspec.to_builtins(value)))  # As a resume will read it.
-        decided: T = await self._hub.decide(f"{self._round}/{key}", plain)
+        decided: T = await self._hub.steps.decide(f"{self._round}/{key}", plain)
         return decided
 
     async def when(self, key: str, choose: Callable[[Outlook], T | None]) -> T:
         """Wait, at no cost, until `choose` makes something of how the work stands. Its choice outlasts a resume."""
-        choice: T | None = await self._hub.recall(f"{self._round}/{key}")
+        choice: T | None = await self._hub.steps.recall(f"{self._round}/{key}")
         version = -1
         while choice is None:
-            outlook = await self._hub.outlook(version)
+            outlook = await self._hub.tasks.outlook(version)
             choice, version = choose(outlook), outlook.version
         return await self.decide(key, choice)
 
     async def once(self, key: str, work: Callable[[], Awaitable[T]]) -> T:
         """The same as `decide`, but after a resume `work` is not done again."""
         name = f"{self._round}/{key}"
-        known: T = await self._hub.recall(name)
-        if known is None and not await self._hub.recall(f"{name}/is-none"):
+        known: T = await self._hub.steps.recall(name)
+        if known is None and not await self._hub.steps.recall(f"{name}/is-none"):
             known = await self.decide(key, await work())
             if known is None:
-                await self._hub.decide(f"{name}/is-none", True)
+                await self._hub.steps.decide(f"{name}/is-none", True)
         return known
 
     async def earlier(self, key: str) -> Any:
         """What the latest round before this one decided under `key`. None if none did."""
         for number in range(self._round - 1, 0, -1):
-            if (value := await self._hub.recall(f"{number}/{key}")) is not None:
+            if (value := await self._hub.steps.recall(f"{number}/{key}")) is not None:
                 return value
         return None
 
@@ -157,7 +159,7 @@ class Crew:
 
     async def read(self, path: str) -> str:
         """A text file of the trunk. Empty if there is none."""
-        return await self._hub.read(path)
+        return await self._hub.trunk.read(path)
 
     async def run(
         self,
@@ -174,36 +176,36 @@ class Crew:
         to a mebibyte. It and `timeout` default to those of an agent's command.
         """
         changes = [proposal.change for proposal in over if proposal.change]
-        attempt = partial(self._hub.run, command, changes, timeout, limit)
+        attempt = partial(self._hub.trunk.run, command, changes, timeout, limit)
         return await self._fixed(key, CommandResult, lambda: despite_losses(attempt))
 
     async def files(self, key: str, patterns: str | Sequence[str], *, editable: bool = False) -> list[str]:
         """The trunk's files that match, in order. Patterns are as in a .gitignore. `editable` omits protected files."""
         globs = [patterns] if isinstance(patterns, str) else patterns
-        return await self.once(key, lambda: self._hub.files(globs, editable))
+        return await self.once(key, lambda: self._hub.trunk.files(globs, editable))
 
     async def diff(self, handoff: Handoff, *, limit: int = 60_000) -> str:
         """The unified diff of a proposal or a landing. Past `limit` bytes its middle is left out, and it says so."""
-        return await self._hub.diff(handoff, limit)
+        return await self._hub.trunk.diff(handoff, limit)
 
     async def left(self, key: str) -> Allowance:
         """What was left when `key` was first asked for. Calls in flight are not counted."""
-        return await self._fixed(key, Allowance, self._hub.left)
+        return await self._fixed(key, Allowance, self._hub.models.left)
 
     async def note(self, key: str, text: str) -> None:
         """Tell the user now, and again in the closing summary."""
-        await self._hub.tell_user(f"{self._round}/{key}/note", text)
+        await self._hub.steps.tell_user(f"{self._round}/{key}/note", text)
 
     async def undone(self, key: str, text: str) -> None:
         """Report work that this round leaves undone. `text` says what and why, to the user and in the next feedback.
 
         After the last round, the run ends `incomplete`. Report it again in each round that still leaves it undone.
         """
-        await self._hub.report_undone(f"{UNDONE}{self._round}/{key}", text)
+        await self._hub.steps.report_undone(f"{UNDONE}{self._round}/{key}", text)
 
     async def kept(self, handoff: Handoff) -> list[Any]:
         """What the task's tools gave to `call.keep`, in order."""
-        return await self._hub.kept(handoff.task)
+        return await self._hub.steps.kept(handoff.task)
 
     async def together(self, work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         """The results in the order given, whoever finished first."""
@@ -212,20 +214,20 @@ class Crew:
         return [task.result() for task in running]
 
     async def judge(self, proposal: Handoff) -> Verdict | None:
-        return await self._hub.judge(proposal.change) if proposal.change else None
+        return await self._hub.trunk.judge(proposal.change) if proposal.change else None
 
     async def accept(self, proposal: Handoff) -> Landing:
         """Land a proposal, under the same rules and gate as any change."""
         if not proposal.change:
             return Landing("empty")
-        return await self._hub.land(accept_key(proposal.task), proposal.task, proposal.change, proposal.summary)
+        return await self._hub.trunk.land(accept_key(proposal.task), proposal.task, proposal.change, proposal.summary)
 
     async def decline(self, proposal: Handoff, why: str) -> None:
         """If a limit ends the run, do not deliver this proposal, or work begun from it. Both are still kept."""
-        await self._hub.decide(decline_key(proposal.task), why)
+        await self._hub.steps.decide(decline_key(proposal.task), why)
 
     async def editable_files(self) -> list[str]:
-        return [path for path, protected in (await self._hub.paths()).items() if not protected]
+        return [path for path, protected in (await self._hub.trunk.paths()).items() if not protected]
 
     def uses_tools(self, role: str) -> bool:
         """False for a model that replies in plain text, and so cannot call a team's tools."""
@@ -245,6 +247,8 @@ class Crew:
 
 @dataclass(frozen=True, kw_only=True)
 class Team(Generic[OptionsT]):
+    """A way of organising agents: its roles, its options and the function that plays a round."""
+
     name: str
     summary: str = ""
     options: type[OptionsT] = Section  # type: ignore[assignment]
@@ -259,6 +263,8 @@ class Team(Generic[OptionsT]):
     """How many agents work at once, unless the user says."""
     settle: Callable[[OptionsT, int | None], OptionsT] = lambda options, agents: options
     """Fills in options that depend on the user's `agents`."""
+    shares_workspace: Callable[[OptionsT], bool] = lambda options: False
+    """Whether its agents work in one workspace, so that the disk need not hold a copy for each."""
     needs_check: bool = False
     competes: bool = False
     """Its candidates become records in the memory and never land. The best verified one is delivered."""
