@@ -98,16 +98,12 @@ class Run:
         return f"<Run {self.run}: {self.status}. {self.reason}".rstrip() + ">"
 
 
-def open_run(name: str | None = None, *, repo: __all__ = ["Event", "Run", "open_run", "runs"]
-
-StrPath = ".") -> Run:
+def open_run(name: str | None = None, *, repo: StrPath = ".") -> Run:
     """The run whose id starts with `name`, or else the newest of `repo`."""
     return read_run(find_run(shoal_home(os.environ), Path(repo), name))
 
 
-def runs(repo: __all__ = ["Event", "Run", "open_run", "runs"]
-
-StrPath = ".") -> list[Run]:
+def runs(repo: StrPath = ".") -> list[Run]:
     """The runs of `repo`, oldest first."""
     return [read_run(folder) for folder in list_runs(shoal_home(os.environ), Path(repo))]
 
