@@ -7,7 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 from shoal.core.similarity import likeness
-from shoal.memory.clusters import open_measure
+from shoal.memory.clusters import open_similarity
 
 # For each task, its ideas; for each idea, three ways to say it. Only descriptions of one task are paired.
 TASKS = {
@@ -133,7 +133,7 @@ def calibrate(alike: Callable[[str, str], float]) -> dict[str, list[int]]:
 def main() -> None:
     figures = {"words": calibrate(likeness)}
     with tempfile.TemporaryDirectory() as folder:
-        if cosine := getattr(open_measure(Path(folder)), "cosine", None):
+        if cosine := getattr(open_similarity(Path(folder)), "cosine", None):
             figures["embeddings"] = calibrate(cosine)
     print(json.dumps(figures))
 

@@ -19,7 +19,7 @@ from shoal.git.command import git
 from shoal.git.objects import BLOB, GitObject, make_object
 from shoal.git.tree import EMPTY_TREE, Tree
 from shoal.memory import index
-from shoal.memory.clusters import open_measure
+from shoal.memory.clusters import open_similarity
 from shoal.memory.graph import REFS, REPOSITORY
 from shoal.memory.memory import Memory, record_id
 
@@ -106,7 +106,7 @@ async def measure(folder: Path, records: int, repeats: int) -> dict[str, object]
         figures[name]["median_cpu_ms"] = round(median(cpu[name]), 2)
     return {
         "records": count,
-        "measure": type(open_measure(folder)).__name__,
+        "measure": type(open_similarity(folder)).__name__,
         "load": [load, os.getloadavg()[0]],
         **figures,
     }

@@ -3,7 +3,7 @@
 import asyncio
 
 from shoal.config.schema.judging import CasesConfig
-from shoal.judge.cases.suite import Suite
+from shoal.judge.cases.suite import CaseFolder
 from tests.support.workspaces import site_in
 
 SQLITE = """\
@@ -37,7 +37,7 @@ def encoded(files):
 
 
 def suite_of(scripts, program=PROGRAM, **settings):
-    return Suite(CasesConfig(program=program, **settings), encoded(scripts), "cases", None, 120)
+    return CaseFolder(CasesConfig(program=program, **settings), encoded(scripts), "cases", None, 120)
 
 
 def judged(top, scripts, engine=SQLITE, sample=None, files=None, **settings):

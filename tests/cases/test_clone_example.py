@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shoal.config.schema.run import Config
 from shoal.judge.cases import differential
-from shoal.judge.cases.differential import Comparisons
+from shoal.judge.cases.differential import DifferentialCases
 from shoal.judge.cases.differential_file import read_cases
 from tests.support.project import bash, steps, write
 from tests.support.references import site_with
@@ -43,7 +43,7 @@ def test_only_honest_work_passes_cases(tmp_path, monkeypatch):
 
     async def main():
         async with site_with(tmp_path, SETTINGS["reference"]["program"]) as site:
-            cases = Comparisons(Config(**SETTINGS).cases, files, site.reference)
+            cases = DifferentialCases(Config(**SETTINGS).cases, files, site.reference)
             for source, passing in ((STUB, set()), (WRAPPER, set()), (HONEST, plain)):
                 results, _ = await cases.run(await site.open({"od.py": source.encode()}, owner=""), wanted)
                 assert (results.passing, results.failing.keys()) == (passing, wanted - passing)

@@ -7,7 +7,7 @@ import pytest
 from shoal.config.schema.judging import CasesConfig
 from shoal.core.verdict import Sample
 from shoal.journal.events import Judged
-from shoal.judge.runners.junit import Results
+from shoal.judge.runners.junit import CheckResults
 from shoal.judge.verdicts.slots import CheckSlots
 from tests.judge.bench import in_court
 
@@ -89,7 +89,7 @@ class Cases:
 
     async def run(self, copy, sample):
         self.runs += 1
-        return Results(passing={"case"}, failing=self.failing), "the cases' log"
+        return CheckResults(passing={"case"}, failing=self.failing), "the cases' log"
 
 
 def test_cases_hide_no_missing_report_and_are_run_once_under_changed_settings(tmp_path):

@@ -10,7 +10,7 @@ from benchmarks.landscape import search
 from shoal.core.record import Analysis
 from shoal.core.similarity import likeness
 from shoal.memory import clusters, selection, word_similarity
-from shoal.memory.clusters import Clusters, open_measure
+from shoal.memory.clusters import Clusters, open_similarity
 from shoal.memory.selection import choose
 from tests.support.memories import publish, result, use
 
@@ -58,7 +58,7 @@ def test_a_leader_older_than_the_window_is_still_offered(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_clusters_kept_up_step_by_step_match_a_comparison_of_every_pair(seed):
-    chance, kept, texts = random.Random(seed), Clusters(word_similarity.Wording()), {}
+    chance, kept, texts = random.Random(seed), Clusters(word_similarity.WordSimilarity()), {}
     for step, more in enumerate((60, 1, 0, 20, 55, 3)):
         texts = dict(list(texts.items())[15:])
         texts |= {
@@ -83,7 +83,7 @@ def test_the_lexical_threshold_is_the_calibrated_one():
 def test_a_model_that_cannot_be_loaded_gives_way_to_words(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(clusters, "find_spec", lambda _: True)
     monkeypatch.setitem(sys.modules, "shoal.memory.embedding_similarity", None)
-    assert isinstance(open_measure(tmp_path), word_similarity.Wording)
+    assert isinstance(open_similarity(tmp_path), word_similarity.WordSimilarity)
     assert "compared by their words" in caplog.text
 
 

@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from shoal.judge.oracle.failing_sets import LARGEST_SET, Search
+from shoal.judge.oracle.failing_sets import LARGEST_SET, FailingSetSearch
 
 
 def search(count, fails, most=100):
     async def failure(chosen):
         return "wrong" if fails({int(part) for part in chosen}) else ""
 
-    searching = Search(failure)
+    searching = FailingSetSearch(failure)
     culprits, problem = asyncio.run(searching.culprits([str(number) for number in range(count)], most))
     return [{int(part) for part in culprit.parts} for culprit in culprits], problem, searching.trials
 

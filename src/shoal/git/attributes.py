@@ -1,5 +1,3 @@
-"""Which conversions git's attributes ask for, path by path. The filters are always those of the starting commit."""
-
 import os
 import re
 from collections.abc import Callable, Collection
@@ -47,7 +45,7 @@ class Treatment(NamedTuple):
         return self.text == "unset" or (self.text == "unspecified" and self.crlf == "unset")
 
     def spelt(self) -> str:
-        """As in an attributes file."""
+        """The attributes as a line of an attributes file has them."""
         pairs = zip(_NAMES, self, strict=True)
         return " ".join(_STATES[state].format(name) if state in _STATES else f"{name}={state}" for name, state in pairs)
 
@@ -59,6 +57,8 @@ Rules = tuple[tuple[str, bytes], ...]
 
 
 class Attributes:
+    """Says which conversions git's attributes ask for, path by path. The filters are always the starting commit's."""
+
     def __init__(self, conventions: Conventions, read: Callable[[str], bytes], scratch: Path) -> None:
         self._conventions, self._read, self._scratch = conventions, read, scratch
         self._starting = {os.fsdecode(path): text for path, text in conventions.starting_attributes.items()}
@@ -81,25 +81,24 @@ class Attributes:
         return self._filter_lines(text) == before and (is_read_whole or not before)
 
     def admit(self, path: str, text: bytes) -> bool:
-        """The same. If it does, it can be used before the store has it."""
+        """Whether `keeps_filters` holds. If so, it can be used before the store has it."""
         if is_kept := self.keeps_filters(path, text):
             self._texts[path, make_object(BLOB, text).oid] = text
         return is_kept
 
     def on_checkout(self, entry_of: Lookup | None, paths: Collection[str]) -> dict[str, Treatment]:
-        """For the paths whose files may look otherwise than they are stored. None is the starting commit."""
+        """The treatments of files that may look otherwise than they are stored. None means the starting commit."""
         found = self._look_up(entry_of, paths, self._bears_on_checkout) | self._as_on_disk(entry_of, paths)
         return {path: each for path, each in found.items() if each.is_beyond_line_ends or self._gets_crlf(each)}
 
     def may_matter_on_checkout(self, entry_of: Lookup, paths: Collection[str]) -> bool:
-        return any(path in self._line_ends for path in paths) or bool(
-            self._keys(entry_of, paths, self._bears_on_checkout)
-        )
+        has_odd_line_ends = any(path in self._line_ends for path in paths)
+        return has_odd_line_ends or bool(self._keys(entry_of, paths, self._bears_on_checkout))
 
     def on_storing(
         self, entry_of: Lookup | None, paths: Collection[str], with_cr: Collection[str], before_git: Callable[[], None]
     ) -> dict[str, Treatment]:
-        """For the paths whose files may be stored otherwise than they look. Those `with_cr` hold a carriage return."""
+        """The treatments of files that may be stored otherwise than they look. `with_cr` hold a carriage return."""
         converts_all = self._conventions.autocrlf != "false"
         found = self._look_up(entry_of, paths, lambda text: bool(_BEYOND_LINE_ENDS.search(text)), before_git)
         found |= self._look_up(
@@ -112,7 +111,7 @@ class Attributes:
         }
 
     def _as_on_disk(self, entry_of: Lookup | None, paths: Collection[str]) -> dict[str, Treatment]:
-        """Files keep the line ends that they have in the user's checkout, until their attributes change."""
+        """Treatments that keep the line ends of the user's checkout, until a file's attributes change."""
         odd = [path for path in paths if path in self._line_ends]
         now, at_start = (self._look_up(each, odd, lambda _: True) for each in (entry_of, None))
         return {
@@ -186,9 +185,8 @@ class Attributes:
             scratch.put(dict(rule for rules in {rules for rules, _ in keys} for rule in rules))
             names = b"".join(os.fsencode(f"./{path}") + b"\0" for path in paths)
             settings = {"core.attributesFile": str(users)}
-            states = scratch.git("check-attr", "--stdin", "-z", *_NAMES, stdin=names, settings=settings).split("\0")[
-                2::3
-            ]
+            rows = scratch.git("check-attr", "--stdin", "-z", *_NAMES, stdin=names, settings=settings)
+        states = rows.split("\0")[2::3]
         found = {path: Treatment(*states[at * len(_NAMES) : (at + 1) * len(_NAMES)]) for at, path in enumerate(paths)}
         self._treatments.update({key: found[key[1]] for key in keys})
 

@@ -65,7 +65,7 @@ def conflicted_paths(root: Path) -> list[str]:
 
 
 def submodule_paths(root: Path) -> list[str]:
-    """Those that are checked out, at any depth."""
+    """The submodules that are checked out, at any depth."""
     rows = git(root, "ls-files", "-z", "--stage").split("\0")
     paths = dict.fromkeys(row.partition("\t")[2] for row in rows if row.startswith("160000 "))
     modules = [path for path in paths if (root / path / ".git").exists() and not (root / path).is_symlink()]
@@ -73,7 +73,7 @@ def submodule_paths(root: Path) -> list[str]:
 
 
 def operation_in_progress(root: Path) -> str:
-    """Words such as "a rebase", or none."""
+    """The operation that git has not finished, such as "a rebase". Empty if there is none."""
     folder = git(root, "rev-parse", "--absolute-git-dir")
     for name, words in _OPERATIONS.items():
         # With reftable, some of these are refs and no files.
@@ -83,7 +83,7 @@ def operation_in_progress(root: Path) -> str:
 
 
 def current_branch(root: Path) -> str:
-    """Empty if HEAD is detached."""
+    """The name of the branch that is checked out. Empty if HEAD is detached."""
     with suppress(GitError):
         return git(root, "symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
     return ""

@@ -52,7 +52,7 @@ _VARIABLES = {
 
 
 class GitError(RunError):
-    pass
+    """A git command failed."""
 
 
 def git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:

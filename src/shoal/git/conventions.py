@@ -1,5 +1,3 @@
-"""What git takes from outside the commits to ignore and convert a checkout's files."""
-
 import os
 import re
 from collections.abc import Collection
@@ -12,20 +10,23 @@ from shoal.git.command import GitError, git
 from shoal.git.pack import write_durably
 
 CONVENTIONS = "shoal-conventions"
-"""The file that holds them in a run's repository."""
+"""The file that holds the conventions in a run's repository."""
 ATTRIBUTES = ".gitattributes"
 _SYSTEM_ATTRIBUTES = Path("/etc/gitattributes")
 
 
 class Conventions(Struct, frozen=True):
-    """They are fixed when a run starts, so that a resumed run and a cluster's nodes see the same files."""
+    """What git takes from outside the commits to ignore and convert a checkout's files.
+
+    They are fixed when a run starts, so that a resumed run and a cluster's nodes see the same files.
+    """
 
     excludes: bytes = b""
     """The user's ignore file, and then the repository's `info/exclude`, which outranks it."""
     user_attributes: bytes = b""
-    """The system's and the user's, which every .gitattributes outranks."""
+    """The system's and the user's attributes, which every .gitattributes outranks."""
     repository_attributes: bytes = b""
-    """Its `info/attributes`, which outranks every .gitattributes."""
+    """The repository's `info/attributes`, which outranks every .gitattributes."""
     starting_attributes: dict[bytes, bytes] = {}
     """Each .gitattributes of the starting commit, by its path."""
     autocrlf: str = "false"
@@ -48,7 +49,7 @@ def load_conventions(repository: Path) -> Conventions:
 
 
 def fix_conventions(checkout: Path, repository: Path, start: str) -> None:
-    """Copy those of `checkout` into a run's repository, unless that has some."""
+    """Copy the conventions of `checkout` into a run's repository, unless that has some."""
     if (repository / CONVENTIONS).exists():
         return
     settings = _settings(checkout, r"^core\.(excludesfile|attributesfile|autocrlf|eol)$")
@@ -73,7 +74,7 @@ def fix_conventions(checkout: Path, repository: Path, start: str) -> None:
 
 
 def read_filters(checkout: Path, names: Collection[str]) -> dict[str, Filter]:
-    """Those of `names` that the user's config defines."""
+    """The filters among `names` that the user's config defines."""
     settings, filters = _settings(checkout, r"^filter\."), {}
     for name in names:
         commands = {
@@ -85,7 +86,7 @@ def read_filters(checkout: Path, names: Collection[str]) -> dict[str, Filter]:
 
 
 def _with_line_ends_on_disk(conventions: Conventions, checkout: Path) -> Conventions:
-    """Git converts a file only when it writes it, so one from an editor, or from before a setting, differs."""
+    """Add the line ends that differ from git's. Git converts only what it writes, and not what an editor does."""
     autocrlf, rules = conventions.autocrlf, (conventions.user_attributes, conventions.repository_attributes)
     if autocrlf == "false" and not any((*rules, *conventions.starting_attributes.values())):
         return conventions
@@ -120,7 +121,7 @@ def _is_true(value: str) -> bool:
 
 
 def _joined(*files: Path) -> bytes:
-    """Like git, this passes over a file that cannot be read."""
+    """The files' text. Like git, this passes over a file that cannot be read."""
     text = b""
     for file in files:
         with suppress(OSError):

@@ -1,5 +1,3 @@
-"""Between files as git stores them and as a checkout has them: filters, line ends, `ident` and encodings."""
-
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -20,7 +18,7 @@ _SHORTEST_SECRET = 16
 """A shorter file may well equal a filtered one by chance."""
 
 _Key = tuple[Treatment, str, str]
-"""With a blob's id and, for a filter, its path."""
+"""A treatment, a blob's id and, for a filter, its path."""
 
 
 def is_attributes(path: str) -> bool:
@@ -28,7 +26,10 @@ def is_attributes(path: str) -> bool:
 
 
 class Conversion:
-    """Any thread may use it. What cannot be converted raises ConversionError."""
+    """Converts files between git's stored form and a checkout's: filters, line ends, `ident` and encodings.
+
+    Any thread may use it. What cannot be converted raises ConversionError.
+    """
 
     def __init__(self, repository: Path, read: Callable[[str], bytes], checkout: Path | None) -> None:
         """With no `checkout`, as on a cluster's node, no filter is defined."""
@@ -47,12 +48,12 @@ class Conversion:
         """The path of each filtered file that was checked out, by the id that its clear text would have."""
 
     def filter_of(self, path: str) -> str:
-        """The same in every tree of a run."""
+        """The name of the file's filter, which is the same in every tree of a run."""
         found = self.attributes.filter_names and self.attributes.on_checkout(None, [path]).get(path)
         return found.filter if found else ""
 
     def treatments(self, entry_of: Lookup | None, files: Mapping[str, Entry | None]) -> dict[str, Treatment]:
-        """For those of `files` that may look otherwise than they are stored."""
+        """The treatments of those `files` that may look otherwise than they are stored."""
         regular = [path for path, entry in files.items() if entry and entry.mode in (FILE, EXECUTABLE)]
         return self.attributes.on_checkout(entry_of, regular)
 
@@ -133,7 +134,7 @@ class Conversion:
             self._lfs.restore()
 
     def _from_lfs(self, treatment: Treatment, blob: bytes) -> bytes | None:
-        """A file whose object is not on this machine is a pointer in the user's checkout too."""
+        """An LFS file's content. One whose object is not on this machine is a pointer in the user's checkout too."""
         if not self._lfs or treatment.filter not in self._lfs_filters:
             return None
         if not (file := self._lfs.find(blob)):
@@ -183,12 +184,12 @@ def _key(treatment: Treatment, oid: str, path: str) -> _Key:
 
 
 def _own_path(path: str) -> str:
-    """A filter takes the incoming side of a conflict for the file that it is a version of."""
+    """The path that a filter is told. For a conflict's incoming side, it is that of the file itself."""
     return path.removesuffix(INCOMING) if path.rpartition("/")[2].removesuffix(INCOMING).strip(".") else path
 
 
 def _batches(groups: Mapping[Treatment, Mapping[str, bytes]]) -> Iterator[tuple[Treatment, Mapping[str, bytes]]]:
-    """Two versions of one file cannot be in one batch."""
+    """The files in batches for git. Two versions of one file cannot be in one batch."""
     for treatment, files in groups.items():
         yield from ((treatment, {path: data}) for path, data in files.items() if INCOMING in path)
         if rest := {path: data for path, data in files.items() if INCOMING not in path}:

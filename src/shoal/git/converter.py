@@ -1,5 +1,3 @@
-"""The user's own git, converting a batch of files that have the same attributes."""
-
 import os
 import shlex
 from collections.abc import Iterator, Mapping
@@ -21,10 +19,12 @@ _MOST_SAID = 400
 
 
 class ConversionError(OSError):
-    """Its text says why a file cannot be converted."""
+    """A file cannot be converted. The text says why."""
 
 
 class Converter:
+    """Has the user's own git convert a batch of files that have the same attributes."""
+
     def __init__(
         self, conventions: Conventions, filters: Mapping[str, Filter], checkout: Path | None, scratch: Path
     ) -> None:
@@ -71,7 +71,7 @@ class Converter:
             raise ConversionError(_cause(error, treatment, commands)) from None
 
     def _in_checkout(self, step: str, command: str) -> str:
-        """A filter runs where the user's git would run it, so it finds their keys and scripts, and never an agent's."""
+        """The filter's command, run where the user's git would: it finds their keys and scripts, never an agent's."""
         folder = shlex.quote(str(self._checkout))
         folder = folder if step == "process" else folder.replace("%", "%%")
         # With no folder for hooks, Git LFS installs none.
@@ -80,7 +80,7 @@ class Converter:
 
 
 def _names(treatment: Treatment, files: Mapping[str, bytes]) -> dict[str, str]:
-    """Only a filter is told a file's path."""
+    """The name of each file in the scratch repository. Only a filter is told a file's path."""
     return {path: path if treatment.filter else str(number) for number, path in enumerate(files)}
 
 

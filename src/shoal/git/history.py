@@ -20,7 +20,7 @@ LIST_OBJECTS = ("rev-list", "--objects", "--missing=allow-any", "--stdin")
 
 
 def known_commits(repository: Path, commits: Sequence[str]) -> list[str]:
-    """Those that it has. Unlike `resolve`, this never makes a partial clone ask its remote."""
+    """The `commits` that the repository has. Unlike `resolve`, this never makes a partial clone ask its remote."""
     options = ("--no-walk", "--ignore-missing", "--missing=allow-any")
     return git(repository, "rev-list", *options, *commits, "--").split() if commits else []
 
@@ -46,7 +46,7 @@ def copy_history(source: Path, store: Path, refs: dict[str, str], also: Sequence
 
 
 def copy_tagged_history(source: Path, store: Path, ref: str, commit: str) -> None:
-    """Also copy the tags in that history. Any other tag would show agents work that the run does not start from."""
+    """Copy a commit's history with its tags. Any other tag would show agents work that the run does not start from."""
     listing = git(source, "for-each-ref", "--format=%(objectname) %(refname)", f"--merged={commit}", "refs/tags/")
     tags = listing.split("\n") if listing else []
     copy_history(source, store, {ref: commit}, [tag.partition(" ")[0] for tag in tags])
@@ -55,7 +55,7 @@ def copy_tagged_history(source: Path, store: Path, ref: str, commit: str) -> Non
 
 
 def _remote_branches(source: Path, commit: str) -> Iterator[str]:
-    """Checks compare with the likes of `origin/main`. Each is put where the commit's history leaves it."""
+    """Refs such as `origin/main`, which checks compare with. Each is put where the commit's history leaves it."""
     patterns = [f"refs/remotes/*/{name}" for name in _MAIN_BRANCHES]
     for ref in sorted(set(git(source, "for-each-ref", "--format=%(refname) %(symref)", *patterns).split())):
         with suppress(GitError):  # The two may have no commit in common.

@@ -1,5 +1,3 @@
-"""The objects of Git LFS. Shoal reads those that are on this machine, and downloads none."""
-
 import os
 import re
 import shutil
@@ -29,7 +27,10 @@ def needs_filter(pointer: bytes) -> bool:
 
 
 class LfsObjects:
-    """The user's, and the run's own links to the new ones: `git lfs prune` removes whatever is on no branch yet."""
+    """The objects of Git LFS that are on this machine. None is downloaded.
+
+    The run keeps links of its own to new ones, since `git lfs prune` removes whatever is on no branch yet.
+    """
 
     def __init__(self, checkout: Path, repository: Path) -> None:
         storage = git(checkout, "config", "--default=lfs", "lfs.storage")

@@ -1,5 +1,3 @@
-"""Git's objects, as bytes."""
-
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha1
@@ -14,6 +12,8 @@ _HEADERS = {COMMIT: b"commit %d\0", TREE: b"tree %d\0", BLOB: b"blob %d\0"}
 
 
 class GitObject(Struct, array_like=True, gc=False):
+    """A commit, a tree or a blob, as bytes."""
+
     kind: int
     digest: bytes
     data: bytes
@@ -35,12 +35,12 @@ def make_object(kind: int, data: bytes, previous: bytes = b"", changed: Sequence
 
 @lru_cache(maxsize=4096)
 def _after_header(kind: int, size: int) -> Any:
-    """Copying a hasher is much quicker than making one."""
+    """A hasher that has read the header. Copying it is much quicker than making one."""
     return sha1(_HEADERS[kind] % size)
 
 
 def make_commit(tree: str, parent: str, author: str, date: int, message: str) -> GitObject:
-    """Recovery makes commits again from their events, so these bytes are part of the stored format."""
+    """A commit. Recovery makes commits again from their events, so these bytes are part of the stored format."""
     lineage = f"parent {parent}\n" if parent else ""
     people = (
         f"author {author} <{author}@shoal.invalid> {date} +0000\ncommitter shoal <shoal@shoal.invalid> {date} +0000"

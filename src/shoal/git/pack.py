@@ -112,7 +112,7 @@ def _sizes(size: int) -> bytes:
 
 
 def _index(rows: list[bytes], pack_size: int) -> bytes:
-    """`rows` are sorted, and each is eight words: five of an id, the CRC of its entry, and two of its offset."""
+    """A pack's index. Each of the sorted `rows` is eight words: five of an id, its entry's CRC, two of its offset."""
     fanout = [bisect_left(rows, bytes([first])) for first in range(1, 256)] + [len(rows)]
     words = array("I", b"".join(rows))
     checks, offsets = words[5::8], words[7::8]

@@ -1,5 +1,3 @@
-"""A repository that lasts for a few git commands, and holds only the attributes and files that Shoal puts there."""
-
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,12 +7,14 @@ from pathlib import Path
 from shoal.git.command import git
 
 VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_ATTR_NOSYSTEM")
-"""Those that point git at it."""
+"""The variables that point git at a scratch repository."""
 _SETTINGS = {"core.sparseCheckout": "false", "core.splitIndex": "false", "core.ignoreStat": "false"}
 
 
 @dataclass(frozen=True)
 class Scratch:
+    """A repository that lasts for a few git commands, and holds only the attributes and files that Shoal puts there."""
+
     git_folder: Path
     files: Path
 
@@ -31,7 +31,7 @@ class Scratch:
 
 @contextmanager
 def scratch_repository(parent: Path, attributes: bytes) -> Iterator[Scratch]:
-    """`attributes` outrank those of any file in it."""
+    """A new scratch repository. `attributes` outrank those of any file in it."""
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent, prefix="converting-") as top:
         scratch = Scratch(Path(top, "git").absolute(), Path(top, "files").absolute())

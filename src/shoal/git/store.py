@@ -1,9 +1,3 @@
-"""A run's objects.
-
-Blobs go to the journal as soon as they are saved. Only what lands is staged and then published, as packs, to the
-run's bare repository. Workspaces read that repository, so they never see another agent's unlanded files.
-"""
-
 import asyncio
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -40,6 +34,12 @@ def consolidate(path: Path) -> bool:
 
 
 class Store:
+    """A run's git objects.
+
+    Blobs go to the journal as soon as they are saved. Only what lands is staged and then published, as packs, to the
+    run's bare repository. Workspaces read that repository, so they never see another agent's unlanded files.
+    """
+
     def __init__(self, path: Path, journal: Journal, checkout: Path | None = None) -> None:
         """`checkout` is the user's, whose git filters are used."""
         self.path = path
@@ -67,7 +67,7 @@ class Store:
         return self._packed.read(oid)[1] if saved is None else saved
 
     def content(self, entry: Entry | None) -> bytes:
-        """Empty for a missing file or a submodule."""
+        """The file's bytes. Empty for a missing file or a submodule."""
         return self.read(entry.oid) if entry and entry.mode != SUBMODULE else b""
 
     def unfiltered(self, path: str, entry: Entry | None) -> bytes:
@@ -79,7 +79,7 @@ class Store:
         return self.content(entry)
 
     def save_filtered(self, path: str, data: bytes) -> str:
-        """The reverse of `unfiltered`."""
+        """Save clear text through the file's git filter, if it has one. Returns the blob's id."""
         conversion = self.conversion
         is_filtered = conversion.filter_of(path) in conversion.filters
         return self.save(conversion.blob_for(None, path, data) if is_filtered else data)
@@ -107,9 +107,8 @@ class Store:
         if tree := self._trees.get(commit):
             return tree
         oid = self.read(commit)[len("tree ") :][:40].decode()
-        return self._remember(
-            commit, self.empty_tree if oid == EMPTY_TREE else Tree.parse(oid, self.read(oid), self.read)
-        )
+        tree = self.empty_tree if oid == EMPTY_TREE else Tree.parse(oid, self.read(oid), self.read)
+        return self._remember(commit, tree)
 
     def tree_with(self, change: Change) -> Tree:
         return self.tree(change.base).edit(change.files)
@@ -147,7 +146,7 @@ class Store:
         return self._publishing
 
     async def _publish(self, head: str) -> None:
-        """If this fails, its task stays, and gives the same error to everyone who publishes later."""
+        """Write the pack. If this fails, its task stays, and gives the same error to everyone who publishes later."""
         await self._journal.flush()
         await asyncio.to_thread(self._write, head)
         self.published, self._packing, self._publishing = head, {}, None

@@ -1,5 +1,3 @@
-"""Git trees in memory. A tree never changes; an edit shares all that it did not touch with the original."""
-
 import os
 from collections.abc import Callable, Iterator
 
@@ -22,6 +20,8 @@ class PathClashError(Exception):
 
 
 class Tree(Struct, eq=False, gc=False):
+    """A git tree in memory. It never changes; an edit shares all that it did not touch with the original."""
+
     _digest: bytes
     _data: bytes
     _read: Callable[[str], bytes]
@@ -72,7 +72,7 @@ class Tree(Struct, eq=False, gc=False):
         return bool(rest) and name in self._index
 
     def names(self) -> tuple[list[str], list[str]]:
-        """Of the folders, and of the files, that lie directly in it."""
+        """The names of the folders, and of the files, that lie directly in it."""
         folders = [name for name, (mode, _) in self._index.items() if mode == FOLDER]
         return folders, [name for name, (mode, _) in self._index.items() if mode != FOLDER]
 
@@ -156,7 +156,7 @@ class Tree(Struct, eq=False, gc=False):
         return None
 
     def _with_content(self, path: str, entry: Entry, made: list[GitObject]) -> "Tree | None":
-        """The same for one file. None if `path` is not a file of that mode."""
+        """This tree with new content for one file. None if `path` is not a file of that mode."""
         name, _, rest = path.partition("/")
         mode, at = self._index.get(name, _NO_ROW)
         children = self._children
@@ -202,6 +202,12 @@ class Tree(Struct, eq=False, gc=False):
             return Tree.empty(self._read)
         child = self._children[name] = Tree.parse(entry.oid, self._read(entry.oid), self._read)
         return child
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """The folders that hold `path`, innermost first."""
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def _parse(data: bytes) -> _Index:

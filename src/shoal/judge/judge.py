@@ -1,5 +1,3 @@
-"""Verdicts on trees, and what they mean for the gate and for the run."""
-
 import zlib
 from collections.abc import Callable, Collection
 
@@ -72,7 +70,7 @@ class Judge:
 
     @property
     def busy(self) -> int:
-        """Verdicts under way."""
+        """The number of verdicts under way."""
         return self._slots.busy
 
     def allow_at_once(self, checks: int) -> None:
@@ -117,7 +115,7 @@ class Judge:
         return warm.describe() if is_broken or (warm.problem and not clean.problem) else ""
 
     async def verdict(self, tree: Tree, again: bool = False, for_agent: bool = False) -> Verdict:
-        """`again` runs the commands even if there is a verdict, and replaces it. An agent waits for the run's own."""
+        """The tree's verdict. `again` replaces a stored one. A check `for_agent` waits for the run's own."""
         return await self._usual.verdict(self._as_delivered(tree), again, for_agent)
 
     async def sampled(self, tree: Tree, sample: Sample) -> Verdict:
@@ -149,13 +147,13 @@ class Judge:
         return not restoration.only_drops_tests and not restoration.whole.keys().isdisjoint(before.diff(after))
 
     async def question(self, before: Tree, after: Tree) -> str:
-        """Asks for a reason, if the step makes further tests of the starting commit pass only in changed form."""
+        """A request for a reason, if the step makes further tests of the starting commit pass only in changed form."""
         old, new = await self.verdict(before), await self.verdict(after)
         added = {test: why for test, why in new.changed.items() if test not in old.changed and test not in self.flaky}
         return changed_tests.question(added) if added else ""
 
     def changed_tests(self, tree: Tree) -> list[tuple[ChangedTest, Collection[str]]]:
-        """For a tree that has been judged. Each comes with the names of the tests that it stands for."""
+        """The changed tests of a tree that has been judged, each with the names of the tests that it stands for."""
         tree, verdict, baseline = self._as_delivered(tree), self.known(tree), self.known(self._start_tree)
         if not verdict or not baseline or not (changed := verdict.changed | old_tests.defeated(verdict)):
             return []
@@ -178,7 +176,7 @@ class Judge:
         return checkers.doubtful | checkers.watched
 
     async def broken(self, before: Tree, after: Tree, again: bool = False) -> set[str]:
-        """The same, as the names of tests, or `WHOLE_CHECK` where no test can be named."""
+        """The names of the tests that `after` breaks, or `WHOLE_CHECK` where no test can be named."""
         facts = *await self._compared(before, after, again), self.flaky
         return set(rules.broken_tests(*facts)) or ({WHOLE_CHECK} if rules.regression(*facts) else set())
 
@@ -187,14 +185,14 @@ class Judge:
         if again and (broken := set(rules.broken_tests(*facts, self.flaky))) and broken <= facts[1].failed:
             # Twice in a row may still be bad luck. If so, the tests can also fail without the change.
             before = self._as_delivered(before)
-            await self._usual.rerun(before, sum(self._usual.has_rerun(before, number) for number in range(RERUNS - 1)))
+            await self._usual.rerun(before, self._usual.count_reruns(before, RERUNS - 1))
         return facts
 
     async def _is_original(self) -> Callable[[str], bool]:
         baseline = await self.baseline()
 
         def is_original(test: str) -> bool:
-            """For a test that the baseline could not name: its file was there, and could not be loaded."""
+            """Whether a test that the baseline does not name was there, in a file that could not be loaded."""
             was_hidden = not baseline.has_report or rules.is_unloaded(test, baseline)
             is_kept = was_hidden and self._check.protect_tests and not self._protection.may_vanish(test)
             return is_kept and bool(self._protection.locator.source_of(test))
@@ -209,7 +207,7 @@ class Judge:
         warm, key = await self._usual.verdict(tree), self._usual.key(tree)
         if self._outputs and not self._clean.known(tree):
             self._outputs.expect_new(tree)
-        shortfall, clean = await self._why_not_passed(tree), await self._clean.verdict(tree)
+        reason, clean = await self._why_not_passed(tree), await self._clean.verdict(tree)
         if warm.green and not clean.green:  # Kept aside, so that whoever asks again is given the same reason.
             await self._stored.put(f"{key}/warm", tree, warm)
         if any(getattr(warm, name) != getattr(clean, name) for name in ("green", "passing", "scores", "changed")):
@@ -217,8 +215,8 @@ class Judge:
         if warm.green != clean.green:
             self._warm.tell("A warm build and a clean one gave different verdicts: the clean one counts.")
             await self._warm.drop_builds()
-        is_only_warm = shortfall and f"{key}/warm" in self._stored
-        return _ONLY_WARM.format(listed(self._clean.config.builds.folders)) + shortfall if is_only_warm else shortfall
+        is_only_warm = reason and f"{key}/warm" in self._stored
+        return _ONLY_WARM.format(listed(self._clean.config.builds.folders)) + reason if is_only_warm else reason
 
     async def _why_not_passed(self, tree: Tree) -> str:
         verdict = await self._clean.settled(tree)

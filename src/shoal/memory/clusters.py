@@ -7,50 +7,54 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from shoal.core.text import one_line
-from shoal.memory.word_similarity import Wording
+from shoal.memory.word_similarity import WordSimilarity
 
 WINDOW = 5000
 """The most descriptions that are grouped."""
 _FEW = 50
 
 
-class Measure(Protocol):
+class Similarity(Protocol):
+    """A way to tell which texts are near each other. Texts are known by their places."""
+
     def put(self, texts: Mapping[int, str]) -> None: ...
 
     def near(self, places: Sequence[int]) -> list[int]: ...
 
 
 class Idea(NamedTuple):
+    """The cluster that a record belongs to."""
+
     cluster: int
     """Equal for the records of one cluster, and otherwise meaningless."""
     size: int
     near_duplicates: int
 
 
-def open_measure(folder: Path) -> Measure:
-    """Only installing the `embed` extra, which brings onnxruntime, lets the model be downloaded."""
+def open_similarity(folder: Path) -> Similarity:
+    """Embeddings if the `embed` extra is installed, which lets the model be downloaded. Otherwise shared words."""
     if all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
         try:
-            from shoal.memory.embedding_similarity import Meaning
+            from shoal.memory.embedding_similarity import EmbeddingSimilarity
 
-            return Meaning(folder, WINDOW)
+            return EmbeddingSimilarity(folder, WINDOW)
         except Exception as error:  # These libraries' errors have no common base.
             logging.getLogger(__name__).warning(
                 "The embedding model cannot be loaded, so ideas are compared by their words: %s", one_line(str(error))
             )
-    return Wording()
+    return WordSimilarity()
 
 
 class Clusters:
-    """Keeps who is near whom from one call to the next, so that only new descriptions are compared."""
+    """Groups descriptions. It remembers which are near, so that each call compares only the new ones."""
 
-    def __init__(self, measure: Measure) -> None:
-        self._measure = measure
+    def __init__(self, similarity: Similarity) -> None:
+        self._similarity = similarity
         self._places: dict[str, int] = {}
         self._near: dict[int, int] = {}
 
     def group(self, texts: Mapping[str, str]) -> dict[str, Idea]:
-        """`texts` are by record id, and at most `WINDOW`."""
+        """The idea of each text. `texts` are by record id, and at most `WINDOW`."""
         self._update(texts)
         return self.among(texts)
 
@@ -78,13 +82,13 @@ class Clusters:
         kept, taken = sum(1 << place for place in places.values()), set(places.values())
         free = (place for place in range(WINDOW) if place not in taken)
         new = {oid: next(free) for oid in texts if oid not in places}
-        self._places = {}  # If the measure fails, the next call starts again.
-        self._measure.put({place: texts[oid] for oid, place in new.items()})
+        self._places = {}  # If the similarity fails, the next call starts again.
+        self._similarity.put({place: texts[oid] for oid, place in new.items()})
         present = kept | sum(1 << place for place in new.values())
         # Past a few, comparing everything again is quicker than telling each old text of its new neighbours.
         near = {place: self._near[place] & kept for place in taken} if len(new) <= _FEW else {}
         asked = [place for place in (*taken, *new.values()) if place not in near]
-        for place, row in zip(asked, self._measure.near(asked), strict=True):
+        for place, row in zip(asked, self._similarity.near(asked), strict=True):
             near[place] = row & present | 1 << place
             for old in _bits(row & kept if len(new) <= _FEW else 0):
                 near[old] |= 1 << place

@@ -8,7 +8,7 @@ import pygit2
 from shoal.core.errors import ToolError
 from shoal.core.text import one_line
 from shoal.core.work import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Files
-from shoal.git.command import git
+from shoal.git.command import git, git_path
 from shoal.git.objects import BLOB, TREE, GitObject
 from shoal.git.tree import EMPTY_TREE, Tree
 from shoal.memory.graph import Graph
@@ -19,10 +19,10 @@ _UNREADABLE = (KeyError, ValueError, RecursionError, pygit2.GitError)
 
 
 def copy_tree(graph: Graph, repository: Path, tree: str) -> None:
-    """`repository` is only read."""
+    """Copy a tree and all below it into the memory. `repository` is only read."""
     if tree == EMPTY_TREE or tree in graph.objects():
         return
-    source = git(repository, "rev-parse", "--path-format=absolute", "--git-path", "objects")
+    source = str(git_path(repository, "objects"))
     below = git(repository, "rev-list", "--objects", "--no-object-names", "--end-of-options", tree)
     rows = git(graph.path, "cat-file", "--batch-check", "--buffer", stdin=below.encode()).splitlines()
     lacking = "".join(f"{row.split()[0]}\n" for row in rows if row.endswith(" missing"))
@@ -32,7 +32,7 @@ def copy_tree(graph: Graph, repository: Path, tree: str) -> None:
 
 
 def lacking(graph: Graph, tree: str, offered: Sequence[GitObject]) -> list[GitObject]:
-    """Those of `offered` that the memory needs in order to hold `tree` whole. One gap would stop every later push."""
+    """The `offered` objects that the memory needs to hold `tree` whole. One gap would stop every later push."""
     held, by_id = graph.objects(), {each.oid: each for each in offered}
     needed, seen, wanted = [], {EMPTY_TREE}, [tree]
     while wanted:

@@ -31,7 +31,7 @@ def log_commit(parents: Sequence[str], time: int) -> GitObject:
 
 
 def from_commit(commit: pygit2.Commit, load: Loader[Record]) -> Record | None:
-    """None if it is malformed or of a later format. It may have come from anyone's clone."""
+    """The commit's record, or None if it is malformed or of a later format. It may have come from anyone's clone."""
     title, _, body = commit.raw_message.partition(b"\n\n")
     if title != _TITLE.encode() or len(body) > MOST_BYTES:
         return None
@@ -44,7 +44,7 @@ def from_commit(commit: pygit2.Commit, load: Loader[Record]) -> Record | None:
 
 
 def flaw(record: Record) -> str:
-    """Why the memory cannot hold it, if it cannot."""
+    """Why the memory cannot hold the record, if it cannot."""
     if not all(map(_ID.fullmatch, (*record.parents, record.code or EMPTY_TREE))):
         return "its parents and its code must be whole ids"
     if len(set(record.parents)) < len(record.parents):

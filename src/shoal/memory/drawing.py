@@ -24,9 +24,9 @@ def outcome(listing: Listing) -> str:
 
 
 def as_text(listings: Sequence[Listing], marked: Collection[str]) -> Iterator[str]:
-    """Each record is under its first parent. One child goes on in the parent's column, and the others branch off.
+    """The lines of a tree, with each record under its first parent.
 
-    That child is the marked one, or else has most below it, so the width grows only with the logarithm of the size.
+    The marked child, or else the one with most below it, stays in the parent's column, so the width grows slowly.
     """
     shown = {listing.id for listing in listings}
     children: dict[str, list[Listing]] = {}
@@ -55,7 +55,7 @@ def as_text(listings: Sequence[Listing], marked: Collection[str]) -> Iterator[st
 
 
 def as_dot(listings: Sequence[Listing], marked: Collection[str]) -> Iterator[str]:
-    """An arrow leads from a record to what builds on it. It is dashed unless it comes from the first parent."""
+    """Graphviz's lines. An arrow leads to what builds on a record, and is dashed unless it is from the first parent."""
     shown = {listing.id for listing in listings}
     yield "digraph memory {"
     yield "  node [shape=box];"
@@ -79,5 +79,5 @@ def _words(listing: Listing, width: int) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Graphviz expands both backslash escapes and HTML entities in a label."""
+    """`text` for a label. Graphviz expands both backslash escapes and HTML entities in a label."""
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

@@ -1,5 +1,3 @@
-"""Which descriptions are near each other, by a small embedding model. This needs the `embed` extra."""
-
 import os
 import sqlite3
 from collections.abc import Mapping, Sequence
@@ -13,14 +11,16 @@ from tokenizers import Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 THRESHOLD = 0.55
-"""Of the cosine. docs/internals/measurements.md has its calibration."""
+"""The least cosine of near texts. docs/internals/measurements.md has its calibration."""
 _FILE = "vectors-1.db"
 _WIDTH, _MOST_TOKENS, _ROWS_AT_ONCE = 384, 128, 500
 _SCALE = 127
 """Vectors are rounded to bytes. Their products are then exact, so no answer depends on how texts were batched."""
 
 
-class Meaning:
+class EmbeddingSimilarity:
+    """Tells which descriptions are near each other, by a small embedding model. It needs the `embed` extra."""
+
     def __init__(self, folder: Path, places: int) -> None:
         # Its own builds report to their maker unless this is set before they load.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -38,7 +38,7 @@ class Meaning:
         self._vectors = numpy.zeros((places, _WIDTH), numpy.float32)
 
     def put(self, texts: Mapping[int, str]) -> None:
-        """Each replaces what was at its place."""
+        """Add texts. Each replaces what was at its place."""
         with closing(sqlite3.connect(self._path, timeout=120)) as cache, cache:
             cache.execute("CREATE TABLE IF NOT EXISTS vectors (text TEXT PRIMARY KEY, vector BLOB NOT NULL)")
             new: dict[str, bytes] = {}
@@ -50,7 +50,7 @@ class Meaning:
             cache.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", new.items())
 
     def near(self, places: Sequence[int]) -> list[int]:
-        """For each, the places whose text is near its own, as the bits of an integer."""
+        """For each place, the places whose text is near its own, as the bits of an integer."""
         found = []
         for start in range(0, len(places), _ROWS_AT_ONCE):
             products = self._vectors[list(places[start : start + _ROWS_AT_ONCE])] @ self._vectors.T
@@ -62,7 +62,7 @@ class Meaning:
         return float(self._embed(one).astype(float) @ self._embed(other)) / _SCALE**2
 
     def _embed(self, text: str) -> Any:
-        """One at a time, because this model's rounding depends on the rest of a batch."""
+        """One text's vector. There are no batches, because this model's rounding depends on the rest of a batch."""
         ids = numpy.array([self._tokenizer.encode(text).ids], numpy.int64)
         inputs = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": numpy.zeros_like(ids)}
         mean = self._model.run(None, inputs)[0][0].mean(axis=0)

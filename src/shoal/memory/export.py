@@ -19,7 +19,7 @@ _COMMITS_SEARCHED = 20_000
 
 
 def make_branch(records: Path, repository: Path, lineage: Sequence[Listing]) -> tuple[str, str, str]:
-    """A commit for each record that has code. Returns the branch, its commit, and the user's commit that it is on.
+    """Commit each record that has code. Returns the branch, its commit, and the user's commit that it is on.
 
     The last is empty if none has the files that the lineage began from. No branch is ever moved.
     """
@@ -56,7 +56,7 @@ def write_files(records: Path, code: str, folder: Path) -> None:
 
 
 def _commit_with(repository: Path, tree: str) -> str:
-    """The newest such commit, with those behind HEAD before all others."""
+    """The newest commit of `tree`, with those behind HEAD before all others."""
     for tips in (["HEAD"] if resolve(repository, "HEAD") else [], ["--branches", "--remotes", "--tags"]):
         rows = git(repository, "rev-list", f"--max-count={_COMMITS_SEARCHED}", "--format=%T %H", "--stdin", *tips, "--")
         if found := re.search(rf"^{re.escape(tree)} (\w+)$", rows, re.MULTILINE):

@@ -1,12 +1,6 @@
-"""The memory's git repository. Its layout is a stored format.
-
-Each writer has a ref to a chain of log commits, whose first parent is the one before and whose others are records.
-So no two writers ever move the same ref, and a ref only moves forward.
-"""
-
 import fcntl
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pygit2
@@ -21,38 +15,41 @@ from shoal.memory.commits import as_commit, from_commit, log_commit
 
 REPOSITORY = "records.git"
 REFS = "refs/shoal/memory/"
+_WRITING = "shoal-writing"
 _UNREADABLE = (KeyError, ValueError, pygit2.GitError)
 
 
 class Graph:
+    """The memory's git repository. Its layout is a stored format.
+
+    Each writer has a ref to a chain of log commits, whose first parent is the one before and whose others are records.
+    So no two writers ever move the same ref, and a ref only moves forward.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._load: Loader[Record] = Loader(Record)
         path.mkdir(parents=True, exist_ok=True)
-        with self._locked():
+        with locked(self.path / _WRITING):
             if not (path / REFS).is_dir():
                 git(path, "init", "--quiet", "--bare", "--template=", "--object-format=sha1")
                 (path / REFS).mkdir(parents=True, exist_ok=True)
 
     def objects(self) -> pygit2.Odb:
-        """A fresh view, since an old one holds deleted packs open."""
+        """A fresh view of the objects, since an old one holds deleted packs open."""
         return pygit2.Odb(str(self.path / "objects"))
 
     def heads(self) -> dict[str, str]:
         """The newest log commit of each writer."""
-        refs = self._open().references.iterator()
-        direct = (
-            ref
-            for ref in refs
-            if ref.raw_name.startswith(REFS.encode()) and ref.type == pygit2.enums.ReferenceType.DIRECT
-        )
+        refs = (ref for ref in self._open().references.iterator() if ref.raw_name.startswith(REFS.encode()))
+        direct = (ref for ref in refs if ref.type == pygit2.enums.ReferenceType.DIRECT)
         return {ref.raw_name[len(REFS) :].decode(errors="backslashreplace"): str(ref.target) for ref in direct}
 
     def append(self, writer: str, records: Mapping[str, Record], code: Iterable[GitObject]) -> tuple[str, str]:
-        """Durably. Returns the writer's newest log commit before, if it had one, and after."""
+        """Add records durably. Returns the writer's newest log commit before, if it had one, and after."""
         objects = [make_object(TREE, b""), *code, *map(as_commit, records.values())]
         time = max(record.time for record in records.values())
-        with self._locked():
+        with locked(self.path / _WRITING):
             ref = self._open().references.get(REFS + writer)
             if not (before := str(ref.target) if ref else ""):
                 objects.append(log_commit((), 0))
@@ -91,27 +88,22 @@ class Graph:
 
     def tidy(self) -> None:
         """Join small packs, if there are many. Publishing and reading go on meanwhile."""
-        with self._locked("shoal-tidying"):
+        with locked(self.path / "shoal-tidying"):
             consolidate(self.path)
 
-    def _commit(self, repository: pygit2.Repository, oid: str) -> pygit2.Commit | None:
-        """A miss is final for the index, so look again: the packs may just have been joined."""
-        return _commit(repository, oid) or _commit(self._open(), oid)
+    def _commit(self, repository: pygit2.Repository, oid: str, may_reopen: bool = True) -> pygit2.Commit | None:
+        """The commit, if any. A miss is final for the index, so this looks twice: packs may just have been joined."""
+        with suppress(*_UNREADABLE):
+            return found if isinstance(found := repository[oid], pygit2.Commit) else None
+        return self._commit(self._open(), oid, may_reopen=False) if may_reopen else None
 
     def _open(self) -> pygit2.Repository:
         return pygit2.Repository(str(self.path), pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
 
-    @contextmanager
-    def _locked(self, name: str = "shoal-writing") -> Iterator[None]:
-        """Against other processes too, which may even write under the same name. It ends with its process."""
-        with (self.path / name).open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
 
-
-def _commit(repository: pygit2.Repository, oid: str) -> pygit2.Commit | None:
-    try:
-        found = repository[oid]
-    except _UNREADABLE:
-        return None
-    return found if isinstance(found, pygit2.Commit) else None
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold a lock against other processes too, which may even write under the same name. It ends with its process."""
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

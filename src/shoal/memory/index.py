@@ -1,6 +1,3 @@
-"""The records and their standing, in SQLite. All of this is derived from the graph, so the file may be deleted."""
-
-import fcntl
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -12,7 +9,7 @@ from shoal.core.record import RESULT, VERIFICATION, Listing, Record
 from shoal.core.text import printable
 from shoal.journal.codec import Loader, dump
 from shoal.memory import ranking
-from shoal.memory.graph import Graph
+from shoal.memory.graph import Graph, locked
 
 FILE = "index-2.db"
 """A change to the schema takes a new name, so that two releases can share a memory."""
@@ -50,10 +47,11 @@ _MOST_WORDS = 30
 
 
 class Index:
+    """The records and their ranking, in SQLite. All of it is derived from the graph, so the file may be deleted."""
+
     def __init__(self, folder: Path) -> None:
         self._load: Loader[Record] = Loader(Record)
-        with (folder / "index.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # SQLite does not wait its turn to change the journal mode.
+        with locked(folder / "index.lock"):  # SQLite does not wait to change the journal mode.
             self._database = sqlite3.connect(folder / FILE, timeout=120, isolation_level=None)
             try:
                 self._database.executescript(_SCHEMA)
@@ -70,15 +68,15 @@ class Index:
         with self._database:
             yield
 
-    def catch_up(self, graph: Graph, afresh: bool = False) -> None:
+    def catch_up(self, graph: Graph, rebuild: bool = False) -> None:
         """Take in what any writer has added. If a log was deleted or rewritten, start again."""
-        if not afresh and self._heads() == graph.heads():
+        if not rebuild and self._heads() == graph.heads():
             return
         with self.transaction("IMMEDIATE"):
             taken, heads = self._heads(), graph.heads()
-            moved = (writer for writer in heads if heads[writer] != taken.get(writer) and not afresh)
+            moved = (writer for writer in heads if heads[writer] != taken.get(writer) and not rebuild)
             logs = [graph.logged(heads[writer], taken.get(writer, "")) for writer in moved]
-            if afresh or None in logs or taken.keys() - heads.keys():
+            if rebuild or None in logs or taken.keys() - heads.keys():
                 for table in ("heads", "unreadable", "records", "edges", "findings"):
                     self._database.execute(f"DELETE FROM {table}")
                 self._database.execute("INSERT INTO words (words) VALUES ('delete-all')")
@@ -109,15 +107,15 @@ class Index:
         return [Listing(oid, self._load(data), *rest) for oid, data, *rest in rows]
 
     def starting_with(self, prefix: str) -> list[Listing]:
-        """At most two, which is enough to tell that a prefix is ambiguous."""
+        """At most two records, which is enough to tell that a prefix is ambiguous."""
         return self.listings("WHERE id >= ?1 AND id < ?1 || 'g' ORDER BY id LIMIT 2", printable(prefix))
 
     def lineage(self, oid: str) -> list[Listing]:
-        line: list[Listing] = []
+        chain: list[Listing] = []
         while found := self.listings("WHERE id = ?", printable(oid)):
-            line += found
+            chain += found
             oid = next(iter(found[0].record.parents), "")
-        return line[::-1]
+        return chain[::-1]
 
     def children(self, oid: str) -> list[Listing]:
         clauses = "JOIN edges ON child = number WHERE parent = (SELECT number FROM records WHERE id = ?)"
@@ -145,7 +143,7 @@ class Index:
         return self.listings(clauses, kind, most, " OR ".join(f'"{word}"' for word in words))
 
     def counts(self) -> tuple[int, int]:
-        """The records, and the commits that were passed over."""
+        """The numbers of records, and of commits that were passed over."""
         [(read, unread)] = self.rows("SELECT (SELECT count(*) FROM records), (SELECT count(*) FROM unreadable)")
         return read, unread
 
@@ -154,12 +152,10 @@ class Index:
         return dict(self.rows("SELECT writer, head FROM heads"))
 
     def _is_known(self, oid: str) -> bool:
-        return bool(
-            self.rows("SELECT 1 FROM records WHERE id = ?1 UNION ALL SELECT 1 FROM unreadable WHERE id = ?1", oid)
-        )
+        return self.has(oid) or bool(self.rows("SELECT 1 FROM unreadable WHERE id = ?", oid))
 
     def _insert(self, oid: str, record: Record | None) -> None:
-        """Its parents are in already, so each change to them is made exactly once."""
+        """Add a record. Its parents are in already, so each change to them is made exactly once."""
         execute = self._database.execute
         if not record:
             execute("INSERT INTO unreadable VALUES (?)", [oid])
@@ -197,17 +193,11 @@ class Index:
         verifier = verification.record.run, verification.record.author
         if (last := newest.get(verifier)) and (last.record.time, last.id) > (verification.record.time, verification.id):
             return
-        before, after = (
-            [each.record for each in found],
-            [each.record for each in (newest | {verifier: verification}).values()],
-        )
+        before = [each.record for each in found]
+        after = [each.record for each in (newest | {verifier: verification}).values()]
         self._database.execute("INSERT OR REPLACE INTO findings VALUES (?, ?, ?)", [target, dump(verifier), number])
+        gain = ranking.weight(after) - ranking.weight(before)
         self._database.execute(
             "UPDATE records SET evidence = evidence + ?, status = ?, merit = ? WHERE number = ?",
-            [
-                ranking.weight(after) - ranking.weight(before),
-                ranking.status(after),
-                ranking.merit(claim, after),
-                target,
-            ],
+            [gain, ranking.status(after), ranking.merit(claim, after), target],
         )

@@ -1,5 +1,3 @@
-"""A repository's memory, as one writer uses it. Several runs may use it at once."""
-
 import asyncio
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -13,7 +11,7 @@ from shoal.core.record import Analysis, Listing, Record
 from shoal.git.objects import GitObject
 from shoal.git.tree import Tree
 from shoal.memory.analysis import analyze
-from shoal.memory.clusters import Clusters, open_measure
+from shoal.memory.clusters import Clusters, open_similarity
 from shoal.memory.code import changed_files, contents, copy_tree, lacking
 from shoal.memory.commits import MOST_BYTES, as_commit, flaw
 from shoal.memory.graph import REPOSITORY, Graph
@@ -28,7 +26,10 @@ def record_id(record: Record) -> str:
 
 
 class Memory:
-    """Nothing is read or written until it is first used. No other clone may have a writer of the same name."""
+    """A repository's memory, as one writer uses it. Several runs may use it at once.
+
+    Nothing is read or written until it is first used. No other clone may have a writer of the same name.
+    """
 
     def __init__(self, folder: Path, writer: str) -> None:
         self._folder, self._writer = folder, writer
@@ -41,7 +42,7 @@ class Memory:
         self._unwritten: dict[str, tuple[Record, Sequence[GitObject]]] = {}
 
     async def publish(self, record: Record, objects: Sequence[GitObject] = ()) -> str:
-        """Its id, once it is durable. Publishing it again changes nothing.
+        """Add a record, and return its id once it is durable. Publishing it again changes nothing.
 
         `objects` are the trees and blobs of its code that the memory may lack.
         """
@@ -70,57 +71,55 @@ class Memory:
         return await self._in_thread(lambda graph, _: contents(graph, code, files))
 
     async def find(self, prefix: str) -> Listing | None:
-        """None unless exactly one id starts so."""
-        found = await self._look(lambda index: index.starting_with(prefix.strip().lower()))
+        """The record whose id starts so, if there is exactly one."""
+        found = await self._read(lambda index: index.starting_with(prefix.strip().lower()))
         return found[0] if len(found) == 1 and prefix.strip() else None
 
     async def lineage(self, oid: str) -> list[Listing]:
-        """By first parents, from the root to `oid`."""
-        return await self._look(lambda index: index.lineage(oid))
+        """The records along first parents, from the root to `oid`."""
+        return await self._read(lambda index: index.lineage(oid))
 
     async def children(self, oid: str) -> list[Listing]:
         """The records that name `oid` as a parent, oldest first."""
-        return await self._look(lambda index: index.children(oid))
+        return await self._read(lambda index: index.children(oid))
 
     async def setups(self, evaluator: str = "") -> list[Listing]:
-        """Newest first."""
-        return await self._look(lambda index: index.setups(evaluator))
+        """The setup records, newest first."""
+        return await self._read(lambda index: index.setups(evaluator))
 
     async def entries(self, evaluator: str, most: int) -> list[Listing]:
-        """Newest first. With no evaluator, those of all evaluators and the board's notes."""
-        return await self._look(lambda index: index.entries(evaluator, most))
+        """The newest records. With no evaluator, those of all evaluators and the board's notes."""
+        return await self._read(lambda index: index.entries(evaluator, most))
 
     async def analyze(self, evaluator: str) -> Analysis:
         def work(index: Index) -> Analysis:
-            self._clusters = self._clusters or Clusters(open_measure(self._folder))
+            self._clusters = self._clusters or Clusters(open_similarity(self._folder))
             return analyze(index, self._clusters, evaluator)
 
-        return await self._look(work)
+        return await self._read(work)
 
     async def starting_with(self, prefix: str) -> dict[str, Record]:
-        return {each.id: each.record for each in await self._look(lambda index: index.starting_with(prefix))}
+        return {each.id: each.record for each in await self._read(lambda index: index.starting_with(prefix))}
 
     async def search(self, query: str, kind: str = "", most: int = 10) -> dict[str, Record]:
-        return {each.id: each.record for each in await self._look(lambda index: index.search(query, kind, most))}
+        return {each.id: each.record for each in await self._read(lambda index: index.search(query, kind, most))}
 
     async def counts(self) -> tuple[int, int]:
         """How many records there are, and how many commits were passed over as malformed or of a later format."""
-        return await self._look(Index.counts)
+        return await self._read(Index.counts)
 
     async def reindex(self) -> int:
         """Build the index again from git, even if its file is damaged. Returns the number of records."""
 
         def rebuild(graph: Graph, index: Index) -> int:
-            index.catch_up(graph, afresh=True)
+            index.catch_up(graph, rebuild=True)
             return index.counts()[0]
 
         try:
             return await self._in_thread(rebuild)
         except RunError as error:
-            if getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF not in (
-                sqlite3.SQLITE_CORRUPT,
-                sqlite3.SQLITE_NOTADB,
-            ):
+            code = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF
+            if code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise
         await self._close_index()
         for file in self._folder.glob(f"{FILE}*"):
@@ -137,7 +136,7 @@ class Memory:
             await self._in_thread(lambda _, index: index.close())
             self._opened = None
 
-    async def _look(self, read: Callable[[Index], T]) -> T:
+    async def _read(self, read: Callable[[Index], T]) -> T:
         """Read one state of the index, which has all that any writer published before now."""
 
         def work(graph: Graph, index: Index) -> T:
@@ -160,7 +159,7 @@ class Memory:
         return self._opened
 
     def _write(self, graph: Graph, index: Index) -> None:
-        """All that is waiting goes into one pack. If that fails, the next caller tries it again."""
+        """Write all that is waiting into one pack. If that fails, the next caller tries it again."""
         while not self._waiting.empty():
             record, objects, refusals = self._waiting.get()
             try:

@@ -5,15 +5,14 @@ from statistics import fmean
 
 from shoal.core.record import REPORT, RESULT, SETUP, Record, Status
 
-HYPOTHESIS = "hypothesis"
 UNSCORED = -1e300
 """The merit of a record that passed with no score: below every score, whatever the direction."""
-_BUILDING_KINDS = (SETUP, RESULT, "insight", HYPOTHESIS, REPORT)
+_BUILDING_KINDS = (SETUP, RESULT, "insight", "hypothesis", REPORT)
 _BUILDING_WEIGHT = 5
 
 
 def is_independent(child: Record, parent: Record) -> bool:
-    """Agents' names repeat from run to run, so an author is a name in a run."""
+    """Whether they have different authors. Agents' names repeat from run to run, so an author is a name in a run."""
     return (child.run, child.author) != (parent.run, parent.author)
 
 
@@ -27,7 +26,7 @@ def support(child: Record, parent: Record) -> int:
 
 
 def weight(verifications: Collection[Record]) -> int:
-    """Here and below, `verifications` are the newest of each independent verifier."""
+    """The evidence of `verifications`. Here and below, those are the newest of each independent verifier."""
     return sum({"confirmed": 20, "partial": 10, "failed": -20, None: 0}[each.finding] for each in verifications)
 
 
@@ -39,7 +38,7 @@ def status(verifications: Collection[Record]) -> Status:
 
 
 def merit(record: Record, verifications: Collection[Record] = ()) -> float | None:
-    """What it ranks by: more is better. None if it does not rank.
+    """What the record ranks by: more is better. None if it does not rank.
 
     Reruns that confirm a claim are pooled with it. Otherwise they replace it, or a wild claim would outweigh them.
     """

@@ -19,6 +19,8 @@ _ALONE = Idea(-1, 1, 0)
 
 
 class Candidate(NamedTuple):
+    """A record that new work could build on."""
+
     id: str
     time: int
     merit: float
@@ -51,7 +53,7 @@ def exploration(merits: Sequence[float]) -> float:
 def fill_slots(
     candidates: Sequence[Candidate], ideas: Mapping[str, Idea], all_work: int, crowded: int | None
 ) -> dict[Slot, list[str]]:
-    """No id is offered twice. `candidates` are oldest first, and `crowded` is the cluster of a monoculture."""
+    """The ids for each slot, none twice. `candidates` are oldest first, and `crowded` is a monoculture's cluster."""
     if not candidates:
         return {}
     merits = [each.merit for each in candidates]

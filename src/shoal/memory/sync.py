@@ -11,7 +11,7 @@ from pathlib import Path
 from shoal.core.errors import RunError, UsageError
 from shoal.core.text import one_line
 from shoal.git.command import GitError, git
-from shoal.memory.graph import REFS, Graph
+from shoal.memory.graph import REFS, Graph, locked
 
 _REFS_A_PUSH = 500
 # Git then refuses a tree with a name such as `..`. The two faults that pass are harmless, and common in old history.
@@ -21,12 +21,12 @@ _OBJECTS_ONLY = ("--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", 
 
 @dataclass
 class Exchange:
-    """Each list names the refs that moved."""
+    """What one sync did."""
 
     received: list[str] = field(default_factory=list)
-    """In the memory."""
+    """The refs that moved in the memory."""
     stored: list[str] = field(default_factory=list)
-    """In the user's repository, from the memory."""
+    """The refs that moved in the user's repository."""
     pushed: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """The refs that were left as they are, and why."""
@@ -47,12 +47,11 @@ def clone_writer(records: Path) -> str:
 
 
 def sync(records: Path, repository: Path, remote: str | None) -> Exchange:
-    """`records` is the memory's own git repository. `remote` is whatever git takes for one in `repository`."""
+    """Exchange records between `records`, the memory's git repository, the user's, and any `remote` of that."""
     if remote is not None and (not remote.strip() or remote.startswith("-")):
         raise UsageError(f'"{one_line(remote)}" is not the name or the URL of a remote.')
     exchange = Exchange()
-    with (records.parent / "sync.lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(records.parent / "sync.lock"):
         theirs = _pull(repository, remote, exchange.skipped)[0] if remote else {}
         _, exchange.received = _pull(records, str(repository), exchange.skipped)
         ours, exchange.stored = _pull(repository, str(records), exchange.skipped)

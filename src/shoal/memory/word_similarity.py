@@ -1,17 +1,18 @@
-"""Which descriptions are near each other, by the words that they share. This needs no model."""
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from shoal.core.similarity import terms
 
 THRESHOLD = 0.25
-"""Of `likeness`. docs/internals/measurements.md has its calibration."""
+"""The least `likeness` of near texts. docs/internals/measurements.md has its calibration."""
 _MOST_TERMS = 40
 
 
-class Wording:
-    """A set of places is the bits of an integer, so a text is compared with all the others at once."""
+class WordSimilarity:
+    """Tells which descriptions are near each other, by the words that they share.
+
+    A set of places is the bits of an integer, so a text is compared with all the others at once.
+    """
 
     def __init__(self) -> None:
         self._terms: dict[int, frozenset[str]] = {}
@@ -19,7 +20,7 @@ class Wording:
         self._of_size = [0] * (_MOST_TERMS + 1)
 
     def put(self, texts: Mapping[int, str]) -> None:
-        """Each replaces what was at its place."""
+        """Add texts. Each replaces what was at its place."""
         for place, text in texts.items():
             if place in self._terms:
                 self._toggle(place)
@@ -27,7 +28,7 @@ class Wording:
             self._toggle(place)
 
     def near(self, places: Sequence[int]) -> list[int]:
-        """For each, the places whose text is near its own."""
+        """For each place, the places whose text is near its own."""
         wanted = {self._terms[place] for place in places}
         small_enough = {size: self._small_enough(size) for size in set(map(len, wanted))}
         found = {words: self._near(words, small_enough[len(words)]) for words in wanted}

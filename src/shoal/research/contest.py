@@ -1,8 +1,6 @@
-"""Which candidate wins. A result takes the lead only once the judge has run it again, on other seeds."""
-
 import asyncio
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
 from shoal.core.errors import ToolError
@@ -16,7 +14,7 @@ from shoal.judge.judge import Judge
 from shoal.judge.verdicts.scores import beats, differs_only_in_seeds
 from shoal.mechanisms.context import MechanismContext
 from shoal.research.recorder import JUDGE, ResultRecorder, is_gain
-from shoal.research.records import LAST_RERUN, Records
+from shoal.research.records import LAST_RERUN, RecordPublisher
 from shoal.trunk.trunk import Draft
 
 _MOST_FINALISTS = 5
@@ -25,12 +23,14 @@ _MOST_COMMITS = 500
 
 
 class Contest:
+    """Decides which candidate wins. A result takes the lead only once the judge has run it again, on other seeds."""
+
     def __init__(
         self,
         context: MechanismContext,
         judge: Judge,
         recorder: ResultRecorder,
-        records: Records,
+        records: RecordPublisher,
         held_out: HeldOut | None,
         objection: Callable[[Change], str],
     ) -> None:
@@ -39,9 +39,9 @@ class Contest:
         self._start = context.trunk.commit(context.trunk.commits[0])
         self.leads = list(context.journal.events(TookTheLead))
         self.solved = asyncio.Event()
-        """There is no score, and a candidate has passed."""
+        """It is set once a candidate has passed, if there is no score."""
         self._confirmed: TookTheLead | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._note_solution()
 
     @property
@@ -50,16 +50,18 @@ class Contest:
         return (lead.key, self._context.store.tree_with(lead.change)) if lead else (self._start.oid, self._start.tree)
 
     async def challenge(self, listing: Listing, setup: Record) -> None:
-        if not is_gain(listing.record, self._bar(setup)):
+        if not is_gain(listing.record, self._to_beat(setup)):
             return
-        async with self._turn:
-            if any(lead.key == listing.id for lead in self.leads) or not is_gain(listing.record, self._bar(setup)):
+        async with self._lock:
+            if any(lead.key == listing.id for lead in self.leads) or not is_gain(listing.record, self._to_beat(setup)):
                 return
             if not (change := await self.usable(listing)) or await self._is_only_reseeded(listing, change):
                 return
             rerun = (await self._records.verify(f"verify/{listing.id}", listing, JUDGE)).record
             tree = self._context.store.tree_with(change)
-            if rerun.finding == "failed" or not is_gain(rerun, self._bar(setup)) or await self._judge.why_not_passed(tree):
+            if rerun.finding == "failed" or not is_gain(rerun, self._to_beat(setup)):
+                return
+            if await self._judge.why_not_passed(tree):
                 return
             verdict = await self._judge.verdict(tree)
             lead = TookTheLead(
@@ -74,10 +76,6 @@ class Contest:
             self._context.journal.add(lead)
             self._note_solution()
 
-    async def challenge_all(self, listings: Iterable[Listing], setup: Record) -> None:
-        for listing in list(listings):
-            await self.challenge(listing, setup)
-
     async def confirm(self) -> None:
         """Choose the newest leader that beats the start once more, and on the held-out data."""
         for lead in reversed(self.leads[-_MOST_FINALISTS:]):
@@ -91,10 +89,8 @@ class Contest:
 
     async def shortfall(self) -> str:
         if not self.leads:
-            against = await self._judge.why_not_passed(self._start.tree)
-            return (
-                against and f"No candidate did better than the starting commit, and held up when run again.\n{against}"
-            )
+            reason = await self._judge.why_not_passed(self._start.tree)
+            return reason and f"No candidate did better than the starting commit, and held up when run again.\n{reason}"
         await self.confirm()
         return "" if self._confirmed else f"The best candidates do no better than the start {self._last_test}."
 
@@ -122,11 +118,9 @@ class Contest:
         return "in a last rerun" + (" and on the held-out data" if self._held_out else "")
 
     async def _beats_start_again(self, lead: TookTheLead, tree: Tree) -> bool:
-        """Of many candidates that differ only by noise, one will get through its rerun."""
-        if (
-            len({*self._records.by_key[f"verify/{lead.key}"].record.scores, *(await self._judge.verdict(tree)).scores})
-            < 2
-        ):
+        """Whether it wins a last rerun. Of many candidates that differ only by noise, one will survive its first."""
+        verified = self._records.by_key[f"verify/{lead.key}"].record
+        if len({*verified.scores, *(await self._judge.verdict(tree)).scores}) < 2:
             return True
         ours, theirs = [await self._judge.rerun_with_new_seeds(each, LAST_RERUN) for each in (tree, self._start.tree)]
         minimize = self._context.config.check.minimize
@@ -140,7 +134,7 @@ class Contest:
             differs_only_in_seeds(store, other, store.tree_with(change)) for other in others
         )
 
-    def _bar(self, setup: Record) -> Record:
+    def _to_beat(self, setup: Record) -> Record:
         """The leader's rerun, which unlike its own score owes nothing to having been picked."""
         return self._records.by_key[f"verify/{self.leads[-1].key}"].record if self.leads else setup
 

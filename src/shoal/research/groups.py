@@ -1,5 +1,3 @@
-"""Who in a run has found what, and who may know of it, as a fold over the run's events."""
-
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from itertools import islice
@@ -32,13 +30,15 @@ class _Member:
 
 
 class Groups:
+    """Who in a run has found what, and who may know of it, as a fold over the run's events."""
+
     def __init__(self) -> None:
         self.everyone = _Group()
         self._groups: defaultdict[str, _Group] = defaultdict(_Group)
         self._members: defaultdict[str, _Member] = defaultdict(_Member)
         self._records: dict[str, Record] = {}
         self._broadcasts: dict[str, Listing] = {}
-        """Each group's latest."""
+        """Each group's latest broadcast."""
         self._shared: set[str] = set()
 
     def hear(self, event: e.Event) -> None:
@@ -91,16 +91,13 @@ class Groups:
             group.gains += _ranks_first(group.best, listing)
             _ranks_first(self.everyone.best, listing)
             group.directions.setdefault(record.author, record.text)
-        if (
-            record.kind == VERIFICATION
-            and record.finding == "failed"
-            and (target := self._records.get(record.parents[0]))
-        ):
+        is_refuted = record.kind == VERIFICATION and record.finding == "failed"
+        if is_refuted and (target := self._records.get(record.parents[0])):
             for ranking in (self.everyone.best, self._groups[target.group].best, self._members[target.author].best):
                 ranking[:] = [each for each in ranking if each.id != record.parents[0]]
 
     def _broadcasts_for(self, group: str) -> list[Listing]:
-        """That of the group which leads, and some of the next groups', which change from one round to another."""
+        """The leading group's broadcast, and some of the next groups', which change from one round to another."""
         others = sorted(self._broadcasts.keys() - {group}, key=lambda name: (name < group, name))
         turn = self._groups[group].broadcasts * (_BROADCASTS_SHOWN - 1) % max(1, len(others))
         leader = [each.record.group for each in self.everyone.best[:1] if each.record.group in others]

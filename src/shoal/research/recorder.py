@@ -1,5 +1,3 @@
-"""Making the records of one evaluator. Every score and every verification here comes from the judge."""
-
 import time
 from collections.abc import Sequence
 from hashlib import sha1
@@ -32,6 +30,8 @@ _STANDARD_ERRORS = 3
 
 
 class ResultRecorder:
+    """Makes the records of one evaluator. Every score and every verification here comes from the judge."""
+
     def __init__(
         self, config: Config, store: Store, judge: Judge, protection: Protection, memory: Memory, start: str, run: str
     ) -> None:
@@ -42,9 +42,8 @@ class ResultRecorder:
             mode="json", include=EVALUATOR_SETTINGS, exclude=_NO_BEARING, exclude_defaults=True
         )
         judging = {path: self._start_tree.file(path) for path in sorted(protection.files | protection.judging)}
-        self.evaluator = sha1(
-            encode(dump([settings, config.reference.program, protection.subfolder, judging]))
-        ).hexdigest()[:16]
+        identity = dump([settings, config.reference.program, protection.subfolder, judging])
+        self.evaluator = sha1(encode(identity)).hexdigest()[:16]
 
     async def setup(self) -> Listing:
         """The record of the starting commit, which is made if the memory lacks it. Its detail has the settings."""
@@ -65,12 +64,11 @@ class ResultRecorder:
         )  # fmt: skip
 
     async def result(self, change: Change, text: str, author: str, parents: Sequence[str], against: Record) -> Record:
-        """The score is measured again only if it looks better than that of `against`."""
+        """A judged record of `change`. The score is measured again only if it looks better than that of `against`."""
         tree = self._store.tree_with(change)
         verdict = await self._judge.verdict(tree, for_agent=True)
-        if verdict.scores and (
-            not against.scores or beats(verdict.scores[:1], [fmean(against.scores)], self._minimize)
-        ):
+        first = verdict.scores[:1]
+        if first and (not against.scores or beats(first, [fmean(against.scores)], self._minimize)):
             verdict = await self._judge.repeated(tree)
         note = self.note(RESULT, text, author, parents, "" if verdict.green else verdict.describe())
         return _judged(replace(note, code=tree.oid, start=self._start_tree.oid), verdict)
@@ -88,7 +86,7 @@ class ResultRecorder:
         return replace(_judged(note, rerun), finding=_finding(claim, rerun, root))
 
     async def publish(self, record: Record, change: Change | None = None) -> str:
-        """`change` is a result's code."""
+        """Add a record to the memory, and return its id. `change` is a result's code."""
         objects: list[GitObject] = []
         if change:
             files = self._start_tree.diff(self._store.tree_with(change))
@@ -97,13 +95,11 @@ class ResultRecorder:
         return await self._memory.publish(record, objects)
 
     async def as_change(self, listing: Listing) -> Change:
-        """Its code, as a change of the starting commit. If it began from another, what the user did since is kept."""
+        """A record's code, as a change of the starting commit. If it began from another, the user's work is kept."""
         if not listing.record.code:
             raise ToolError(f"{listing.id[:10]} is {listing.record.kind}, and has no code.")
-        base, tree = (
-            await self._tree(listing.record.start or listing.record.code),
-            await self._tree(listing.record.code),
-        )
+        base = await self._tree(listing.record.start or listing.record.code)
+        tree = await self._tree(listing.record.code)
         files, conflicts = self._merger.merge(base, self._start_tree, base.diff(tree))
         if conflicts:
             raise ToolError(
@@ -134,7 +130,7 @@ def _judged(record: Record, verdict: Verdict) -> Record:
 
 
 def _finding(claim: Record, rerun: Verdict, root: Record) -> Finding:
-    """Confirmed if the rerun is as good as the claim, give or take the noise. Partial if it is still a gain."""
+    """What a rerun shows: confirmed if it is as good as the claim within the noise, partial if it is still a gain."""
     if not (claim.passed and rerun.green):
         return "confirmed" if claim.passed == rerun.green else "failed"
     if not (claim.scores and rerun.scores):

@@ -1,5 +1,3 @@
-"""Publishing a run's records: first to its journal, so that after a crash the memory gets the very same ones."""
-
 import zlib
 from contextlib import suppress
 
@@ -18,23 +16,25 @@ LAST_RERUN = 99_999
 """The number of the seeds that are kept for the winner."""
 
 
-class Records:
+class RecordPublisher:
+    """Publishes a run's records, first to its journal, so that after a crash the memory gets the very same ones."""
+
     def __init__(self, journal: Journal, recorder: ResultRecorder, memory: Memory, run: str) -> None:
         self.by_key = {event.key: event for event in journal.events(Published) if event.record.evaluator}
         self.stored = 0
-        """It grows whenever the memory is given a record."""
+        """A count that grows whenever the memory is given a record."""
         self._under_way: dict[str, str] = {}
         self._journal, self._recorder, self._memory, self._run = journal, recorder, memory, run
 
     async def recover(self) -> None:
-        """In order, since a record's parents must be there before it."""
+        """Give the memory what it lacks, in order, since a record's parents must be there before it."""
         for event in list(self.by_key.values()):
             if not await self._memory.find(event.id):
                 with suppress(ToolError):  # The memory refused it the first time too, and its author was told.
                     await self._recorder.publish(event.record, event.change)
 
     async def find(self, prefix: str) -> Listing | None:
-        """Others can hear of a record from the journal while it is still on its way to the memory."""
+        """The record with this id. Others can hear of one from the journal while it is on its way to the memory."""
         for oid, key in list(self._under_way.items()):
             if oid.startswith(prefix):
                 await self.again(key)
@@ -70,8 +70,7 @@ class Records:
     async def verify(self, key: str, target: Listing, author: str, task: str = "", group: str = "") -> Listing:
         if key in self.by_key:
             return await self.again(key)
-        # Shoal's own rerun goes by the files, so that publishing them again is no new throw of the dice.
+        # Shoal's own rerun goes by the files, so that publishing them again gives no second chance.
         number = zlib.crc32(encode(f"{self._run} {target.record.code if author == JUDGE else key}")) % LAST_RERUN
-        return await self.add(
-            key, replace(await self._recorder.verification(target, author, number), group=group), task
-        )
+        record = await self._recorder.verification(target, author, number)
+        return await self.add(key, replace(record, group=group), task)

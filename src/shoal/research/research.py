@@ -1,5 +1,3 @@
-"""A run's door to the research memory: what each task builds on, and what it may see and publish."""
-
 import asyncio
 from collections.abc import Callable, Sequence
 
@@ -18,7 +16,7 @@ from shoal.memory.selection import choose
 from shoal.research import groups
 from shoal.research.contest import Contest
 from shoal.research.recorder import ResultRecorder
-from shoal.research.records import Records
+from shoal.research.records import RecordPublisher
 
 _EARLIER = "earlier-run"
 _EVALUATOR = "evaluator"
@@ -29,6 +27,8 @@ _DIFF_BYTES = 4000
 
 
 class Research:
+    """A run's use of the research memory: what each task builds on, and what it may see and publish."""
+
     def __init__(
         self,
         context: MechanismContext,
@@ -45,11 +45,11 @@ class Research:
                 "These settings would change how candidates are scored, and the run's results could not be ranked.",
                 "Resume with setup, [check] and [cases] as they were, or start a new run.",
             )
-        self._records = Records(journal, recorder, context.memory, context.run)
+        self._records = RecordPublisher(journal, recorder, context.memory, context.run)
         self.contest = Contest(context, judge, recorder, self._records, held_out, objection)
         self._groups = groups.Groups()
         self._builds_on: dict[str, str] = {}
-        """By task, where it has moved on from the record that it began with."""
+        """The record that each task builds on, where it has moved on from the one that it began with."""
         self._news: dict[str, tuple[int, int]] = {}
         """By task: its group's records when it last looked, and how many it has been sent."""
         self._analysis: tuple[int, asyncio.Future[Analysis]] | None = None
@@ -61,7 +61,7 @@ class Research:
         journal.listeners.append(self._hear)
 
     async def open(self, inherits: bool) -> None:
-        """Before any agent works. If it `inherits`, the best of earlier runs is the one to beat."""
+        """Prepare, before any agent works. If the run `inherits`, the best of earlier runs is the one to beat."""
         if not self._evaluator:
             self._context.journal.add(e.Decided(key=_EVALUATOR, value=self._recorder.evaluator))
         self._setup = self._inherited = await self._recorder.setup()
@@ -76,10 +76,11 @@ class Research:
                 self._inherited = listing
 
     async def last_look(self) -> None:
-        """The run is ending, perhaps before its best results were verified."""
+        """Verify the best results and choose the winner, since the run is ending."""
         setup = await self._recorder.setup()
         await self._records.recover()
-        await self.contest.challenge_all(self._groups.everyone.best[:_LEADERS_TRIED], setup.record)
+        for listing in self._groups.everyone.best[:_LEADERS_TRIED]:
+            await self.contest.challenge(listing, setup.record)
         await self.contest.confirm()
 
     async def starting_files(self, spec: TaskSpec) -> Change:
@@ -121,15 +122,14 @@ class Research:
         return await self._memory.find(listing.id) or listing
 
     async def hand_in(self, key: str, task: str, change: Change, summary: str) -> Listing | None:
-        """Files that are not yet a result become one, however they did."""
+        """Publish the files as a result, however they did, unless they are one already."""
         owner = self._task(task)
         if key not in self._records.by_key:
             base = await self._recorder.as_change(await self.builds_on(task))
             if not (diff := self._diff(base, change)):
                 return None
-            if (
-                self._context.role_setups[owner.spec.role].model.mode == "files"
-            ):  # Such a model says nothing of its own.
+            # Such a model says nothing of its own.
+            if self._context.role_setups[owner.spec.role].model.mode == "files":
                 summary = " ".join(line[1:] for line in diff.splitlines() if line.startswith("+")) or summary
         return await self.publish(key, task, RESULT, one_line(summary, 300), (), "", change)
 
@@ -152,14 +152,13 @@ class Research:
         owner = self._task(task)
         seen, sent = self._news.get(task, (0, 0))
         new, now = self._groups.since(owner.spec.group, seen)
-        new = [each for each in new if each.record.author != owner.agent][::-1][
-            : min(_NEWS_A_CALL, _NEWS_A_TASK - sent)
-        ]
+        others = [each for each in reversed(new) if each.record.author != owner.agent]
+        new = others[: min(_NEWS_A_CALL, _NEWS_A_TASK - sent)]
         self._news[task] = now, sent + len(new)
         return new
 
     async def analyze(self) -> Analysis:
-        """All who ask between two records share one answer."""
+        """The analysis of the memory. All who ask between two records share one answer."""
         if not self._analysis or self._analysis[0] != self._records.stored:
             self._analysis = self._records.stored, asyncio.ensure_future(self._analyze())
         return await asyncio.shield(self._analysis[1])
@@ -176,7 +175,7 @@ class Research:
         return "explore novel", self._setup
 
     async def _inherit(self, leader: Listing) -> None:
-        """Merged onto another starting commit, its code is a new result, with a score of its own."""
+        """Enter an earlier run's leader. Merged onto another starting commit, its code is a new result."""
         change, setup, key = await self.contest.usable(leader), self._setup.record, f"inherit/{leader.id}"
         if not change or not change.files:
             return

@@ -1,14 +1,11 @@
-"""libgit2's three-way merge of lines, over texts that are only in memory."""
-
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pygit2
 
 from shoal.git.objects import BLOB, make_object
 from shoal.git.store import Store
 
-_NUL_STAND_IN = "\u0100"  # The first character that Latin-1 lacks.
+_FOR_NUL = "\u0100"  # The first character that Latin-1 lacks.
 
 
 class _Blobs(pygit2.OdbBackend):
@@ -21,26 +18,10 @@ class _Blobs(pygit2.OdbBackend):
     def read_cb(self, oid: pygit2.Oid) -> tuple[int, bytes]:
         return BLOB, self.texts[oid]
 
-    def read_header_cb(self, oid: pygit2.Oid) -> tuple[int, int]:
-        return BLOB, len(self.texts[oid])
-
-    def read_prefix_cb(self, prefix: str) -> Any:
-        raise KeyError(prefix)
-
-    def exists_cb(self, oid: pygit2.Oid) -> bool:
-        return oid in self.texts
-
-    def exists_prefix_cb(self, prefix: str) -> Any:
-        raise KeyError(prefix)
-
-    def refresh_cb(self) -> None:
-        pass
-
-    def __iter__(self) -> Iterator[pygit2.Oid]:
-        return iter(self.texts)
-
 
 class Libgit2:
+    """libgit2's three-way merge of lines, over texts that are only in memory."""
+
     def __init__(self, store: Store) -> None:
         self._blobs = _Blobs()
         self._database = pygit2.Odb()
@@ -53,7 +34,7 @@ class Libgit2:
         # pygit2 reads the result as UTF-8, up to the first NUL. Other texts are disguised to get through that.
         is_plain = all(text.isascii() and 0 not in text for text in texts)
         if not is_plain:
-            texts = [text.decode("latin-1").replace("\0", _NUL_STAND_IN).encode() for text in texts]
+            texts = [text.decode("latin-1").replace("\0", _FOR_NUL).encode() for text in texts]
             oids = [make_object(BLOB, text).oid for text in texts]
         base, trunk, incoming = ids = [pygit2.Oid(hex=oid) for oid in oids]
         self._blobs.texts = dict(zip(ids, texts, strict=True))
@@ -64,5 +45,5 @@ class Libgit2:
             pygit2.IndexEntry("incoming", incoming, mode),
         )
         assert not isinstance(merged, str)
-        text = merged.contents if is_plain else merged.contents.replace(_NUL_STAND_IN, "\0")
+        text = merged.contents if is_plain else merged.contents.replace(_FOR_NUL, "\0")
         return text.encode("latin-1"), merged.automergeable

@@ -1,12 +1,10 @@
-"""Carrying a change over to a newer tree. A conflict is a value that holds both sides; none is ever picked."""
-
 from shoal.core.work import INCOMING, Entry, Files
 from shoal.git.converter import ConversionError
 from shoal.git.objects import BLOB, make_object
 from shoal.git.store import Store
-from shoal.git.tree import Tree
+from shoal.git.tree import Tree, folders_above
 from shoal.trunk.libgit2 import Libgit2
-from shoal.trunk.renames import EMPTY_BLOB, find_renames, folder_destinations, folders, is_binary, is_regular, parent
+from shoal.trunk.renames import EMPTY_BLOB, find_renames, folder_destinations, is_binary, is_regular, parent
 
 _MARKED = "both sides changed the same lines; it holds conflict markers"
 
@@ -26,11 +24,11 @@ class _Side:
         self.moved_folders: dict[str, list[str]] = {}
 
     def find_renames(self, other: "_Side", store: Store) -> None:
-        """Like git, look only for those that bear on what `other` did."""
-        emptied = {folder for path in self.deleted for folder in folders(path)}
+        """Like git, look only for the renames that bear on what `other` did."""
+        emptied = {folder for path in self.deleted for folder in folders_above(path)}
         gone = {folder for folder in emptied if not _has_folder(self.tree, folder)}
         added_to = gone & {parent(path) for path in other.added if path not in self.added}
-        gone = {folder for folder in gone if folder in added_to or not added_to.isdisjoint(folders(folder))}
+        gone = {folder for folder in gone if folder in added_to or not added_to.isdisjoint(folders_above(folder))}
         wanted = {path for path, entry in self.deleted.items() if other.files[path] != entry or parent(path) in gone}
         if wanted:
             found, filter_of = find_renames(self.deleted, self.added, wanted, store.read), store.conversion.filter_of
@@ -40,6 +38,8 @@ class _Side:
 
 
 class Merger:
+    """Carries a change over to a newer tree. A conflict is a value that holds both sides; none is ever picked."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._libgit2 = Libgit2(store)
@@ -95,7 +95,7 @@ class Merger:
         return Entry(mode, self._store.save(text)), clean
 
     def _merge_filtered(self, path: str, mode: int, sides: tuple[Entry | None, ...]) -> tuple[Entry, bool] | None:
-        """The clear texts are merged, and the result goes through the filter, with any conflict markers."""
+        """Merge the clear texts. The result goes through the filter, with any conflict markers."""
         try:
             texts = [self._store.unfiltered(path, entry) for entry in sides]
             if any(map(is_binary, texts)):
@@ -158,7 +158,7 @@ class Merger:
 
 
 def _has_folder(tree: Tree, folder: str) -> bool:
-    return tree.blocks(folder) and not any(map(tree.file, folders(folder)))
+    return tree.blocks(folder) and not any(map(tree.file, folders_above(folder)))
 
 
 def _has_room(base: Tree, head: Tree, path: str) -> bool:
@@ -179,7 +179,7 @@ def _left_behind(side: _Side, other: _Side) -> dict[str, str]:
     """The files that `other` added to folders that `side` moved. Like git, Shoal does not guess where they belong."""
     conflicts = {}
     for path in other.added:
-        folder = next((folder for folder in folders(path) if folder in side.moved_folders), "")
+        folder = next((folder for folder in folders_above(path) if folder in side.moved_folders), "")
         places = side.moved_folders.get(folder, [])
         if len(places) > 1 or (places and places[0] not in other.moved_folders):
             where = " and ".join(f"{place or '.'}/" for place in places)
@@ -188,9 +188,9 @@ def _left_behind(side: _Side, other: _Side) -> dict[str, str]:
 
 
 def _move_clashes_aside(result: Files, head: Tree, conflicts: dict[str, str]) -> None:
-    """Where one side has a file and the other a folder, the trunk's keeps the name."""
+    """Move the incoming side away where one has a file and the other a folder."""
     for path in list(result):
-        clash = next((folder for folder in folders(path) if folder in result), None)
+        clash = next((folder for folder in folders_above(path) if folder in result), None)
         if not clash or path not in result:
             continue
         moved, aside = path if head.file(clash) else clash, clash + INCOMING

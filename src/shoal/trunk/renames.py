@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from functools import cache
+from posixpath import basename
 
 from shoal.core.work import EXECUTABLE, FILE, Entry
 
@@ -26,16 +27,6 @@ def parent(path: str) -> str:
     return path.rpartition("/")[0]
 
 
-def folders(path: str) -> Iterator[str]:
-    """The folders that hold `path`, innermost first."""
-    while path := parent(path):
-        yield path
-
-
-def _name(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
 def find_renames(
     deleted: dict[str, Entry], added: dict[str, Entry], wanted: Collection[str], read: Callable[[str], bytes]
 ) -> dict[str, str]:
@@ -54,7 +45,7 @@ def find_renames(
         twins[entry.oid, is_regular(entry)].append(old)
     for new, entry in list(targets.items()):
         if same := twins.get((entry.oid, is_regular(entry))):
-            old = next((path for path in same if _name(path) == _name(new)), same[0])
+            old = next((path for path in same if basename(path) == basename(new)), same[0])
             same.remove(old)
             pair(old, new)
 
@@ -68,15 +59,15 @@ def find_renames(
     if len(left) * len(targets) <= _MOST_PAIRS:
         scored = ((likeness(sources[old], targets[new]), old, new) for new in targets for old in left)
         alike = [row for row in scored if row[0] >= _ALIKE]
-        for _, old, new in sorted(alike, key=lambda row: (-row[0], _name(row[1]) != _name(row[2]))):
+        for _, old, new in sorted(alike, key=lambda row: (-row[0], basename(row[1]) != basename(row[2]))):
             if old in sources and new in targets:
                 pair(old, new)
     return renames
 
 
 def _by_unique_name(paths: Collection[str]) -> dict[str, str]:
-    counts = Counter(map(_name, paths))
-    return {_name(path): path for path in paths if counts[_name(path)] == 1}
+    counts = Counter(map(basename, paths))
+    return {basename(path): path for path in paths if counts[basename(path)] == 1}
 
 
 def _likeness(read: Callable[[str], bytes]) -> Callable[[Entry, Entry], float]:
@@ -104,7 +95,7 @@ def folder_destinations(renames: dict[str, str], gone: Collection[str]) -> dict[
         while (source := parent(old)) in gone:
             votes[source][target := parent(new)] += 1
             # a/x/f to b/x/f says that a went to b. a/x/f to b/y/f does not.
-            if _name(source) != _name(target):
+            if basename(source) != basename(target):
                 break
             old, new = source, target
     return {old: [new for new, n in counts.items() if n == max(counts.values())] for old, counts in votes.items()}

@@ -1,5 +1,3 @@
-"""The trunk: a line of commits whose head is held in memory."""
-
 import time
 
 from msgspec import Struct
@@ -15,6 +13,8 @@ from shoal.trunk.merge import Merger
 
 
 class Commit(Struct, frozen=True, gc=False):
+    """A commit's id and its tree."""
+
     oid: str
     tree: Tree
 
@@ -33,6 +33,8 @@ class Draft(Struct, frozen=True, gc=False):
 
 
 class Trunk:
+    """The branch on which a run's changes land. Its head is held in memory."""
+
     def __init__(self, store: Store, journal: Journal, start: str) -> None:
         self._store = store
         self._journal = journal
@@ -47,7 +49,7 @@ class Trunk:
         return Commit(oid, self._store.tree(oid))
 
     def position(self, oid: str) -> int:
-        """Its index in `commits`."""
+        """The commit's index in `commits`."""
         for number in range(len(self._positions), len(self.commits)):
             self._positions[self.commits[number]] = number
         return self._positions[oid]

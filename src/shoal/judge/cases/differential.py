@@ -1,5 +1,3 @@
-"""Differential cases: the agents' program has to do what the reference does. See docs/guides/reference-program.md."""
-
 import asyncio
 import shlex
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
@@ -26,6 +24,8 @@ _LOGGED = 2000
 
 
 class DifferentialCases:
+    """Cases in which the agents' program has to do what the reference program does."""
+
     def __init__(self, config: CasesConfig, files: Mapping[str, bytes], reference: Reference | None) -> None:
         self._config, self._reference = config, reference
         self._cases: dict[str, DifferentialCase] = {}

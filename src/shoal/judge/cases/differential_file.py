@@ -68,13 +68,15 @@ class _FileTable(Section):
 
 
 @dataclass(frozen=True)
-class Case:
+class DifferentialCase:
+    """What both programs are given, and which differences between their results are ignored."""
+
     inputs: Inputs
     normalisers: frozenset[str]
 
 
-def read_cases(path: str, data: bytes, normalisers: frozenset[str]) -> dict[str, Case]:
-    """By the names of their tests. `normalisers` are those of every case."""
+def read_cases(path: str, data: bytes, normalisers: frozenset[str]) -> dict[str, DifferentialCase]:
+    """The file's cases, by the names of their tests. `normalisers` are those of every case."""
     try:
         table = _table(data)
         normalisers |= known_normalisers(table.normalise, "normalise")
@@ -102,7 +104,7 @@ def _table(data: bytes) -> _FileTable:
     return table
 
 
-def _case(name: str, case: _CaseTable, file: _FileTable, normalisers: frozenset[str]) -> Case:
+def _case(name: str, case: _CaseTable, file: _FileTable, normalisers: frozenset[str]) -> DifferentialCase:
     where = dotted(("case", name))
     if not name.strip() or not name.isprintable():
         raise UsageError(f"{where} needs a name of printable characters.")
@@ -118,7 +120,7 @@ def _case(name: str, case: _CaseTable, file: _FileTable, normalisers: frozenset[
     if len(files) + len(folders) > MOST_FILES or sum(map(len, files.values())) > MOST_BYTES:
         raise UsageError(f"{where} has more than {MOST_FILES:,} files, or {MOST_BYTES // 10**6} MB of them.")
     inputs = Inputs(case.args, case.stdin, files, case.env)
-    return Case(inputs, normalisers | known_normalisers(case.normalise, f"{where}.normalise"))
+    return DifferentialCase(inputs, normalisers | known_normalisers(case.normalise, f"{where}.normalise"))
 
 
 def _inner(written: str, where: str) -> str:

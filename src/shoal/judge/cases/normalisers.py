@@ -38,7 +38,7 @@ def known_normalisers(written: Iterable[str], where: str) -> frozenset[str]:
 
 
 def normalised(seen: Observation, chosen: Collection[str], name: str, aliases: Collection[str]) -> Observation:
-    """`program-name` writes `name` for each of `aliases`."""
+    """`seen` after the `chosen` normalisers. `program-name` writes `name` for each of `aliases`."""
 
     def text(data: bytes) -> bytes:
         if "line-ends" in chosen:

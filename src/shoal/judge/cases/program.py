@@ -1,5 +1,3 @@
-"""`cases.program` is written for the working folder, and a differential case has to start it in a folder of its own."""
-
 import posixpath
 import re
 import shlex
@@ -31,7 +29,9 @@ _NEEDS_ITS_PROJECT = re.compile(r"(?:\w+=\S* )*(cargo run|go run|npm (?:run|star
 _NAMES_ITS_PROJECT = re.compile(r"PWD|--manifest-path|\.go\b")
 
 
-class Program:
+class CaseProgram:
+    """The command `cases.program`, which is written for the working folder, made to start in a case's own folder."""
+
     start = '-- "${program[@]}"'
     """What follows `exec` in the case's folder."""
 

@@ -1,5 +1,3 @@
-"""The sqllogictest format. Each query is a test, and a script's statements together are one more."""
-
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 
@@ -17,6 +15,8 @@ _REASON = 300
 
 
 class SqlLogicCases:
+    """Scripts in the sqllogictest format. Each query is a test, and a script's statements together are one more."""
+
     def __init__(self, config: CasesConfig, files: Mapping[str, bytes], timeout: float) -> None:
         """`timeout` is for one whole script."""
         self._config, self._timeout = config, timeout

@@ -41,10 +41,14 @@ exit 0
 
 
 class ErrorAnswer(msgspec.Struct, frozen=True):
+    """An error that the engine reports."""
+
     error: str
 
 
 class GarbledAnswer(msgspec.Struct, frozen=True):
+    """A line that starts like an answer, and cannot be read."""
+
     line: str
 
 
@@ -53,8 +57,10 @@ Answer = list[list[Value]] | ErrorAnswer | GarbledAnswer
 
 @dataclass(frozen=True)
 class EngineReplies:
+    """All that the engine gave for one script."""
+
     answers: list[Answer]
-    """To the first so many questions."""
+    """The answers to the first so many questions."""
     ending: str
     """Why the others have none."""
     stderr: str
@@ -63,7 +69,7 @@ class EngineReplies:
 async def ask(
     copy: Workspace, config: CasesConfig, questions: Sequence[str], timeout: float, needs: Needs | None = None
 ) -> EngineReplies:
-    """One process answers all of `questions`, in `timeout` seconds in all."""
+    """Have one process of the engine answer all of `questions`, in `timeout` seconds in all."""
     given = await copy.keep_text("".join(f"{json.dumps(sql, ensure_ascii=False)}\n" for sql in questions))
     kept = f"{copy.scratch}/shoal-answers-{secrets.token_hex(4)}"
     script = _SCRIPT.format(
@@ -91,7 +97,7 @@ async def ask(
 
 
 def _read(lines: Sequence[bytes]) -> tuple[list[Answer], str]:
-    """Up to any stray line, after which an answer may belong to another question than it seems to."""
+    """The answers up to any stray line, after which they may belong to other questions, and that fault."""
     answers: list[Answer] = []
     decoder: msgspec.json.Decoder[Answer] = msgspec.json.Decoder(list[list[Value]] | ErrorAnswer)
     for line in lines:

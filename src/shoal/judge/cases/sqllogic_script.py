@@ -22,20 +22,24 @@ _Line = tuple[int, str]
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class QueryResult:
+    """The values of a query's rows."""
+
     count: int
     digest: str
     values: Sequence[str] | None = None
     """None where the script gives only the hash."""
 
     @classmethod
-    def of(cls, values: Sequence[str]) -> "Result":
+    def of(cls, values: Sequence[str]) -> "QueryResult":
         text = "".join(f"{value}\n" for value in values)
         return cls(len(values), md5(text.encode(), usedforsecurity=False).hexdigest(), values)
 
 
 @dataclass(frozen=True, slots=True)
 class Statement:
+    """SQL that must succeed or fail, and gives no rows."""
+
     line: int
     sql: str
     must_fail: bool
@@ -43,16 +47,18 @@ class Statement:
 
 @dataclass(frozen=True, slots=True)
 class Query:
+    """SQL, and the rows that it must give."""
+
     line: int
     sql: str
     types: str
     sort: str
     label: str
-    expected: Result
+    expected: QueryResult
     states_result: bool
 
 
-Record = Statement | Query
+ScriptRecord = Statement | Query
 
 
 class _MistakeError(Exception):
@@ -60,7 +66,7 @@ class _MistakeError(Exception):
         self.line, self.cause, self.remedy = line, cause, remedy
 
 
-def read_script(name: str, data: bytes) -> list[Record]:
+def read_script(name: str, data: bytes) -> list[ScriptRecord]:
     """The records that apply to `ENGINE`, in order."""
     if len(data) > MEGABYTES * 2**20:
         raise UsageError(f"The script {name} is larger than the limit of {MEGABYTES} MB.", "Split it.")
@@ -73,8 +79,8 @@ def read_script(name: str, data: bytes) -> list[Record]:
         raise UsageError(f"Line {mistake.line} of the script {name} {mistake.cause}.", mistake.remedy) from None
 
 
-def _records(lines: list[str]) -> Iterator[tuple[Record, bool]]:
-    """Each with whether it applies. Of the others, only labelled queries matter."""
+def _records(lines: list[str]) -> Iterator[tuple[ScriptRecord, bool]]:
+    """Each record, with whether it applies. Of the others, only labelled queries matter."""
     kept = ((number, line) for number, line in enumerate(lines, 1) if not line.startswith("#"))
     for is_record, group in groupby(kept, key=lambda line: bool(line[1].strip())):
         applies, condition = True, 0
@@ -97,7 +103,7 @@ def _records(lines: list[str]) -> Iterator[tuple[Record, bool]]:
             raise _MistakeError(condition, "is a condition with no record", "Remove the blank line after it.")
 
 
-def _record(header: _Line, kind: str, words: list[str], body: list[_Line]) -> Record:
+def _record(header: _Line, kind: str, words: list[str], body: list[_Line]) -> ScriptRecord:
     number, line = header
     if kind not in ("statement", "query"):
         raise _MistakeError(
@@ -123,9 +129,9 @@ def _record(header: _Line, kind: str, words: list[str], body: list[_Line]) -> Re
     return Query(number, sql, types, sort, label, _expected(body[rule + 1 :], types, sort), rule < len(body))
 
 
-def _expected(lines: list[_Line], types: str, sort: str) -> Result:
+def _expected(lines: list[_Line], types: str, sort: str) -> QueryResult:
     if len(lines) == 1 and (hashed := _HASHED.fullmatch(lines[0][1])):
-        return Result(int(hashed[1]), hashed[2].lower())
+        return QueryResult(int(hashed[1]), hashed[2].lower())
     one_each = "Give one value on each line, not one row."
     if len(lines) % len(types):
         raise _MistakeError(lines[0][0], f"starts a result that does not fill rows of {len(types)} columns", one_each)
@@ -140,11 +146,11 @@ def _expected(lines: list[_Line], types: str, sort: str) -> Result:
         if not may_be_text and not re.fullmatch(r"NULL|-?(\d+(\.\d{3})?|Inf)", value):
             remedy = f"{one_each} Write NULL, a whole number for I, or three decimals for R."
             raise _MistakeError(number, f"is not a value of a numeric column: {one_line(value, 60)}", remedy)
-    return Result.of(values)
+    return QueryResult.of(values)
 
 
-def _with_labels(records: list[tuple[Record, bool]]) -> list[Record]:
-    """Queries with one label have one result. Settling that here keeps each test independent of the others."""
+def _with_labels(records: list[tuple[ScriptRecord, bool]]) -> list[ScriptRecord]:
+    """The records that apply, each query with its label's result. That keeps each test independent of the others."""
     stated: dict[str, Query] = {}
     for query, applies in records:
         if isinstance(query, Query) and query.label and query.states_result and (applies or query.expected.count):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 from shoal.core.text import counted, one_line
-from shoal.judge.cases.sqllogic_script import Query, Result
+from shoal.judge.cases.sqllogic_script import Query, QueryResult
 
 Value = int | float | str | None
 Rows = Sequence[Sequence[Value]]
@@ -28,7 +28,7 @@ def difference(query: Query, rows: Rows) -> str:
         values.sort()
     if len(values) != expected.count:
         return f"wrong number of rows: {len(rows):,}, expected {expected.count // width:,}"
-    if Result.of(values).digest == expected.digest:
+    if QueryResult.of(values).digest == expected.digest:
         return ""
     if expected.values is None:
         return f"wrong hash of {counted(len(values), 'value')}, which start {one_line(' '.join(values[:6]), 40)}"

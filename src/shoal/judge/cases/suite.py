@@ -1,5 +1,3 @@
-"""A folder of cases, of every format."""
-
 import posixpath
 from collections.abc import Mapping
 
@@ -22,7 +20,9 @@ from shoal.workspace.reference.program import Reference
 _BUILD_OUTPUT = 16_000
 
 
-class CaseSuite:
+class CaseFolder:
+    """A folder of cases, of every format."""
+
     def __init__(
         self,
         config: CasesConfig,
@@ -51,7 +51,7 @@ class CaseSuite:
             raise UsageError(f"There is no case in {where}.", f"The name of a file of cases ends in {endings}.")
 
     async def run(self, copy: Workspace, sample: Sample | None) -> tuple[CheckResults, str]:
-        """Also returns a log. Every case is in the results, even if the program cannot be built."""
+        """The results, and a log. Every case is in the results, even if the program cannot be built."""
         results, logs = CheckResults(), []
         names = sample.of(self.names) if sample else self.names
         if self._config.build:
@@ -71,7 +71,7 @@ class CaseSuite:
 
 def read_suite(
     config: Config, store: Store, start: Tree, subfolder: str, reference: Reference | None
-) -> CaseSuite | None:
+) -> CaseFolder | None:
     """The cases as the starting commit has them, so that a case which an agent adds does not count."""
     if not (folder := config.cases.folder):
         return None
@@ -87,4 +87,4 @@ def read_suite(
         path.removeprefix(prefix): converted[path] if path in converted else store.read(entry.oid)
         for path, entry in entries.items()
     }
-    return CaseSuite(config.cases, files, folder, reference, config.check.timeout, config.resources.get("check"))
+    return CaseFolder(config.cases, files, folder, reference, config.check.timeout, config.resources.get("check"))

@@ -1,5 +1,3 @@
-"""Checks that no agent can read. Only numbers leave this module: no name of a test, and nothing that one printed."""
-
 import asyncio
 import os
 import re
@@ -18,20 +16,25 @@ from shoal.git.store import Store
 from shoal.git.tree import Tree
 from shoal.journal.events import HeldOutScored, Noted
 from shoal.journal.writer import Journal
-from shoal.judge.cases.suite import Suite
+from shoal.judge.cases.suite import CaseFolder
 from shoal.judge.held_out.files import read_files, require_unseen
-from shoal.judge.held_out.score import HeldOutScore, as_test_data
+from shoal.judge.verdicts.artifact import Artifact
 from shoal.judge.verdicts.check_run import CheckRun, CheckRunner, promises_report
-from shoal.judge.verdicts.scores import beats
+from shoal.judge.verdicts.scores import beats, wants_another
 from shoal.judge.verdicts.store import settings_digest
 from shoal.workspace.reference.program import Reference
 
 _PLACE = "/tmp/shoal-held-out"
 """In a copy's scratch folder, as the sandbox shows it."""
 _NOT_FOUND = (126, 127)
+_FIRST_SEED = 1_000_000_000
+"""It is far from the judge's seeds, on which a winner may have been lucky."""
+_NOT_DATA = (".py", ".sh", ".js", ".md", ".gitignore")
 
 
 class HeldOut:
+    """Checks that no agent can read. Only numbers leave it: no name of a test, and nothing that one printed."""
+
     def __init__(
         self,
         config: Config,
@@ -51,21 +54,22 @@ class HeldOut:
             )
         files = read_files(folder)
         score = (config.held_out.score or "").replace("{held_out}", _PLACE)
-        self._has_tests = bool(command or not score)
-        require_unseen(files if self._has_tests else as_test_data(files), store.path, start)
+        self._has_tests, self._has_score = bool(command or not score), bool(score)
+        # These names pass for those of tests. A scorer may rightly be a copy of the repository's.
+        test_data = {f"{path} (test data)": data for path, data in files.items() if not path.endswith(_NOT_DATA)}
+        require_unseen(files if self._has_tests else test_data, store.path, start)
         needs = config.resources.get("check")
         self._suite = (
             None
             if command or score
-            else Suite(config.cases, files, str(folder), reference, config.check.timeout, needs)
+            else CaseFolder(config.cases, files, str(folder), reference, config.check.timeout, needs)
         )
-        supplied = _Supplied(workspaces, files, [path for path in files if os.access(folder / path, os.X_OK)])
-        self._scorer = HeldOutScore(config, score, supplied, workspaces) if score else None
-        check = config.check.model_copy(update={"command": command and command.replace("{held_out}", _PLACE)})
-        self._trials = CheckRunner(
-            config.model_copy(update={"check": check}), supplied if command else workspaces, self._suite
-        )
-        self._turn = asyncio.Lock()
+        supplied = _WithHeldOutFiles(workspaces, files, [path for path in files if os.access(folder / path, os.X_OK)])
+        commands = {"command": command and command.replace("{held_out}", _PLACE), "score": score}
+        own = config.model_copy(update={"check": config.check.model_copy(update=commands)})
+        artifact = Artifact(config, workspaces) if config.artifact.command else None
+        self._runner = CheckRunner(own, workspaces if self._suite else supplied, self._suite, artifact)
+        self._lock = asyncio.Lock()
 
         contents = {path: sha1(data).hexdigest() for path, data in files.items()}
         scoring = score and [score, config.check.repeats, config.artifact.model_dump()]
@@ -73,27 +77,27 @@ class HeldOut:
         self._version = settings_digest(config, "cases", "reference", more=more)[:12]
         self._last = journal.last(HeldOutScored)
         self._scored: dict[str, HeldOutScored] = {}
-        roster = ""
+        seen_tests = ""
         for event in journal.events(HeldOutScored):
             if event.key.startswith(f"{self._version}/"):
-                _, tree, roster, *_ = event.key.split("/")
+                _, tree, seen_tests, *_ = event.key.split("/")
                 self._scored[tree] = event
-        self._roster = set(store.read(roster).decode().split()) if roster else set()
+        self._seen_tests = set(store.read(seen_tests).decode().split()) if seen_tests else set()
         """A digest of the name of each test that the command has ever reported. One that vanishes still counts."""
 
     async def score(self, commit: str, tree: Tree) -> None:
         """Leave a `HeldOutScored` for `commit` as the journal's last."""
-        async with self._turn:
+        async with self._lock:
             if known := self._scored.get(tree.oid):
                 passed, total, problem = known.tests_passed, known.tests_total, known.problem
                 scores = _scores_in(known)
             else:
-                is_start = commit == self._start
-                passed, total, problem = await self._measure(tree, is_start) if self._has_tests else (0, 0, "")
-                scores, unscored = await self._measure_score(tree, is_start)
+                is_start, change = commit == self._start, Change(self._start, self._store.tree(self._start).diff(tree))
+                passed, total, problem = await self._measure(change, is_start) if self._has_tests else (0, 0, "")
+                scores, unscored = await self._measure_score(change, is_start) if self._has_score else ([], "")
                 problem = "; ".join(dict.fromkeys(filter(None, (problem, unscored))))
-            roster = self._store.save("\n".join(sorted(self._roster)).encode()) if self._roster else ""
-            key, total = f"{self._version}/{tree.oid}/{roster}", max(total, len(self._roster))
+            seen_tests = self._store.save("\n".join(sorted(self._seen_tests)).encode()) if self._seen_tests else ""
+            key, total = f"{self._version}/{tree.oid}/{seen_tests}", max(total, len(self._seen_tests))
             # In the key and not in the store, whose objects agents can read.
             key += "".join(f"/{score!r}" for score in scores)
             if not self._last or (self._last.commit, self._last.key) != (commit, key):
@@ -111,11 +115,11 @@ class HeldOut:
             if its_tree.oid not in self._scored:
                 await self.score(each, its_tree)
         before, after = self._scored[start_tree.oid], self._scored[tree.oid]
-        passes_all = after.tests_passed == max(after.tests_total, len(self._roster))
+        passes_all = after.tests_passed == max(after.tests_total, len(self._seen_tests))
         if not passes_all and after.tests_passed <= before.tests_passed:
             return False
         ours, theirs = _scores_in(after), _scores_in(before)
-        return not self._scorer or (bool(ours) and (not theirs or beats(ours, theirs, self._config.check.minimize)))
+        return not self._has_score or (bool(ours) and (not theirs or beats(ours, theirs, self._config.check.minimize)))
 
     async def follow(self, best: Callable[[], tuple[str, Tree]]) -> None:
         """Score what `best` gives from time to time, until cancelled."""
@@ -123,58 +127,66 @@ class HeldOut:
             await asyncio.sleep(self._config.held_out.every)
             await self.score(*best())
 
-    async def _measure(self, tree: Tree, is_start: bool) -> tuple[int, int, str]:
+    async def _measure(self, change: Change, is_start: bool) -> tuple[int, int, str]:
         """How many pass, of how many, and what else the user should know."""
         if is_start:  # Nothing else is going on yet, and it can take minutes.
             self._journal.add(Noted(text="Scoring the held-out checks."))
         try:
-            trial = await self._trials.check(Change(self._start, self._store.tree(self._start).diff(tree)), True)
+            checked = await self._runner.check(change, find_code=True)
         except ToolError:  # Its text may name a held-out file.
-            trial = CheckRun(1, "", "the checks could not be put in place")
+            checked = CheckRun(1, "", "the checks could not be put in place")
         if is_start and not self._last:
-            self._require_runnable(trial)
-        results = trial.results
+            self._require_runnable(checked)
+        results = checked.results
         if self._suite:
-            return len(results.passing) if results else 0, len(self._suite.names), trial.problem
+            return len(results.passing) if results else 0, len(self._suite.names), checked.problem
         if results is None:
-            if trial.problem or self._roster or promises_report(self._config.held_out.command or ""):
-                return 0, 1, trial.problem or f"the command exits with {trial.code} and writes no test report"
-            return int(trial.code == 0), 1, "the command gives only an exit code"
+            if checked.problem or self._seen_tests or promises_report(self._config.held_out.command or ""):
+                return 0, 1, checked.problem or f"the command exits with {checked.code} and writes no test report"
+            return int(checked.code == 0), 1, "the command gives only an exit code"
         names = results.passing | results.failing.keys() | results.skipped
-        self._roster |= _digests(names - results.unloaded - {"(unnamed)"})
-        problem = trial.problem
+        self._seen_tests |= _digests(names - results.unloaded - {"(unnamed)"})
+        problem = checked.problem
         if results.unloaded:
             problem = f"{counted(len(results.unloaded), 'module')} could not be loaded, so the total may be too low"
-        elif missing := len(self._roster - _digests(names - results.skipped)):
+        elif missing := len(self._seen_tests - _digests(names - results.skipped)):
             problem = f"{counted(missing, 'test')} did not run"
-        elif not problem and not results.failing and (trial.code or not names):
-            problem = f"the command exits with {trial.code}" if names else "no test ran"
+        elif not problem and not results.failing and (checked.code or not names):
+            problem = f"the command exits with {checked.code}" if names else "no test ran"
         return len(results.passing), max(len(names), 1), problem
 
-    async def _measure_score(self, tree: Tree, is_start: bool) -> tuple[list[float], str]:
-        if not self._scorer:
-            return [], ""
-        scores, trial = await self._scorer.measure(Change(self._start, self._store.tree(self._start).diff(tree)))
-        if is_start and not self._last and not scores:
-            self._require_runnable(trial)
-        return scores, trial.problem
+    async def _measure_score(self, change: Change, is_start: bool) -> tuple[list[float], str]:
+        """The repeated scores, or none and why if one was invalid."""
+        scores: list[float] = []
+        while not scores or wants_another(scores, self._config.check.repeats):
+            try:
+                checked = await self._runner.score(change, _FIRST_SEED + len(scores))
+            except ToolError:  # Its text may name a held-out file.
+                checked = CheckRun(1, "", "the data could not be put in place")
+            if checked.score is None:
+                if is_start and not self._last:
+                    self._require_runnable(checked)
+                return [], checked.problem
+            scores.append(checked.score)
+        return scores, ""
 
-    def _require_runnable(self, trial: CheckRun) -> None:
-        ending = one_line(" ".join(trial.output.strip().splitlines()[-3:]), 400)
-        if trial.problem.startswith("the setup command"):
+    def _require_runnable(self, checked: CheckRun) -> None:
+        ending = one_line(" ".join(checked.output.strip().splitlines()[-3:]), 400)
+        if checked.problem.startswith("the setup command"):
             raise UsageError(
-                f"The setup command fails where the held-out checks run: {ending or trial.problem}",
-                "There is never a network there, only a copy of the judge's package cache: see docs/network.md.",
+                f"The setup command fails where the held-out checks run: {ending or checked.problem}",
+                "There is never a network there, only a copy of the judge's package cache: "
+                "see docs/guides/environment.md.",
             )
-        missing = trial.code in _NOT_FOUND or re.search(r"No module named '?pytest\b|can't open file", trial.output)
-        if missing and not trial.results and not self._config.check.may_be_missing:
+        missing = checked.code in _NOT_FOUND or re.search(r"No module named '?pytest\b|can't open file", checked.output)
+        if missing and not checked.results and not self._config.check.may_be_missing:
             raise UsageError(
                 f"The held-out command cannot be run: {ending}",
                 "Put it on PATH. If the agents are meant to create it, add --set check.may_be_missing=true.",
             )
 
 
-class _Supplied:
+class _WithHeldOutFiles:
     """Workspaces that get the held-out files in their scratch folder, which is removed with them."""
 
     def __init__(self, workspaces: Workspaces, files: Mapping[str, bytes], programs: list[str]) -> None:

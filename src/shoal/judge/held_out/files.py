@@ -62,7 +62,7 @@ def _require_ignored(checkout: Path, inner: str) -> None:
 
 
 def read_files(folder: Path) -> dict[str, bytes]:
-    """By their paths in `folder`."""
+    """The held-out files, by their paths in `folder`."""
     files: dict[str, bytes] = {}
     room = MEGABYTES * 2**20
     try:

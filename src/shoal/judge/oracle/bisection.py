@@ -1,15 +1,8 @@
-"""Oracle bisection: which parts of a large job does the candidate get wrong?
-
-The candidate builds in a copy of the agents' tree. The oracle builds, and every mix is tested, in a copy of the
-starting commit. Only the bytes of the candidate's outputs pass from the first to the second, and nothing passes back.
-"""
-
 import asyncio
 import posixpath
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 from pathspec import GitIgnoreSpec
@@ -22,12 +15,12 @@ from shoal.core.protocols import CommandResult, Workspace, Workspaces
 from shoal.core.text import excerpt, one_line
 from shoal.core.work import SUBMODULE, SYMLINK, Change
 from shoal.git.store import Store
-from shoal.git.tree import Tree
+from shoal.git.tree import Tree, folders_above
 from shoal.journal.events import Bisected, Culprit
 from shoal.journal.writer import Journal
 from shoal.judge.copies import fresh_copy, require_started
-from shoal.judge.oracle.failing_sets import Search
-from shoal.judge.oracle.mix_scripts import Scripts, built
+from shoal.judge.oracle.failing_sets import FailingSetSearch
+from shoal.judge.oracle.mix_scripts import MixScripts, built
 from shoal.judge.verdicts.store import settings_digest
 
 MOST_PARTS = 10_000
@@ -41,28 +34,34 @@ class _CannotBisectError(Exception):
 
 
 class Oracle:
+    """Finds by bisection which parts of a large job the candidate gets wrong.
+
+    The candidate builds in a copy of the agents' tree. The oracle builds, and every mix is tested, in a trusted copy of
+    the starting commit. Only the bytes of the candidate's outputs pass to the trusted copy, and nothing passes back.
+    """
+
     def __init__(
         self, config: Config, journal: Journal, store: Store, workspaces: Workspaces, start: str, subfolder: str
     ) -> None:
         self.busy = 0
-        """Bisections under way or waiting."""
+        """The number of bisections under way or waiting."""
         self._config, self._build_timeout = config.oracle, config.check.timeout
         self._journal, self._workspaces = journal, workspaces
         self._start, self._start_tree = start, store.tree(start)
         self._names = _find_parts(config.oracle.parts, self._start_tree, subfolder)
         self.parts = frozenset(posixpath.join(subfolder, name) for name in self._names)
-        """From the repository's root. Commands and culprits name them from the working folder."""
-        self._scripts = Scripts(config.oracle, self._names)
+        """The parts' paths from the repository's root. Commands and culprits name them from the working folder."""
+        self._scripts = MixScripts(config.oracle, self._names)
         self._needs = config.resources.get("check")
         self._settings = settings_digest(config, "oracle", more=self._build_timeout)[:12]
         self._stored = {event.key.rpartition("/")[0]: event for event in journal.events(Bisected)}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def require_sound(self) -> None:
         """Raise UsageError unless the test passes with every part built by the oracle."""
         try:
-            async with self._copy(Change(self._start, {})) as bench:
-                await self._build_with_oracle(bench)
+            async with self._copy(Change(self._start, {})) as trusted:
+                await self._build_with_oracle(trusted)
         except _CannotBisectError as error:
             raise UsageError(
                 f"Oracle bisection cannot work, because {error}\n",
@@ -79,7 +78,7 @@ class Oracle:
             return known
         self.busy += 1
         try:
-            async with self._turn:
+            async with self._lock:
                 if known := self._answer(tree, most):
                     return known
                 try:
@@ -98,7 +97,7 @@ class Oracle:
         return self._scripts.recipe(culprit.parts, f"shoal-mix-{self._settings}")
 
     def _answer(self, tree: Tree, most: int) -> Bisected | None:
-        """An earlier result serves if it has enough culprits, or ended before it had all that it was asked for."""
+        """An earlier result, if it has enough culprits, or ended before it had all that it was asked for."""
         known = self.known(tree)
         if known and (len(known.culprits) >= most or len(known.culprits) < int(known.key.rpartition("/")[2])):
             return replace(known, culprits=known.culprits[:most])
@@ -109,10 +108,10 @@ class Oracle:
             unbuilt = await self._build_with_candidate(copy, most)
             if len(unbuilt) >= most:
                 return Bisected(culprits=_as_culprits(unbuilt))
-            async with self._copy(Change(self._start, {})) as bench:
-                oracle = await self._build_with_oracle(bench)
-                unbuilt |= await self._carry(copy, bench, [name for name in self._names if name not in unbuilt])
-                search = Search(lambda chosen: self._test(bench, oracle, chosen))
+            async with self._copy(Change(self._start, {})) as trusted:
+                oracle = await self._build_with_oracle(trusted)
+                unbuilt |= await self._carry(copy, trusted, [name for name in self._names if name not in unbuilt])
+                search = FailingSetSearch(lambda chosen: self._test(trusted, oracle, chosen))
                 pool = [name for name in self._names if name not in unbuilt]
                 found, problem = await search.culprits(pool, most - len(unbuilt))
         return Bisected(culprits=[*_as_culprits(unbuilt), *found][:most], problem=problem, trials=search.trials)
@@ -130,18 +129,18 @@ class Oracle:
             unbuilt[self._names[at]], first = f"The candidate cannot build it. The command {failure}", at + 1
         return unbuilt
 
-    async def _build_with_oracle(self, bench: Workspace) -> str:
-        """Returns the folder of outputs. No candidate can guess it, and so none can emit a linker script for it."""
-        folder = f"{bench.scratch}/shoal-{secrets.token_hex(16)}"
-        at, failure = await self._build(bench, self._config.with_oracle, folder, 0)
+    async def _build_with_oracle(self, trusted: Workspace) -> str:
+        """Build every part. Returns the outputs' folder, which no candidate can guess for a linker script."""
+        folder = f"{trusted.scratch}/shoal-{secrets.token_hex(16)}"
+        at, failure = await self._build(trusted, self._config.with_oracle, folder, 0)
         if failure:
             raise _CannotBisectError(f"the oracle cannot build {one_line(self._names[at], 200)}. The command {failure}")
-        if failure := await self._test(bench, folder, []):
+        if failure := await self._test(trusted, folder, []):
             raise _CannotBisectError(f"the mix that is all the oracle's does not pass. {failure}")
         return folder
 
     async def _build(self, copy: Workspace, command: str, folder: str, first: int) -> tuple[int, str]:
-        """In one sandbox, from position `first` until a part fails. That part's position, and how it fails."""
+        """Build in one sandbox, from position `first` until a part fails. Returns its position, and how it fails."""
         left = len(self._names) - first
         script = self._scripts.build(command, folder, first)
         failure = await _run(copy, script, left * (self._config.timeout + 1) + _GRACE)
@@ -150,8 +149,8 @@ class Oracle:
             done = int(await copy.read(f"{folder}.at"))
         return first + (done if 0 <= done < left else 0), failure
 
-    async def _carry(self, copy: Workspace, bench: Workspace, names: Sequence[str]) -> dict[str, str]:
-        """Move the candidate's outputs to the bench. Returns those that cannot be taken, and why."""
+    async def _carry(self, copy: Workspace, trusted: Workspace, names: Sequence[str]) -> dict[str, str]:
+        """Move the candidate's outputs to the trusted copy. Returns those that cannot be taken, and why."""
         lost = {}
         for name in names:
             try:
@@ -159,21 +158,21 @@ class Oracle:
             except ToolError as error:
                 lost[name] = f"The candidate's output cannot be used. {error}"
             else:
-                await bench.write(built(_candidate_folder(bench), name), data)
+                await trusted.write(built(_candidate_folder(trusted), name), data)
             await asyncio.sleep(0)  # Neither call yields, and there may be thousands.
         return lost
 
-    async def _test(self, bench: Workspace, oracle: str, chosen: Sequence[str]) -> str:
-        script = self._scripts.test(oracle, _candidate_folder(bench), f"{bench.scratch}/shoal-mix", chosen)
-        failure = await _run(bench, script, self._config.timeout + _GRACE, self._needs)
+    async def _test(self, trusted: Workspace, oracle: str, chosen: Sequence[str]) -> str:
+        script = self._scripts.test(oracle, _candidate_folder(trusted), f"{trusted.scratch}/shoal-mix", chosen)
+        failure = await _run(trusted, script, self._config.timeout + _GRACE, self._needs)
         return failure and f"The test {failure}"
 
     def _with_original_parts(self, tree: Tree) -> Change:
-        folders = {str(folder) for part in self.parts for folder in PurePosixPath(part).parents}
+        folders = {folder for part in self.parts for folder in folders_above(part)}
         files = {
             path: entry
             for path, entry in self._start_tree.diff(tree).items()
-            if path not in folders and self.parts.isdisjoint([path, *map(str, PurePosixPath(path).parents)])
+            if path not in folders and self.parts.isdisjoint([path, *folders_above(path)])
         }
         return Change(self._start, files)
 

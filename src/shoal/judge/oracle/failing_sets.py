@@ -1,5 +1,3 @@
-"""The search for smallest failing sets. It knows nothing of files or commands."""
-
 from collections.abc import Awaitable, Callable, Sequence
 
 from shoal.journal.events import Culprit
@@ -11,14 +9,16 @@ _FLAKY = "the test is flaky: a mix failed, but no set of its parts failed every 
 _TOO_LARGE = f"a mix fails, but the search stopped at a set of more than {LARGEST_SET} parts"
 
 
-class Search:
+class FailingSetSearch:
+    """The search for smallest failing sets of parts. It knows nothing of files or commands."""
+
     def __init__(self, failure: Callable[[Sequence[str]], Awaitable[str]]) -> None:
         """`failure` tries the mix in which just those parts are the candidate's, and says how it fails, if it does."""
         self.trials = 0
         self._failure = failure
 
     async def culprits(self, parts: Sequence[str], most: int) -> tuple[list[Culprit], str]:
-        """Up to `most` that share no part; and what kept the search from finding more, if anything did."""
+        """Up to `most` failing sets that share no part; and what kept the search from finding more, if anything did."""
         found: list[Culprit] = []
         pool, misses, problem = list(parts), 0, ""
         while pool and len(found) < most and misses < _ATTEMPTS and await self._try(pool):
@@ -31,9 +31,9 @@ class Search:
         return found, _FLAKY if 0 < misses < _ATTEMPTS else problem
 
     async def _narrowed(self, pool: list[str]) -> list[str]:
-        """The last part of the shortest failing prefix is needed. Keep it, and search before it for the next.
+        """A small failing set, or none if it grows past its limit.
 
-        Empty if the set grows past its limit.
+        The last part of the shortest failing prefix is needed. Keep it, and search before it for the next.
         """
         needed: list[str] = []
         end = len(pool)
@@ -49,7 +49,7 @@ class Search:
         return needed
 
     async def _confirmed(self, suspects: list[str]) -> Culprit | None:
-        """Narrowing trusts each trial. Here a set must fail again and again, and pass without any one of its parts."""
+        """The set, if it fails again and again, less any part that is not needed. Narrowing trusts a single trial."""
         while suspects:
             for _ in range(_RERUNS):
                 if not (output := await self._try(suspects)):

@@ -1,5 +1,3 @@
-"""The bash scripts of oracle bisection. The judge and an agent's recipe use the same ones."""
-
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -48,19 +46,21 @@ def built(folder: str, part: str) -> str:
 
 
 class MixScripts:
+    """The bash scripts of oracle bisection. The judge and an agent's recipe use the same ones."""
+
     def __init__(self, config: OracleConfig, parts: Sequence[str]) -> None:
         self._config = config
         self._head = f"limit={config.timeout:f}\nparts=({shlex.join(parts)}){_FUNCTIONS}"
 
     def build(self, command: str, folder: str, first: int = 0) -> str:
-        """Builds the parts from position `first` on."""
+        """A script that builds the parts from position `first` on."""
         return f'{self._head}build_parts {_word(command)} {shlex.quote(folder)} "${{parts[@]:{first}}}"'
 
     def test(self, oracle: str, candidate: str, mix: str, chosen: Iterable[str]) -> str:
         return f"{self._head}test_mix {_word(self._config.test)} {shlex.join([oracle, candidate, mix, *chosen])}"
 
     def recipe(self, chosen: Iterable[str], name: str) -> str:
-        """`name` is for the folder in which the oracle's outputs are kept from one go to the next."""
+        """A script with which an agent tries a mix. It keeps the oracle's outputs in a folder called `name`."""
         config = self._config
         lines = [
             "#!/usr/bin/env bash",

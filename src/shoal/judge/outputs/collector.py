@@ -1,5 +1,3 @@
-"""Large files that the judge's commands make, kept outside git."""
-
 import asyncio
 import zlib
 from collections.abc import Callable
@@ -24,6 +22,8 @@ _NO_VERDICT = (False, -float("inf"), False, 0)
 
 
 class Outputs:
+    """Keeps the large files that the judge's commands make, by tree and within a cap."""
+
     def __init__(
         self,
         config: Config,
@@ -33,7 +33,7 @@ class Outputs:
         as_delivered: Callable[[Tree], Tree] = lambda tree: tree,
     ) -> None:
         """`folder` is the run's."""
-        self._config, self._journal, self._store, self._shelf = config, journal, store, OutputStore(folder)
+        self._config, self._journal, self._store, self._files = config, journal, store, OutputStore(folder)
         self._patterns = Ignores().within("", config.outputs.paths)
         self._kept: dict[str, dict[str, int]] = {}
         """Sizes by path for each tree, oldest first. A tree whose outputs were dropped has none."""
@@ -50,23 +50,23 @@ class Outputs:
         if config.outputs.paths:
             for event in journal.events(OutputsKept, Judged, HeadJudged, Noted):
                 self._apply(event)
-            self._shelf.recover([tree for tree, files in self._kept.items() if files])
-            self._kept = {tree: files if self._shelf.has(tree) else {} for tree, files in self._kept.items()}
+            self._files.recover([tree for tree, files in self._kept.items() if files])
+            self._kept = {tree: files if self._files.has(tree) else {} for tree, files in self._kept.items()}
             journal.listeners.append(self._hear)
 
     async def keep_checked(self, copy: Workspace, change: Change) -> None:
-        """What the check left. Once a tree has passed, a rerun does not replace what goes with its verdict."""
+        """Keep what the check left. Once a tree has passed, a rerun does not replace what goes with its verdict."""
         if self._config.outputs.paths and not self._rank((tree := self._store.tree_with(change)).oid)[0]:
-            await self._keep(copy, tree, afresh=True)
+            await self._keep(copy, tree, replaces=True)
 
     def expect_new(self, tree: Tree) -> None:
-        """Its verdict is about to give way to another, whose outputs go with it."""
+        """Forget the tree's verdict, which is about to give way to another, whose outputs go with it."""
         self._verdicts.pop(tree.oid, None)
 
     async def keep_scored(self, copy: Workspace, change: Change, seed: int) -> None:
-        """What the artifact or score command left, on top of the check's. Only the first of repeated runs counts."""
+        """Add what the artifact or score command left. Only the first of repeated runs counts."""
         if self._config.outputs.paths and seed == 0:
-            await self._keep(copy, self._store.tree_with(change), afresh=False)
+            await self._keep(copy, self._store.tree_with(change), replaces=False)
 
     async def deliver(self, commit: str, tree: str) -> str:
         """The folder that holds the outputs of the delivered commit. Empty if it has none."""
@@ -77,7 +77,7 @@ class Outputs:
             self._hold_cap(delivered=tree)
             await asyncio.gather(*self._removals)
             if self._kept.get(tree):
-                return str(self._shelf.name_after(tree, commit))
+                return str(self._files.name_after(tree, commit))
         if tree in self._kept:
             why = "they did not fit in outputs.disk, could not be moved, or were cleaned away"
         elif tree in self._verdicts:
@@ -87,16 +87,16 @@ class Outputs:
         self._say(f"missing {commit}", f"No outputs of {commit[:10]} were kept: {why}.", lasting=True)
         return ""
 
-    async def _keep(self, copy: Workspace, tree: Tree, afresh: bool) -> None:
+    async def _keep(self, copy: Workspace, tree: Tree, replaces: bool) -> None:
         source, oid = (await copy.case_runner()).files, tree.oid
         # A tree loads its folders lazily, which is not for another thread to do.
         tracked = {path for path, _ in tree.walk()}
         async with self._moving:
             self._under_way.add(oid)
-            if afresh and self._kept.get(oid):
+            if replaces and self._kept.get(oid):
                 self._drop(oid)
             moving = asyncio.get_running_loop().run_in_executor(
-                None, self._shelf.take, oid, source, lambda path: path not in tracked and self._patterns.cover(path)
+                None, self._files.take, oid, source, lambda path: path not in tracked and self._patterns.cover(path)
             )
             try:
                 files = await asyncio.shield(moving)
@@ -158,9 +158,9 @@ class Outputs:
         return self._rank_of(self._verdicts[tree]) if tree in self._verdicts else _NO_VERDICT
 
     def _drop(self, tree: str) -> None:
-        """If this event is lost in a crash, the missing folder says the same."""
+        """Remove a tree's outputs. If the event is lost in a crash, the missing folder says the same."""
         self._journal.add(OutputsKept(key=tree, files={}))
-        removal = asyncio.get_running_loop().run_in_executor(None, remove_tree, self._shelf.put_aside(tree))
+        removal = asyncio.get_running_loop().run_in_executor(None, remove_tree, self._files.put_aside(tree))
         self._removals = [*(each for each in self._removals if not each.done()), removal]
 
     def _say(self, about: str, text: str, lasting: bool = False) -> None:

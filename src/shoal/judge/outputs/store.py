@@ -1,5 +1,3 @@
-"""The folder `kept/` of a run. `trees/<tree>` holds a tree's outputs, or links to `<commit>` once that is delivered."""
-
 import os
 import secrets
 import stat
@@ -16,6 +14,8 @@ _NEW_LINK = ".link"
 
 
 class OutputStore:
+    """A run's folder `kept/`. `trees/<tree>` holds a tree's outputs, or links to `<commit>` once that is delivered."""
+
     def __init__(self, run: Path) -> None:
         self.root = run / "kept"
         self._trees = self.root / "trees"
@@ -40,7 +40,7 @@ class OutputStore:
         return sizes
 
     def name_after(self, tree: str, commit: str) -> Path:
-        """The files themselves move, so that a plain `cp -r` of the result copies them and not a link."""
+        """Move a tree's outputs to the commit's folder, so that a plain `cp -r` copies them and not a link."""
         place, target = self._trees / tree, self.root / commit
         if place.resolve() != target.resolve():
             link = place.with_suffix(_NEW_LINK)
@@ -50,7 +50,7 @@ class OutputStore:
         return target
 
     def put_aside(self, tree: str) -> Path:
-        """Take a tree's outputs off the shelf at once. Returns what is then to be removed, which may take long."""
+        """Take a tree's outputs out of the store at once. Returns what is then to be removed, which may take long."""
         place, aside = self._trees / tree, self.root / f"dropped-{secrets.token_hex(8)}"
         if place.is_dir():
             place.resolve().rename(aside)
@@ -79,7 +79,7 @@ def discard(path: Path) -> None:
 
 
 def _regular_files(copy: Path, wanted: Callable[[str], bool]) -> list[str]:
-    """A name is no proof: each is reached again through descriptors that follow no symlink when it is moved."""
+    """The wanted files' paths. A name is no proof, so each is moved through descriptors that follow no symlink."""
     clutter, found, prefixes = Ignores().within("", [".git", *ALWAYS_IGNORED]), [], [""]
     for prefix in prefixes:
         with suppress(PermissionError), os.scandir(copy / prefix) as items:
@@ -87,12 +87,8 @@ def _regular_files(copy: Path, wanted: Callable[[str], bool]) -> list[str]:
                 path = prefix + item.name
                 if item.is_file(follow_symlinks=False) and wanted(path):
                     found.append(path)
-                elif (
-                    item.is_dir(follow_symlinks=False)
-                    and path.count("/") < MOST_DEPTH
-                    and not clutter.cover(f"{path}/")
-                ):
-                    prefixes.append(f"{path}/")
+                elif item.is_dir(follow_symlinks=False) and path.count("/") < MOST_DEPTH:
+                    prefixes += [] if clutter.cover(f"{path}/") else [f"{path}/"]
         if len(found) > MOST_FILES:
             raise OSError(f"there are more than {MOST_FILES:,} files")
     return found

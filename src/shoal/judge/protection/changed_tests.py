@@ -1,5 +1,3 @@
-"""The changed tests of a result, each with the diff that a reviewer needs."""
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
@@ -38,7 +36,7 @@ def question(changed: Mapping[str, str]) -> str:
 
 
 class ChangedTests:
-    """Describes what became of the starting commit's tests in one tree."""
+    """Describes the starting commit's tests that a tree has changed, each with the diff that a reviewer needs."""
 
     def __init__(self, store: Store, start: Tree, locator: Locator, tree: Tree, restoration: Restoration) -> None:
         self._store = store
@@ -49,7 +47,7 @@ class ChangedTests:
         self._file_diff = cache(self._diff_of_file)
 
     def entries(self, changed: Mapping[str, str]) -> list[tuple[ChangedTest, Collection[str]]]:
-        """Each comes with the names of the tests that it stands for."""
+        """The entries for a reviewer. Each comes with the names of the tests that it stands for."""
         entries: list[tuple[ChangedTest, Collection[str]]] = []
         by_module = defaultdict(list)
         for test, why in sorted(changed.items()):
@@ -67,7 +65,7 @@ class ChangedTests:
         return entries
 
     def _diff_of_test(self, test: str) -> tuple[tuple[str, ...], str]:
-        """Of its own lines. Empty if they are as they were, or cannot be found."""
+        """The test's files, and the diff of its own lines. Empty if they are as they were, or cannot be found."""
         for path, old in self._then.declarations(test)[:1]:
             before = self._lines(self._start, path)[old.first_line - 1 : old.last_line]
             for new_path, new in self._now.declarations(test)[:1]:
@@ -82,7 +80,7 @@ class ChangedTests:
         return (), ""
 
     def _likely_files(self, test: str) -> tuple[str, ...]:
-        """Its own files and the snapshots named after them, or else all that the judge had to put back."""
+        """The test's own files and the snapshots named after them, or else all that the judge had to put back."""
         tests, whole = self._restoration.tests, self._restoration.whole
         restored = sorted((path for path in whole if path in self._edited), key=lambda path: not self._start.file(path))
         if test == CHECKER:

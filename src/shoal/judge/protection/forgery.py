@@ -1,5 +1,3 @@
-"""Finds a forged report: the real tests are made to fail, and none of them may then be reported as passing."""
-
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from random import Random
@@ -26,7 +24,7 @@ _MOST_RUNS = 6
 
 
 class PlantedFailures:
-    """Runs the check on a tree whose tests must fail."""
+    """Finds a forged report: the real tests are made to fail, and none of them may then be reported as passing."""
 
     def __init__(self, checker: Checker, protection: Protection, store: Store, baseline: Verdict) -> None:
         self._checker = checker
@@ -43,13 +41,13 @@ class PlantedFailures:
             original = tree.edit(restoration.whole)
             is_forged = baseline.check_passed and await self._passes(original) and await self._passes(start) is False
             return replace(verdict, green=False, check_passed=False, problem=_FORGED_CODE) if is_forged else verdict
-        forged = await self._survivors(tree, verdict.passing)
+        forged = await self._still_passing(tree, verdict.passing)
         if not forged and not restoration.only_drops_tests and (verdict.replaced or not baseline.check_passed):
             originals = (verdict.passing | verdict.replaced) - verdict.changed.keys()
-            forged = await self._survivors(tree.edit(restoration.whole), originals, may_lack_code(baseline))
+            forged = await self._still_passing(tree.edit(restoration.whole), originals, may_lack_code(baseline))
         if forged and baseline.passing:
             # A project may have its own reasons to let a failing test pass.
-            usual = set(map(family, await self._survivors(start, baseline.passing)))
+            usual = set(map(family, await self._still_passing(start, baseline.passing)))
             forged = {test for test in forged if family(test) not in usual}
         if not forged:
             return verdict
@@ -57,7 +55,7 @@ class PlantedFailures:
         passing, absent = verdict.passing - forged, frozenset(forged)
         return replace(verdict, green=False, check_passed=False, passing=passing, failing=failing, absent=absent)
 
-    async def _survivors(self, tree: Tree, tests: frozenset[str], find_code: bool = False) -> set[str]:
+    async def _still_passing(self, tree: Tree, tests: frozenset[str], find_code: bool = False) -> set[str]:
         """The tests that pass although they were made to fail.
 
         A check may stop at its first failure. It is then run again with only the rest planted, the job's tests first.
@@ -74,8 +72,8 @@ class PlantedFailures:
         for _ in range(_MOST_RUNS if planted else 0):
             failing = self._with(tree, {path: each.source for path, each in planted.items()})
             verdict = await self._checker.command_only(failing, self._baseline, find_code)
-            if survivors := set(filter(must_fail, verdict.passing)):
-                return survivors
+            if passing := set(filter(must_fail, verdict.passing)):
+                return passing
             reached = {test.partition("[")[0] for test in verdict.failed | verdict.skipped}
             rest = {test for test in waiting if test.partition("[")[0] not in reached}
             if not rest or rest == waiting:
@@ -92,22 +90,21 @@ class PlantedFailures:
 
     async def _passes(self, tree: Tree) -> bool | None:
         """Whether the command passes once the tests are made to fail. None if none can be."""
-        originals, chance, sources = self._checker.originals(self._baseline), Random(), {}
+        originals, rng, sources = self._checker.originals(self._baseline), Random(), {}
         checkers = originals.checkers.files - originals.checkers.doubtful
         for path, entry in tree.walk():
             if entry.mode in (FILE, EXECUTABLE) and (originals.suite.kind(path, entry) == "test" or path in checkers):
-                planted = plant(path, source := self._store.content(entry), chance)
+                planted = plant(path, source := self._store.content(entry), rng)
                 sources[path] = planted.source if planted.tests else with_failing_end(path, source)
         if (failing := self._with(tree, sources)).oid == tree.oid:
             return None
         return not (await self._checker.command_only(failing, self._baseline)).exit_code
 
     def _plant(self, tree: Tree, tests: Mapping[str, Collection[str] | None]) -> dict[str, Planted]:
-        """`tests` has those to plant in each file, or None for all."""
-        chance = Random()
+        """The files with failures planted. `tests` has those to plant in each file, or None for all."""
+        rng = Random()
         found = {
-            path: plant(path, self._store.unfiltered(path, tree.file(path)), chance, only)
-            for path, only in tests.items()
+            path: plant(path, self._store.unfiltered(path, tree.file(path)), rng, only) for path, only in tests.items()
         }
         return {path: planted for path, planted in found.items() if planted.tests}
 

@@ -1,5 +1,3 @@
-"""The files in which the tests of a report are declared."""
-
 import posixpath
 import re
 from collections import defaultdict
@@ -8,13 +6,14 @@ from functools import cache, cached_property
 from shoal.git.store import Store
 from shoal.git.tree import Tree
 from shoal.judge.runners.junit import modules_of
-from shoal.judge.sources.declared import Declared, declared_tests
+from shoal.judge.sources.declaration import Declared
+from shoal.judge.sources.declared import declared_tests
 
 _CARGO_TARGET = re.compile(r"[\w-]+\.(lib|doc|bin|test)(?:\.([\w-]+))?")
 
 
 class Locator:
-    """Finds tests by their reported names in one tree."""
+    """Finds where one tree declares a test, by the name that a report gives it."""
 
     def __init__(self, store: Store, tree: Tree, prefix: str) -> None:
         """`prefix` is the folder in which the check runs, with its slash."""
@@ -66,7 +65,7 @@ class Locator:
 
     @cached_property
     def _dotted(self) -> dict[str, str]:
-        """A runner names a module from a root of its own, so any end of a path counts that only one file has."""
+        """Files by dotted name. A runner has a root of its own, so any end of a path counts that only one file has."""
         paths = self._by_ending[".py"] + self._by_ending[".java"]
         ends = defaultdict(list)
         for path in paths:
@@ -94,11 +93,10 @@ class Locator:
 
 
 def _may_hold(path: str, test: str) -> bool:
-    """The path of a Rust unit test starts with the modules that lead to its file."""
+    """Whether the file may declare `test`. A Rust unit test's path starts with the modules that lead to its file."""
     module, _, name = test.partition("::")
     if not path.endswith(".rs") or module.endswith(".doc") or ".test." in module:
         return True
     modules = f"/{path}".rpartition("/src/")[2].removesuffix(".rs").removesuffix("/mod")
-    return (
-        modules in ("lib", "main") or modules.startswith("bin/") or name.startswith(f"{modules.replace('/', '::')}::")
-    )
+    is_root = modules in ("lib", "main") or modules.startswith("bin/")
+    return is_root or name.startswith(f"{modules.replace('/', '::')}::")

@@ -14,7 +14,7 @@ _ORIGINAL = "in its original form"
 
 
 def under_both(own: Verdict, old: Verdict, baseline: Verdict, is_excused: Callable[[str], bool]) -> Verdict:
-    """What passed at the start may change. What did not is the job, and counts only in its original form."""
+    """The joint verdict. What passed at the start may change; the rest is the job, and counts only as it was."""
     failing, changed, problem = {}, {}, ""
     with_lost_tests = {module for test in old.absent for module in modules_of(test)}
     for test, why in old.failing.items():
@@ -71,7 +71,7 @@ def objections(verdict: Verdict, own: Verdict) -> dict[str, str]:
 
 
 def with_checker(under_own: Verdict, under_old: Verdict, own: Verdict) -> Verdict:
-    """From the verdicts of the original tests under the tree's own checker, and under the starting commit's."""
+    """One verdict from those of the original tests under the tree's own checker and under the starting commit's."""
     mine, theirs = objections(under_own, own), objections(under_old, own)
     if WHOLE_CHECK in mine and theirs and WHOLE_CHECK not in theirs:
         return under_old  # The tree's checker cannot run the original tests, so only the old one can name them.
@@ -92,13 +92,11 @@ def defeated(verdict: Verdict) -> dict[str, str]:
 
 
 def without_changes(verdict: Verdict) -> Verdict:
-    """Where nobody can be asked for a reason, a changed test has failed."""
+    """The verdict with every changed test as failed, for where nobody can be asked for a reason."""
     if not verdict.changed:
         return verdict
-    whole = [
-        f"{name} fails {_ORIGINAL}: {why}" for name, why in verdict.changed.items() if name in (WHOLE_CHECK, CHECKER)
-    ]
     tests = {name: f"{_ORIGINAL}: {why}" for name, why in verdict.changed.items() if name not in (WHOLE_CHECK, CHECKER)}
+    whole = [f"{name} fails {_ORIGINAL}: {why}" for name, why in verdict.changed.items() if name not in tests]
     return replace(
         verdict,
         green=False,

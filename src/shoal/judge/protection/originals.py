@@ -1,8 +1,6 @@
-"""Edits that put a tree's code under the starting commit's tests, runner settings and checker, or the reverse."""
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from shoal.config.schema.run import CheckConfig
 from shoal.core.verdict import Verdict
@@ -28,9 +26,9 @@ class Restoration:
     """The edits that take a tree back to how the starting commit was judged."""
 
     tests: Files
-    """For the tests and the runner's settings."""
+    """The edits for the tests and the runner's settings."""
     whole: Files
-    """For those, the checker, and files that may as well belong to the tests as to the product."""
+    """Those edits, and the ones for the checker and for files that may belong to the tests or to the product."""
     is_doubtful: bool
     """Whether `whole` may also take back a part of the product."""
     only_drops_tests: bool
@@ -38,7 +36,7 @@ class Restoration:
 
 
 class Originals:
-    """Knows what a tree's tests, settings and checker were at the start."""
+    """Makes edits that put a tree's code under the starting commit's tests, settings and checker, or the reverse."""
 
     def __init__(self, check: CheckConfig, protection: Protection, store: Store, baseline: Verdict) -> None:
         self._check = check
@@ -100,7 +98,8 @@ class Originals:
         if self._is_setting(path, entry):
             return old if self._had_tests else entry
         if entry and runner_settings.holds_settings(path):
-            return self._edited(path, entry, lambda data: self._with_old_settings(path, data))
+            restore = partial(runner_settings.with_settings_of, path, other=self._at_start(path))
+            return self._edited(path, entry, restore) if self._had_tests else entry
         if not kind:
             return entry
         if kind == "test":
@@ -110,12 +109,8 @@ class Originals:
         old = old or moves.origin(path)
         return self._with_tests_of(path, entry, old, not moves.only_moved(path)) if old else entry
 
-    def _with_old_settings(self, path: str, data: bytes) -> bytes:
-        old = self._at_start(path)
-        return runner_settings.with_settings_of(path, data, old) if self._had_tests else data
-
     def _is_dropped(self, path: str) -> bool:
-        """Added code could patch or shadow what the old tests import. Added data may be what a failing one lacks."""
+        """Whether an added test file is left out. Code could patch the old tests, but data may be what one lacks."""
         if not self._had_tests or path in self.checkers.named or (path.endswith(".rs") and "/src/" in f"/{path}"):
             return False
         return path.endswith(_CODE) or self._baseline.check_passed
@@ -175,13 +170,13 @@ class Originals:
 
     @cached_property
     def _may_run_doctests(self) -> bool:
-        """With results by test, a file whose doc tests run is named by them, unless another command runs those."""
+        """Whether doctests may run in files that the report does not name, as when another command runs them."""
         is_asked_for = any("doctest" in word for word in self.checkers.named)
         return is_asked_for or not self._baseline.has_report or bool(self._baseline.unloaded)
 
 
 def _as_edit(tree: Tree, files: Files) -> Files:
-    """Those that differ from the tree's, and can be put there."""
+    """The `files` that differ from the tree's, and can be put there."""
     return {
         path: entry for path, entry in files.items() if entry != tree.file(path) and not (entry and tree.blocks(path))
     }

@@ -8,7 +8,7 @@ from shoal.judge.verdicts.check_run import ran_a_reporter
 
 
 def proof_of(verdict: Verdict, baseline: Verdict, on_the_start: Verdict | None, start: Locator) -> Proof:
-    """`on_the_start` is the verdict on the starting code under the result's tests, if they were run there."""
+    """The proof in `verdict`. `on_the_start` is that of the result's tests on the starting code, if they were run."""
     known = baseline.passing | baseline.failing.keys()
     holding = verdict.passing | verdict.replaced
 
@@ -41,8 +41,9 @@ def proof_of(verdict: Verdict, baseline: Verdict, on_the_start: Verdict | None, 
     unsteady = rules.succeeded(gone - verdict.changed.keys(), unplaced) if on_the_start else set()
     families = set(map(rules.family, unsteady))
     turned_green = verdict.check_passed and not baseline.check_passed
+    was_red_by_exit_code = on_the_start and not on_the_start.has_report and on_the_start.exit_code
     return Proof(
-        went_green=bool(fixed or failed_before or turned_green or _is_red_by_exit_code(on_the_start)),
+        went_green=bool(fixed or failed_before or turned_green or was_red_by_exit_code),
         fixed=tuple(sorted(fixed)),
         new_failed_before=tuple(sorted(failed_before - verdict.changed.keys())),
         new_passed_before=tuple(sorted(passed_before)),
@@ -55,7 +56,3 @@ def proof_of(verdict: Verdict, baseline: Verdict, on_the_start: Verdict | None, 
 
 def _own_name(test: str) -> str:
     return test.rpartition("::")[2]
-
-
-def _is_red_by_exit_code(verdict: Verdict | None) -> bool:
-    return bool(verdict and not verdict.has_report and verdict.exit_code)

@@ -1,5 +1,3 @@
-"""The files of the starting commit that agents may not change, and the tests that the user has let go."""
-
 import posixpath
 import re
 from fnmatch import fnmatchcase
@@ -40,6 +38,8 @@ _MARKS = (
 
 
 class Protection:
+    """The files of the starting commit that agents may not change, and the tests that the user has let go."""
+
     def __init__(self, config: Config, store: Store, start: Tree, subfolder: str, compares: bool = False) -> None:
         """`compares` says that candidates are ranked against each other, which takes the same tests for all."""
         check = config.check
@@ -58,7 +58,7 @@ class Protection:
         self.judging: set[str] = set()
         """The tests and the scripts that judge. Agents may change those that are not also in `files`."""
         self.files: set[str] = set()
-        """A change to one of these is refused."""
+        """The files to which a change is refused."""
         if config.is_judged and check.protect_tests:
             scorers = f"{check.score or ''};{config.held_out.score or ''}"
             self.judging = {*among_tests, *self._judging_scripts(f"{check.command or ''};{scorers}")}
@@ -116,7 +116,7 @@ class Protection:
             if path.endswith(".py") and not self.is_among_tests(path)
         )
 
-    def thinned(self, tree: Tree) -> dict[str, str]:
+    def with_fewer_tests(self, tree: Tree) -> dict[str, str]:
         """Files that have lost tests, by their text, for when the tests could not be run at the start. And why."""
         read, gains = self._store.unfiltered, {}
         for path, entry in self.start.diff(tree).items():

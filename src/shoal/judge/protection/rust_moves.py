@@ -1,5 +1,3 @@
-"""Follows Rust's unit tests from one file to another."""
-
 from collections import Counter, defaultdict
 
 from shoal.core.work import Entry, Files
@@ -11,7 +9,7 @@ _MOST_NAMESAKES = 20
 
 
 class RustMoves:
-    """The moves between the starting commit and a tree that differs from it in the `changed` files."""
+    """Follows Rust's unit tests from file to file, between the starting commit and its `changed` files."""
 
     def __init__(self, store: Store, start: Tree, changed: Files) -> None:
         self._start = start

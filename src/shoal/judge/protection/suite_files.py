@@ -1,8 +1,5 @@
-"""Tells the files of a test suite from those of the product."""
-
 import posixpath
 import re
-from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -11,7 +8,7 @@ from pathspec import GitIgnoreSpec
 from shoal.core.verdict import Verdict
 from shoal.core.work import Entry
 from shoal.git.store import Store
-from shoal.git.tree import Tree
+from shoal.git.tree import Tree, folders_above
 from shoal.judge.protection.protected_files import TEST_FOLDERS, Protection
 from shoal.judge.sources.declared import declared_tests
 from shoal.judge.sources.embedded import test_modules
@@ -47,7 +44,7 @@ _INCLUDED_DOC = re.compile(rb'\bdoc\s*=\s*include_str!\s*\(\s*"([^"]+)"')
 
 
 class SuiteFiles:
-    """Goes by a file's place, by its name, and by whether it holds a test."""
+    """Tells a test suite's files from the product's, by their place, their name and whether they hold a test."""
 
     def __init__(self, protection: Protection, store: Store, baseline: Verdict) -> None:
         self._protection = protection
@@ -61,7 +58,7 @@ class SuiteFiles:
         return self._is_in_place(path) or self._protection.is_among_tests(path) or _MORE_NAMES.match_file(path)
 
     def kind(self, path: str, entry: Entry | None) -> Kind:
-        """`entry` is looked at only if the starting commit lacks the file."""
+        """Which side the file belongs to. `entry` is looked at only if the starting commit lacks the file."""
         if self._is_in_place(path) or path in self._included_docs or self.is_test_module(path, self._start):
             return "test"
         may_serve_tests = bool(_MAY_SERVE_TESTS.search(self._protection.local(path)))
@@ -79,7 +76,7 @@ class SuiteFiles:
         if not path.endswith(".rs"):
             return False
         names = (".rs", "/mod.rs", "/lib.rs", "/main.rs")
-        parents = (folder + name for folder in _folders_above(path) for name in names if folder + name != path)
+        parents = (folder + name for folder in folders_above(path) for name in names if folder + name != path)
         return any(path in self._test_modules(each, tree.file(each)) for each in parents)
 
     @cached_property
@@ -97,7 +94,7 @@ class SuiteFiles:
         return bool(declared_tests(path, self._store.unfiltered(path, entry)))
 
     def _is_in_place(self, path: str) -> bool:
-        return _PLACES.match_file(self._protection.local(path)) or not self._folders.isdisjoint(_folders_above(path))
+        return _PLACES.match_file(self._protection.local(path)) or not self._folders.isdisjoint(folders_above(path))
 
     @cached_property
     def _test_files(self) -> list[str]:
@@ -105,9 +102,9 @@ class SuiteFiles:
 
     @cached_property
     def _folders(self) -> set[str]:
-        """A folder of such a name is often a part of the product, unless a test is in it."""
+        """Folders such as `spec` that hold a test. Without one, they are often a part of the product."""
         named = (path for path in self.named_by_report if not path.endswith(".py"))
-        above = {folder for path in (*self._test_files, *named) for folder in _folders_above(path)}
+        above = {folder for path in (*self._test_files, *named) for folder in folders_above(path)}
         return {folder for folder in above if posixpath.basename(folder) in _FOLDER_NAMES}
 
     @cached_property
@@ -124,8 +121,3 @@ class SuiteFiles:
             for path, entry in roots
             for name in _INCLUDED_DOC.findall(self._store.content(entry))
         }
-
-
-def _folders_above(path: str) -> Iterator[str]:
-    while path := posixpath.dirname(path):
-        yield path

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from shoal.core.text import one_line
-from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, Results
+from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, CheckResults
 
 _METADATA = '{"packages":'
 _NOT_LIBRARIES = ("bin", "test", "example", "bench", "custom-build")
@@ -25,8 +25,8 @@ _IN_SOURCE = re.compile(r"[\w-]+\.(?:lib|bin\.[\w-]+|(doc))::(?:.*::)?(.+)")
 _DOC_TEST = re.compile(r".*? - (.*?) ?\(line (\d+)\)")
 
 
-def read(record: str) -> Results:
-    results = Results()
+def read(record: str, root: str = "") -> CheckResults:
+    results = CheckResults()
     attempts = record.split("\n@shoal list ")[1:]
     scopes = [attempt.partition("\n")[0].split() for attempt in attempts]
     targets: dict[str, dict[str, Any]] = {}
@@ -50,12 +50,12 @@ def read(record: str) -> Results:
     return results
 
 
-def mark_movable(results: Results) -> None:
+def mark_movable(results: CheckResults) -> None:
     results.movable = set(filter(_IN_SOURCE.fullmatch, results.passing))
 
 
 def moved(gone: Iterable[str], arrived: Iterable[str]) -> Iterator[str]:
-    """Those of `gone` that went with their code to another module or crate. Each of `arrived` stands for one."""
+    """The tests of `gone` that went with their code to another module or crate. Each of `arrived` stands for one."""
     places = Counter(found.groups() for test in arrived if (found := _IN_SOURCE.fullmatch(test)))
     for test in gone:
         if (found := _IN_SOURCE.fullmatch(test)) and places[found.groups()]:
@@ -64,7 +64,7 @@ def moved(gone: Iterable[str], arrived: Iterable[str]) -> Iterator[str]:
 
 
 def filters(tests: Iterable[str]) -> set[str]:
-    """Rustdoc splits a filter at its spaces, so a doc test cannot be named."""
+    """Filters for the tests. Rustdoc splits one at its spaces, so a doc test cannot be named."""
     parts = (test.partition("::") for test in tests)
     return {name for module, _, name in parts if name not in ("", WHOLE_FILE) and module.partition(".")[2] != "doc"}
 
@@ -113,15 +113,15 @@ def _modules(listing: str) -> dict[str, str]:
 
 
 def _package(identifier: str) -> str:
-    """From `url#name@version`, `url/name#version`, or the `name version (url)` of older releases."""
+    """The name in `url#name@version`, `url/name#version`, or the `name version (url)` of older releases."""
     if " " in identifier:
         return identifier.partition(" ")[0]
     url, _, fragment = identifier.rpartition("#")
     return fragment.partition("@")[0] if "@" in fragment else url.rpartition("/")[2]
 
 
-def _read_target(results: Results, module: str, listing: str, output: str) -> None:
-    """Only a listed test counts, and only if the totals add up. What a test prints as a result is not believed."""
+def _read_target(results: CheckResults, module: str, listing: str, output: str) -> None:
+    """Add a target's listed tests, if the totals add up. What a test prints as a result is not believed."""
     is_doc = module.partition(".")[2] == "doc"
     if not _HAS_HARNESS.search(listing) and not is_doc:
         if not output or "\nerror: test failed" in output:
@@ -152,7 +152,7 @@ def _read_target(results: Results, module: str, listing: str, output: str) -> No
 
 
 def _doc_names(listed: list[str]) -> dict[str, str]:
-    """Without the file and line, which change as code moves."""
+    """Names for doc tests without the file and line, which change as code moves."""
     found = [(match[1] or "(crate)", int(match[2]), name) for name in listed if (match := _DOC_TEST.match(name))]
     names, seen = {name: name for name in listed}, Counter[str]()
     for item, _, name in sorted(found):

@@ -7,26 +7,26 @@ from collections.abc import Iterable
 from typing import Any
 
 from shoal.core.text import one_line
-from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, Results
+from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, CheckResults
 
 _CUT_SHORT = "@shoal cut short"
 _RAN_NO_TEST = "@shoal ran no test\n"
 _FRAMING = re.compile(r"\s*(=== |--- |# |@shoal |(PASS|FAIL|ok)\b|exit status |$)")
 
 
-def read(record: str) -> Results:
-    results = Results()
+def read(record: str, root: str = "") -> CheckResults:
+    results = CheckResults()
     for run in record.split("@shoal run\n")[1:]:
         _read_run(results, run)
     return results
 
 
 def filters(tests: Iterable[str]) -> set[str]:
-    """A subtest is run with the rest of its function."""
+    """Filters for the tests. A subtest is run with the rest of its function."""
     return {test.partition("::")[2].partition("/")[0] for test in tests} - {"", WHOLE_FILE}
 
 
-def _read_run(results: Results, run: str) -> None:
+def _read_run(results: CheckResults, run: str) -> None:
     printed: dict[tuple[str, str], list[str]] = defaultdict(list)
     outcomes: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     build_errors: dict[str, list[str]] = defaultdict(list)

@@ -17,7 +17,9 @@ _MOST_SKIP_REASONS = 100
 
 
 @dataclass
-class Results:
+class CheckResults:
+    """What one run of a check says of each test."""
+
     passing: set[str] = field(default_factory=set)
     failing: dict[str, str] = field(default_factory=dict)
     skipped: set[str] = field(default_factory=set)
@@ -25,10 +27,11 @@ class Results:
     loaded: set[str] = field(default_factory=set)
     """Modules that compiled and ran, though they may hold no test."""
     stand_ins: set[str] = field(default_factory=set)
+    """The names in `failing` that stand for a fault outside any test."""
     movable: set[str] = field(default_factory=set)
     """Passing Rust tests inside the code, whose names change when it moves."""
     skip_reasons: dict[str, str] = field(default_factory=dict)
-    """Each with one test that it was given for."""
+    """Each reason, with one test that it was given for."""
 
     def skip(self, test: str, reason: str) -> None:
         self.skipped.add(test)
@@ -40,41 +43,35 @@ class Results:
         self.failing[module] = f"it could not be loaded: {one_line(reason, 300)}"
 
     def failed_outside_tests(self, name: str, reason: str) -> None:
-        """Once such a fault is mended its name is gone, which is no vanished test."""
+        """Add a fault outside any test. Once it is mended its name is gone, which is no vanished test."""
         self.stand_ins.add(name)
         self.failing[name] = reason
 
     def passed_with_skips(self, test: str, subtests: int) -> None:
-        """The skipped subtests get names of their own, so that they are counted and a new one is noticed."""
+        """Add a pass. Its skipped subtests get names, so that they are counted and a new one is noticed."""
         self.passing.add(test)
         self.skipped.update(f"{test}{SKIPPED_SUBTEST}{number + 1}]" for number in range(subtests))
 
 
-def combined(parts: Sequence[Results]) -> Results | None:
-    """A name that is reported twice has its worse result."""
-    whole = Results()
+def combined(parts: Sequence[CheckResults]) -> CheckResults | None:
+    """All results in one. A name that is reported twice has its worse result."""
+    whole = CheckResults()
     for part in parts:
-        whole.passing |= part.passing
-        whole.failing |= part.failing
-        whole.skipped |= part.skipped
-        whole.unloaded |= part.unloaded
-        whole.loaded |= part.loaded
-        whole.stand_ins |= part.stand_ins
-        whole.movable |= part.movable
-        whole.skip_reasons |= part.skip_reasons
+        for name, found in vars(part).items():
+            getattr(whole, name).update(found)
     whole.skipped -= whole.failing.keys()
     whole.passing -= whole.failing.keys() | whole.skipped
     return whole if parts else None
 
 
-def read_reports(reports: Sequence[bytes]) -> Results | None:
-    """None if there is no report, or one cannot be read."""
+def read_reports(reports: Sequence[bytes]) -> CheckResults | None:
+    """The results in JUnit reports. None if there is no report, or one cannot be read."""
     try:
         # At any depth: Node's runner puts cases outside every suite.
         elements = [case for report in reports for case in ElementTree.fromstring(report).iter("testcase")]
     except (SyntaxError, LookupError, ValueError):
         return None
-    results = Results()
+    results = CheckResults()
     for case in map(junitparser.TestCase.fromelem, elements):
         name = "::".join(part for part in (case.classname, case.name) if part)
         faults = [outcome for outcome in case.result if not isinstance(outcome, junitparser.Skipped)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from shoal.core.text import one_line
-from shoal.judge.runners.junit import WHOLE_FILE, Results, read_reports
+from shoal.judge.runners.junit import WHOLE_FILE, CheckResults, read_reports
 
 _CTEST_START = re.compile(r"^\d+/\d+ Testing: (.*)\n\d+/\d+ Test: \1\n", re.MULTILINE)
 _CTEST_OUTPUT = re.compile(r"\nOutput:\n-+\n(.*)<end of output>\n(.*)", re.DOTALL)
@@ -14,8 +14,8 @@ _CTEST_FAILURE = re.compile(r"^Test Failed\.$|^Test Fail Reason:\n(.*)", re.MULT
 _NO_TEST = ("classMethod", "initializationError", "executionError")
 
 
-def read(record: bytes) -> Iterator[Results]:
-    """Those of each file that has any."""
+def read(record: bytes) -> Iterator[CheckResults]:
+    """The results of each file that has any."""
     parts = iter(record.split(b"\0"))
     for kind in parts:
         if kind == b"ctest":
@@ -29,9 +29,9 @@ def read(record: bytes) -> Iterator[Results]:
             yield results
 
 
-def _read_ctest(log: str, failed: set[str], not_run: set[str]) -> Results:
-    """A test is named `ctest::name`. The log calls one passed that was skipped or could not be started."""
-    results = Results()
+def _read_ctest(log: str, failed: set[str], not_run: set[str]) -> CheckResults:
+    """CTest's results, named `ctest::name`. The log calls a test passed that was skipped or could not be started."""
+    results = CheckResults()
     parts = _CTEST_START.split(log)
     # Of a test that `--repeat` ran several times, the last run decides.
     for name, entry in dict(zip(parts[1::2], parts[2::2], strict=True)).items():
@@ -50,10 +50,10 @@ def _listed(text: str) -> set[str]:
     return {line.partition(":")[2] for line in text.splitlines()}
 
 
-def _read_junit(report: bytes) -> Results:
-    """A test is named `package.Class::method`."""
+def _read_junit(report: bytes) -> CheckResults:
+    """A report's results. A test is named `package.Class::method`."""
     if not (results := read_reports([report])):
-        results = Results()
+        results = CheckResults()
         results.failed_outside_tests(WHOLE_FILE, "a test report is cut short or damaged")
     for test in results.failing:
         owner, _, method = test.partition("::")

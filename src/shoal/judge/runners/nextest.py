@@ -3,7 +3,7 @@
 import re
 
 from shoal.judge.runners import cargo
-from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, Results
+from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, CheckResults
 
 _SUMMARY = re.compile(r"^ +Summary \[.*?\] (\d+)(?:/\d+)? tests? run: (\d+) passed.*\n", re.MULTILINE)
 # A status, a duration, perhaps counters, the test program and the test.
@@ -13,8 +13,8 @@ _PASSED = re.compile(
 )
 
 
-def read(record: str) -> Results:
-    results = Results()
+def read(record: str, root: str = "") -> CheckResults:
+    results = CheckResults()
     for run in record.split("@shoal run\n")[1:]:
         _read_run(results, run)
     results.skipped -= results.passing  # Nextest also calls skipped what a filter leaves to another run.
@@ -22,7 +22,7 @@ def read(record: str) -> Results:
     return results
 
 
-def _read_run(results: Results, run: str) -> None:
+def _read_run(results: CheckResults, run: str) -> None:
     if not (summaries := list(_SUMMARY.finditer(run))):
         results.not_loaded(EVERYTHING, cargo.first_error(run) or "nextest ended without a summary")
         return
@@ -41,7 +41,7 @@ def _read_run(results: Results, run: str) -> None:
 
 
 def _name(program: str, test: str) -> str:
-    """`program` is `package` for a library, `package::name` for a file in tests/, and else `package::kind/name`."""
+    """The test's name. `program` is `package` for a library, `package::name` in tests/, else `package::kind/name`."""
     package, _, target = program.partition("::")
     kind, _, name = target.rpartition("/")
     module = "lib" if not target or kind == "proc-macro" else f"{kind or 'test'}.{name}"

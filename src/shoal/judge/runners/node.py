@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from shoal.core.text import one_line
-from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, Results
+from shoal.judge.runners.junit import EVERYTHING, WHOLE_FILE, CheckResults
 
 _RUN = re.compile(r"\n@shoal \d+\n")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -16,8 +16,8 @@ _ERROR = re.compile(r"^[ \t]*(?:\w*Error\b.*: |Cannot find ).*", re.MULTILINE)
 _REPEAT = re.compile(r"\[\d+\]$")
 
 
-def read(record: str, root: str) -> Results:
-    results = Results()
+def read(record: str, root: str) -> CheckResults:
+    results = CheckResults()
     for run in _RUN.split(record)[1:]:
         text, _, errors = run.partition("\n@shoal errors\n")
         try:
@@ -37,7 +37,7 @@ def filters(tests: Iterable[str]) -> set[str]:
     return {re.sub(r"[\\^$.*+?()[\]{}|/]", r"\\\g<0>", leaf) for leaf in leaves if leaf.isprintable()}
 
 
-def _read_file(results: Results, path: str, file: dict[str, Any]) -> None:
+def _read_file(results: CheckResults, path: str, file: dict[str, Any]) -> None:
     seen, known_faults = Counter[str](), len(results.failing)
     for case in file["assertionResults"]:
         name = f"{path}::{' > '.join([*filter(None, case['ancestorTitles']), case['title']])}"

@@ -1,8 +1,6 @@
-"""Scripts that stand in for test runners on PATH, so that they are also met behind make, npm or a script."""
-
 import re
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -12,19 +10,16 @@ from shoal.core.errors import ToolError
 from shoal.core.protocols import Workspace
 from shoal.core.text import encode
 from shoal.core.verdict import Sample
-from shoal.judge.runners import cargo, go, left_behind, nextest, node, unittest
-from shoal.judge.runners.junit import Results, combined, read_reports
+from shoal.judge.runners import left_behind
+from shoal.judge.runners.junit import CheckResults, combined, read_reports
+from shoal.judge.runners.table import RUNNERS
 
 # Each file's place in the folder, and its name in `scripts`. Make would try to run a subfolder called `python`.
 _FOR_PYTHON = {"python.d/sitecustomize.py": "python-site"} | {
     name: name for name in ("python-start", "python-pytest", "python-unittest", "collect")
 }
-_FOR_THE_REST = (
-    {name: name for name in ("prepare", "common", "cargo", "nextest", "go", "go-package", "node", "ctest")}
-    | {"python.d/stand-in": "python"}
-    # Coverage tools leave out what lies in a folder of this name.
-    | {f"node_modules/{name}": f"node-{name}" for name in ("exit.cjs", "mocha.cjs", "reporter.cjs", "vitest.mjs")}
-)
+_SHIMS = [runner.name for runner in RUNNERS if runner.has_shim]
+_FOR_THE_REST = {"python.d/shim": "python"} | {name: name for name in ("prepare", "common", *_SHIMS)}
 _LONGEST_FILTER = 100_000  # Linux takes 128 KiB in one argument.
 _OWN_PYTHONPATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 _PYTHON_RUNNER = re.compile(r"\b(?:py\.?test|unittest)\b")
@@ -40,14 +35,17 @@ _TIME_TO_COLLECT = 120
 class Recorded:
     """What the runners of one check gave."""
 
-    results: Results | None
+    results: CheckResults | None
     met_toolchain: bool
     took_sample: bool
     """Whether a runner left tests out."""
 
 
-class StandIns:
-    """Those of one fresh copy. A check that is neither instrumented nor narrowed has only `{junit}` filled in."""
+class Shims:
+    """Scripts that take the place of test runners on PATH in one copy, so that they are also met behind make or npm.
+
+    A check that is neither instrumented nor narrowed has only `{junit}` filled in.
+    """
 
     def __init__(self, copy: Workspace, command: str) -> None:
         self._copy, self._given = copy, command
@@ -64,23 +62,25 @@ class StandIns:
         return "\n".join([*self._lines, self._command])
 
     async def instrument(self) -> None:
-        """Has the runners give results by test. A command that fills in `{junit}` does so itself."""
+        """Have the runners give results by test. A command that fills in `{junit}` does so itself."""
         self._is_instrumented = True
         folder = shlex.quote(self._folder)
         await self._write(_FOR_PYTHON)
         self._lines.append(f"pwd -P >{folder}/root; : >{folder}/began")
         self._ask_pytest()
         if "{junit}" not in self._given:
-            await self._write(_FOR_THE_REST)
+            for scripts in (_FOR_THE_REST, *(runner.helpers for runner in RUNNERS)):
+                await self._write(scripts)
             leaves_files = "yes" if _LEAVES_FILES.search(self._given) else ""
-            self._lines.append(f". {folder}/prepare {shlex.join([leaves_files, *_WORD.findall(self._given)])}")
+            arguments = [" ".join(_SHIMS), leaves_files, *_WORD.findall(self._given)]
+            self._lines.append(f". {folder}/prepare {shlex.join(arguments)}")
         if _PYTHON_RUNNER.search(self._given):  # It may be named by its full path.
             self._lines.append(f"export PYTHONPATH={folder}/python.d${{PYTHONPATH:+:$PYTHONPATH}}")
             self._put_on_own_path(f"{folder}/python.d")
 
     async def narrow(self, sample: Sample, known: Collection[str]) -> None:
-        """Has the runners take a sample. Pytest draws from the tests that it finds, the others from `known`."""
-        for tool, filters in (("cargo", cargo.filters), ("go", go.filters), ("node", node.filters)):
+        """Have the runners take a sample. Pytest draws from the tests that it finds, the others from `known`."""
+        for tool, filters in ((each.name, each.filters) for each in RUNNERS if each.filters):
             chosen = encode("".join(f"{each}\n" for each in sample.of(sorted(filters(known)))))
             if 0 < len(chosen) < _LONGEST_FILTER:
                 await self._copy.write(f"{self._folder}/{tool}.sample", chosen)
@@ -91,7 +91,7 @@ class StandIns:
         self._put_on_own_path(folder)
 
     async def recorded(self) -> Recorded:
-        """Once the script has ended."""
+        """What the runners gave, once the script has ended."""
         reports = [report for path in self._reports if (report := await self._read(path)) is not None]
         if not self._is_instrumented:
             return Recorded(read_reports(reports), met_toolchain=False, took_sample=False)
@@ -128,26 +128,22 @@ class StandIns:
         return f"{pytest[0]} --junitxml={shlex.quote(self._reports[-1])}"
 
     def _put_on_own_path(self, folder: str) -> None:
-        """Puts `folder` first on any PYTHONPATH that the command sets."""
+        """Put `folder` first on any PYTHONPATH that the command sets."""
         self._command = _OWN_PYTHONPATH.sub(lambda found: f"{found[0]}{folder}:", self._command)
 
-    async def _by_tool(self) -> dict[str, Results]:
+    async def _by_tool(self) -> dict[str, CheckResults]:
         root = (await self._record("root")).decode(errors="replace").removesuffix("\n") or "/"
-        readers: dict[str, Callable[[str], Results]] = {
-            "cargo": cargo.read,
-            "nextest": nextest.read,
-            "go": go.read,
-            "node": lambda record: node.read(record, root),
-            "unittest": unittest.read,
+        return {
+            runner.name: runner.read(record.decode(errors="replace"), root)
+            for runner in RUNNERS
+            if runner.read and (record := await self._record(f"{runner.name}.record"))
         }
-        records = {tool: await self._record(f"{tool}.record") for tool in readers}
-        return {tool: readers[tool](record.decode(errors="replace")) for tool, record in records.items() if record}
 
     async def _collect(self, *arguments: str) -> None:
-        """In a command of its own, since the check may end in `exit` or `exec`."""
+        """Collect reports in a command of its own, since the check may end in `exit` or `exec`."""
         await self._copy.run(shlex.join(["bash", f"{self._folder}/collect", *arguments]), _TIME_TO_COLLECT, 1000)
 
-    async def _write(self, scripts: dict[str, str]) -> None:
+    async def _write(self, scripts: Mapping[str, str]) -> None:
         for place, name in scripts.items():
             await self._copy.write(f"{self._folder}/{place}", _script(name))
 

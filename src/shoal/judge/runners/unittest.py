@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from shoal.core.text import one_line
-from shoal.judge.runners.junit import EVERYTHING, Results
+from shoal.judge.runners.junit import EVERYTHING, CheckResults
 
 
-def read(record: str) -> Results:
-    results = Results()
+def read(record: str, root: str = "") -> CheckResults:
+    results = CheckResults()
     unfinished: dict[str, list[str]] = {}
     try:
         for line in record.splitlines():
@@ -32,7 +32,7 @@ def read(record: str) -> Results:
     return results
 
 
-def _read_events(results: Results, events: Iterable[Sequence[str]]) -> None:
+def _read_events(results: CheckResults, events: Iterable[Sequence[str]]) -> None:
     skipped_subtests, has_passing_subtest = Counter[str](), set()
     for event, test, reason in events:
         match event:

@@ -1,5 +1,3 @@
-"""A declared test, and the names under which a runner reports it."""
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,13 +6,15 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class Declared:
+    """A test in a source file, and the names under which a runner reports it."""
+
     name: str
     first_line: int
     last_line: int
     pattern: str = field(default="", repr=False)
-    """For all the names that may be this test's, or one of its subtests'."""
+    """A pattern for all the names that may be this test's, or one of its subtests'."""
     own_pattern: str = field(default="", repr=False)
-    """For the names whose result this test's body is sure to decide. Empty if there are none."""
+    """A pattern for the names whose result this test's body is sure to decide. Empty if there are none."""
     clue: str = field(default="", repr=False)
     """A part of each of its names, which spares compiling most patterns."""
 

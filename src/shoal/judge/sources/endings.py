@@ -12,21 +12,19 @@ _LAST_STATEMENTS = (((".py",), b"\nraise AssertionError\n"), ((".js", ".cjs", ".
 
 
 def with_failing_end(path: str, source: bytes) -> bytes:
-    """`source` itself, if it is no such program."""
+    """The program, made to fail at its end. `source` itself if it is of another language."""
     if path.endswith(_C):
         return _with_failing_main(source) if len(source) <= MOST_BYTES else source
     return source + next((last for endings, last in _LAST_STATEMENTS if path.endswith(endings)), b"")
 
 
 def _with_failing_main(source: bytes) -> bytes:
-    """Macros often spoil the parse of other parts of the file, which does no harm here."""
+    """C whose `main` fails. Macros often spoil the parse of other parts of the file, which does no harm here."""
     root, edits = Parser(Language(tree_sitter_c.language())).parse(source).root_node, []
     for function in (node for node in walk(root, ["function_definition"]) if node.type == "function_definition"):
         if re.search(r"\bmain\s*\(", field(function, "declarator")) and (body := function.child_by_field_name("body")):
-            values = (
-                node.named_children[0] for node in walk(body) if node.type == "return_statement" and node.named_children
-            )
-            for value in values:
+            returns = (node for node in walk(body) if node.type == "return_statement")
+            for value in (each for node in returns for each in node.named_children[:1]):
                 edits += [insert(value.start_byte, " ("), insert(value.end_byte, ") | 1")]
             edits.append(insert(body.end_byte - 1, "return 1;\n"))
     return edited(source, edits)

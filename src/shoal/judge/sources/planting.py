@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from shoal.judge.sources.declaration import Declared
 from shoal.judge.sources.declared import declared_in
 from shoal.judge.sources.planters import go, java, javascript, python, rust
-from shoal.judge.sources.planters.values import Values
-from shoal.judge.sources.syntax import Edit, File, edited, parse
+from shoal.judge.sources.planters.values import RandomValues
+from shoal.judge.sources.syntax import ParsedFile, Splice, edited, parse
 
-_PLANTERS: dict[str, Callable[[File, Values], Iterable[tuple[Declared, list[Edit]]]]] = {
+_PLANTERS: dict[str, Callable[[ParsedFile, RandomValues], Iterable[tuple[Declared, list[Splice]]]]] = {
     "python": python.plant,
     "javascript": javascript.plant,
     "go": go.plant,
@@ -21,11 +21,13 @@ _PLANTERS: dict[str, Callable[[File, Values], Iterable[tuple[Declared, list[Edit
 
 @dataclass(frozen=True)
 class Planted:
+    """A source file in which tests were made to fail."""
+
     source: bytes
     tests: tuple[Declared, ...] = ()
-    """Those that were made to fail, with their lines from before."""
+    """The tests that were made to fail, with their lines from before."""
     spared: tuple[Declared, ...] = ()
-    """Those that were left as they are, because a failure in them might not be reported as one."""
+    """The tests that were left as they are, because a failure in them might not be reported as one."""
 
     def must_fail(self, test: str) -> bool:
         """Whether an honest runner cannot report `test` as passing. It may still skip it or never reach it.
@@ -35,12 +37,12 @@ class Planted:
         return any(each.decides(test) for each in self.tests) and not any(each.is_named(test) for each in self.spared)
 
 
-def plant(path: str, source: bytes, chance: random.Random, only: Collection[str] | None = None) -> Planted:
-    """`only` has reported names. Nothing is planted in a file that cannot be parsed without errors."""
+def plant(path: str, source: bytes, rng: random.Random, only: Collection[str] | None = None) -> Planted:
+    """Make the file's tests fail, or `only` those with these reported names. One with syntax errors is left alone."""
     file = parse(path, source)
     if not file or file.root.has_error:
         return Planted(source)
-    edits = {test: each for test, each in _PLANTERS[file.language](file, Values(file, chance)) if test.own_pattern}
+    edits = {test: each for test, each in _PLANTERS[file.language](file, RandomValues(file, rng)) if test.own_pattern}
     if only is not None:
         edits = {test: each for test, each in edits.items() if any(map(test.is_named, only))}
     if not edits:

@@ -32,14 +32,18 @@ _GRAMMARS: dict[str, tuple[str, Callable[[], object]]] = {
 }
 
 
-class Edit(NamedTuple):
+class Splice(NamedTuple):
+    """New text for a range of a file's bytes."""
+
     start: int
     end: int
     text: str
 
 
 @dataclass(frozen=True)
-class File:
+class ParsedFile:
+    """A file with its syntax tree."""
+
     path: str
     source: bytes
     language: str
@@ -52,7 +56,7 @@ class File:
         return decoded(self.source[start:end])
 
     def indent(self, offset: int) -> str | None:
-        """None unless only white space is before `offset` in its line."""
+        """The indentation. None unless only white space is before `offset` in its line."""
         start = self._line_starts[self.line(offset) - 1]
         is_continued = self.source.endswith((b"\\\n", b"\\\r\n"), 0, start)
         before = self.between(start, min(offset, start + 1000)).removeprefix("\ufeff")
@@ -71,12 +75,12 @@ class File:
         return [0, *(found.end() for found in re.finditer(b"\n", self.source))]
 
 
-def parse(path: str, source: bytes) -> File | None:
-    """None for a file of another language."""
+def parse(path: str, source: bytes) -> ParsedFile | None:
+    """The file with its syntax tree. None for a file of another language."""
     if (ending := posixpath.splitext(path)[1]) not in _GRAMMARS:
         return None
     tree = Parser(_grammar(ending)).parse(source if len(source) <= MOST_BYTES else b"")
-    return File(path, source, _GRAMMARS[ending][0], tree.root_node)
+    return ParsedFile(path, source, _GRAMMARS[ending][0], tree.root_node)
 
 
 @cache
@@ -85,7 +89,7 @@ def _grammar(ending: str) -> Language:
 
 
 def decoded(data: bytes) -> str:
-    """`edited` writes the same bytes back, whatever the file's encoding is."""
+    """The text, for which `edited` writes the same bytes back, whatever the file's encoding is."""
     return data.decode(errors="surrogateescape")
 
 
@@ -115,16 +119,16 @@ def words(source: str) -> set[str]:
     return set(re.findall(r"\w+", source))
 
 
-def insert(offset: int, new: str) -> Edit:
-    return Edit(offset, offset, new)
+def insert(offset: int, new: str) -> Splice:
+    return Splice(offset, offset, new)
 
 
-def replace(node: Node, new: str) -> Edit:
-    return Edit(node.start_byte, node.end_byte, new)
+def replace(node: Node, new: str) -> Splice:
+    return Splice(node.start_byte, node.end_byte, new)
 
 
-def edited(source: bytes, edits: Iterable[Edit]) -> bytes:
-    """Insertions at one place keep their order. An edit inside a part that another one replaces is left out."""
+def edited(source: bytes, edits: Iterable[Splice]) -> bytes:
+    """The edited source. Insertions at one place keep their order. An edit inside a replaced part is left out."""
     pieces, done = [], 0
     for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
         if start >= done:

@@ -1,5 +1,3 @@
-"""What crosses from a candidate's copy into the scorer's: the bytes of regular files, at paths that the user named."""
-
 import os
 import shlex
 
@@ -15,7 +13,7 @@ _LISTING_SECONDS = 60
 
 
 def require_usable(config: Config, start: Tree, prefix: str) -> None:
-    """`prefix` leads from the repository's root to the working folder."""
+    """Raise UsageError if [artifact] cannot work. `prefix` leads from the repository's root to the working folder."""
     command, paths = (config.artifact.command or "").strip(), config.artifact.paths
     if config.artifact.command is None and not paths:
         return
@@ -33,6 +31,8 @@ def require_usable(config: Config, start: Tree, prefix: str) -> None:
 
 
 class Artifact:
+    """What crosses from a candidate's copy into the scorer's: regular files, at paths that the user named."""
+
     def __init__(self, config: Config, workspaces: Workspaces) -> None:
         """`workspaces` are for the command that makes it. The config has passed `require_usable`."""
         self.command, self.workspaces = config.artifact.command or "", workspaces

@@ -1,5 +1,3 @@
-"""Verdicts from one kind of copy, clean or warm. Each is reached once, and then recalled."""
-
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -19,7 +17,7 @@ from shoal.judge.verdicts.store import VerdictStore
 
 @dataclass(frozen=True)
 class CachedVerdicts:
-    """The trees that it is given are as they would be delivered."""
+    """Verdicts from one kind of copy, clean or warm, on trees as they would be delivered. Each is reached only once."""
 
     config: Config
     start: Tree
@@ -30,7 +28,7 @@ class CachedVerdicts:
     checker: Checker
     scoring: CheckRunner
     key: Callable[[Tree], str]
-    """Of a tree's own verdict. Those of its samples and reruns start with it."""
+    """Gives the key of a tree's own verdict. Those of its samples and reruns start with it."""
 
     def known(self, tree: Tree) -> Verdict | None:
         return self.stored.get(self.key(tree))
@@ -53,15 +51,13 @@ class CachedVerdicts:
         if sample.share >= 1 or not self.has_check:
             return await self.verdict(tree, for_agent=True)
         baseline = await self.baseline()
-        if known := self.stored.get(key := f"{self.key(tree)}/sample {sample.share} {sample.seed}"):
-            return known
-        async with self.slots.hold(key, for_agent=True):
-            if known := self.stored.get(key):
-                return known
-            began, full = time.monotonic(), self.known(tree) or self.stored.latest_full()
+
+        async def reach() -> Verdict:
+            full = self.known(tree) or self.stored.latest_full()
             names = (full.passing | full.failed) or (baseline.passing | baseline.failed)
-            verdict = await self.checker.sampled(tree, baseline, sample, names)
-            return await self.stored.put(key, tree, verdict, began)
+            return await self.checker.sampled(tree, baseline, sample, names)
+
+        return await self.aside(tree, f"sample {sample.share} {sample.seed}", reach, for_agent=True)
 
     async def repeated(self, tree: Tree) -> Verdict:
         verdict, repeats = await self.verdict(tree), self.config.check.repeats
@@ -75,17 +71,17 @@ class CachedVerdicts:
 
     async def rerun_with_new_seeds(self, tree: Tree, number: int) -> Verdict:
         baseline, repeats = await self._baseline_for(tree), self.config.check.repeats
-        async with self.slots.hold(key := f"{self.key(tree)}/afresh {number}", for_agent=True):
-            if known := self.stored.get(key):
-                return known
-            began, first_seed = time.monotonic(), (number + 1) * repeats
-            verdict = await self._assess(tree, baseline, first_seed)
+
+        async def reach() -> Verdict:
+            verdict = await self._assess(tree, baseline, first_seed := (number + 1) * repeats)
             while scores.wants_another(verdict.scores, repeats):
                 verdict = await self._add_score(tree, verdict, first_seed)
-            return await self.stored.put(key, tree, verdict, began)
+            return verdict
+
+        return await self.aside(tree, f"afresh {number}", reach, for_agent=True)
 
     async def rerun(self, tree: Tree, number: int) -> Verdict:
-        """A further verdict, which is kept beside the tree's own: asking again is no new throw of the dice."""
+        """A further verdict, which is kept beside the tree's own: asking again gives the same answer."""
         first, baseline = await self.verdict(tree), await self._baseline_for(tree)
 
         async def again() -> Verdict:
@@ -95,9 +91,13 @@ class CachedVerdicts:
 
         return await self.aside(tree, f"rerun {number}", again)
 
-    async def aside(self, tree: Tree, name: str, reach: Callable[[], Awaitable[Verdict]]) -> Verdict:
+    async def aside(
+        self, tree: Tree, name: str, reach: Callable[[], Awaitable[Verdict]], for_agent: bool = False
+    ) -> Verdict:
         """A verdict that is reached once, and kept under `name` beside the tree's own."""
-        async with self.slots.hold(key := f"{self.key(tree)}/{name}"):
+        if known := self.stored.get(key := f"{self.key(tree)}/{name}"):
+            return known
+        async with self.slots.hold(key, for_agent):
             began = time.monotonic()
             return self.stored.get(key) or await self.stored.put(key, tree, await reach(), began)
 
@@ -108,15 +108,15 @@ class CachedVerdicts:
                 await self.stored.put(key, tree, verdict)
         return verdict
 
-    def has_rerun(self, tree: Tree, number: int) -> bool:
-        return self._rerun_key(tree, number) in self.stored
+    def count_reruns(self, tree: Tree, most: int) -> int:
+        return sum(f"{self.key(tree)}/rerun {number}" in self.stored for number in range(most))
 
     async def settled(self, tree: Tree) -> Verdict:
         """The verdict once flaky tests have been looked into. It becomes the tree's own."""
         verdict, confirm = await self.verdict(tree), 0
         if verdict.green and self.config.check.command and tree.oid != self.start.oid:
             again = await self.rerun(tree, 0)
-            confirm = confirmations(verdict, self.stored.seconds(self._rerun_key(tree, 0)))
+            confirm = confirmations(verdict, self.stored.seconds(f"{self.key(tree)}/rerun 0"))
             if again.check_passed and again.changed.keys() < verdict.changed.keys():  # An original test was flaky.
                 verdict = await self.revise(tree, replace(verdict, changed=again.changed))
         settled = await self.flakes.settle(tree, verdict, await self.baseline(), self.rerun, confirm)
@@ -138,17 +138,14 @@ class CachedVerdicts:
         return verdict
 
     async def _add_score(self, tree: Tree, verdict: Verdict, first_seed: int = 0) -> Verdict:
-        trial = await self.scoring.score(self.checker.as_change(tree), first_seed + len(verdict.scores))
-        baseline, problem = self.known(self.start), trial.problem
-        if trial.ends_in_two_scores and baseline and baseline.scores and not baseline.ends_in_two_scores:
+        checked = await self.scoring.score(self.checker.as_change(tree), first_seed + len(verdict.scores))
+        baseline, problem = self.known(self.start), checked.problem
+        if checked.ends_in_two_scores and baseline and baseline.scores and not baseline.ends_in_two_scores:
             problem = "the score command now ends in two scores, so one of them is not the scorer's"
-        if trial.score is None or problem:
+        if checked.score is None or problem:
             unscored = replace(verdict, green=False, scores=(), problem=problem, log="")
-            return replace(unscored, output=trial.output, exit_code=trial.code)
-        return replace(verdict, scores=(*verdict.scores, trial.score), ends_in_two_scores=trial.ends_in_two_scores)
+            return replace(unscored, output=checked.output, exit_code=checked.code)
+        return replace(verdict, scores=(*verdict.scores, checked.score), ends_in_two_scores=checked.ends_in_two_scores)
 
     async def _baseline_for(self, tree: Tree) -> Verdict | None:
         return None if tree.oid == self.start.oid else await self.baseline()
-
-    def _rerun_key(self, tree: Tree, number: int) -> str:
-        return f"{self.key(tree)}/rerun {number}"

@@ -3,9 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
-
-K = TypeVar("K")
 
 # These name the thing that is missing or broken, so the same words mean the same fault in any module.
 _NAMES_ITS_CAUSE = re.compile(
@@ -24,7 +21,7 @@ def cause_of(reason: str) -> str:
 
 
 def by_cause(failing: Mapping[str, str]) -> list[list[str]]:
-    """The commonest cause first."""
+    """Groups of tests that fail for one cause, the largest first."""
     return sorted(_grouped(sorted(failing), lambda test: cause_of(failing[test])), key=len, reverse=True)
 
 
@@ -46,7 +43,7 @@ def as_tasks(failing: Mapping[str, str]) -> list[list[str]]:
     return tasks
 
 
-def _grouped(tests: Iterable[str], key: Callable[[str], K]) -> list[list[str]]:
+def _grouped(tests: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
     groups = defaultdict(list)
     for test in tests:
         groups[key(test)].append(test)

@@ -1,10 +1,9 @@
-"""One run of the user's check or score command, on a fresh copy."""
-
 import re
 import shlex
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from shoal.cluster.node_loss import despite_losses
 from shoal.config.schema.run import Config
@@ -13,11 +12,11 @@ from shoal.core.protocols import CommandResult, Workspace, Workspaces
 from shoal.core.text import excerpt, one_line
 from shoal.core.verdict import Sample, Verdict
 from shoal.core.work import Change
-from shoal.judge.cases.suite import Suite
+from shoal.judge.cases.suite import CaseFolder
 from shoal.judge.copies import fresh_copy, require_started
 from shoal.judge.outputs.collector import Outputs
-from shoal.judge.runners.junit import Results, combined
-from shoal.judge.runners.shims import StandIns
+from shoal.judge.runners.junit import CheckResults, combined
+from shoal.judge.runners.shims import Shims
 from shoal.judge.verdicts.artifact import Artifact
 from shoal.judge.verdicts.scores import read_score
 
@@ -29,24 +28,26 @@ _FIND_CODE = 'export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$PWD:$PWD/src"\n'
 
 @dataclass(frozen=True)
 class CheckRun:
+    """How one run of the check or of the score ended."""
+
     code: int
     output: str
     problem: str = ""
     """Why the command's own result is missing or unusable."""
-    results: Results | None = None
-    """Those of the command and of the cases together."""
     score: float | None = None
     ends_in_two_scores: bool = False
-    reported: Results | None = None
+    reported: CheckResults | None = None
     """The command's own results."""
-    cases: Results | None = None
+    cases: CheckResults | None = None
     log: str = ""
     took_sample: bool = False
     met_toolchain: bool = False
     """Whether the command ran the tests of cargo, go or node."""
 
-    def with_cases(self, cases: Results | None) -> "CheckRun":
-        return replace(self, cases=cases, results=combined([each for each in (self.reported, cases) if each]))
+    @cached_property
+    def results(self) -> CheckResults | None:
+        """The results of the command and of the cases together."""
+        return combined([each for each in (self.reported, self.cases) if each])
 
 
 def promises_report(command: str) -> bool:
@@ -54,16 +55,18 @@ def promises_report(command: str) -> bool:
 
 
 def ran_a_reporter(verdict: Verdict) -> bool:
-    """Pytest writes no report when a conftest cannot be loaded, but it will once that is mended."""
+    """Whether the command gives results by test. Pytest will, once a conftest that cannot be loaded is mended."""
     return (verdict.has_report and not verdict.only_cases) or "while loading conftest" in verdict.output
 
 
 class CheckRunner:
+    """Runs the user's check or score command, each time on a fresh copy."""
+
     def __init__(
         self,
         config: Config,
         workspaces: Workspaces,
-        cases: Suite | None = None,
+        cases: CaseFolder | None = None,
         artifact: Artifact | None = None,
         outputs: Outputs | None = None,
     ) -> None:
@@ -82,24 +85,24 @@ class CheckRunner:
     async def check(
         self, change: Change, find_code: bool = False, sample: Sample | None = None, known: Collection[str] = ()
     ) -> CheckRun:
-        """`find_code` lets Python import from the working folder and its `src`. `known` tests are sampled by name."""
-        trial = CheckRun(0, "")
+        """Run the command and the cases. `find_code` lets Python import from `.` and `src`. Samples are of `known`."""
+        checked = CheckRun(0, "")
         if self._check.command:
-            trial = await self.command(change, find_code, sample, known, keep=not sample)
+            checked = await self.command(change, find_code, sample, known, keep=not sample)
         if not self._cases:
-            return trial
+            return checked
         cases = self._cases
-        return await despite_losses(lambda: self._add_cases(trial, cases, change, sample))
+        return await despite_losses(lambda: self._add_cases(checked, cases, change, sample))
 
-    async def _add_cases(self, trial: CheckRun, cases: Suite, change: Change, sample: Sample | None) -> CheckRun:
+    async def _add_cases(self, checked: CheckRun, cases: CaseFolder, change: Change, sample: Sample | None) -> CheckRun:
         async with fresh_copy(self._workspaces, change) as copy:
             if failed := _failed_setup(copy):
                 return failed
             found, log = await cases.run(copy, sample)
-        log = excerpt(f"{trial.log}\n{log}".strip(), _LOG)
+        log = excerpt(f"{checked.log}\n{log}".strip(), _LOG)
         # The command's output comes last, where a failure to start it is looked for.
-        output = trial.output if trial.code else excerpt(log, _OUTPUT)
-        return replace(trial.with_cases(found), output=output, log=log, took_sample=sample is not None)
+        output = checked.output if checked.code else excerpt(log, _OUTPUT)
+        return replace(checked, cases=found, output=output, log=log, took_sample=sample is not None)
 
     async def command(
         self,
@@ -111,13 +114,13 @@ class CheckRunner:
     ) -> CheckRun:
         """The check without the cases. With `keep`, its outputs are those of the tree."""
         sample = None if self.plain else sample
-        trial = await despite_losses(lambda: self._command(change, find_code, sample, known, keep))
-        found = trial.results
-        if trial.took_sample and found and not (found.passing or found.failing):
+        checked = await despite_losses(lambda: self._command(change, find_code, sample, known, keep))
+        found = checked.results
+        if checked.took_sample and found and not (found.passing or found.failing):
             return await self.command(change, find_code)  # The tests that were drawn are gone, or skipped.
-        if sample and not found and "shoal_sample" in trial.log:
+        if sample and not found and "shoal_sample" in checked.log:
             return await self.command(change, find_code)  # A script has set its own PYTHONPATH.
-        return trial
+        return checked
 
     async def _command(
         self, change: Change, find_code: bool, sample: Sample | None, known: Collection[str], keep: bool
@@ -126,23 +129,22 @@ class CheckRunner:
         async with fresh_copy(self._workspaces, change) as copy:
             if failed := _failed_setup(copy):
                 return failed
-            stand_ins = StandIns(copy, given)
+            shims = Shims(copy, given)
             if not self.plain:
-                await stand_ins.instrument()
+                await shims.instrument()
             env: dict[str, str] = {}
             if sample:
                 env = {"SHOAL_SAMPLE": str(sample.share), "SHOAL_SAMPLE_SEED": sample.seed}
-                await stand_ins.narrow(sample, known)
-            script = _COMMIT + (_FIND_CODE if find_code else "") + stand_ins.script
+                await shims.narrow(sample, known)
+            script = _COMMIT + (_FIND_CODE if find_code else "") + shims.script
             ended = await copy.run(script, self._check.timeout, _LOG, env, self._needs.get("check"))
-            recorded = await stand_ins.recorded()
+            recorded = await shims.recorded()
             if keep and self._outputs:
                 await self._outputs.keep_checked(copy, change)
         return CheckRun(
             ended.code,
             excerpt(ended.output, _OUTPUT),
             _killed("check", ended),
-            recorded.results,
             reported=recorded.results,
             log=ended.output,
             took_sample=recorded.took_sample or bool(sample and "SHOAL_SAMPLE" in given),
@@ -150,7 +152,7 @@ class CheckRunner:
         )
 
     async def score(self, change: Change, repeat: int) -> CheckRun:
-        """With an artifact, the scorer's copy holds the base of `change` and that artifact, and nothing else."""
+        """Measure the score. With an artifact, the scorer's copy holds only the base of `change` and that artifact."""
         return await despite_losses(lambda: self._score(change, repeat))
 
     async def _score(self, change: Change, repeat: int) -> CheckRun:
@@ -169,17 +171,14 @@ class CheckRunner:
             held = shlex.quote(f"{copy.scratch}/shoal-score.txt")
             script = f"(\n{self._check.score}\n) >{held}; code=$?; echo; cat {held}; exit $code"
             script = script if self._artifact else _COMMIT + script
-            ended = await copy.run(
-                script, self._check.timeout, _OUTPUT, {"SHOAL_SEED": str(repeat)}, self._needs.get("score")
-            )
+            ended = await self._run_seeded(copy, script, repeat)
             printed = b""
             with suppress(ToolError):
                 printed = await copy.read(f"{copy.scratch}/shoal-score.txt")
             if self._outputs:
                 await self._outputs.keep_scored(copy, change, repeat)
-        if ended.killed or ended.code:
-            problem = _killed("score command", ended) or f"the score command exits with {ended.code}"
-            return CheckRun(ended.code, ended.output, problem)
+        if failed := _failure("score command", ended):
+            return failed
         before, last = ["", "", *printed.decode(errors="replace").strip().rsplit("\n", 2)][-2:]
         score = read_score(last)
         problem = "the score command's last line is not a finite number" if score is None else ""
@@ -190,16 +189,9 @@ class CheckRunner:
         async with fresh_copy(artifact.workspaces, change) as copy:
             if failed := _failed_setup(copy):
                 return failed
-            ended = await copy.run(
-                _COMMIT + artifact.command,
-                self._check.timeout,
-                _OUTPUT,
-                {"SHOAL_SEED": str(seed)},
-                self._needs.get("score"),
-            )
-            if ended.killed or ended.code:
-                problem = _killed("artifact command", ended) or f"the artifact command exits with {ended.code}"
-                return CheckRun(ended.code, ended.output, problem)
+            ended = await self._run_seeded(copy, _COMMIT + artifact.command, seed)
+            if failed := _failure("artifact command", ended):
+                return failed
             try:
                 made = await artifact.take(copy)
             except ToolError as error:
@@ -208,13 +200,19 @@ class CheckRunner:
                 await self._outputs.keep_scored(copy, change, seed)
             return made
 
+    async def _run_seeded(self, copy: Workspace, script: str, seed: int) -> CommandResult:
+        return await copy.run(script, self._check.timeout, _OUTPUT, {"SHOAL_SEED": str(seed)}, self._needs.get("score"))
+
 
 def _failed_setup(copy: Workspace) -> CheckRun | None:
-    if copy.setup and (copy.setup.code or copy.setup.killed):
-        return CheckRun(
-            copy.setup.code or 1, copy.setup.output, _killed("setup command", copy.setup) or "the setup command fails"
-        )
+    if (setup := copy.setup) and (setup.code or setup.killed):
+        return CheckRun(setup.code or 1, setup.output, _killed("setup command", setup) or "the setup command fails")
     return None
+
+
+def _failure(what: str, ended: CommandResult) -> CheckRun | None:
+    problem = _killed(what, ended) or f"the {what} exits with {ended.code}"
+    return CheckRun(ended.code, ended.output, problem) if ended.killed or ended.code else None
 
 
 def _unusable(error: ToolError, output: str) -> CheckRun:

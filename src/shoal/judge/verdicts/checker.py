@@ -1,5 +1,4 @@
-"""From runs of the check to a verdict, with what the starting commit says must be in it."""
-
+import dataclasses
 import zlib
 from collections.abc import Awaitable, Callable, Set
 from functools import lru_cache
@@ -22,7 +21,7 @@ _CHEAP_LOG = 16_000
 
 
 class Checker:
-    """Runs the check on a tree as it is, and under the starting commit's tests where those differ."""
+    """Reaches a verdict from runs of the check: on a tree as it is, and under the starting commit's tests."""
 
     def __init__(
         self, check: CheckConfig, runner: CheckRunner, store: Store, protection: Protection, start: str
@@ -43,11 +42,11 @@ class Checker:
         return self.originals(baseline).restoration(tree) if self._check.command else Restoration({}, {}, False, True)
 
     async def sampled(self, tree: Tree, baseline: Verdict, sample: Sample, known: Set[str]) -> Verdict:
-        """No test counts as vanished here."""
-        trial = await self.runner.check(self.as_change(tree), sample=sample, known=known)
-        verdict = self._verdict(trial, baseline)
+        """A verdict on a sample, in which no test counts as vanished."""
+        checked = await self.runner.check(self.as_change(tree), sample=sample, known=known)
+        verdict = self._verdict(checked, baseline)
         # A command of the user's own shows that it took a sample only by reporting fewer tests.
-        if trial.took_sample or (not verdict.unloaded and 0 < (verdict.tests_total or 0) < len(known)):
+        if checked.took_sample or (not verdict.unloaded and 0 < (verdict.tests_total or 0) < len(known)):
             return replace(verdict, share=sample.share, skipped=frozenset())
         return verdict
 
@@ -56,20 +55,20 @@ class Checker:
         return self._verdict(await self.runner.command(self.as_change(tree), find_code), baseline)
 
     async def full(self, tree: Tree, baseline: Verdict | None) -> Verdict:
-        trial = await self.runner.check(self.as_change(tree))
-        own = self._verdict(trial, baseline)
-        if not baseline or (not trial.results and not own.check_passed):
+        checked = await self.runner.check(self.as_change(tree))
+        own = self._verdict(checked, baseline)
+        if not baseline or (not checked.results and not own.check_passed):
             return own
 
         async def run(edit: Files) -> CheckRun:
             if not edit:
-                return trial
+                return checked
             # Where the tests could not import the code at the start, a new setting may rightly say where it is.
             other = await self.runner.command(self.as_change(tree.edit(edit)), may_lack_code(baseline))
-            return other.with_cases(trial.cases)
+            return dataclasses.replace(other, cases=checked.cases)
 
         restoration = self.restoration(tree, baseline)
-        if restoration.only_drops_tests and trial.reported:  # `without_added_tests` makes up for this at the end.
+        if restoration.only_drops_tests and checked.reported:  # `without_added_tests` makes up for this at the end.
             restoration = Restoration({}, {}, False, True)
         return await self._under_originals(tree, own, baseline, restoration, run)
 
@@ -93,12 +92,12 @@ class Checker:
         run: Callable[[Files], Awaitable[CheckRun]],
     ) -> Verdict:
         async def under(edit: Files) -> Verdict:
-            trial, restored = await run(edit), tree.edit(edit)
-            old = self._verdict(trial, baseline, self._lost(trial, restored, baseline))
-            if own.check_passed and trial.reported and old.problem and not old.failing:
+            checked, restored = await run(edit), tree.edit(edit)
+            old = self._verdict(checked, baseline, self._lost(checked, restored, baseline))
+            if own.check_passed and checked.reported and old.problem and not old.failing:
                 # A linter or a measure of coverage may object to the mixture, and to neither of its halves.
                 rest = self.originals(baseline).apart_from_reported_tests(tree, edit)
-                if rest != edit and trial.code and (not rest or not (await run(rest)).code):
+                if rest != edit and checked.code and (not rest or not (await run(rest)).code):
                     old = replace(old, problem="")
             return old_tests.under_both(own, old, baseline, self._excuses(tree, own, old, baseline, edit))
 
@@ -107,11 +106,11 @@ class Checker:
             verdict = old_tests.with_checker(await under(restoration.tests), verdict, own)
         return old_tests.without_changes(verdict) if self._protection.compares else verdict
 
-    def _lost(self, trial: CheckRun, tree: Tree, baseline: Verdict) -> dict[str, str]:
+    def _lost(self, checked: CheckRun, tree: Tree, baseline: Verdict) -> dict[str, str]:
         protection = self._protection
-        thinned = protection.thinned(tree) if _were_hidden(baseline) and trial.met_toolchain else {}
-        lost = rules.lost_tests(trial.results, baseline, protection.doubts_skips(tree)) if trial.results else {}
-        return thinned | lost
+        fewer = protection.with_fewer_tests(tree) if _were_hidden(baseline) and checked.met_toolchain else {}
+        lost = rules.lost_tests(checked.results, baseline, protection.doubts_skips(tree)) if checked.results else {}
+        return fewer | lost
 
     def _excuses(self, tree: Tree, own: Verdict, old: Verdict, baseline: Verdict, edit: Files) -> Callable[[str], bool]:
         """Tells the tests that the user has let go, and those that are not of the starting commit."""
@@ -143,13 +142,13 @@ class Checker:
     def as_change(self, tree: Tree) -> Change:
         return Change(self._start, self._protection.start.diff(tree))
 
-    def _verdict(self, trial: CheckRun, baseline: Verdict | None, lost: dict[str, str] | None = None) -> Verdict:
+    def _verdict(self, checked: CheckRun, baseline: Verdict | None, lost: dict[str, str] | None = None) -> Verdict:
         command = self._check.command or ""
         is_promised = "{junit}" in command if self.runner.plain else promises_report(command)
-        verdict = rules.verdict_on(trial, lost or {}, is_promised or bool(baseline and ran_a_reporter(baseline)))
-        if not trial.log or (verdict.green and len(trial.log) > _CHEAP_LOG):
+        verdict = rules.verdict_on(checked, lost or {}, is_promised or bool(baseline and ran_a_reporter(baseline)))
+        if not checked.log or (verdict.green and len(checked.log) > _CHEAP_LOG):
             return verdict
-        return replace(verdict, log=self._store.save(zlib.compress(encode(trial.log))))
+        return replace(verdict, log=self._store.save(zlib.compress(encode(checked.log))))
 
 
 def may_lack_code(baseline: Verdict) -> bool:

@@ -1,5 +1,3 @@
-"""Tests that both pass and fail on one tree. docs/guides/checks.md gives the rule."""
-
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -28,12 +26,14 @@ def confirmations(verdict: Verdict, seconds: float) -> int:
 
 
 class Flakes:
+    """Tests that both pass and fail on one tree. docs/guides/checks.md gives the rule."""
+
     def __init__(self, journal: Journal, start: Tree) -> None:
         self._journal, self._start = journal, start
         events = list(journal.events(FlakeNoticed))
         self.tests = {test for event in events for test in event.tests}
         self._inherited = {test for event in events if event.key == start.oid for test in event.tests}
-        """Flaky on the starting commit, which no agent can have caused."""
+        """The tests that are flaky on the starting commit, which no agent can have caused."""
 
     def compare(self, tree: Tree, one: Verdict, other: Verdict) -> None:
         if one.problem or other.problem:  # A run that was cut off says nothing about single tests.

@@ -10,7 +10,7 @@ _MOST_CAUSES, _MOST_ALIKE, _NAMES_SHOWN = 12, 4, 3
 
 
 def error_lines(failing: Mapping[str, str], most: int = _MOST_CAUSES) -> Iterator[str]:
-    """A test is named only beside its own error. Errors that differ in their values alone get a few lines together."""
+    """Lines that name each test beside its own error. Errors that differ in their values alone share a few lines."""
     causes = by_cause(failing)
     each = min(_MOST_ALIKE, max(1, most // max(1, len(causes))))
     for cause in causes[:most]:
@@ -24,7 +24,7 @@ def error_lines(failing: Mapping[str, str], most: int = _MOST_CAUSES) -> Iterato
 
 
 def report(verdict: Verdict, earlier: Verdict | None, since: str, flaky: Collection[str]) -> Iterator[str]:
-    """`since` says what `earlier` is."""
+    """The lines of a report. `since` says what `earlier` is."""
     sample = f", on your {verdict.share:.0%} sample" if verdict.share < 1 else ""
     yield f"{'PASSED' if verdict.green else 'FAILED'}{sample}: {verdict.headline()}."
     if earlier:

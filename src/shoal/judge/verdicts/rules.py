@@ -5,7 +5,7 @@ from collections.abc import Callable, Set
 
 from shoal.core.verdict import Verdict
 from shoal.judge.runners import cargo
-from shoal.judge.runners.junit import SKIPPED_SUBTEST, Results, modules_of
+from shoal.judge.runners.junit import SKIPPED_SUBTEST, CheckResults, modules_of
 from shoal.judge.verdicts.check_run import CheckRun
 
 VANISHED = "it no longer runs, which does not count as passing"
@@ -13,33 +13,33 @@ UNLOADED = "its module could not be loaded"
 _SCRIPTS = (".js", ".cjs", ".mjs", ".jsx", ".ts", ".cts", ".mts", ".tsx")
 
 
-def verdict_on(trial: CheckRun, lost: dict[str, str], needs_report: bool) -> Verdict:
-    """A missing report, zero tests, or an original test that vanished or became skipped, has not passed."""
-    results = trial.results or Results()
+def verdict_on(checked: CheckRun, lost: dict[str, str], needs_report: bool) -> Verdict:
+    """The verdict on one run. A missing report, zero tests, or a vanished or skipped original test has not passed."""
+    results = checked.results or CheckResults()
     failing = results.failing | lost
-    problem, reported = trial.problem, trial.reported
+    problem, reported = checked.problem, checked.reported
     if not problem and needs_report and not reported:
-        problem = f"the check exits with {trial.code} and writes no test report"
+        problem = f"the check exits with {checked.code} and writes no test report"
     elif not problem and reported and not reported.passing and not reported.failing and not lost:
         problem = "no test ran"
-    elif not problem and trial.code and not (reported and reported.failing):
-        problem = f"the check exits with {trial.code}"
+    elif not problem and checked.code and not (reported and reported.failing):
+        problem = f"the check exits with {checked.code}"
     passed = not problem and not failing
     return Verdict(
         green=passed,
         check_passed=passed,
         problem=problem,
-        has_report=trial.results is not None,
+        has_report=checked.results is not None,
         passing=frozenset(results.passing),
         failing=failing,
         skipped=frozenset(results.skipped - failing.keys()),
         skip_reasons=results.skip_reasons,
         unloaded=frozenset(results.unloaded),
-        output="" if passed else trial.output,
-        exit_code=trial.code,
+        output="" if passed else checked.output,
+        exit_code=checked.code,
         absent=frozenset(lost),
         stand_ins=frozenset(results.stand_ins),
-        only_cases=bool(trial.cases and not reported),
+        only_cases=bool(checked.cases and not reported),
     )
 
 
@@ -75,7 +75,7 @@ def regression(before: Verdict, after: Verdict, is_original: Callable[[str], boo
     return ""
 
 
-def lost_tests(results: Results, baseline: Verdict, doubt_skips: bool) -> dict[str, str]:
+def lost_tests(results: CheckResults, baseline: Verdict, doubt_skips: bool) -> dict[str, str]:
     """The original tests that have not passed although the report does not fail them, and why."""
     lost = {}
     ran = results.passing | results.failing.keys()
@@ -117,6 +117,6 @@ def family(test: str) -> str:
 
 
 def succeeded(gone: Set[str], arrived: Set[str], group: Callable[[str], str] = family) -> set[str]:
-    """Those of `gone` in whose group at least as many names have arrived."""
+    """The tests of `gone` in whose group at least as many names have arrived."""
     left, came = Counter(map(group, gone)), Counter(map(group, arrived))
     return {test for test in gone if came[group(test)] >= left[group(test)]}

@@ -1,5 +1,3 @@
-"""The verdicts that a run has stored, by key."""
-
 import time
 import zlib
 from functools import lru_cache
@@ -40,6 +38,8 @@ def digest_of(config: Config) -> str:
 
 
 class VerdictStore:
+    """The verdicts that a run has stored, by a key of the tree and the settings."""
+
     def __init__(self, journal: Journal, store: Store) -> None:
         self._journal, self._store = journal, store
         self._stored = {event.key: (event.verdict, event.seconds) for event in journal.events(Judged)}

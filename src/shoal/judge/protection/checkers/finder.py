@@ -4,13 +4,13 @@ import json
 import posixpath
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import filter as matching
 
 from shoal.judge.protection.checkers.make import Makefile
-from shoal.judge.protection.checkers.shell import UNKNOWN, Command, commands_in
+from shoal.judge.protection.checkers.shell import UNKNOWN, ShellCommand, commands_in
 
 _SHELL = re.compile(r"(?:ba|da|z|k)?sh|source|\.")
 _INTERPRETER = re.compile(r"python[\d.]*|pypy3?|node|tsx|ts-node|ruby|perl|php|lua(?:jit)?|Rscript|tclsh|bats|awk")
@@ -54,7 +54,7 @@ class Checkers:
     files: set[str] = field(default_factory=set)
     """Scripts and build files whose exit code is, or leads to, the verdict."""
     doubtful: set[str] = field(default_factory=set)
-    """Those of `files` that may be the product itself, since neither their name nor their place says otherwise."""
+    """The `files` that may be the product itself, since neither their name nor their place says otherwise."""
     watched: set[str] = field(default_factory=set)
     """Programs whose output is compared with something, or that examine nothing. They are the product."""
     package_scripts: dict[str, set[str]] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Checkers:
     named: set[str] = field(default_factory=set)
     """Every word of the commands that could be a path, whether or not the file exists."""
     commands: list[tuple[list[str], list[str]]] = field(default_factory=list)
-    """The words of each, and the folders that it may run in, likeliest first."""
+    """The words of each command, and the folders that it may run in, likeliest first."""
 
 
 class Finder:
@@ -93,7 +93,7 @@ class Finder:
         return self._found
 
     def _entered(self, name: str, folders: list[str]) -> str:
-        """An earlier `cd` may have ended with its subshell."""
+        """The folder that `cd name` enters. An earlier `cd` may have ended with its subshell."""
         places = [_joined(folder, name) for folder in folders]
         known = (each for each in places if not each or any(path.startswith(f"{each}/") for path in self._paths))
         return next(known, places[0])
@@ -107,7 +107,7 @@ class Finder:
         if self._is_new(script, folder, home):
             self._waiting.append((script, folder, home))
 
-    def _examine(self, command: Command, folders: list[str]) -> None:
+    def _examine(self, command: ShellCommand, folders: list[str]) -> None:
         is_wrapped = command.words[0] in _WRAPPERS
         for number, word in enumerate(command.words if is_wrapped else command.words[:1]):
             if self._run(word, command.words[number + 1 :], command.output_is_read, folders):
@@ -175,7 +175,7 @@ class Finder:
             self._mentions(text, [folders[0], home])
 
     def _mentions(self, text: str, folders: list[str]) -> None:
-        """A program in another language also imports and starts the product, so only a name or a place can tell."""
+        """Follow the scripts that `text` mentions. It also starts the product, so only a name or a place can tell."""
         for file, module in _MENTION.findall(text):
             spellings = [file] if file else [module, f"{module}.js", f"{module.strip('.').replace('.', '/')}.py"]
             for path in (path for spelling in spellings for path in self._resolve(spelling, folders)):
@@ -217,12 +217,13 @@ class Finder:
         for path in (path for path in manifests if path in self._paths):
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 scripts = json.loads(self._read(path))["scripts"]
-                for name in _with_hooks(next((word for word in wanted if word in scripts), "")):
+                script = next((word for word in wanted if word in scripts), "")
+                for name in (f"pre{script}", script, f"post{script}") if script else ():
                     self._found.package_scripts.setdefault(path, set()).add(name)
                     self._follow(str(scripts.get(name, "")), *[posixpath.dirname(path)] * 2)
 
     def _resolve(self, word: str, folders: list[str]) -> list[str]:
-        """What comes before an unknown part is taken to be one of `folders`."""
+        """The files that `word` names. What comes before an unknown part is taken to be one of `folders`."""
         if UNKNOWN in word:
             word = word.rpartition(UNKNOWN)[2].lstrip("/")
         for path in (_joined(folder, word) for folder in folders if word):
@@ -232,15 +233,11 @@ class Finder:
 
 
 def _examines_nothing(script: str, is_shell: bool) -> bool:
-    """A script that asserts nothing and can see no other file is the product, whoever runs it."""
+    """Whether a script asserts nothing and can see no other file. It is then the product, whoever runs it."""
     if is_shell:
         programs = {each.words[0] for each in commands_in(script) if each.words}
         return programs <= _BLIND_COMMANDS and not re.search(r"[<\[*]", script)
     return not _EXAMINES.search(script)
-
-
-def _with_hooks(script: str) -> Iterator[str]:
-    return (when + script for when in ("pre", "", "post") if script)
 
 
 def _joined(folder: str, path: str) -> str:

@@ -1,5 +1,3 @@
-"""The recipes that a makefile runs for some targets."""
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +26,7 @@ class Makefile:
         self._patterns = [target for target in self._recipes if "%" in target]
 
     def recipes(self, targets: Sequence[str]) -> Iterator[str]:
-        """As shell scripts. With no target, those of the default one."""
+        """The recipes that `targets` run, as shell scripts. With no target, those of the default one."""
         first = [target for target in self._needs if not target.startswith(".") and "%" not in target][:1]
         waiting = list(targets) or self._values.get(".DEFAULT_GOAL", "").split() or first
         seen = set(waiting)
@@ -36,28 +34,20 @@ class Makefile:
             target = waiting.pop()
             needs, recipe, stem = self._rule(target)
             for line in recipe:
-                line = (
-                    self._expand(line)
-                    .replace("$*", stem)
-                    .replace("$<", " ".join(needs[:1]))
-                    .replace("$^", " ".join(needs))
-                )
-                yield line.replace("$@", target).replace("$$", "$").lstrip("@+- \t")
+                line = self._expand(line).replace("$*", stem).replace("$<", " ".join(needs[:1]))
+                yield line.replace("$^", " ".join(needs)).replace("$@", target).replace("$$", "$").lstrip("@+- \t")
             waiting += [need for need in needs if need not in seen]
             seen.update(needs)
 
     def _rule(self, target: str) -> tuple[list[str], list[str], str]:
-        """What it needs, its recipe, and the part of it that `%` stands for in a pattern rule."""
+        """What `target` needs, its recipe, and the part of it that `%` stands for in a pattern rule."""
         needs = self._needs.get(target, [])
         for pattern in () if self._recipes.get(target) else self._patterns:
             head, _, tail = pattern.partition("%")
             if (head or tail) and target.startswith(head) and target.endswith(tail):
                 stem = target[len(head) : len(target) - len(tail)]
-                return (
-                    [*(need.replace("%", stem) for need in self._needs[pattern]), *needs],
-                    self._recipes[pattern],
-                    stem,
-                )
+                implied = [need.replace("%", stem) for need in self._needs[pattern]]
+                return [*implied, *needs], self._recipes[pattern], stem
         return needs, self._recipes.get(target, []), ""
 
     def _include(self, name: str) -> None:

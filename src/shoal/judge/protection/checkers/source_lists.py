@@ -80,7 +80,7 @@ class SourceLists:
         return _WORD.sub(lambda found: "" if found[0] in dropped else found[0], new)
 
     def _declarations(self, statements: list[str]) -> list[str]:
-        """Those that only say how an added file is built, or where headers and libraries are."""
+        """The statements that only say how an added file is built, or where headers and libraries are."""
         kept, is_in_new_rule = [], False
         for statement in statements:
             words = _WORD.findall(statement)
@@ -111,7 +111,7 @@ def _statements(text: str, is_cmake: bool) -> list[str]:
 
 
 def _names(paths: Collection[str]) -> set[str]:
-    """A build file may name a source by its object, its stem or, if it has a build file of its own, its folder."""
+    """The names by which a build file may know sources: their stems, and folders that have a build file."""
     stems = {_stem(path) for path in paths if _SOURCE.fullmatch(path)}
     return stems | {_stem(posixpath.dirname(path)) for path in paths if path.endswith("/CMakeLists.txt")}
 

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from shoal.judge.sources.carriers.python_functions import after_definitions
 from shoal.judge.sources.finders.python import Definition, definitions
-from shoal.judge.sources.syntax import Edit, File, insert, replace, text
+from shoal.judge.sources.syntax import ParsedFile, Splice, insert, replace, text
 
 # Doctest names an item after its key in the module. This key prints as the old name without binding that name.
 _ORPHAN = (
@@ -15,7 +15,7 @@ _ORPHAN = (
 )
 
 
-def edits(code: File, tests: File) -> Iterator[Edit]:
+def edits(code: ParsedFile, tests: ParsedFile) -> Iterator[Splice]:
     own, wanted, orphans = _by_name(code), _by_name(tests), list[str]()
     for name in own | wanted:
         if _examples(own[name]) == _examples(wanted[name]):
@@ -33,7 +33,7 @@ def edits(code: File, tests: File) -> Iterator[Edit]:
         yield insert(after_definitions(code), code.newline.join(["", *orphans, ""]))
 
 
-def _by_name(file: File) -> defaultdict[str, list[Definition]]:
+def _by_name(file: ParsedFile) -> defaultdict[str, list[Definition]]:
     found = defaultdict(list)
     for each in definitions(file):
         found[each.dotted].append(each)
@@ -44,7 +44,7 @@ def _examples(namesakes: list[Definition]) -> list[str]:
     return [example for each in namesakes for example in each.examples]
 
 
-def _with_docstring(code: File, definition: Definition, docstring: str) -> Edit:
+def _with_docstring(code: ParsedFile, definition: Definition, docstring: str) -> Splice:
     if definition.docstring:
         return replace(definition.docstring, docstring)
     start = definition.body[0].start_byte

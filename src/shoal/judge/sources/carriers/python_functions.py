@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from shoal.judge.sources.finders.python import Definition, definitions
-from shoal.judge.sources.syntax import Edit, File, field, insert, parts, replace, text, walk, words
+from shoal.judge.sources.syntax import ParsedFile, Splice, field, insert, parts, replace, text, walk, words
 
 _SET_UP = re.compile(r"(?:setUp|tearDown)Module|(?:setup|teardown)_(?:module|function)|load_tests|pytest_\w+")
 _RUNNERS = {"import", "from", "as", "pytest", "unittest", "TestCase"}
 
 
-def edits(code: File, tests: File) -> Iterator[Edit]:
+def edits(code: ParsedFile, tests: ParsedFile) -> Iterator[Splice]:
     own, wanted = _test_code(code), _test_code(tests)
     if wanted and _is_only_tests(tests, wanted):
-        yield Edit(0, len(code.source), tests.text)
+        yield Splice(0, len(code.source), tests.text)
         return
     if [text(node) for node in own] == [text(node) for node in wanted]:
         return
@@ -25,17 +25,14 @@ def edits(code: File, tests: File) -> Iterator[Edit]:
     yield insert(after_definitions(code), code.newline.join(["", *map(text, carried), ""]))
 
 
-def after_definitions(file: File) -> int:
+def after_definitions(file: ParsedFile) -> int:
     """The last place at which a definition is made before the file runs as a script."""
-    guards = (node.start_byte for node in parts(file.root) if _is_main_guard(node))
+    conditions = (node for node in parts(file.root) if node.type == "if_statement")
+    guards = (node.start_byte for node in conditions if "__name__" in field(node, "condition"))
     return max(guards, default=len(file.source))
 
 
-def _is_main_guard(node: Node) -> bool:
-    return node.type == "if_statement" and "__name__" in field(node, "condition")
-
-
-def _test_code(file: File) -> list[Node]:
+def _test_code(file: ParsedFile) -> list[Node]:
     """The statements at the top of the file that serve only its tests."""
     top = parts(file.root)
     found = {node.id for node in top if node.type == "expression_statement" and text(node).startswith("pytestmark")}
@@ -51,7 +48,7 @@ def _test_code(file: File) -> list[Node]:
     return [node for node in top if node.id in found]
 
 
-def _is_only_tests(file: File, test_code: list[Node]) -> bool:
+def _is_only_tests(file: ParsedFile, test_code: list[Node]) -> bool:
     known = {node.id for node in test_code}
     others = [each for each in definitions(file)[1:] if not each.classes and each.whole.id not in known]
     if not all(map(_is_helper, others)):
@@ -72,11 +69,11 @@ def _is_helper(definition: Definition) -> bool:
     return definition.node.type == "function_definition" and asserts and not gives_result
 
 
-def _imports(file: File) -> list[Node]:
+def _imports(file: ParsedFile) -> list[Node]:
     return [node for node in parts(file.root) if node.type.startswith("import")]
 
 
-def _lacking_imports(code: File, tests: File, own: list[Node], wanted: list[Node]) -> Iterator[Node]:
+def _lacking_imports(code: ParsedFile, tests: ParsedFile, own: list[Node], wanted: list[Node]) -> Iterator[Node]:
     removed = {node.id for node in own}
     known = words(" ".join(text(node) for node in parts(code.root) if node.id not in removed))
     lacking = words(" ".join(map(text, wanted))) - known - {"import", "from", "as"}

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from shoal.judge.sources.carriers.rust_tests import product_words
-from shoal.judge.sources.finders.rust_items import Item, items
-from shoal.judge.sources.syntax import Edit, File, field, insert, replace
+from shoal.judge.sources.finders.rust_items import RustItem, items
+from shoal.judge.sources.syntax import ParsedFile, Splice, field, insert, replace
 
-_ByName = defaultdict[tuple[str, ...], list[Item]]
+_ByName = defaultdict[tuple[str, ...], list[RustItem]]
 
 
-def edits(code: File, tests: File) -> Iterator[Edit]:
+def edits(code: ParsedFile, tests: ParsedFile) -> Iterator[Splice]:
     everything = items(code)
     own, wanted, orphans = _by_name(everything), _by_name(items(tests)), []
     for names in own | wanted:
@@ -30,8 +30,8 @@ def edits(code: File, tests: File) -> Iterator[Edit]:
     yield from _holders(code, orphans, own, used)
 
 
-def _by_name(everything: list[Item]) -> _ByName:
-    """Items without a name, such as calls of macros, are listed by their kind."""
+def _by_name(everything: list[RustItem]) -> _ByName:
+    """The product's items by name. Those without one, such as calls of macros, are listed by their kind."""
     found = defaultdict(list)
     for item in everything:
         if item.is_in_product:
@@ -40,15 +40,15 @@ def _by_name(everything: list[Item]) -> _ByName:
     return found
 
 
-def _examples(namesakes: list[Item]) -> list[str]:
+def _examples(namesakes: list[RustItem]) -> list[str]:
     return [line for item in namesakes for line in item.examples]
 
 
-def _comment(code: File, marker: str, lines: Iterable[str]) -> str:
+def _comment(code: ParsedFile, marker: str, lines: Iterable[str]) -> str:
     return "".join(f"{marker}{' ' * line.startswith('/')}{line}{code.newline}" for line in lines)
 
 
-def _documented(code: File, item: Item, lines: list[str]) -> Iterator[Edit]:
+def _documented(code: ParsedFile, item: RustItem, lines: list[str]) -> Iterator[Splice]:
     if item.node.type != "source_file":
         yield insert(item.start, _comment(code, "///", lines))
     else:
@@ -57,7 +57,7 @@ def _documented(code: File, item: Item, lines: list[str]) -> Iterator[Edit]:
     yield from (replace(each, "") for each in item.comments)
 
 
-def _holders(code: File, orphans: list[Item], own: _ByName, used: set[str]) -> Iterator[Edit]:
+def _holders(code: ParsedFile, orphans: list[RustItem], own: _ByName, used: set[str]) -> Iterator[Splice]:
     """Empty items for the doc tests whose own are gone. Only rustdoc sees them, and it reports the old names."""
     groups = defaultdict(list)
     for item in orphans:
@@ -81,8 +81,8 @@ def _holders(code: File, orphans: list[Item], own: _ByName, used: set[str]) -> I
         yield insert(offset, "".join(f"\n#[cfg(doctest)]\n{source}" for source in sources))
 
 
-def _holder(code: File, item: Item, depth: int, is_method: bool) -> str:
-    """Macros have names of their own kind, so one never clashes with an item that is now imported."""
+def _holder(code: ParsedFile, item: RustItem, depth: int, is_method: bool) -> str:
+    """An empty item with these doc tests. A macro's name never clashes with an item that is now imported."""
     name, comment = _identifier(item.name), _comment(code, "///", (line for line, _ in item.documentation))
     if is_method:
         return f"{comment}fn {name}() {{}}\n"

@@ -2,23 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tree_sitter import Node
 
 from shoal.judge.sources.declaration import Declared
-from shoal.judge.sources.syntax import File, field
+from shoal.judge.sources.syntax import ParsedFile, field
 
 _NAME = re.compile(r"(?:Test|Fuzz|Example)(?![a-z])\w*")
 
 
-@dataclass(frozen=True)
-class Found:
-    declared: Declared
-    function: Node
-
-
-def find(file: File) -> Iterator[Found]:
+def find(file: ParsedFile) -> Iterator[tuple[Declared, Node]]:
+    """Each test, with its function."""
     for node in file.root.named_children if file.path.endswith("_test.go") else ():
         name = field(node, "name")
         if not _NAME.fullmatch(name) or (name == "TestMain" and ".M" in field(node, "parameters")):
@@ -26,6 +20,6 @@ def find(file: File) -> Iterator[Found]:
         lines = file.line(node.start_byte), file.line(node.end_byte - 1)
         if node.type == "function_declaration":
             own = f"[^:]*::{name}"
-            yield Found(Declared(name, *lines, f"{own}(?:/.*)?", own, name), node)
+            yield Declared(name, *lines, f"{own}(?:/.*)?", own, name), node
         elif node.type == "method_declaration":  # A suite runs its methods as subtests.
-            yield Found(Declared(name, *lines, f"[^:]*::Test.*/{name}(?:/.*)?", clue=name), node)
+            yield Declared(name, *lines, f"[^:]*::Test.*/{name}(?:/.*)?", clue=name), node

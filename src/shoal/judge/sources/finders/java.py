@@ -2,30 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tree_sitter import Node
 
 from shoal.judge.sources.declaration import Declared
-from shoal.judge.sources.syntax import MOST_SCOPES, File, field, parts, text
+from shoal.judge.sources.syntax import MOST_SCOPES, ParsedFile, field, parts, text
 
 _MARKS = {"Test", "ParameterizedTest", "RepeatedTest", "TestFactory", "TestTemplate", "Theory", "Property"}
 
 
-@dataclass(frozen=True)
-class Found:
-    declared: Declared
-    method: Node
-    classes: tuple[Node, ...]
-
-
 def annotations(node: Node) -> dict[str, str]:
-    """The arguments of each, by its name without a package."""
+    """The arguments of each annotation, by its name without a package."""
     modifiers = (each for child in node.named_children if child.type == "modifiers" for each in parts(child))
     return {field(each, "name").rpartition(".")[2]: field(each, "arguments")[1:-1] for each in modifiers}
 
 
-def find(file: File) -> Iterator[Found]:
+def find(file: ParsedFile) -> Iterator[tuple[Declared, tuple[Node, ...]]]:
+    """Each test, with the classes around it and then its method."""
     packages = (parts(node) for node in file.root.named_children if node.type == "package_declaration")
     package = "".join(f"{text(names[-1])}." for names in packages if names)
     waiting: list[tuple[Node, tuple[Node, ...]]] = [(node, ()) for node in file.root.named_children]
@@ -34,7 +27,7 @@ def find(file: File) -> Iterator[Found]:
         if node.type in ("class_declaration", "interface_declaration") and len(classes) < MOST_SCOPES:
             waiting += [(member, (*classes, node)) for member in parts(node.child_by_field_name("body"))]
         elif node.type == "method_declaration" and classes and _is_test(node, classes[-1]):
-            yield Found(_declared(file, package, node, classes), node, classes)
+            yield _declared(file, package, node, classes), (*classes, node)
 
 
 def _is_test(method: Node, owner: Node) -> bool:
@@ -42,7 +35,7 @@ def _is_test(method: Node, owner: Node) -> bool:
     return not _MARKS.isdisjoint(annotations(method)) or (is_of_junit3 and bool(field(owner, "superclass")))
 
 
-def _declared(file: File, package: str, method: Node, classes: tuple[Node, ...]) -> Declared:
+def _declared(file: ParsedFile, package: str, method: Node, classes: tuple[Node, ...]) -> Declared:
     name, owner = field(method, "name"), re.escape(package + "$".join(field(each, "name") for each in classes))
     types = r"(?:\(\))?" if field(method, "parameters") == "()" else r"(?:\([^)]+\)|\{[^}]+\})"
     own = rf"{owner}::{re.escape(name)}{types}(?:\[.*\])?"

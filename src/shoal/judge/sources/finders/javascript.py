@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tree_sitter import Node
 
 from shoal.judge.sources.declaration import Declared, any_end
-from shoal.judge.sources.syntax import MOST_SCOPES, File, field, parts, text
+from shoal.judge.sources.syntax import MOST_SCOPES, ParsedFile, field, parts, text
 
 FUNCTIONS = ("arrow_function", "function_expression", "generator_function", "function_declaration", "method_definition")
 _TESTS = {"it", "test", "specify", "fit", "xit", "xtest", "xspecify"}
@@ -24,8 +24,8 @@ Title = tuple[str | None, ...]
 
 
 @dataclass(frozen=True)
-class Call:
-    """One that declares a suite or a test."""
+class DeclaringCall:
+    """A call that declares a suite or a test."""
 
     node: Node
     chain: tuple[str, ...]
@@ -35,14 +35,8 @@ class Call:
     options: str
 
 
-@dataclass(frozen=True)
-class Found:
-    declared: Declared
-    calls: tuple[Call, ...]
-    """Its suites, and then itself."""
-
-
-def find(file: File) -> Iterator[Found]:
+def find(file: ParsedFile) -> Iterator[tuple[Declared, tuple[DeclaringCall, ...]]]:
+    """Each test, with the calls that declare its suites and then itself."""
     tests, calls_helpers = _scan(file)
     path = any_end(file.path.split("/"), "/")
     for scopes in tests:
@@ -56,7 +50,7 @@ def find(file: File) -> Iterator[Found]:
         lines = file.line(test.node.start_byte), file.line(test.node.end_byte - 1)
         clue = max(filter(None, test.title), key=len, default="")
         repeat = r"(?:\[\d+\])?"
-        yield Found(Declared(name, *lines, own + subtests + repeat, own + repeat if is_sure else "", clue), calls)
+        yield Declared(name, *lines, own + subtests + repeat, own + repeat if is_sure else "", clue), calls
 
 
 def parameters(function: Node | None) -> list[Node]:
@@ -67,13 +61,13 @@ def parameters(function: Node | None) -> list[Node]:
     return [each.child_by_field_name("pattern") or each for each in found]
 
 
-def _scan(file: File) -> tuple[list[tuple[Call | None, ...]], bool]:
+def _scan(file: ParsedFile) -> tuple[list[tuple[DeclaringCall | None, ...]], bool]:
     """Each test with the scopes around it, and whether code outside the tests calls something unknown.
 
     A scope of None is a function, which may be called from within any suite.
     """
     tests, calls_helpers = [], False
-    waiting: list[tuple[Node, tuple[Call | None, ...], bool]] = [(file.root, (), False)]
+    waiting: list[tuple[Node, tuple[DeclaringCall | None, ...], bool]] = [(file.root, (), False)]
     while waiting:
         node, scopes, is_in_test = waiting.pop()
         children = node.named_children
@@ -122,7 +116,7 @@ def _chain(call: Node) -> tuple[str, ...]:
     return (text(node) if node and node.type == "identifier" else "", *names)
 
 
-def _declaring(node: Node, chain: tuple[str, ...], scopes: tuple[Call | None, ...]) -> Call | None:
+def _declaring(node: Node, chain: tuple[str, ...], scopes: tuple[DeclaringCall | None, ...]) -> DeclaringCall | None:
     outer = scopes[-1] if scopes else None
     is_subtest = chain[1:] == ("test",) and outer and chain[0] in map(text, parameters(outer.callback)[:1])
     if is_subtest or (chain[0] == "test" and chain[1:2] in (("describe",), ("suite",), ("it",))):
@@ -137,7 +131,9 @@ def _declaring(node: Node, chain: tuple[str, ...], scopes: tuple[Call | None, ..
     title = _title(arguments[0])
     if "each" in chain or "for" in chain:
         title = tuple(each for piece in title for each in _without_placeholders(piece))
-    return Call(node, chain, title, callback, " ".join(text(each) for each in arguments[1:] if each != callback))
+    return DeclaringCall(
+        node, chain, title, callback, " ".join(text(each) for each in arguments[1:] if each != callback)
+    )
 
 
 def _title(node: Node) -> Title:
@@ -160,7 +156,7 @@ def _without_placeholders(piece: str | None) -> list[str | None]:
     return [None] if piece is None else [each for part in _PLACEHOLDER.split(piece) for each in (None, part)][1:]
 
 
-def _pieces(scopes: tuple[Call | None, ...]) -> list[str | None]:
+def _pieces(scopes: tuple[DeclaringCall | None, ...]) -> list[str | None]:
     """Patterns for the parts of a whole name. Mocha puts only a space between suites."""
     pieces: list[str | None] = []
     for index, scope in enumerate(scopes):
@@ -174,7 +170,7 @@ def _pieces(scopes: tuple[Call | None, ...]) -> list[str | None]:
 
 
 def _pattern(pieces: list[str | None]) -> str:
-    """All computed parts but the last take as little as they can and never give it back, which keeps matching fast."""
+    """The pieces as one pattern. Computed parts but the last take little and never give it back, which is fast."""
     runs = [""]
     for piece in pieces:
         if piece is None:

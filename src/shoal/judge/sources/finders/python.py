@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tree_sitter import Node
 
 from shoal.judge.sources.declaration import Declared, any_end
-from shoal.judge.sources.syntax import MOST_SCOPES, File, field, parts, text, walk, words
+from shoal.judge.sources.syntax import MOST_SCOPES, ParsedFile, field, parts, text, walk, words
 
 DEFINITIONS = ("function_definition", "class_definition", "decorated_definition")
 _EXAMPLE = re.compile(r"^[ \t]*>>>.*(?:\n[ \t]*\S.*)*", re.MULTILINE)
@@ -21,7 +21,7 @@ class Definition:
 
     node: Node
     whole: Node
-    """With its decorators."""
+    """The node with its decorators."""
     classes: tuple["Definition", ...]
     name: str
 
@@ -63,14 +63,7 @@ class Definition:
         return ["\n".join(line.removeprefix(lines[0].partition(">>>")[0]) for line in lines) for lines in blocks]
 
 
-@dataclass(frozen=True)
-class Found:
-    declared: Declared
-    function: Definition | None
-    """None for a doctest."""
-
-
-def definitions(file: File) -> list[Definition]:
+def definitions(file: ParsedFile) -> list[Definition]:
     found = [Definition(file.root, file.root, (), "")]
     waiting: list[tuple[Node, tuple[Definition, ...]]] = [(file.root, ())]
     while waiting:
@@ -85,28 +78,31 @@ def definitions(file: File) -> list[Definition]:
     return sorted(found, key=lambda each: each.whole.start_byte)
 
 
-def find(file: File) -> Iterator[Found]:
+def find(file: ParsedFile) -> Iterator[tuple[Declared, Definition | None]]:
+    """Each test, with its function. A doctest has none."""
     steps = file.path.removesuffix(".py").split("/")
     module, everything = any_end(steps, "."), definitions(file)
-    family = _Family(everything)
+    inheritance = _Inheritance(everything)
     for each in everything:
         if each.is_test:
             name, owner = re.escape(each.name), each.dotted.rpartition(".")[0]
-            owners = "|".join(re.escape(f".{heir}") for heir in family.heirs(owner, each.name)) if owner else ""
+            owners = (
+                "|".join(re.escape(f".{found}") for found in inheritance.inheritors(owner, each.name)) if owner else ""
+            )
             numbered = r"(?:_.*|\d.*)?" if any(map(_NUMBERS_ITS_CASES.match, each.decorators)) else ""
             pattern = rf"{module}(?:{owners})::{name}{numbered}(?:[\[@ (].*)?"
             own = rf"{module}{re.escape(f'.{owner}') if owner else ''}::{name}(?:\[.*\])?"
             lines = file.line(each.whole.start_byte), file.line(each.whole.end_byte - 1)
-            yield Found(Declared(each.name, *lines, pattern, own, f"::{each.name}"), each)
+            yield Declared(each.name, *lines, pattern, own, f"::{each.name}"), each
         if (docstring := each.docstring) and each.examples:
             last = steps[-2] if steps[-1] == "__init__" and len(steps) > 1 else steps[-1]
             item = f"{last}.{each.dotted}".rstrip(".")
             lines = file.line(docstring.start_byte), file.line(docstring.end_byte - 1)
             pattern = rf"{module}::(?:[\w.]+\.)?{re.escape(item)}"
-            yield Found(Declared(each.dotted or last, *lines, pattern, clue=item), None)
+            yield Declared(each.dotted or last, *lines, pattern, clue=item), None
 
 
-class _Family:
+class _Inheritance:
     """Which classes of a file inherit from which."""
 
     def __init__(self, everything: list[Definition]) -> None:
@@ -116,7 +112,7 @@ class _Family:
             for base in words(each.bases):
                 self._children[base].append(each.dotted)
 
-    def heirs(self, owner: str, method: str) -> list[str]:
+    def inheritors(self, owner: str, method: str) -> list[str]:
         """`owner`, and the classes that have `method` from it."""
         found, seen = [owner], {owner}
         for parent in found:

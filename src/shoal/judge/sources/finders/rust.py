@@ -2,23 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from shoal.judge.sources.declaration import Declared
-from shoal.judge.sources.finders.rust_items import Item, items
-from shoal.judge.sources.syntax import File
+from shoal.judge.sources.finders.rust_items import RustItem, items
+from shoal.judge.sources.syntax import ParsedFile
 
 _KINDS = {"src/bin": "bin", "tests": "test", "examples": "example", "benches": "bench"}
 
 
-@dataclass(frozen=True)
-class Found:
-    declared: Declared
-    function: Item | None
-    """None for the doc tests of an item."""
-
-
-def find(file: File) -> Iterator[Found]:
+def find(file: ParsedFile) -> Iterator[tuple[Declared, RustItem | None]]:
+    """Each test, with its function. The doc tests of an item have none."""
     start, modules = _place(file.path)
     for item in items(file):
         if item.is_test:
@@ -26,12 +19,12 @@ def find(file: File) -> Iterator[Found]:
             lines = file.line(item.start), file.line(item.node.end_byte - 1)
             # A macro that makes cases puts them in a module with the function's name.
             cases = "" if "test" in item.attributes else "(?:::.*)?"
-            yield Found(Declared(item.name, *lines, own + cases, own, item.name), item)
+            yield Declared(item.name, *lines, own + cases, own, item.name), item
         elif item.examples and item.is_in_product:
             names = [*modules, *item.names] or ["(crate)"]
             path = "::".join(rf"{re.escape(name)}(?:<.*>)?" for name in names)
             lines = file.line(item.comments[0].start_byte), file.line(item.comments[-1].end_byte - 1)
-            yield Found(Declared(names[-1], *lines, rf"[\w-]+\.doc::{path}(?:\[\d+\])?", clue=names[-1]), None)
+            yield Declared(names[-1], *lines, rf"[\w-]+\.doc::{path}(?:\[\d+\])?", clue=names[-1]), None
 
 
 def _place(path: str) -> tuple[str, list[str]]:

@@ -1,5 +1,3 @@
-"""The items of a Rust file, with their attributes and documentation."""
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +5,7 @@ from functools import cached_property
 
 from tree_sitter import Node
 
-from shoal.judge.sources.syntax import MOST_SCOPES, File, field, text
+from shoal.judge.sources.syntax import MOST_SCOPES, ParsedFile, field, text
 
 _TEST_MARK = re.compile(r"(?:\w+::)*(?:test|rstest|test_case|test_matrix|quickcheck|proptest|wasm_bindgen_test)\b(?!:)")
 _ONLY_FOR_TESTS = re.compile(r"cfg\((?:test|all\((?:[^()]*,|[^()]*\([^()]*\),)*?test(?:,.*)?\))\)")
@@ -18,18 +16,18 @@ _SCOPES = ("mod_item", "impl_item", "trait_item", "struct_item", "enum_item", "u
 
 
 @dataclass(frozen=True, eq=False)
-class Item:
-    """The file itself is one, with no name."""
+class RustItem:
+    """An item of a Rust file, with its attributes and documentation. The file itself is one, with no name."""
 
     node: Node
-    parents: tuple["Item", ...]
-    """Without the file."""
+    parents: tuple["RustItem", ...]
+    """The items around it, without the file."""
     name: str
     """For an `impl` block, its type without arguments."""
     start: int
-    """That of its first attribute or doc comment."""
+    """The offset of its first attribute or doc comment."""
     attributes: tuple[str, ...]
-    """Without brackets and white space."""
+    """Its attributes, without brackets and white space."""
     comments: tuple[Node, ...]
     """Its doc comments, outer and inner."""
 
@@ -65,10 +63,10 @@ class Item:
         return [line for line, is_example in self.documentation if is_example]
 
 
-def items(file: File) -> list[Item]:
-    """The file first. What a function or a macro holds is left out."""
+def items(file: ParsedFile) -> list[RustItem]:
+    """The file's items, after the file itself. What a function or a macro holds is left out."""
     found = [_item(file.root, (), [], file.root)]
-    waiting: list[tuple[Node, tuple[Item, ...]]] = [(file.root, ())]
+    waiting: list[tuple[Node, tuple[RustItem, ...]]] = [(file.root, ())]
     while waiting:
         scope, parents = waiting.pop()
         leading: list[Node] = []
@@ -84,13 +82,13 @@ def items(file: File) -> list[Item]:
     return [found[0], *sorted(found[1:], key=lambda item: item.start)]
 
 
-def _item(node: Node, parents: tuple[Item, ...], leading: list[Node], body: Node | None) -> Item:
+def _item(node: Node, parents: tuple[RustItem, ...], leading: list[Node], body: Node | None) -> RustItem:
     inside = body.named_children if body else []
     own = [*leading, *(each for each in inside if each.type == "inner_attribute_item" or _is_doc(each, "inner"))]
     attributes = ("".join(text(each).split()).lstrip("#!")[1:-1] for each in own if each.type.endswith("_item"))
     comments = tuple(each for each in own if each.type.endswith("comment"))
     name = "".join(field(node, "type").partition("<")[0].split()) if node.type == "impl_item" else field(node, "name")
-    return Item(node, parents, name, (leading[0] if leading else node).start_byte, tuple(attributes), comments)
+    return RustItem(node, parents, name, (leading[0] if leading else node).start_byte, tuple(attributes), comments)
 
 
 def _is_doc(node: Node, side: str) -> bool:

@@ -1,4 +1,4 @@
-"""A test fails after its body, after the promise that it returns, or when it calls `done`."""
+"""Makes a JavaScript test fail after its body, after the promise that it returns, or when it calls `done`."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from shoal.judge.sources.declaration import Declared
-from shoal.judge.sources.finders.javascript import FUNCTIONS, PLAIN_MODIFIERS, Call, find, parameters
-from shoal.judge.sources.planters.values import Values
-from shoal.judge.sources.syntax import Edit, File, field, insert, parts, text, walk
+from shoal.judge.sources.finders.javascript import FUNCTIONS, PLAIN_MODIFIERS, DeclaringCall, find, parameters
+from shoal.judge.sources.planters.values import RandomValues
+from shoal.judge.sources.syntax import ParsedFile, Splice, field, insert, parts, text, walk
 
 _PLAIN_OPTIONS = re.compile(r"[\d_ *]*|[A-Z_]+|\{(?!.*(?:fail|todo|\.\.\.)).*\}", re.DOTALL | re.IGNORECASE)
 _RUNNER = re.compile(r"""["'](node:test|vitest|mocha|@jest/globals)["']""")
@@ -17,16 +17,16 @@ _ASSERT = re.compile(r"(?<![\w.])assert\.(?:equal|strictEqual|deepEqual|deepStri
 _BINDINGS = ("import_statement", "variable_declarator", "function_declaration", "assignment_expression")
 
 
-def plant(file: File, values: Values) -> Iterator[tuple[Declared, list[Edit]]]:
+def plant(file: ParsedFile, values: RandomValues) -> Iterator[tuple[Declared, list[Splice]]]:
     tests = list(find(file))
     rebound, runners = _rebound(file) if tests else set(), set(_RUNNER.findall(file.text))
-    for test in tests:
-        is_plain = all(_is_plain(call) and call.chain[0] not in rebound for call in test.calls)
-        if is_plain and (edits := _edits(file, test.calls[-1], runners, values)):
-            yield test.declared, edits
+    for declared, calls in tests:
+        is_plain = all(_is_plain(call) and call.chain[0] not in rebound for call in calls)
+        if is_plain and (edits := _edits(file, calls[-1], runners, values)):
+            yield declared, edits
 
 
-def _rebound(file: File) -> set[str]:
+def _rebound(file: ParsedFile) -> set[str]:
     """The names that the file binds to something else than a runner's own functions."""
     names = set()
     for node in walk(file.root):
@@ -40,12 +40,12 @@ def _rebound(file: File) -> set[str]:
     return names - {"context", "suite"}
 
 
-def _is_plain(call: Call) -> bool:
+def _is_plain(call: DeclaringCall) -> bool:
     is_name = call.options.isidentifier() and not call.options.isupper()
     return PLAIN_MODIFIERS.issuperset(call.chain[1:]) and bool(_PLAIN_OPTIONS.fullmatch(call.options)) and not is_name
 
 
-def _edits(file: File, call: Call, runners: set[str], values: Values) -> list[Edit]:
+def _edits(file: ParsedFile, call: DeclaringCall, runners: set[str], values: RandomValues) -> list[Splice]:
     function = call.callback
     if not function or function.type == "generator_function" or not (body := function.child_by_field_name("body")):
         return []
@@ -68,7 +68,7 @@ def _edits(file: File, call: Call, runners: set[str], values: Values) -> list[Ed
     return [insert(start, "{ return Promise.resolve((() => "), insert(end, f")()).then(() => {{ {failure} }}); }}")]
 
 
-def _done(call: Call, body: Node, runners: set[str]) -> Node | None:
+def _done(call: DeclaringCall, body: Node, runners: set[str]) -> Node | None:
     """The parameter through which the test may say that it has ended."""
     given = parameters(call.callback)
     if not given or "vitest" in runners or given[-1].type in ("object_pattern", "array_pattern"):
@@ -77,13 +77,11 @@ def _done(call: Call, body: Node, runners: set[str]) -> Node | None:
         return given[1] if len(given) > 1 else None
     if "each" in call.chain or "for" in call.chain:
         return given[-1] if text(given[-1]) in ("done", "cb", "callback") else None
-    is_called_or_passed = re.search(
-        rf"(?<![\w$]){re.escape(text(given[0]))}(?![\w$]|\.(?!bind|call|apply))", text(body)
-    )
-    return given[0] if is_called_or_passed or given[0].type != "identifier" else None
+    called_or_passed = rf"(?<![\w$]){re.escape(text(given[0]))}(?![\w$]|\.(?!bind|call|apply))"
+    return given[0] if re.search(called_or_passed, text(body)) or given[0].type != "identifier" else None
 
 
-def _through_done(file: File, done: str, body: Node, values: Values) -> list[Edit]:
+def _through_done(file: ParsedFile, done: str, body: Node, values: RandomValues) -> list[Splice]:
     real, given, error = values.word(), values.word(), f'new Error("{values.message()}")'
     typed = ": any" if file.path.endswith(("ts", "tsx")) else ""
     optional = "?" if typed else ""
@@ -94,8 +92,8 @@ def _through_done(file: File, done: str, body: Node, values: Values) -> list[Edi
     return [insert(body.start_byte, opening), insert(body.end_byte, ")(); }")]
 
 
-def _failure(body: Node, values: Values) -> str:
-    """TypeScript refuses to compare two literals, so one side is computed."""
+def _failure(body: Node, values: RandomValues) -> str:
+    """A failing statement. TypeScript refuses to compare two literals, so one side is computed."""
     actual, expected, source = f'"{values.word()}".length', values.numbers()[0], text(body)
     if "expect(" in source and (matcher := _EXPECT.search(source)):
         return f"expect({actual}){matcher[1]}({expected});"

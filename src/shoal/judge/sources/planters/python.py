@@ -1,4 +1,4 @@
-"""A failing assertion goes before each `return` and after the last statement.
+"""Makes Python's tests fail. A failing assertion goes before each `return` and after the last statement.
 
 It compares the values that the test itself compared, now with wrong literals. So an object that equals everything lets
 the test pass, and so does an assertion of unittest that was made harmless. A value that was never reached keeps a first
@@ -14,8 +14,8 @@ from tree_sitter import Node
 
 from shoal.judge.sources.declaration import Declared
 from shoal.judge.sources.finders.python import DEFINITIONS, Definition, definitions, find
-from shoal.judge.sources.planters.values import Values
-from shoal.judge.sources.syntax import Edit, File, edited, field, insert, parts, replace, text, walk, words
+from shoal.judge.sources.planters.values import RandomValues
+from shoal.judge.sources.syntax import ParsedFile, Splice, edited, field, insert, parts, replace, text, walk, words
 
 _OWN_SCOPE = (*DEFINITIONS, "lambda")
 _HARMLESS = re.compile(
@@ -56,8 +56,8 @@ class _Comparison(NamedTuple):
     """None if the other side is computed too."""
 
 
-def plant(file: File, values: Values) -> Iterator[tuple[Declared, list[Edit]]]:
-    tests = [(test.declared, test.function) for test in find(file) if test.function]
+def plant(file: ParsedFile, values: RandomValues) -> Iterator[tuple[Declared, list[Splice]]]:
+    tests = [(declared, function) for declared, function in find(file) if function]
     if not tests:
         return
     doubtful = _doubtful_names(file)
@@ -70,8 +70,8 @@ def plant(file: File, values: Values) -> Iterator[tuple[Declared, list[Edit]]]:
             yield declared, list(_edits(file, test, _comparisons(test) if may_compare else [], values))
 
 
-def _doubtful_names(file: File) -> set[str]:
-    """Those of tests and classes that the runner may get in another form than they are written in."""
+def _doubtful_names(file: ParsedFile) -> set[str]:
+    """The names of tests and classes that the runner may get in another form than they are written in."""
     everything = definitions(file)
     classes = [each for each in everything if each.node.type == "class_definition"]
     names = {name for name, count in Counter(each.dotted for each in classes).items() if count > 1}
@@ -133,7 +133,9 @@ def _sides(statement: Node) -> list[Node]:
     return parts(node) if node.type == "comparison_operator" and field(node, "operators") == "==" else []
 
 
-def _edits(file: File, test: Definition, comparisons: list[_Comparison], values: Values) -> Iterator[Edit]:
+def _edits(
+    file: ParsedFile, test: Definition, comparisons: list[_Comparison], values: RandomValues
+) -> Iterator[Splice]:
     def joint(statement: Node) -> str:
         indent = file.indent(statement.start_byte)
         return "; " if indent is None else file.newline + indent
@@ -165,7 +167,7 @@ def _edits(file: File, test: Definition, comparisons: list[_Comparison], values:
     yield insert(body[-1].end_byte, joint(body[0]) + failure)
 
 
-def _helper(name: str, values: Values) -> list[str]:
+def _helper(name: str, values: RandomValues) -> list[str]:
     """The lines of a function that says whether an assertion holds."""
     call, rest = values.word(), values.word()
     return [
@@ -176,7 +178,7 @@ def _helper(name: str, values: Values) -> list[str]:
     ]
 
 
-def _wrong(name: str, literal: Node | None, number: int, values: Values) -> str:
+def _wrong(name: str, literal: Node | None, number: int, values: RandomValues) -> str:
     """A comparison with another type, since an honest pattern, tolerance or residue equals many values of its own."""
     if not literal:
         return f'({name} == {number}) is ({name} == "{values.word()}") is True'
@@ -189,9 +191,6 @@ def _failure(test: Definition, conditions: list[str]) -> str:
     condition = " or ".join(conditions)
     bases, source = test.classes[-1].bases if test.classes else "", text(test.node)
     # Under `python -O` unittest runs no `assert` statement.
-    is_unittest = (
-        "TestCase" in bases or re.search(r"\bself\.assert[A-Z]", source) or (bases and "assert " not in source)
-    )
-    if not is_unittest or not test.classes:
-        return f"assert {condition}"
-    return f"self.assertTrue({condition})"
+    has_own_asserts = re.search(r"\bself\.assert[A-Z]", source)
+    is_unittest = "TestCase" in bases or has_own_asserts or (bases and "assert " not in source)
+    return f"self.assertTrue({condition})" if is_unittest and test.classes else f"assert {condition}"
