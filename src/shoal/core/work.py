@@ -9,8 +9,8 @@ FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = 0o100644, 0o100755, 0o120000, 0o1
 MERGER = "merger"
 PROBE = "probe"
 """What the small calls that try a failing model are charged to, in place of a role."""
-RECONCILER, SPLITTER, REVIEWER = "reconciler", "splitter", "reviewer"
-USER = "the user"
+USER, SHOAL = "the user", "Shoal"
+"""The senders of messages that come from no agent."""
 INCOMING = ".shoal-incoming"
 """Ends the name of a file that holds the incoming side of a conflict which markers cannot show."""
 
@@ -59,6 +59,8 @@ the memory."""
 
 
 class TaskSpec(Struct, frozen=True, omit_defaults=True):
+    """What a task is, as whoever opens it describes it."""
+
     role: str
     brief: str
     agent: str = ""
@@ -87,7 +89,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     account: str = ""
     """Tasks that give the same name share one ceiling."""
     chore: str = ""
-    """For a task that the engine opened, what for. It is nobody's subtask."""
+    """The purpose of a task that the engine opened. It is nobody's subtask."""
     subject: str = ""
     """What a chore is about, such as a path or a commit."""
     fresh: bool = False
@@ -150,11 +152,15 @@ class Leftover(Struct, frozen=True):
 
 
 class Ceiling(Struct, frozen=True):
+    """A limit on what the tasks of one account may spend together."""
+
     account: str
     usd: float
 
 
 class Task(Struct):
+    """A task that has been opened, with its handoff once it has ended."""
+
     key: str
     spec: TaskSpec
     depth: int
@@ -188,41 +194,32 @@ class Letter(Struct, frozen=True):
 
 
 class Outlook(Struct, frozen=True):
-    """How the work stands for agents that choose their own. Only tasks with no label count as choosing or auditing."""
+    """How the work stands. Only tasks with no label count as choosing or auditing."""
 
     version: int
-    open: int
+    open: int = 0
     """How many tasks there are to claim."""
-    first: str
+    first: str = ""
     """The name of one of them."""
-    choosing: int
+    choosing: int = 0
     """Agents at work that have claimed nothing yet."""
-    working: int
+    working: int = 0
     """All that are at work, and the judge if it is behind."""
-    passes: bool
+    passes: bool = False
     """The last verdict on the trunk is green, or there is no check."""
-    has_failing_tests: bool
-    audited: bool
+    has_failing_tests: bool = False
+    audited: bool = False
     """Since work last landed or was listed, an agent has begun, claimed nothing and finished."""
-    fruitless: int
+    fruitless: int = 0
     """How many have begun and ended since then without taking an open task."""
-    finds: int
+    finds: int = 0
     """How many have found something to claim since one last finished without."""
-    landings: int
-    """Of work, by tasks with no label."""
-    landings_since: dict[str, int]
+    landings: int = 0
+    """How many landings of work there have been, by tasks with no label."""
+    landings_since: dict[str, int] = {}
     """For each label, how many of those came after its last task began."""
-
-
-class Decision(Struct, frozen=True):
-    """The answer to one design question, as a design doc holds it."""
-
-    id: str
-    question: str
-    answer: str
-    related: tuple[str, ...] = ()
-    """The decisions that its maker has read, and keeps to."""
-    replaces: tuple[str, ...] = ()
+    has_claims: bool = False
+    """Without claims, only `working`, `passes`, `has_failing_tests` and `landings` are kept."""
 
 
 def accept_key(task: str) -> str:

@@ -12,6 +12,8 @@ from shoal.mechanisms.context import MechanismContext
 
 @dataclass(frozen=True)
 class Edit:
+    """A file's text before and after a change."""
+
     old: str
     new: str
 
@@ -33,7 +35,7 @@ def edits_between(context: MechanismContext, before: Tree, files: Files) -> dict
 
 
 def lines_of(text: str) -> list[str]:
-    """With their ends, and split only where git would."""
+    """The lines with their ends, split only where git would."""
     *whole, last = text.split("\n")
     return [f"{line}\n" for line in whole] + ([last] if last else [])
 

@@ -1,9 +1,7 @@
-"""All that follows from a run's config and team alone. Making it spends nothing and writes nothing."""
-
 import difflib
 import math
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,17 +11,16 @@ from shoal.agents.role_setup import RoleSetup
 from shoal.agents.tools.base import Tool
 from shoal.config.loading.settings import with_defaults
 from shoal.config.loading.validation import validate
-from shoal.config.schema.mechanisms import MECHANISMS
 from shoal.config.schema.resources import JUDGES, TEAM_ROLES
-from shoal.config.schema.run import DEFAULT_BUDGET, Config
+from shoal.config.schema.run import DEFAULT_BUDGET, MECHANISMS, Config
 from shoal.config.spending import AGENTS_IN_ALL
 from shoal.core.errors import UsageError
 from shoal.core.text import encode, listed
-from shoal.core.work import RECONCILER
-from shoal.mechanisms.roles import PROMPTS, engine_roles, equipped, roles_in_use
+from shoal.git.tree import Tree, folders_above
+from shoal.mechanisms import registry
 from shoal.models.budget.prices import PRICE_HINT
 from shoal.models.catalog import ModelSpec
-from shoal.models.role_models import resolve_player
+from shoal.models.role_models import resolve_role_model
 from shoal.run.team_api import Team
 from shoal.sandbox.mounts.ripgrep import own_ripgrep
 
@@ -32,6 +29,8 @@ _SECONDS_FOR_A_SERVER = 300.0
 
 
 class Plan:
+    """All that follows from a run's config and team alone. Making it spends nothing and writes nothing."""
+
     def __init__(self, config: Config, team: Team[Any], environ: Mapping[str, str]) -> None:
         self.config = config = with_defaults(config, team.settings)
         self.team = team
@@ -39,15 +38,16 @@ class Plan:
             raise UsageError(f"The {team.name} team needs a judge.", "Give --check or --score.")
         given = validate(team.options, config.teams.get(team.name, {}), f"teams.{team.name}")
         self.options = team.settle(given, config.agents)
-        own = list(team.roles(self.options)) if team.competes else equipped(team.roles(self.options), config)
+        own = list(team.roles(self.options)) if team.competes else registry.equipped(team.roles(self.options), config)
         self.decider, self.worker = (
             own[0].name,
             [role for role in own if not (role.model or role.borrows_model)][-1].name,
         )
         self.roles = {role.name: role for role in own}
         self._own_roles = list(self.roles)
-        self.roles |= {role.name: role for role in engine_roles(config) if role.name not in self.roles}
-        self.roles_in_use = [name for name in self.roles if name in {*self._own_roles, *roles_in_use(config)}]
+        self.roles |= {role.name: role for role in registry.system_roles(config) if role.name not in self.roles}
+        used = {*self._own_roles, *(role.name for role in registry.system_roles(config, in_use_only=True))}
+        self.roles_in_use = [name for name in self.roles if name in used]
         self._require_known_resources()
         self.models = self._resolve_models(environ)
         self.unpriced = sorted({model.id for model in self.models.values() if not (model.priced or model.has_login)})
@@ -62,15 +62,16 @@ class Plan:
         """The name of an outside program that plays some role, if any does."""
         return next((model.program.name for model in self.models.values() if model.program), "")
 
-    async def ask_servers(self, tell: Callable[[str], None]) -> list[str]:
+    async def ask_servers(self, tell: Callable[[str], None], worked: float = 0) -> list[str]:
         """Give self-hosted models the windows that their servers have. Returns notes for the user."""
-        if not (unknown := {role: model for role, model in self.models.items() if _may_be_asked(model)}):
+        if not (unknown := {role: model for role, model in self.models.items() if model.may_be_self_hosted}):
             return []
         from shoal.models.providers.served import as_served  # Other runs need not wait for an HTTP client.
 
         outage = self.config.limits.outage
-        patience = min(_SECONDS_FOR_A_SERVER if outage is None else outage, self.config.time or math.inf)
-        fitted, notes = await as_served(unknown, patience, tell)
+        time_left = max(0, (self.config.time or math.inf) - worked)
+        longest_wait = min(_SECONDS_FOR_A_SERVER if outage is None else outage, round(time_left, 2))
+        fitted, notes = await as_served(unknown, longest_wait, tell)
         self.models |= fitted
         return notes
 
@@ -90,13 +91,14 @@ class Plan:
             "held_out": bool(config.held_out.path),
             "score": config.check.score or "",
             "minimize": config.check.minimize,
-            "protected": listed(sorted({_top(path) for path in protected}), 12),
+            "protected": listed(protected, 12),
             "network": config.network or config.sandbox == "none",
             "allow_hosts": config.allow_hosts,
             "allow_installs": config.allow_installs,
             "gated": config.gate == "before",
             "gate": config.gate,
             **{name: getattr(config, name) for name in MECHANISMS},
+            "mechanism_instructions": registry.instructions(),
             "budget": self.budget,
             "minutes": round(config.time / 60) if config.time else None,
             "read": config.read,
@@ -106,7 +108,7 @@ class Plan:
         }
         own = self.team.prompts
         folders, inline = ((), own) if isinstance(own, Mapping) else (own, {})
-        templates = Templates([*folders, ENGINE_PROMPTS, PROMPTS], config.prompts, facts, inline)
+        templates = Templates([*folders, ENGINE_PROMPTS, *registry.prompt_folders()], config.prompts, facts, inline)
         role_setups = {
             name: RoleSetup(role, self.models[name], templates, config.limits, instructions, config.resources.get(name))
             for name, role in self.roles.items()
@@ -146,9 +148,12 @@ class Plan:
                     f"No model is named for {listed(missing)}, in the {self.team.name} team.",
                     f"Add --model {missing[0]}=MODEL, or a plain --model MODEL for all other roles.",
                 )
-            choices = {"default": named[self.worker], RECONCILER: named[self.decider]} | choices
+            deciding = (
+                name for name, role in self.roles.items() if role.lands_only_docs and name not in self._own_roles
+            )
+            choices = {"default": named[self.worker]} | dict.fromkeys(deciding, named[self.decider]) | choices
         config = config.model_copy(update={"roles": choices})
-        models = {role: resolve_player(config, role, environ) for role in self.roles_in_use}
+        models = {role: resolve_role_model(config, role, environ) for role in self.roles_in_use}
         return {role: models.get(role) or models[self.worker] for role in self.roles}
 
     def _choose_budget(self) -> float | None:
@@ -173,14 +178,12 @@ class Plan:
             )
 
 
-def _may_be_asked(model: ModelSpec) -> bool:
-    if model.provider == "ollama":  # It cuts a long request without a word, so a given context is checked too.
-        return True
-    return model.provider in ("openai", "vllm", "llamacpp") and not (model.hosted or model.context_given)
-
-
-def _top(path: str) -> str:
-    folder, _, _ = path.rpartition("/")
-    parts = folder.split("/")
-    length = next((n for n, part in enumerate(parts, 1) if "test" in part), 0)
-    return f"what is already in {'/'.join(parts[:length])}/" if length else path
+def protected_names(protected: Collection[str], start: Tree) -> list[str]:
+    """The protected paths, briefly: a folder stands for its files if all of them are protected."""
+    mixed = (
+        {folder for path, _ in start.walk() if path not in protected for folder in folders_above(path)}
+        if protected
+        else set()
+    )
+    whole = {path: [folder for folder in folders_above(path) if folder not in mixed] for path in protected}
+    return sorted({f"what is already in {min(above, key=len)}/" if above else path for path, above in whole.items()})

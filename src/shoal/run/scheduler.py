@@ -1,5 +1,3 @@
-"""Running each open task's agent, with a place and a desk."""
-
 import asyncio
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -7,10 +5,11 @@ from contextlib import nullcontext, suppress
 from msgspec.structs import replace
 
 from shoal.agents.agent import Agent
-from shoal.agents.slots import AgentSlot, AgentSlots
+from shoal.agents.slots import AgentSlot
 from shoal.agents.working_copy import WorkingCopy, copy_name, saved_files
 from shoal.core.errors import ToolError
-from shoal.core.protocols import Hub
+from shoal.core.hub import Hub
+from shoal.core.semaphore import PrioritySemaphore
 from shoal.core.text import counted, listed, one_line
 from shoal.core.work import MERGER, Change, Handoff, Task
 from shoal.journal.events import Noted, Waiting
@@ -23,8 +22,15 @@ _MOST_LAST_REPORTS = 10
 
 
 class AgentScheduler:
-    def __init__(self, hub: Hub, services: RunServices, on_failure: Callable[[BaseException], None]) -> None:
-        self._hub, self._services, self._journal, self._task_tree = hub, services, services.journal, services.task_tree
+    """Runs the agent of each open task, with a slot and a working copy."""
+
+    hub: Hub
+    """Set once it has been built, since its landings need the scheduler."""
+
+    def __init__(self, services: RunServices, on_failure: Callable[[BaseException], None]) -> None:
+        self._services = services
+        self._journal = services.journal
+        self._task_tree = services.task_tree
         self._on_failure = on_failure
         self._saved = saved_files(services.journal)
         self._shared: dict[str, WorkingCopy] = {}
@@ -32,11 +38,11 @@ class AgentScheduler:
         self._resuming = asyncio.Lock()
         self._running: dict[str, asyncio.Task[None]] = {}
         self._landed_last: dict[str, str] = {}
-        """For each parent, the subtask that did."""
+        """For each parent, the subtask that landed last."""
         self._reports_after: dict[str, str] = {}
-        self.places: dict[str, AgentSlot] = {}
-        """By the key of each running task."""
-        services.task_tree.on_opened.append(self.launch)
+        self.slots: dict[str, AgentSlot] = {}
+        """The slot of each running task, by its key."""
+        services.task_tree.launch = self.launch
         self._login_copies = LoginCopies(services.folder.scratch, services.environ)
         programs = (model.program for model in services.plan.models.values() if model.program)
         for name in sorted({program.name for program in programs if program.login}):
@@ -48,7 +54,7 @@ class AgentScheduler:
             self._running[task.key] = asyncio.create_task(self._run(task))
 
     def line_up(self, task: Task) -> None:
-        """Its last change has landed. A report says how the trunk stood then, so it must not overtake an older one."""
+        """Note that a task's last change has landed. Its report must not overtake that of an earlier landing."""
         if (parent := task.spec.parent) and not task.is_system_task:
             self._reports_after[task.key] = self._landed_last.get(parent, "")
             self._landed_last[parent] = task.key
@@ -71,12 +77,12 @@ class AgentScheduler:
             await asyncio.wait(running.values())
             for key in running:  # One that was cancelled before it began has not removed itself.
                 self._running.pop(key, None)
-        self._login_copies.recall()
+        self._login_copies.remove_all()
 
     async def _run(self, task: Task) -> None:
         # A merger, or a reviewer of work that has yet to land, works in the place of the agent that waits for it.
-        places = AgentSlots(1) if task.is_system_task and task.spec.parent else self._services.places
-        slot = self.places[task.key] = AgentSlot(places, self._journal, task.agent, self._services.caller.pause_control)
+        places = PrioritySemaphore(1) if task.is_system_task and task.spec.parent else self._services.places
+        slot = self.slots[task.key] = AgentSlot(places, self._journal, task.agent, self._services.caller.pause_control)
         try:
             if problem := await self._wait_to_start(task, slot):
                 self._task_tree.close_task(Handoff(task.key, task.agent, "", problem=problem, change=task.spec.start))
@@ -103,10 +109,10 @@ class AgentScheduler:
             self._on_failure(error)
         finally:
             slot.leave()
-            del self._running[task.key], self.places[task.key]
+            del self._running[task.key], self.slots[task.key]
 
     async def _wait_to_start(self, task: Task, slot: AgentSlot) -> str:
-        """Why it never can, if so."""
+        """Wait until the task may start. Returns why it never can, if so."""
         try:
             async with slot.interruptible() if copy_name(task) not in self._saved else nullcontext():
                 return await self._wait_for_others(task, slot)
@@ -119,9 +125,8 @@ class AgentScheduler:
                 slot.leave_to_wait(detail=earlier.agent)
             if (await self._task_tree.handoff(earlier.key)).problem:
                 return f"it never started, because it depends on {earlier.agent}, who did not finish"
-        if self._services.mechanisms.megafiles.is_busy(task):
-            slot.leave_to_wait()
-            await self._services.mechanisms.megafiles.wait_for_quiet(task)
+        for mechanism in self._services.mechanisms:
+            await mechanism.before_start(task, slot.leave_to_wait)
         return ""
 
     async def _with_last_reports(self, task: Task, handoff: Handoff, slot: AgentSlot) -> Handoff:
@@ -137,7 +142,7 @@ class AgentScheduler:
 
     async def _work(self, task: Task, working_copy: WorkingCopy, slot: AgentSlot) -> Handoff:
         role_setup = self._services.role_setups[task.spec.role]
-        given = task, role_setup, self._hub, self._journal, working_copy, slot
+        given = task, role_setup, self.hub, self._journal, working_copy, slot
         try:
             handoff = await (
                 OutsideAgent(*given, self._login_copies) if role_setup.model.program else Agent(*given)
@@ -174,11 +179,11 @@ class AgentScheduler:
 
     async def _open(self, name: str, owner: str, task: Task) -> WorkingCopy:
         saved = self._saved.pop(name, None)
-        change = saved or task.spec.start or Change(await self._hub.head(), {})
+        change = saved or task.spec.start or Change(await self.hub.trunk.head(), {})
         # Shoal reads a program's files while it runs, as it does those of agents that share a workspace.
         shared = bool(task.spec.workspace or self._services.role_setups[task.spec.role].model.program)
         workspace = await self._services.workspaces.open(owner, change, shared, task.spec.output != "answer")
-        working_copy = WorkingCopy(name, workspace, self._hub, self._journal, saved)
+        working_copy = WorkingCopy(name, workspace, self.hub, self._journal, saved)
         if not saved:
             working_copy.record(change)
             if task.spec.role != MERGER:

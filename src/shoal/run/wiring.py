@@ -1,5 +1,3 @@
-"""The parts of one run, wired together from its folder and its plan."""
-
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
@@ -30,7 +28,7 @@ from shoal.run.delivery.excluded_folders import ExcludedFolders
 from shoal.run.delivery.untested import UntestedChanges
 from shoal.run.landing.reasons import Reasons
 from shoal.run.placement import ClusterPlacement, coordinator_resources, why_judge_stays_local
-from shoal.run.plan import Plan
+from shoal.run.plan import Plan, protected_names
 from shoal.run.start.hidden_paths import paths_to_hide
 from shoal.run.start.instructions import instructions_of
 from shoal.run.start.omitted_folders import carry_omitted
@@ -45,6 +43,8 @@ from shoal.workspace.reference.program import Reference
 
 
 class RunServices:
+    """The parts of one run, wired together from its folder and its plan."""
+
     def __init__(
         self,
         folder: RunFolder,
@@ -124,7 +124,7 @@ class RunServices:
             )
             if judge_placement:
                 fleet, judge = judge_placement.fleet, self.judge
-                fleet.listeners.append(lambda: judge.allow_at_once(fleet.benches))
+                fleet.listeners.append(lambda: judge.allow_at_once(fleet.checks_at_once))
         self.held_out = self.oracle = None
         if config.held_out.path:
             is_apart = config.downloads or self.placement
@@ -134,7 +134,8 @@ class RunServices:
             self.oracle = Oracle(config, journal, self.store, self.copies, created.start, created.subfolder)
             self.protection.files |= self.oracle.parts
         self.role_setups = plan.role_setups(
-            instructions_of(self.store, self.start.tree, created.subfolder), self.protection.files
+            instructions_of(self.store, self.start.tree, created.subfolder),
+            protected_names(self.protection.files, self.start.tree),
         )
         self.reasons = Reasons(journal, self.store, self.judge)
         self.task_tree = TaskTree(journal, plan.total_agents, config.limits.depth, plan.budget)

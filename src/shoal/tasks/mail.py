@@ -1,26 +1,30 @@
-"""Messages between agents, and from the user. Each is read exactly once, even across a crash."""
-
 import asyncio
 from collections import Counter, defaultdict
 
-from shoal.core.work import Letter
-from shoal.journal.events import LetterSent, LettersRead
+from shoal.core.work import SHOAL, USER, Letter
+from shoal.journal.events import LetterSent, LettersRead, TaskOpened
 from shoal.journal.writer import Journal
 
 
 class Mailboxes:
+    """Messages between agents, and from the user. Each is read exactly once, even across a crash."""
+
     def __init__(self, journal: Journal) -> None:
         self.sent: set[str] = set()
+        self.from_agents: Counter[str] = Counter()
+        """How many messages other agents have sent to each agent since its latest task was opened."""
         self._journal = journal
         self._letters: defaultdict[str, list[Letter]] = defaultdict(list)
         self._read: Counter[str] = Counter()
         self._readings: dict[str, slice] = {}
         self._arrivals: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
-        for event in journal.events(LetterSent, LettersRead):
+        for event in journal.events(LetterSent, LettersRead, TaskOpened):
             if isinstance(event, LetterSent):
                 self._apply_sent(event)
             elif isinstance(event, LettersRead):
                 self._apply_read(event)
+            else:
+                del self.from_agents[event.agent]
 
     def send(self, key: str, recipient: str, letter: Letter) -> None:
         if key not in self.sent:
@@ -46,6 +50,7 @@ class Mailboxes:
 
     def _apply_sent(self, event: LetterSent) -> None:
         self.sent.add(event.key)
+        self.from_agents[event.agent] += not (event.letter.is_handoff or event.letter.sender in (USER, SHOAL))
         self._letters[event.agent].append(event.letter)
         self._arrivals.pop(event.agent, asyncio.Event()).set()
 

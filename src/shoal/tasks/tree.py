@@ -1,5 +1,3 @@
-"""The tree of tasks, and the agents that do them."""
-
 import asyncio
 import re
 from collections import Counter, defaultdict
@@ -20,12 +18,16 @@ _NAME = re.compile(r"(?!user$|shared-)[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 class TaskTree:
+    """The tasks of a run, and the agents that do them."""
+
     def __init__(self, journal: Journal, most_agents: int, most_depth: int, budget: float | None = None) -> None:
         self.mail = Mailboxes(journal)
         self.tasks: dict[str, Task] = {}
         self.latest: dict[str, Task] = {}
         """Each agent's newest task."""
         self.open: dict[str, Task] = {}
+        self.launch: Callable[[Task], None] = lambda task: None
+        """Runs a task's agent, if it is not running or done. The scheduler sets this."""
         self.on_opened: list[Callable[[Task], None]] = []
         self.on_closed: list[Callable[[Task], None]] = []
         """Called at once, so what they add to the journal becomes durable with the event itself."""
@@ -46,8 +48,12 @@ class TaskTree:
                 self._apply_closed(event)
 
     def open_task(self, key: str, spec: TaskSpec) -> Task:
-        if key in self.tasks:
-            return self.tasks[key]
+        """Open a task, unless `key` has been opened before, and have its agent run."""
+        task = self.tasks.get(key) or self._open(key, spec)
+        self.launch(task)
+        return task
+
+    def _open(self, key: str, spec: TaskSpec) -> Task:
         depth = self.tasks[spec.parent].depth + 1 if spec.parent else 1
         earlier = self.latest.get(spec.agent)
         if spec.agent and not _NAME.fullmatch(spec.agent):
@@ -76,6 +82,7 @@ class TaskTree:
         event = TaskOpened(key=key, agent=spec.agent, spec=spec, depth=depth)
         self._journal.add(event)
         task = self._apply_opened(event)
+        del self.mail.from_agents[task.agent]
         for listener in self.on_opened:
             listener(task)
         return task

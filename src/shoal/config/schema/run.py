@@ -9,7 +9,6 @@ from shoal.config.schema.fields import Count, Dollars, Seconds, Section, Size, S
 from shoal.config.schema.judging import ArtifactConfig, CasesConfig, HeldOutConfig, OracleConfig, ReferenceConfig
 from shoal.config.schema.programs import McpConfig, ProgramConfig
 from shoal.config.schema.resources import Needs
-from shoal.config.schema.unattended import HooksConfig, StallConfig
 from shoal.mechanisms.board.settings import BoardConfig
 from shoal.mechanisms.breakage.settings import BreakageConfig
 from shoal.mechanisms.claims.settings import ClaimsConfig
@@ -65,6 +64,21 @@ class CheckConfig(Section):
     timeout: Seconds = 1800
     repeats: Count = 3
     may_be_missing: bool = False
+
+
+class HooksConfig(Section):
+    """The table `[hooks]`: commands that tell the user of a pause or the end."""
+
+    on_pause: str | None = None
+    on_end: str | None = None
+    timeout: Seconds = 60
+
+
+class StallConfig(Section):
+    """The table `[stall]`: when a run counts as making no progress."""
+
+    after: Seconds = 3600
+    stop: bool = False
 
 
 class Limits(Section):

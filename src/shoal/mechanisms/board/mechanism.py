@@ -1,11 +1,12 @@
-"""The board: short notes that any agent can post or look for, and that reach those whom they concern as news."""
-
 import math
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from shoal.agents.tools.base import Role, Tool
+from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError
 from shoal.core.record import Record
 from shoal.core.similarity import terms
@@ -13,6 +14,7 @@ from shoal.core.text import one_line
 from shoal.core.work import Task
 from shoal.journal.events import Published
 from shoal.mechanisms.base import Mechanism
+from shoal.mechanisms.claims.mechanism import Claims
 from shoal.mechanisms.context import MechanismContext
 from shoal.memory.memory import record_id
 
@@ -32,9 +34,22 @@ class _Reader:
 
 
 class NoteBoard(Mechanism):
-    def __init__(self, context: MechanismContext, claims_of: Callable[[Task], Iterable[str]]) -> None:
+    """Short notes that any agent can post or look for, and that reach those whom they concern as news."""
+
+    order = 110
+
+    @classmethod
+    def is_needed(cls, context: MechanismContext) -> bool:
+        return context.config.board.enabled
+
+    @classmethod
+    def tools(cls, config: Config, role: Role, decides: bool) -> Iterable[Tool[Any]]:
+        from shoal.mechanisms.board import tools  # They import this class.
+
+        return tools.BOARD_TOOLS if config.board.enabled else ()
+
+    def __init__(self, context: MechanismContext) -> None:
         super().__init__(context)
-        self._claims_of = claims_of
         self._notes: list[Published] = []
         self._by_key: dict[str, Published] = {}
         self._posted: Counter[str] = Counter()
@@ -95,6 +110,10 @@ class NoteBoard(Mechanism):
 
     def closed(self, task: Task) -> None:
         self._readers.pop(task.key, None)
+
+    def _claims_of(self, task: Task) -> list[str]:
+        leases = claims.leases.held_by(task.key) if (claims := self._context.find(Claims)) else []
+        return [thing.partition(" ")[2] for lease in leases for thing in lease.things[:20]]
 
     def _reader(self, task: Task) -> _Reader:
         return self._readers.setdefault(task.key, _Reader(len(self._notes), self._context.config.board.news))

@@ -1,5 +1,3 @@
-"""What there is to claim: failing tests, the culprits of oracle bisection, and tasks that agents have listed."""
-
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -19,12 +17,14 @@ _TRIES_WITH_LANDINGS = 3
 
 
 class Item(NamedTuple):
+    """One piece of work that can be claimed."""
+
     name: str
     things: tuple[str, ...]
 
 
 def bare(name: str) -> str:
-    """Without the quotes that it was shown in."""
+    """A name without the quotes that it was shown in."""
     return name.strip().strip("`'\"")
 
 
@@ -45,6 +45,8 @@ class _Standing:
 
 
 class Backlog:
+    """What there is to claim: failing tests, the culprits of oracle bisection, and tasks that agents have listed."""
+
     def __init__(self, context: MechanismContext, leases: Leases) -> None:
         self._context, self._leases = context, leases
         self.standing = _Standing(None, 0)

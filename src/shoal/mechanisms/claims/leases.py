@@ -25,7 +25,7 @@ class Leases:
         self._lapsed: set[str] = set()
         self._paused_at: float | None = None
         self._deadlines: dict[str, float] = {}
-        """By agent. They are not stored: time that a run spends stopped counts against nobody."""
+        """When each agent's leases run out. It is not stored, so time while stopped counts against nobody."""
         for event in journal.events(e.Claimed, e.ClaimEnded):
             self._apply(event)
         journal.listeners.extend((self._renew, self._follow_pause))
@@ -49,7 +49,7 @@ class Leases:
         return [lease for lease in self._by_task.get(task, ()) if lease.key in self.live]
 
     def lapsed(self, task: str) -> list[e.Claimed]:
-        """Those that it has not taken again."""
+        """A task's lapsed leases that it has not taken again."""
         leases = (lease for lease in self._by_task.get(task, ()) if lease.key in self._lapsed)
         return [
             lease

@@ -1,24 +1,28 @@
-"""Agents choosing their own work: claiming it, giving it up, and being fenced off when a claim has lapsed."""
-
 import asyncio
 from collections import deque
+from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
+from shoal.agents.tools.base import Role, Tool
+from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError
 from shoal.core.similarity import likeness
 from shoal.core.text import listed, one_line
-from shoal.core.work import Letter, Outlook, Task
+from shoal.core.work import SHOAL, Letter, Outlook, Task
 from shoal.journal import events as e
 from shoal.judge.judge import head_judged
-from shoal.mechanisms.base import Mechanism
+from shoal.mechanisms.base import Mechanism, Submission
 from shoal.mechanisms.claims import peer_activity
 from shoal.mechanisms.claims.backlog import TEST, Backlog, Item, bare, named
 from shoal.mechanisms.claims.leases import Leases
 from shoal.mechanisms.context import MechanismContext
 from shoal.mechanisms.green.mechanism import GreenMark
+from shoal.trunk.trunk import Commit
 
 _OPEN_SHOWN, _CLAIMS_SHOWN, _FAILURES_SHOWN = 10, 12, 5
 _MOST_CLAIMS, _MOST_LISTED = 10, 10_000
@@ -26,16 +30,36 @@ _ALIKE = 0.5
 
 
 class Claims(Mechanism):
-    def __init__(self, context: MechanismContext, green: GreenMark | None) -> None:
+    """Lets agents claim work and give it up, and keeps one whose claim has lapsed from landing."""
+
+    order = 100
+
+    @classmethod
+    def is_needed(cls, context: MechanismContext) -> bool:
+        return context.config.claims.enabled
+
+    @classmethod
+    def tools(cls, config: Config, role: Role, decides: bool) -> Iterable[Tool[Any]]:
+        from shoal.mechanisms.claims import tools  # They import this class.
+
+        return tools.CLAIM_TOOLS if config.claims.enabled else ()
+
+    @classmethod
+    def remarks(cls, context: MechanismContext, checkout: Path) -> Iterator[str]:
+        if context.config.oracle.parts and not context.config.claims.enabled:
+            yield "[oracle] is set up, but claims are off, so nothing is bisected. Use --team flat."
+
+    def __init__(self, context: MechanismContext) -> None:
         super().__init__(context)
-        self._green, notes = green, f"{context.rooted(context.config.guide.folder)}/"
+        self._green = context.find(GreenMark)
+        notes = f"{context.rooted(context.config.guide.folder)}/"
         self.leases = Leases(context.journal, context.config.claims.lease)
         self._backlog = Backlog(context, self.leases)
-        self._shifts = peer_activity.PeerActivity(lambda path: not path.startswith(notes))
+        self._activity = peer_activity.PeerActivity(lambda path: not path.startswith(notes))
         self._failures: deque[e.ClaimEnded] = deque(maxlen=_FAILURES_SHOWN)
         self._seen = ""
         """The head, when the backlog last took in all that is known of it."""
-        self._version = self._dealt = 0
+        self._version = self._shown = 0
         self._open: list[Item] | None = None
         self._changed = asyncio.Event()
         for event in context.journal.events(*peer_activity.KINDS):
@@ -72,7 +96,7 @@ class Claims(Mechanism):
         if held and not meant:
             raise ToolError(f"You have no claim {one_line(name)}. Yours are {listed(lease.name for lease in held)}.")
         for lease in meant:
-            self.leases.end(lease, "dropped", why, self._shifts.work_landed_by(task.agent))
+            self.leases.end(lease, "dropped", why, self._activity.work_landed_by(task.agent))
 
     def add(self, key: str, task: Task, name: str, text: str) -> None:
         backlog, thing = self._backlog, named(name)
@@ -85,12 +109,19 @@ class Claims(Mechanism):
         self._context.journal.add(e.TaskListed(key=key, agent=task.agent, name=" ".join(name.split()), text=text))
 
     def title(self, task: Task) -> str:
-        """For the commit of a task whose own title says only what the whole team is for."""
+        """The task's claims, since its own title says only what the whole team is for."""
         names = [lease.name for lease in (*self.leases.held_by(task.key), *self.leases.lapsed(task.key))]
         return one_line(f"Work on {listed(names, 2)}", 72) if names else ""
 
-    def fence(self, key: str, task: Task) -> str:
-        """Why `task` may not land. A lapsed claim that nobody else has taken is simply its own again."""
+    def task_added(self, task: Task, text: str) -> None:
+        """The task is listed and claimed, so that peers see it and leave it alone."""
+        name = f"{task.agent}: {one_line(text, 60)}"
+        self._context.journal.add(e.TaskListed(key=task.key, name=name, text=text))
+        self.claim(f"{task.key}/claim", task, name)
+
+    def check_right(self, submission: Submission) -> str:
+        """A lapsed claim that nobody else has taken is simply the task's own again."""
+        key, task = submission.key, submission.task
         for number, lease in enumerate(self.leases.lapsed(task.key)):
             if successor := self.leases.successor(lease):
                 return f"its claim on {lease.name} had lapsed, and was given to {successor.agent}"
@@ -100,7 +131,7 @@ class Claims(Mechanism):
     def closed(self, task: Task) -> None:
         handoff = task.handoff
         assert handoff
-        commit = self._shifts.work_landed_by(task.agent)
+        commit = self._activity.work_landed_by(task.agent)
         for lease in self.leases.held_by(task.key):
             why = one_line(handoff.problem or handoff.summary, 300)
             self.leases.end(lease, "dropped" if handoff.problem else "done", why, commit)
@@ -113,9 +144,9 @@ class Claims(Mechanism):
         return "\n".join(details) or self.overview()
 
     def overview(self) -> str:
-        """Bounded, and dealt from another place in the list each time, so that first choices differ."""
+        """A bounded list of the work. It starts at another item each time, so that first choices differ."""
         items, live, verdict = self.open(), self.leases.live, self._backlog.standing.verdict
-        first, self._dealt = self._dealt % max(1, len(items)), self._dealt + 1
+        first, self._shown = self._shown % max(1, len(items)), self._shown + 1
         return self._context.prompt(
             "backlog",
             standing=verdict.headline() if self._context.judge else "",
@@ -135,11 +166,12 @@ class Claims(Mechanism):
     async def outlook(self, after: int) -> Outlook:
         while self._version == after:
             await self._changed.wait()
-        context, folded, items, verdict = self._context, self._shifts, self.open(), self._backlog.standing.verdict
+        context, folded, items, verdict = self._context, self._activity, self.open(), self._backlog.standing.verdict
         head = context.trunk.head.oid
         is_behind = (self._green and not self._green.has_judged(head)) or (self._must_look and self._seen != head)
         return Outlook(
             version=self._version,
+            has_claims=True,
             open=len(items),
             first=items[0].name if items else "",
             choosing=folded.choosing[""],
@@ -153,14 +185,17 @@ class Claims(Mechanism):
             landings_since={label: folded.landings - count for label, count in folded.began_at.items()},
         )
 
-    async def watch_leases(self) -> None:
+    def background(self) -> Iterable[Coroutine[Any, Any, None]]:
+        return self._watch_leases(), self._follow_trunk()
+
+    async def _watch_leases(self) -> None:
         while True:
             await asyncio.sleep(min(1.0, self._context.config.claims.lease / 4))
             for lease in self.leases.expire():
                 text = f"Your claim on {lease.name} has lapsed. Claim it again; if another has it by now, finish."
-                self._context.task_tree.mail.send(f"{lease.key}/lapsed", lease.agent, Letter("Shoal", text))
+                self._context.task_tree.mail.send(f"{lease.key}/lapsed", lease.agent, Letter(SHOAL, text))
 
-    async def look_at_trunk(self) -> None:
+    async def before_round(self) -> None:
         """Take in what fails at the head. Usually the gate has told already."""
         context, head = self._context, self._context.trunk.head
         position, standing = context.trunk.position(head.oid), self._backlog.standing
@@ -174,20 +209,20 @@ class Claims(Mechanism):
                 context.journal.add(e.Noted(text=f"Oracle bisection: {one_line(found.problem, 300)}"))
             self._backlog.take_culprits(found, position)
         self._seen = head.oid
-        self._stir()
+        self._announce_change()
 
-    async def follow_trunk(self) -> None:
+    async def _follow_trunk(self) -> None:
         while self._must_look:
             while self._seen == self._context.trunk.head.oid:
                 await self._changed.wait()
-            await self.look_at_trunk()
+            await self.before_round()
 
-    def caveats(self) -> list[str]:
+    def caveats(self, delivered: Commit) -> list[str]:
         names = [each.name for thing, each in self._backlog.listed.items() if thing not in self._backlog.done]
         return [f"Agents listed tasks that were not done: {listed(map(one_line, names), 5)}."] if names else []
 
-    def never_finished(self) -> list[str]:
-        return self._backlog.never_finished()
+    def undone(self) -> Iterable[str]:
+        return (f'Nobody finished the listed task "{one_line(name)}".' for name in self._backlog.never_finished())
 
     @property
     def _must_look(self) -> bool:
@@ -212,14 +247,14 @@ class Claims(Mechanism):
         if isinstance(event, (*peer_activity.KINDS, e.HeadJudged, e.GreenMarked)):
             self._backlog.hear(event)
             self._follow(event)
-            self._stir()
+            self._announce_change()
 
     def _follow(self, event: e.Event) -> None:
-        self._shifts.hear(event)
+        self._activity.hear(event)
         if isinstance(event, e.ClaimEnded) and (event.how != "done" or not event.commit):
             self._failures.append(event)
 
-    def _stir(self) -> None:
+    def _announce_change(self) -> None:
         self._version, self._open = self._version + 1, None
         self._changed.set()
         self._changed = asyncio.Event()

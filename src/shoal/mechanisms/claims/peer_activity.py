@@ -1,5 +1,3 @@
-"""How agents that choose their own work have fared lately, as a fold over a round's events."""
-
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +17,8 @@ class _Shift:
 
 
 class PeerActivity:
+    """How agents that choose their own work have fared lately, as a fold over a round's events."""
+
     def __init__(self, is_work: Callable[[str], bool]) -> None:
         """`is_work` is false for a path that only holds notes."""
         self.fruitless = 0

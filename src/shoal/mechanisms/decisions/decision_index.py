@@ -1,13 +1,10 @@
-"""The decisions that stand at the trunk's head: where each is, who owns it, and which are alike."""
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from shoal.core.text import excerpt
-from shoal.core.work import Decision
 from shoal.journal.events import DecisionChanged
 from shoal.mechanisms.context import MechanismContext
-from shoal.mechanisms.decisions.design_docs import decisions_in, says_the_same
+from shoal.mechanisms.decisions.design_docs import Decision, decisions_in, says_the_same
 from shoal.mechanisms.edits import Edit
 
 _ANSWER_BYTES = 1200
@@ -39,6 +36,8 @@ class Revision:
 
 
 class DecisionIndex:
+    """The decisions that stand at the trunk's head: where each is, who owns it, and which are alike."""
+
     def __init__(self, context: MechanismContext) -> None:
         self._context = context
         docs = {path: entry for path, entry in context.trunk.head.tree.walk() if context.is_design_doc(path)}

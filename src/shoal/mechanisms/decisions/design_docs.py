@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from shoal.core.text import encode
-from shoal.core.work import Decision
 
 ID = r"[a-z0-9][a-z0-9_-]{0,63}"
 _REFERENCE = re.compile(r"\[\[[ \t]*decision[ \t]*:[ \t]*([^\]\n]{1,200})\]\]", re.IGNORECASE)
@@ -12,6 +13,18 @@ _HEADING = re.compile(r"\ufeff? {0,3}(#{1,6})\s+(.*)")
 _TITLE = re.compile(rf"decision\s+`?({ID})`?(?:\s*:|\s+[-\u2013\u2014]\s)(.+)", re.IGNORECASE)
 _FIELD = re.compile(r"[-*\s]*(related|replaces)[*\s]*:(.*)", re.IGNORECASE)
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
+RECONCILER = "reconciler"
+
+
+class Decision(Struct, frozen=True):
+    """The answer to one design question, as a design doc holds it."""
+
+    id: str
+    question: str
+    answer: str
+    related: tuple[str, ...] = ()
+    """The decisions that its maker has read, and keeps to."""
+    replaces: tuple[str, ...] = ()
 
 
 def references(text: str) -> dict[str, list[int]]:

@@ -1,5 +1,3 @@
-"""Carrying a changed decision to every place that refers to it."""
-
 from collections.abc import Collection, Mapping
 
 from shoal.core.text import listed
@@ -17,11 +15,13 @@ Places = dict[str, dict[str, list[int]]]
 
 
 class FollowUps:
+    """Opens the tasks that carry a changed decision to every place that refers to it."""
+
     def __init__(self, context: MechanismContext, register: DecisionIndex) -> None:
         self._context = context
         self._register = register
         self._references: dict[str, dict[str, list[int]]] = {}
-        """By blob."""
+        """The references in each blob."""
 
     def after(self, merged: MergedSubmission, revision: Revision) -> None:
         changed = {each.id for each in (*revision.changed, *revision.removed)}

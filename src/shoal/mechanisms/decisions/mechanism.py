@@ -1,17 +1,19 @@
-"""Who may decide what, and that code refers only to decisions which exist."""
-
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+from shoal.agents.tools.base import Role, Tool
 from shoal.config.loading.validation import did_you_mean
+from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError
 from shoal.core.similarity import coverage, likeness
 from shoal.core.text import listed, one_line
-from shoal.core.work import FILE, RECONCILER, Change, Decision, Entry, Task
+from shoal.core.work import FILE, Change, Entry, Task
 from shoal.mechanisms.base import Mechanism, MergedSubmission, Submission
 from shoal.mechanisms.context import MechanismContext
 from shoal.mechanisms.decisions.decision_index import DecisionIndex, Revision
-from shoal.mechanisms.decisions.design_docs import references, with_decision
+from shoal.mechanisms.decisions.design_docs import RECONCILER, Decision, decisions_in, references, with_decision
 from shoal.mechanisms.decisions.follow_ups import FollowUps
 from shoal.mechanisms.edits import Edit, edits_between
 
@@ -21,6 +23,33 @@ _MOST_AT_ONCE = 200
 
 
 class Decisions(Mechanism):
+    """Enforces who may decide what, and that code refers only to decisions which exist."""
+
+    order = 30
+
+    @classmethod
+    def is_needed(cls, context: MechanismContext) -> bool:
+        return context.config.decisions.enabled
+
+    @classmethod
+    def tools(cls, config: Config, role: Role, decides: bool) -> Iterable[Tool[Any]]:
+        from shoal.mechanisms.decisions import tools  # They import this class.
+
+        return ([tools.DECIDE, tools.DISPUTE] if decides else [tools.DISPUTE]) if config.decisions.enabled else []
+
+    @classmethod
+    def roles(cls, config: Config) -> Iterable[tuple[Role, bool]]:
+        return [(Role(RECONCILER, "reconciler", lands_only_docs=True), config.decisions.enabled)]
+
+    @classmethod
+    def remarks(cls, context: MechanismContext, checkout: Path) -> Iterator[str]:
+        if not context.config.decisions.enabled:
+            return
+        yield from context.remarks_on_folder("decisions", context.config.decisions.folder, checkout)
+        docs = ((path, entry) for path, entry in context.trunk.head.tree.walk() if context.is_design_doc(path))
+        if plain := [context.local(path) for path, entry in docs if not decisions_in(context.text(entry))]:
+            yield f"No decision was found in {listed(plain, 3)}. One starts with a heading `# Decision ID: QUESTION`."
+
     def __init__(self, context: MechanismContext) -> None:
         super().__init__(context)
         self.register = DecisionIndex(context)
@@ -113,7 +142,7 @@ class Decisions(Mechanism):
                 )
 
     def _may_change(self, task: Task, name: str) -> bool:
-        """Its owner may, and whoever is above its owner."""
+        """Whether `task` may change a decision: its owner may, and whoever is above its owner."""
         board, owner = self._context.task_tree, self.register.owners.get(name)
         if task.spec.role == RECONCILER:
             return True

@@ -1,5 +1,3 @@
-"""Starting a reconciler, when decisions are disputed or subtrees keep undoing each other in a file."""
-
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from itertools import takewhile
@@ -8,11 +6,12 @@ from typing import NamedTuple
 from shoal.config.loading.validation import did_you_mean
 from shoal.core.errors import ToolError
 from shoal.core.text import excerpt, listed, one_line
-from shoal.core.work import RECONCILER, Letter, Task, TaskSpec
+from shoal.core.work import Letter, Task, TaskSpec
 from shoal.journal.events import Landed
 from shoal.mechanisms.base import Mechanism, MergedSubmission
 from shoal.mechanisms.context import MechanismContext
 from shoal.mechanisms.decisions.decision_index import Revision
+from shoal.mechanisms.decisions.design_docs import RECONCILER
 from shoal.mechanisms.decisions.mechanism import Decisions
 from shoal.mechanisms.edits import Edit, as_diff, edits_between
 from shoal.mechanisms.generated import is_generated
@@ -29,9 +28,18 @@ class _Touch(NamedTuple):
 
 
 class Reconciling(Mechanism):
-    def __init__(self, context: MechanismContext, decisions: Decisions) -> None:
+    """Starts a reconciler when decisions are disputed, or subtrees keep undoing each other in a file."""
+
+    order = 40
+
+    @classmethod
+    def is_needed(cls, context: MechanismContext) -> bool:
+        return context.config.decisions.enabled
+
+    def __init__(self, context: MechanismContext) -> None:
         super().__init__(context)
-        self._decisions, self._register = decisions, decisions.register
+        self._decisions: Decisions = context.mechanisms[Decisions]
+        self._register = self._decisions.register
         self._goal = excerpt(context.config.goal, 8000)
         self._disputes = context.chores(DISPUTE)
         self._contests = {task.spec.subject: task for task in context.chores(CONTENTION)}
@@ -138,7 +146,7 @@ class Reconciling(Mechanism):
 
 
 def _undoes(later: Edit, earlier: Edit) -> bool:
-    """It puts back most of what the earlier edit took out or, if that only added, takes most of that out."""
+    """Whether an edit puts back most of what the earlier took out or, if that only added, takes most of that out."""
     done, reverted = (earlier.removed, later.added) if _weight(earlier.removed) else (earlier.added, later.removed)
     return _weight(done & reverted) * 2 > _weight(done)
 

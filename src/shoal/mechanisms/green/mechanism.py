@@ -1,13 +1,12 @@
-"""The judge following behind the trunk: the green mark, and one task for each landing that broke something."""
-
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from typing import Any
 
-from shoal.core.text import excerpt, listed
+from shoal.core.text import counted, excerpt, listed
 from shoal.core.verdict import WHOLE_CHECK, Verdict
 from shoal.core.work import Task, TaskSpec
 from shoal.journal.events import GreenMarked, HeadJudged, Mended, Noted, Regressed
-from shoal.judge.judge import Judge, head_judged
+from shoal.judge.judge import head_judged
 from shoal.mechanisms.base import Mechanism, MergedSubmission
 from shoal.mechanisms.breakage.mechanism import Breakage
 from shoal.mechanisms.context import MechanismContext
@@ -20,9 +19,21 @@ _MOST_NOTICES = 3
 
 
 class GreenMark(Mechanism):
-    def __init__(self, context: MechanismContext, judge: Judge, breakage: Breakage) -> None:
+    """Has the judge follow behind the trunk, and opens one task for each landing that broke something."""
+
+    order = 80
+
+    @classmethod
+    def is_needed(cls, context: MechanismContext) -> bool:
+        config = context.config
+        may_be_broken = config.breakage.enabled or context.journal.last(GreenMarked)
+        return bool(context.judge and (config.gate == "after" or (config.gate == "before" and may_be_broken)))
+
+    def __init__(self, context: MechanismContext) -> None:
         super().__init__(context)
-        self._judge, self._breakage, self._trunk = judge, breakage, context.trunk
+        assert context.judge
+        self._judge, self._trunk = context.judge, context.trunk
+        self._breakage: Breakage = context.mechanisms[Breakage]
         last, start = context.journal.last(GreenMarked), context.trunk.commits[0]
         self.mark = self._trunk.commit(last.commit if last else start)
         """The newest commit that has lost nothing against the mark before it."""
@@ -37,12 +48,11 @@ class GreenMark(Mechanism):
                 del self._standing[event.key]
         self._repairs = {task.spec.subject: task for task in context.chores(CHORE)}
         self._given_up: set[str] = set()
-        self._stirred = asyncio.Event()
-        self._turn = asyncio.Lock()
+        self._has_news = asyncio.Event()
+        self._judging = asyncio.Lock()
 
-    @property
-    def is_caught_up(self) -> bool:
-        return not self._stirred.is_set() and not self._turn.locked()
+    def is_settled(self) -> bool:
+        return not self._has_news.is_set() and not self._judging.locked()
 
     def has_judged(self, commit: str) -> bool:
         return self._judged.oid == commit
@@ -52,11 +62,11 @@ class GreenMark(Mechanism):
         return {test for each in pending for test in each.tests}
 
     def landed(self, merged: MergedSubmission) -> None:
-        self._stirred.set()
+        self._has_news.set()
 
     def closed(self, task: Task) -> None:
         if task.spec.chore == CHORE:
-            self._stirred.set()
+            self._has_news.set()
 
     def notices(self, task: Task, base: str) -> Mapping[str, str]:
         position, notices = self._trunk.position, {}
@@ -75,15 +85,28 @@ class GreenMark(Mechanism):
             )
         return notices
 
-    async def follow(self) -> None:
+    def deliverable_head(self) -> Commit:
+        return self.mark
+
+    def caveats(self, delivered: Commit) -> Iterator[str]:
+        if beyond := len(self._trunk.commits) - 1 - self._trunk.position(delivered.oid):
+            yield (
+                f"The branch stops at the green mark, before {counted(beyond, 'landing')} that broke something, "
+                "did no better, or had not been checked."
+            )
+
+    def background(self) -> Iterable[Coroutine[Any, Any, None]]:
+        return [self._follow()]
+
+    async def _follow(self) -> None:
         self._context.journal.add(GreenMarked(commit=self.mark.oid, judged=self._judged.oid))
         while True:
-            await self.catch_up()
-            await self._stirred.wait()
+            await self.settle()
+            await self._has_news.wait()
 
-    async def catch_up(self) -> None:
-        async with self._turn:
-            self._stirred.clear()
+    async def settle(self) -> None:
+        async with self._judging:
+            self._has_news.clear()
             head, repaired = self._trunk.head, {key for key, task in self._repairs.items() if task.handoff}
             if head.oid != self._judged.oid:
                 await self._judge_up_to(head)

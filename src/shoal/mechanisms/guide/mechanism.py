@@ -1,9 +1,11 @@
-"""The field guide: a folder that agents own, whose index every new agent is given."""
+from collections.abc import Iterator
+from pathlib import Path
 
 from shoal.core.text import encode, excerpt
 from shoal.core.work import Task
 from shoal.git.tree import Tree
 from shoal.mechanisms.base import Mechanism, MergedSubmission
+from shoal.mechanisms.context import MechanismContext
 
 INDEX = "index.md"
 _BYTES_A_LINE = 200
@@ -11,8 +13,21 @@ _BYTES_A_LINE = 200
 
 
 class FieldGuide(Mechanism):
+    """A folder that agents own, whose index every new agent is given."""
+
+    order = 50
+
+    @classmethod
+    def is_needed(cls, context: MechanismContext) -> bool:
+        return context.config.guide.enabled
+
+    @classmethod
+    def remarks(cls, context: MechanismContext, checkout: Path) -> Iterator[str]:
+        if context.config.guide.enabled:
+            yield from context.remarks_on_folder("guide", context.config.guide.folder, checkout)
+
     def check_merged(self, merged: MergedSubmission) -> str:
-        """On the merged index, since two additions that each fit may not fit together."""
+        """The budget is held against the merged index, since two additions that each fit may not fit together."""
         settings = self._context.config.guide
         before, after = (_size(self._index(tree)) for tree in (merged.before, merged.draft.commit.tree))
         if after <= max(before, settings.lines):

@@ -1,5 +1,3 @@
-"""Counting the lines that each landing adds and removes, for the run's health."""
-
 from collections import Counter
 
 from shoal.journal.events import Measured
@@ -8,6 +6,10 @@ from shoal.mechanisms.generated import is_data, is_generated
 
 
 class LineCount(Mechanism):
+    """Counts the lines that each landing adds and removes, for the run's health."""
+
+    order = 90
+
     def landed(self, merged: MergedSubmission) -> None:
         added, removed = Counter[str](), Counter[str]()
         for path, edit in merged.edits.items():

@@ -1,33 +1,48 @@
-"""Finding files that have grown too large to share, and holding landings on them while they are split."""
-
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from pathspec import GitIgnoreSpec
+from pydantic import BaseModel
 
+from shoal.agents.tools.base import Call, Role, Tool
+from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError, UsageError
 from shoal.core.text import excerpt, listed, one_line
-from shoal.core.work import SPLITTER, Task, TaskSpec
+from shoal.core.work import Change, Rebased, Task, TaskSpec
 from shoal.git.tree import Tree
 from shoal.journal.events import NotLanded
-from shoal.mechanisms.base import Mechanism, MergedSubmission, Submission
+from shoal.mechanisms.base import Hold, Mechanism, MergedSubmission, Submission
+from shoal.mechanisms.check.mechanism import CHECK
 from shoal.mechanisms.context import MechanismContext
 from shoal.mechanisms.edits import lines_of
 from shoal.mechanisms.generated import is_data, is_generated
 from shoal.mechanisms.megafiles.splits import Splits
 
 CHORE = "split"
+SPLITTER = "splitter"
 _SMALLEST_SHARE = 0.1
-"""Of `megafiles.lines`. Conflicts in a file smaller than that are not a matter of size."""
+"""A share of `megafiles.lines`. Conflicts in a smaller file are not a matter of size."""
 _GROWTH = 1.25
 """A file that was large at the start, or that a splitter has had, is left alone until it has grown by this much."""
 _LARGEST_PART = 2 / 3
 
 
 class Megafiles(Mechanism):
+    """Finds files that have grown too large to share, and holds landings on them while they are split."""
+
+    order = 60
+
+    @classmethod
+    def tools(cls, config: Config, role: Role, decides: bool) -> Iterable[Tool[Any]]:
+        return [FLAG] if config.megafiles.enabled else []
+
+    @classmethod
+    def roles(cls, config: Config) -> Iterable[tuple[Role, bool]]:
+        return [(Role(SPLITTER, "splitter", [CHECK] if config.is_judged else []), config.megafiles.enabled)]
+
     def __init__(self, context: MechanismContext) -> None:
         super().__init__(context)
         self.splits = Splits(context)
@@ -37,7 +52,7 @@ class Megafiles(Mechanism):
         except (ValueError, re.error) as error:
             raise UsageError(f"megafiles.exempt holds a pattern that is not valid: {error}.") from error
         self._latest: dict[str, Task] = {}
-        self._heat: Counter[str] = Counter()
+        self._conflicts: Counter[str] = Counter()
         self._landing: Counter[str] = Counter()
         self._quieter = asyncio.Event()
         for task in context.chores(CHORE):
@@ -46,7 +61,7 @@ class Megafiles(Mechanism):
                 self.splits.add(task.spec.subject, task.handoff.commit)
         for event in context.journal.events(NotLanded):
             for path in event.landing.conflict.conflicts if event.landing.conflict else ():
-                self._heat[path] += path not in self._latest or event.time > self._latest[path].opened
+                self._conflicts[path] += path not in self._latest or event.time > self._latest[path].opened
 
     def flag(self, key: str, task: Task, written: str, why: str) -> str:
         context = self._context
@@ -59,37 +74,37 @@ class Megafiles(Mechanism):
             raise ToolError("No splitter can be started.")
         return splitter.agent
 
-    def holder(self, task: Task, paths: Collection[str]) -> Task | None:
-        """The splitter that a change to `paths` must wait for."""
+    def hold(self, task: Task, paths: Collection[str]) -> Hold | None:
         # Splitters would wait for each other, and agents that share a copy wait for it without giving up their places.
         if task.spec.chore == CHORE or task.spec.workspace:
             return None
-        return next(filter(None, map(self._splitter_of, paths)), None)
+        splitter = next(filter(None, map(self._splitter_of, paths)), None)
+        return Hold(splitter, "split", self._context.local(splitter.spec.subject)) if splitter else None
 
-    @contextmanager
-    def under_way(self, paths: Collection[str]) -> Iterator[None]:
-        """A landing that is past the hold. A splitter starts after these, to have the file as they leave it."""
-        self._landing.update(list(paths))
-        try:
-            yield
-        finally:
-            self._landing.subtract(list(paths))
-            self._quieter.set()
+    def under_way(self, paths: Collection[str], count: int) -> None:
+        self._landing.update(dict.fromkeys(paths, count))
+        self._quieter.set()
 
-    def is_busy(self, task: Task) -> bool:
-        """Whether `task` is to split a file on which a landing is under way."""
-        return task.spec.chore == CHORE and self._landing[task.spec.subject] > 0
-
-    async def wait_for_quiet(self, task: Task) -> None:
-        while self.is_busy(task):
+    async def before_start(self, task: Task, on_wait: Callable[[], None]) -> None:
+        """A splitter starts after the landings that are under way, to have the file as they leave it."""
+        while task.spec.chore == CHORE and self._landing[task.spec.subject] > 0:
+            on_wait()
             self._quieter.clear()
             await self._quieter.wait()
 
+    async def prepare(self, change: Change) -> Rebased | None:
+        return await self.splits.carry_over(change) if self.splits.since(change) else None
+
+    def rebase(self, change: Change, first: Rebased | None) -> Rebased | None:
+        if not self.splits.since(change):
+            return None
+        return self.splits.rebase(change, by_hand=bool(first and self.splits.left_to_a_merger(change, first)))
+
     def conflicted(self, key: str, paths: Collection[str]) -> None:
         for number, path in enumerate(paths):
-            self._heat[path] += 1
-            if self._settings.enabled and self._heat[path] >= self._settings.conflicts and self._is_due(path):
-                self._split(f"{key}/{CHORE}/{number}", path, f"{self._heat[path]} changes have conflicted in it.")
+            self._conflicts[path] += 1
+            if self._settings.enabled and self._conflicts[path] >= self._settings.conflicts and self._is_due(path):
+                self._split(f"{key}/{CHORE}/{number}", path, f"{self._conflicts[path]} changes have conflicted in it.")
 
     def landed(self, merged: MergedSubmission) -> None:
         context = self._context
@@ -125,7 +140,7 @@ class Megafiles(Mechanism):
             self._context.note(f"{task.agent} did not split {self._context.local(task.spec.subject)}: {why}")
 
     async def _lost_tests(self, before: Tree, after: Tree, again: bool = False) -> str:
-        """Stricter than the gate, which lets agents drop their own tests. Here a test may only change its module."""
+        """Why a split loses tests. The gate lets agents drop their own, but here a test may only change its module."""
         if not (judge := self._context.judge):
             return ""
         old, new = await judge.verdict(before), await judge.verdict(after, again)
@@ -171,8 +186,21 @@ class Megafiles(Mechanism):
         spec = TaskSpec(SPLITTER, brief, title=f"Split {local}", label=str(lines), chore=CHORE, subject=path)
         if task := context.open_chore(key, spec):
             self._latest[path] = task
-        del self._heat[path]
+        del self._conflicts[path]
         return task
 
     def _lines(self, tree: Tree, path: str) -> int:
         return len(lines_of(self._context.text(tree.file(path))))
+
+
+class _Flag(BaseModel):
+    path: str
+    why: str = ""
+
+
+async def _flag(call: Call, flag: _Flag) -> str:
+    agent = call.hub.mechanism(Megafiles).flag(call.key, call.task, flag.path, flag.why)
+    return f"{agent} is splitting it. Go on with your task: your edits to it will be carried over when you finish."
+
+
+FLAG = Tool("flag_megafile", "Have a file that is too large to work in split by another agent.", _Flag, _flag)

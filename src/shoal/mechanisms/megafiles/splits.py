@@ -1,5 +1,3 @@
-"""The splits that have landed, and what becomes of changes that were made before them."""
-
 from typing import NamedTuple
 
 from shoal.core.text import listed
@@ -17,6 +15,8 @@ class _Split(NamedTuple):
 
 
 class Splits:
+    """The splits that have landed, and what becomes of changes that were made before them."""
+
     def __init__(self, context: MechanismContext) -> None:
         self._context = context
         self._splits: list[_Split] = []
@@ -58,7 +58,7 @@ class Splits:
         return {path: names for path, names in homes.items() if not any(map(filter_of, names))}
 
     def rebase(self, change: Change, by_hand: bool = False) -> Rebased:
-        """As `Trunk.rebase`. An edit that cannot be placed, or is to be carried `by_hand`, is a conflict."""
+        """The change on the head. An edit that cannot be placed in a split file, or is `by_hand`, conflicts."""
         context, homes = self._context, self.since(change)
         others: Files = {path: entry for path, entry in change.files.items() if path not in homes}
         rebased = context.trunk.rebase(Change(change.base, others))
@@ -83,7 +83,7 @@ class Splits:
         return any(path + INCOMING in rebased.change.files for path in self.since(change))
 
     async def carry_over(self, change: Change) -> Rebased:
-        """The same, but lines that fit may still not work in their new file: then they are left to a merger."""
+        """The same as `rebase`, but lines that do not work in their new file are left to a merger."""
         store, judge, rebased = self._context.store, self._context.judge, self.rebase(change)
         if rebased.conflicts or not judge:
             return rebased

@@ -27,6 +27,8 @@ _ALIKE, _ALIKE_AT_ONE_PLACE, _NEAR = 0.5, 0.15, 3
 
 
 class Finding(NamedTuple):
+    """One fault that a reviewer reported."""
+
     lens: str
     path: str
     line: int
@@ -43,7 +45,7 @@ def read_findings(lens: str, reply: str) -> list[Finding]:
 
 
 def _finding(lens: str, line: str) -> Finding:
-    """One that names no place is still a finding."""
+    """The findings in a reviewer's reply, even those that name no place."""
     place = _PLACE.match(line)
     if place and (place["after"] or "/" in place["path"] or "." in place["path"].strip(".")):
         path, number = one_line(place["path"].removeprefix("./"), 200), int(place["before"] or place["after"] or 0)
@@ -56,6 +58,8 @@ def as_line(found: Found) -> str:
 
 
 class Findings:
+    """A run's findings, with those that several reviewers made merged into one."""
+
     def __init__(self, context: MechanismContext) -> None:
         self._context = context
         self._by_path: defaultdict[str, dict[str, Found]] = defaultdict(dict)

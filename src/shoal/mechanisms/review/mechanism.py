@@ -1,25 +1,28 @@
-"""Review lenses: reviewers who each see one side of a piece of work."""
-
 import dataclasses
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from shoal.agents.context.compaction import as_text
 from shoal.agents.context.window import BYTES_A_TOKEN
-from shoal.config.schema.mechanisms import Lens
+from shoal.agents.tools.base import Role
+from shoal.config.schema.run import Config
 from shoal.core.conversation import Message, Prompt, Reply, ToolResult
 from shoal.core.text import encode, excerpt, listed
-from shoal.core.work import REVIEWER, Ceiling, Change, Task, TaskSpec
+from shoal.core.work import Ceiling, Change, Task, TaskSpec
 from shoal.journal import events as e
 from shoal.mechanisms.base import Mechanism, MergedSubmission, Submission
 from shoal.mechanisms.context import MechanismContext
 from shoal.mechanisms.edits import Edit, as_diff, edits_between
 from shoal.mechanisms.generated import is_generated, is_lock_file
 from shoal.mechanisms.review.findings import MOST_FINDINGS, Findings, as_line, is_a_review, read_findings
+from shoal.mechanisms.review.settings import Lens
 
 CHORE, FIX = "review", "finding"
+REVIEWER = "reviewer"
 _LEAST_REVIEW = 4000
 """Tokens of reply that a share must be able to pay for."""
 _UNREVIEWED = (FIX, "split")
@@ -34,6 +37,22 @@ def role_of(name: str, lens: Lens) -> str:
 
 
 class Review(Mechanism):
+    """Starts reviewers who each see one side of a piece of work, and has what they find fixed."""
+
+    order = 70
+
+    @classmethod
+    def roles(cls, config: Config) -> Iterable[tuple[Role, bool]]:
+        lenses, used = config.review.lenses, {role_of(*each) for each in config.review.in_use.items()}
+        models = {REVIEWER: None} | {role_of(name, lens): lens.model for name, lens in lenses.items()}
+        return [(Role(name, "reviewer", model=model), name in used) for name, model in models.items()]
+
+    @classmethod
+    def remarks(cls, context: MechanismContext, checkout: Path) -> Iterator[str]:
+        given = context.config.review.model_fields_set
+        if "lenses" in given and "enabled" not in given:
+            yield "Lenses are set up, but reviews are off. Set review.enabled = true."
+
     def __init__(self, context: MechanismContext) -> None:
         super().__init__(context)
         self._lenses = context.config.review.in_use
@@ -94,7 +113,7 @@ class Review(Mechanism):
                     self._findings.record(replace(each, fix=fix.key))
 
     def _chosen(self, task: Task) -> list[str]:
-        """By the task and not by the attempt, so that trying again does not get round a review."""
+        """The lenses for a task. They are not drawn by attempt, so that trying again does not get round a review."""
         lenses = {} if task.spec.chore in _UNREVIEWED else self._lenses
         draws = {name: int.from_bytes(sha256(encode(f"{name} {task.key}")).digest()[:4]) / 2**32 for name in lenses}
         return [name for name, draw in draws.items() if draw < lenses[name].rate]

@@ -1,5 +1,3 @@
-"""Which files a task may change."""
-
 import re
 from collections.abc import Callable, Iterable
 
@@ -8,14 +6,13 @@ from pathspec import GitIgnoreSpec
 from shoal.core.text import listed
 from shoal.core.work import Task
 from shoal.mechanisms.base import Mechanism, MergedSubmission, Submission
-from shoal.mechanisms.context import MechanismContext
+from shoal.mechanisms.megafiles.mechanism import Megafiles
 
 
 class Scope(Mechanism):
-    def __init__(self, context: MechanismContext, origins: Callable[[str], Iterable[str]]) -> None:
-        """`origins` gives the files that a file was split from. Whoever may change those may change it."""
-        super().__init__(context)
-        self._origins = origins
+    """Refuses changes to files that a task may not change."""
+
+    order = 10
 
     def check_static(self, submission: Submission) -> str:
         context, task, head = self._context, submission.task, self._context.trunk.head.tree
@@ -54,7 +51,9 @@ class Scope(Mechanism):
         return f"{allowed}, and these are not: {listed(code, 20)}." if code else ""
 
     def _is_within(self, covers: Callable[[str], bool], path: str) -> bool:
-        names = map(self._context.local, (path, *self._origins(path)))
+        """Whoever may change a file may change the files that it was split into."""
+        origins = self._context.mechanisms[Megafiles].splits.origins(path)
+        names = map(self._context.local, (path, *origins))
         return self._context.is_in_guide(path) or any(map(covers, names))
 
 

@@ -1,13 +1,12 @@
-"""Taking up the user's requests in a live run, each exactly once."""
-
 from collections.abc import Callable, Collection
 
 from shoal.core.errors import ToolError
 from shoal.core.text import counted, excerpt, listed, one_line
 from shoal.core.work import USER, Letter, TaskSpec
-from shoal.journal.events import LimitsChanged, SessionStarted, Steered, TaskClosed, TaskListed
+from shoal.journal.events import LimitsChanged, SessionStarted, Steered, TaskClosed
 from shoal.journal.pauses import USERS_PAUSE
 from shoal.journal.reader import Steering
+from shoal.run.modes.base import RunMode
 from shoal.run.wiring import RunServices
 
 _OF_ONE_SESSION = ("stop", "pause", "unpause")
@@ -15,29 +14,31 @@ _GOAL_BYTES = 2000
 
 
 class SteeringHandler:
-    """Nothing here yields, so what a request does becomes durable together with its `Steered`."""
+    """Takes up the user's requests in a live run, each exactly once.
+
+    Nothing here yields, so what a request does becomes durable together with its `Steered`.
+    """
 
     def __init__(
-        self, services: RunServices, left: list[Steering], before: SessionStarted | None, stop: Callable[[], None]
+        self,
+        services: RunServices,
+        mode: RunMode,
+        left: list[Steering],
+        before: SessionStarted | None,
+        stop: Callable[[], None],
     ) -> None:
         """`left` is the requests from before this session, and `before` how the last session stood."""
         self._services, self._task_tree, self._stop = services, services.task_tree, stop
+        self._refusal_of_tasks = mode.refusal_of_tasks
         self._pause_control = services.caller.pause_control
         self.takes_tasks = False
-        """Not until the run has been found fit to start."""
+        """False until the run has been found fit to start."""
         self.has_added = False
-        """Since the team last ended."""
+        """The user has added a task since the team last ended."""
         self._seen = left[-1].number if left else 0
         done = {event.key for event in services.journal.events(Steered)}
         void = {*_OF_ONE_SESSION, *self._given_anew(before)}
-        self._pending = [
-            request
-            for request in left
-            # A journal from before there was `Steered` has only the letter.
-            if request.action not in void
-            and request.key not in done
-            and f"{request.key}/0" not in self._task_tree.mail.sent
-        ]
+        self._pending = [request for request in left if request.action not in void and request.key not in done]
         if any(request.action == "stop-agent" for request in left):
             self._recall_stops()
         self._task_tree.on_closed.append(lambda task: self._pause_control.stopped.discard(task.agent))
@@ -49,7 +50,7 @@ class SteeringHandler:
         self._pending = [request for request in self._pending + new if not self._take(request)]
 
     def _given_anew(self, before: SessionStarted | None) -> Collection[str]:
-        """A limit that came with the resume is the user's later word."""
+        """The limits that came with the resume, and so are the user's later word."""
         config = self._services.plan.config
         return [name for name in ("budget", "agents") if before and before.config.get(name) != getattr(config, name)]
 
@@ -72,7 +73,7 @@ class SteeringHandler:
         return bool(answer)
 
     def _apply(self, request: Steering) -> str:
-        """Empty if it cannot be done yet. Raises ToolError if it cannot be done."""
+        """The answer to a request. Empty if it cannot be done yet. Raises ToolError if it cannot be done."""
         match request.action:
             case "say" | "say-all":
                 return self._say(request)
@@ -108,13 +109,8 @@ class SteeringHandler:
 
     def _add(self, request: Steering) -> str:
         services, plan = self._services, self._services.plan
-        if services.merging:
-            raise ToolError("A run that merges takes no other task.")
-        if plan.team.competes:
-            raise ToolError(
-                f"The {plan.team.name} team takes no added task, since its candidates compete and nothing lands; "
-                "send its agents a message instead."
-            )
+        if self._refusal_of_tasks:
+            raise ToolError(self._refusal_of_tasks)
         if not self.takes_tasks:
             return ""
         number = 1
@@ -123,10 +119,8 @@ class SteeringHandler:
         goal = excerpt(plan.config.goal, _GOAL_BYTES)
         brief = f"{request.text}\n\nThe user added this task, and it is all of yours. The team's goal is:\n{goal}"
         task = self._task_tree.open_task(request.key, TaskSpec(plan.worker, brief, agent, title=request.text))
-        if claims := services.mechanisms.claims:  # So that peers see it, and leave it alone.
-            name = f"{agent}: {one_line(request.text, 60)}"
-            services.journal.add(TaskListed(key=request.key, name=name, text=request.text))
-            claims.claim(f"{request.key}/claim", task, name)
+        for mechanism in services.mechanisms:
+            mechanism.task_added(task, request.text)
         self.has_added = True
         return f"The task is added, and {agent} does it."
 
@@ -166,7 +160,7 @@ class SteeringHandler:
         services, plan = self._services, self._services.plan
         rest = "; those at work go on" if count < plan.agents else ""
         if count > plan.agents:
-            rest = "; a team that took its size from the old number, as lead and flat do, grows on resume"
+            rest = "; a team that took its size from the old number grows on resume"
         plan.agents = count
         services.places.resize(count)
         services.journal.add(LimitsChanged(budget=plan.budget, agents=count))

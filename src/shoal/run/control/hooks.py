@@ -1,5 +1,3 @@
-"""The user's commands for when a run pauses or ends. They run on the host, and nothing that they do harms the run."""
-
 import asyncio
 import json
 import os
@@ -21,6 +19,8 @@ _LONGEST_VALUE = 4000
 
 
 class Hooks:
+    """The user's commands for when a run pauses or ends. They run on the host, and cannot harm the run."""
+
     def __init__(self, plan: Plan, environ: Mapping[str, str], run: RunFolder, progress: Progress) -> None:
         """`progress` must take in each event before `hear` does."""
         self._config, self._run, self._progress = plan.config.hooks, run, progress

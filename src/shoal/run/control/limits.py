@@ -1,5 +1,3 @@
-"""Watching a live run for the user's requests and for the limits that end it."""
-
 import asyncio
 import shutil
 import time
@@ -22,6 +20,8 @@ _ON_OTHERS = ("place", "agents", "landing", "merger", "ceiling", "split", "revie
 
 
 class LimitMonitor:
+    """Watches a live run for the user's requests and for the limits that end it."""
+
     def __init__(
         self, services: RunServices, progress: Progress, steering_handler: SteeringHandler, waited: float
     ) -> None:
@@ -41,7 +41,7 @@ class LimitMonitor:
         return self._seconds_worked() / limit if limit else 0.0
 
     def seconds_left(self, grace: float) -> float | None:
-        """Until `grace` seconds past the time limit, if there is one."""
+        """The time until `grace` seconds past the time limit, if there is one."""
         limit = self._services.plan.config.time
         return max(0.0, limit + grace - self._seconds_worked()) if limit else None
 

@@ -56,7 +56,7 @@ def steer(run: RunFolder, action: str, agent: str = "", text: str = "") -> str:
 
 
 def checked_text(action: str, text: str) -> str:
-    """As it is stored."""
+    """The value in the form in which it is stored."""
     if action in ("budget", "agents"):
         if not text.strip():
             raise UsageError(f"No value is given for {action}.")

@@ -1,5 +1,3 @@
-"""The folders that the user keeps out of the delivered branch."""
-
 from collections.abc import Iterator
 from functools import lru_cache
 from posixpath import join
@@ -13,6 +11,8 @@ from shoal.trunk.trunk import Commit, Draft, Trunk
 
 
 class ExcludedFolders:
+    """The folders that the user keeps out of the delivered branch."""
+
     def __init__(self, config: Config, subfolder: str, start: Tree) -> None:
         self.folders = [each.folder for each in (config.decisions, config.guide) if not each.deliver]
         self._prefixes = tuple(join(subfolder, folder, "") for folder in self.folders)

@@ -1,30 +1,31 @@
 """Handing work that did not land to the agents that come after, so that nobody pays for it twice."""
 
 import asyncio
+from collections.abc import Sequence
 
 from shoal.core.text import excerpt
 from shoal.core.work import Change, Leftover, TaskSpec
 from shoal.git.command import git
 from shoal.git.pack import make_pack
 from shoal.journal.events import Landed
+from shoal.mechanisms.context import MechanismContext
 from shoal.run.start.omitted_folders import CARRIED
-from shoal.run.wiring import RunServices
 from shoal.stored.unlanded import Unlanded, still_wanted
 
 _MOST_OFFERED = 10
 _BRIEFING_BYTES = 12_000
 
 
-async def of_this_run(services: RunServices, number: int) -> list[Leftover]:
+async def of_this_run(context: MechanismContext, number: int) -> list[Leftover]:
     """What agents that did not finish left behind in round `number`, as commits that every workspace can read."""
     work = [
         each
-        for each in still_wanted(services.journal, services.task_tree.tasks)
+        for each in still_wanted(context.journal, context.task_tree.tasks)
         if each.task.handoff and each.task.handoff.problem and _round_of(each, number) == number
     ][-_MOST_OFFERED:]
     if not work:
         return []
-    trunk, store = services.trunk, services.store
+    trunk, store = context.trunk, context.store
     drafts = [
         trunk.draft(trunk.commit(change.base), change.files, task.agent, f"Not landed: {task.spec.title}")
         for _, task, change in work
@@ -47,20 +48,20 @@ class Inheritance:
     It is never part of the starting commit, whose tests the judge trusts. It lands as any edit does, or not at all.
     """
 
-    def __init__(self, services: RunServices) -> None:
-        self._services, self._pieces = services, services.created.leftovers
+    def __init__(self, context: MechanismContext, leftovers: Sequence[Leftover]) -> None:
+        self._context, self._pieces = context, leftovers
         self._files, self._fitting = self._combine() if self._pieces else (None, [])
-        tasks = services.task_tree.tasks.values() if self._files else ()
+        tasks = context.task_tree.tasks.values() if self._files else ()
         self._is_taken = any(task.spec.start == self._files and task.spec.output == "land" for task in tasks)
 
     def handed_to(self, spec: TaskSpec) -> TaskSpec:
         """The first task for the whole goal starts with the work in its files, and so does each rival attempt at it."""
-        services = self._services
+        context = self._context
         if not self._files or self._is_taken or spec.parent or spec.start or spec.scope:
             return spec
-        is_whole = services.plan.config.goal.strip() in (spec.title.strip(), spec.brief.strip())
-        may_land = spec.output in ("land", "propose") and not services.role_setups[spec.role].role.lands_only_docs
-        if not (is_whole and may_land) or services.trunk.head.oid != self._files.base:
+        is_whole = context.config.goal.strip() in (spec.title.strip(), spec.brief.strip())
+        may_land = spec.output in ("land", "propose") and not context.role_setups[spec.role].role.lands_only_docs
+        if not (is_whole and may_land) or context.trunk.head.oid != self._files.base:
             return spec
         self._is_taken = spec.output == "land"
         return spec.but(start=self._files)
@@ -71,13 +72,13 @@ class Inheritance:
             return ""
         given = self._fitting if spec.start == self._files else []
         others = [each for each in self._pieces if each not in given]
-        return excerpt(self._services.context.prompt("leftovers", given=given, others=others), _BRIEFING_BYTES)
+        return excerpt(self._context.prompt("leftovers", given=given, others=others), _BRIEFING_BYTES)
 
     def _combine(self) -> tuple[Change | None, list[Leftover]]:
-        """As much of it as fits together, on the commit that the team starts from."""
-        trunk, store = self._services.trunk, self._services.store
-        first = next(self._services.journal.events(Landed), None)
-        base = tip = trunk.commit(first.commit) if first and first.key == CARRIED else self._services.start
+        """As much of the work as fits together, on the commit that the team starts from."""
+        trunk, store = self._context.trunk, self._context.store
+        first = next(self._context.journal.events(Landed), None)
+        base = tip = trunk.commit(first.commit) if first and first.key == CARRIED else self._context.start
         fitting = []
         for piece in self._pieces:
             rebased = trunk.rebase(Change(piece.base, store.tree(piece.base).diff(store.tree(piece.commit))), tip)

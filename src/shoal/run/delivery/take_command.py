@@ -1,5 +1,3 @@
-"""The command that takes a run's result. Whenever it is run, it fails rather than lose anything of the user's."""
-
 import os
 import shlex
 from collections.abc import Collection
@@ -14,7 +12,9 @@ from shoal.git.tree import EMPTY_TREE
 from shoal.journal.events import RunCreated
 
 
-class Taking:
+class TakeCommand:
+    """The command that takes a run's result. Whenever it is run, it fails rather than lose the user's work."""
+
     def __init__(self, created: RunCreated, branch: str) -> None:
         self._created, self._repo, self._branch = created, Path(created.repo), branch
         self._git = git_from_anywhere(created.repo)
@@ -135,5 +135,5 @@ def _is_folder(path: Path) -> bool:
 
 
 def _quoted(path: str) -> bytes:
-    """As git reads a path from a line, whatever bytes it holds."""
+    """A path quoted as git reads it from a line, whatever bytes it holds."""
     return b'"%b"' % b"".join(b"\\%03o" % byte for byte in os.fsencode(path))

@@ -7,8 +7,8 @@ from shoal.core.text import one_line
 from shoal.core.work import MERGER, Handoff, Task, accept_key
 from shoal.journal import events as e
 from shoal.journal.folds.progress import COMPLETE
+from shoal.mechanisms.context import MechanismContext
 from shoal.run.team_api import UNDONE
-from shoal.run.wiring import RunServices
 from shoal.trunk.trunk import Commit
 
 FELL_SHORT = ("incomplete", "failed")
@@ -35,8 +35,10 @@ class _Gap:
 class Undone:
     """What stands between a result that the judge passes and a job that is done. Flush the journal first."""
 
-    def __init__(self, services: RunServices) -> None:
-        self._services, self._tasks = services, services.task_tree.tasks
+    def __init__(self, context: MechanismContext, needs_work: bool) -> None:
+        """If the run `needs_work`, a result that changes nothing is not done."""
+        self._needs_work = needs_work
+        self._context, self._tasks = context, context.task_tree.tasks
         self._moment, self._round = 0, 1
         self._gaps: dict[str, _Gap] = {}
         self._added: dict[str, str] = {}
@@ -54,7 +56,7 @@ class Undone:
         self._setbacks: dict[str, str] = {}
         """The last thing that went wrong for each agent, even if it does not count."""
         self._last_words = ""
-        for event in services.journal.events(*_KINDS):
+        for event in context.journal.events(*_KINDS):
             self._moment += 1
             self._hear(event)
 
@@ -65,17 +67,13 @@ class Undone:
 
     def causes(self, result: Commit) -> list[str]:
         """Why the job is not done if `result` is delivered, the newest first. Empty if it is done."""
-        services = self._services
+        context = self._context
         if self._was_complete:
             return []
         gaps = sorted(self._standing(), key=lambda gap: (not self._was_added(gap.task), -gap.round))
         causes = [gap.text for gap in gaps]
-        if not causes and (claims := services.mechanisms.claims) and (names := claims.never_finished()):
-            causes = [f'Nobody finished the listed task "{one_line(name)}".' for name in names]
-        # A merge has nothing to land where the target has the changes already, and candidates never land.
-        if not (
-            services.merging or services.research or any(map(self._is_work, services.start.tree.diff(result.tree)))
-        ):
+        causes = causes or [cause for each in context.mechanisms.values() for cause in each.undone()]
+        if self._needs_work and not any(map(self._is_work, context.start.tree.diff(result.tree))):
             causes = causes or [*reversed(self._setbacks.values()), *filter(None, [self._last_words])]
             causes.insert(0, "Nothing landed.")
         causes = list(dict.fromkeys(causes))
@@ -83,13 +81,13 @@ class Undone:
         return causes[:_MOST_CAUSES] + rest
 
     def caveats(self) -> list[str]:
-        """For what an agent said that it had not done, where other work has landed since."""
+        """Caveats on what an agent said that it had not done, where other work has landed since."""
         admitted = (gap for gap in self._gaps.values() if gap.needs_landing and self._is_made_up_for(gap))
         texts = [f"{gap.text} Work landed after that; see that it covers this." for gap in admitted]
         return list(dict.fromkeys(texts))[-_MOST_CAUSES:]
 
     def _standing(self) -> list[_Gap]:
-        """Of the team's own tasks, only the last round with a gap is told: it has taken over the earlier ones."""
+        """The open gaps. Among the team's own tasks, the last round with a gap has taken over the earlier ones."""
         gaps = [gap for gap in self._gaps.values() if not self._is_made_up_for(gap)]
         last = max((gap.round for gap in gaps if self._is_the_teams(gap.task)), default=0)
         return [gap for gap in gaps if gap.round == last or not self._is_the_teams(gap.task)]
@@ -104,7 +102,7 @@ class Undone:
         has_retried = self._finished_at.get(task.agent, 0) > gap.moment
         if has_retried and not gap.needs_landing:
             return True
-        above = (self._landed_at.get(each.agent, 0) for each in self._services.task_tree.lineage(task))
+        above = (self._landed_at.get(each.agent, 0) for each in self._context.task_tree.lineage(task))
         has_landed = max(self._newest_landed, *above) > gap.moment
         if task.spec.parent or task.spec.supervised:
             return has_landed
@@ -190,7 +188,7 @@ class Undone:
 
     def _is_work(self, path: str) -> bool:
         """False for the notes and design docs that agents keep for each other."""
-        context = self._services.context
+        context = self._context
         return not (context.is_in_guide(path) or (context.config.decisions.enabled and context.is_design_doc(path)))
 
 

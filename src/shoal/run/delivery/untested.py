@@ -1,5 +1,3 @@
-"""The changes that no check has tried: requirements that were not installed, and sources that were not built."""
-
 import posixpath
 import re
 import shlex
@@ -26,6 +24,8 @@ _SETUP = "Give a `setup` command that installs them."
 
 
 class UntestedChanges:
+    """The changes that no check has tried: requirements that were not installed, and sources that were not built."""
+
     def __init__(
         self,
         config: Config,
@@ -39,7 +39,7 @@ class UntestedChanges:
         self._preparation, self._environ = preparation, environ
 
     def of(self, tree: Tree) -> list[Untested]:
-        """With what an earlier run left untested, unless the user has installed or built that since."""
+        """A tree's untested changes, and an earlier run's unless the user has installed or built them since."""
         if not self._config.is_judged:
             return []
         sources = [*self._start.diff(tree), *self._earlier_sources()]
@@ -72,7 +72,7 @@ class UntestedChanges:
         return "\n".join(parts)
 
     def hint(self, tree: Tree) -> str:
-        """For a tree that fails or did not land: the old packages may be the cause."""
+        """A hint for a tree that fails or did not land: the old packages may be the cause."""
         changed = self._not_installed(tree)
         untried = self._untried(tree, changed)
         # A setup of the user's that installs, or a tool with a network, says for itself what it could not find.
@@ -91,7 +91,7 @@ class UntestedChanges:
         return (each.path for each in self._created.untested if each.wanted is None)
 
     def _untried(self, tree: Tree, changes: Sequence[Untested]) -> list[Untested]:
-        """Those that the user's own commands do not install either."""
+        """The changed requirements that the user's own commands do not install either."""
         installers = Installers(self._preparation.commands if changes else [], tree, self._read)
         return [each for each in changes if not installers.tries(each)]
 

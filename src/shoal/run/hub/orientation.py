@@ -8,7 +8,7 @@ from shoal.core.protocols import Surroundings
 from shoal.core.text import counted, one_line
 from shoal.git.tree import Tree
 from shoal.judge.verdicts.report import report
-from shoal.run.wiring import RunServices
+from shoal.mechanisms.context import MechanismContext
 
 _MOST_FOLDERS_MAPPED = 40
 _FOLDERS_NAMED, _FILES_NAMED, _FILES_AT_THE_TOP = 30, 12, 30
@@ -17,30 +17,32 @@ _NOT_ENTERED = ("node_modules", "vendor", "third_party")
 
 
 class Orientation:
-    def __init__(self, services: RunServices) -> None:
-        self._services = services
+    """Works out, once for each commit, the map of the repository and the check's result."""
+
+    def __init__(self, context: MechanismContext) -> None:
+        self._context = context
         # Agents start in crowds on one commit.
         self._map = lru_cache(maxsize=8)(self._map_of)
         self._check = lru_cache(maxsize=8)(self._check_of)
 
     def at(self, commit: str) -> Surroundings:
-        """No check is run for this. If the judge has not seen `commit`, only the start's totals are given."""
-        services, judge = self._services, self._services.judge
-        goal, folders = services.plan.config.goal, self._map(commit)
-        if judge and judge.known(services.store.tree(commit)):
+        """What agents that start on `commit` are told. If the judge has not seen it, only the start's totals."""
+        context, judge = self._context, self._context.judge
+        goal, folders = context.config.goal, self._map(commit)
+        if judge and judge.known(context.store.tree(commit)):
             return Surroundings(goal, folders, self._check(commit))
-        start = judge.known(services.start.tree) if judge else None
+        start = judge.known(context.start.tree) if judge else None
         return Surroundings(goal, folders, at_start=one_line(start.headline(), 200) if start else "")
 
     def _map_of(self, commit: str) -> tuple[str, ...]:
-        tree = self._services.store.tree(commit)
-        for name in filter(None, self._services.created.subfolder.split("/")):
+        tree = self._context.store.tree(commit)
+        for name in filter(None, self._context.subfolder.split("/")):
             tree = tree.folder(name)
         return tuple(map_of(tree))
 
     def _check_of(self, commit: str) -> tuple[str, ...]:
-        judge = self._services.judge
-        verdict = judge.known(self._services.store.tree(commit)) if judge else None
+        judge = self._context.judge
+        verdict = judge.known(self._context.store.tree(commit)) if judge else None
         return tuple(report(verdict, None, "", judge.flaky)) if judge and verdict else ()
 
 

@@ -1,5 +1,3 @@
-"""Lock files, whose conflicts the user's command resolves: no model writes one."""
-
 import asyncio
 import posixpath
 import shlex
@@ -21,6 +19,8 @@ _OUTPUT = 4000
 
 
 class LockFiles:
+    """Resolves conflicts in lock files with the user's commands, so that no model writes one."""
+
     def __init__(self, context: MechanismContext, workspaces: Workspaces) -> None:
         self._context, self._store, self._workspaces = context, context.store, workspaces
         self._commands = [_rule(pattern, command) for pattern, command in context.config.lock_files.items()]
@@ -29,7 +29,7 @@ class LockFiles:
         return {path for path, entry in change.files.items() if entry and self._command(path)}
 
     def in_conflict(self, rebased: Rebased) -> set[str]:
-        """Those that both sides wrote. Whether a deleted one should stay is a question for a merger."""
+        """The lock files that both sides wrote. Whether a deleted one should stay is a question for a merger."""
         trunk, files = self._store.tree(rebased.change.base), rebased.change.files
 
         def both_wrote(path: str) -> bool:
@@ -39,7 +39,7 @@ class LockFiles:
         return {path for path in rebased.conflicts if self._command(path) and both_wrote(path)}
 
     def set_aside(self, rebased: Rebased) -> Rebased:
-        """With the trunk's side of those, and only the other conflicts."""
+        """The change with the trunk's side of its lock files, and only its other conflicts."""
         locks = self.in_conflict(rebased)
         files = {
             path: entry for path, entry in rebased.change.files.items() if path.removesuffix(INCOMING) not in locks

@@ -1,8 +1,8 @@
 """The way of a change to the trunk: past the mechanisms, through the queue and, if it conflicts, to a merger."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -11,10 +11,12 @@ from shoal.core.errors import ToolError
 from shoal.core.text import excerpt, listed, one_line, printable
 from shoal.core.work import MERGER, Change, Landing, Rebased, Task, TaskSpec
 from shoal.journal.events import Wait, Waiting
-from shoal.mechanisms.base import Submission
+from shoal.mechanisms.base import MergedSubmission, Submission
+from shoal.models.pacing.pause_control import PauseControl
 from shoal.run.landing.lock_files import LockFiles
-from shoal.run.landing.queue import Offer, conflict
+from shoal.run.landing.queue import MergeQueue, Offer, conflict
 from shoal.run.landing.sides import Sides
+from shoal.run.modes.base import RunMode
 from shoal.run.scheduler import AgentScheduler
 from shoal.run.wiring import RunServices
 from shoal.trunk.trunk import Draft
@@ -34,50 +36,52 @@ class _Merge:
 
 
 class LandingPipeline:
-    def __init__(self, services: RunServices, scheduler: AgentScheduler) -> None:
-        self._services, self._scheduler = services, scheduler
-        self._queue, self._mechanisms, self._megafiles = (
-            services.queue,
-            services.mechanisms,
-            services.mechanisms.megafiles,
-        )
+    """Takes each submission through the steps of `land`."""
+
+    def __init__(self, services: RunServices, mode: RunMode, scheduler: AgentScheduler) -> None:
+        context = self._context = services.context
+        self.mode = mode
+        self.reasons = services.reasons
+        self._scheduler = scheduler
+        self._mechanisms = services.mechanisms
+        self._pause_control: PauseControl = services.caller.pause_control
+        gate = context.judge if context.config.gate == "before" else None
+        self._queue = MergeQueue(context.trunk, context.journal, mode.rules, gate, services.untested.hint)
         self._in_conflict: dict[str, _Merge] = {}
-        """By the merger's task."""
-        self._locks = LockFiles(services.context, services.workspaces)
-        self._sides = Sides(services)
+        """Each conflict in hand, by its merger's task."""
+        self._locks = LockFiles(context, services.workspaces)
+        self._sides = Sides(context)
         self._locking = asyncio.Lock()
         """Held until new lock files have landed, since two made on one trunk would only conflict again."""
         self._merging: set[str] = set()
         self._merge_ended = asyncio.Condition()
 
-    async def land(
-        self,
-        key: str,
-        task: Task,
-        change: Change,
-        summary: str,
-        licensed: bool = False,
-        title: str = "",
-        is_last: bool = False,
-    ) -> Landing:
-        locks: set[str] = set()
+    def was_offered(self, key: str) -> bool:
+        return key in self._queue.results
+
+    async def land(self, submission: Submission, title: str = "") -> Landing:
+        """A stopped agent begins no landing, and none is cut off: others wait for the same batch."""
+        task = submission.task
+        if not task.handoff and not self.was_offered(submission.key):
+            self._pause_control.check(task.agent)
+        with self._pause_control.shielded(task.agent):
+            return await self._land(submission, title)
+
+    async def _land(self, submission: Submission, title: str) -> Landing:
+        task, change, locks = submission.task, submission.change, set[str]()
         if merge := self._in_conflict.get(task.key):
             title, locks = merge.title, merge.locks
-            submission = replace(merge.submission, key=key, change=change, summary=summary, by_merger=True)
-        else:
-            submission = Submission(key, task, change, summary, change.base, licensed, is_last=is_last)
-        if claims := self._mechanisms.claims:
-            title = title or claims.title(submission.task)
+            submission = replace(
+                merge.submission, key=submission.key, change=change, summary=submission.summary, by_merger=True
+            )
+        title = title or self._mechanisms.first(lambda each: each.title(submission.task)) or ""
         offer = self._offer(submission, task, title)
-        if key in self._queue.results or not change.files:
-            pass
-        elif claims and (fenced := claims.fence(key, submission.task)):
-            return await self._queue.turn_down(offer, Landing("refused", detail=fenced, final=True))
-        elif objection := await self._objection(submission, task) or await self._question(offer, task):
-            return await self._queue.turn_down(offer, Landing("refused", detail=objection))
-        elif not submission.by_merger:
-            await self._hold(task, change.files)
-        with self._megafiles.under_way(change.files):
+        if change.files and not self.was_offered(offer.key):
+            if refusal := await self._refusal(submission, task, offer):
+                return await self._queue.turn_down(offer, refusal)
+            if not submission.by_merger:
+                await self._hold(task, change.files)
+        with self._under_way(change.files):
             landing = await (self._relock(offer, locks) if locks and change.files else self._submit(offer))
             landing = await self._past_lock_files(offer, landing, locks)
             if not landing.conflict:
@@ -90,38 +94,52 @@ class LandingPipeline:
             async with self._alone_on(rest.conflicts):
                 return await self._merge(_Merge(submission, title, locks | self._locks.in_change(change)), rest)
 
-    async def _objection(self, submission: Submission, task: Task) -> str:
+    async def _refusal(self, submission: Submission, task: Task, offer: Offer) -> Landing | None:
+        if lost := self._mechanisms.first(lambda each: each.check_right(submission)):
+            return Landing("refused", detail=lost, final=True)
         self._note_wait(task, "landing")
-        return (
-            self._services.rules.objection(submission.change)
-            or self._mechanisms.check_static(submission)
-            or await self._mechanisms.check_async(submission)
-        )
-
-    async def _question(self, offer: Offer, task: Task) -> str:
-        """Where no gate comes first, the agent would be gone by the time that the judge could ask."""
-        if offer.reason or self._services.plan.config.gate == "before":
-            return ""
-        return await self._services.reasons.question(task.key, offer.change)
+        objection = self.mode.rules.objection(submission.change)
+        objection = objection or self._mechanisms.first(lambda each: each.check_static(submission)) or ""
+        for each in self._mechanisms:
+            objection = objection or await each.check_async(submission)
+        # Where no gate comes first, the agent would be gone by the time that the judge could ask about changed tests.
+        if not (objection or offer.reason or self._context.config.gate == "before"):
+            objection = await self.reasons.question(task.key, offer.change)
+        return Landing("refused", detail=objection) if objection else None
 
     async def _hold(self, task: Task, paths: Collection[str]) -> None:
-        while splitter := self._megafiles.holder(task, paths):
-            slot, path = self._scheduler.places.get(task.key), self._services.context.local(splitter.spec.subject)
-            async with slot.stepping_aside("split", path) if slot else nullcontext():
-                await self._services.task_tree.handoff(splitter.key)
+        while hold := self._mechanisms.first(lambda each: each.hold(task, paths)):
+            slot = self._scheduler.slots.get(task.key)
+            async with slot.stepping_aside(hold.on, hold.detail) if slot else nullcontext():
+                await self._context.task_tree.handoff(hold.task.key)
             self._note_wait(task, "landing")
 
+    @contextmanager
+    def _under_way(self, paths: Collection[str]) -> Iterator[None]:
+        for each in self._mechanisms:
+            each.under_way(paths, 1)
+        try:
+            yield
+        finally:
+            for each in self._mechanisms:
+                each.under_way(paths, -1)
+
     async def _submit(self, offer: Offer) -> Landing:
-        splits, is_new = self._megafiles.splits, offer.key not in self._queue.results
-        if is_new and splits.since(offer.change):
-            carried = await splits.carry_over(offer.change)
-            if carried.conflicts:
-                return await self._queue.turn_down(offer, conflict(carried))
-            offer = structs.replace(offer, change=carried.change)
+        if self.was_offered(offer.key):
+            return await self._queue.submit(offer)
+        for each in self._mechanisms:
+            if prepared := await each.prepare(offer.change):
+                if prepared.conflicts:
+                    return await self._queue.turn_down(offer, conflict(prepared))
+                offer = structs.replace(offer, change=prepared.change)
         landing = await self._queue.submit(offer)
-        if is_new and landing.conflict:
-            self._megafiles.conflicted(offer.key, landing.conflict.conflicts)
+        if landing.conflict:
+            for each in self._mechanisms:
+                each.conflicted(offer.key, landing.conflict.conflicts)
         return landing
+
+    def _rebase(self, change: Change, first: Rebased | None = None) -> Rebased:
+        return self._mechanisms.first(lambda each: each.rebase(change, first)) or self._context.trunk.rebase(change)
 
     async def _past_lock_files(self, offer: Offer, landing: Landing, locks: set[str]) -> Landing:
         """Offer it again for as long as nothing but lock files conflicts. Each try has a key of its own."""
@@ -142,7 +160,7 @@ class LandingPipeline:
         if offer.key in self._queue.results:
             return await self._queue.submit(offer)
         async with self._locking:
-            rebased = self._megafiles.splits.rebase(offer.change)
+            rebased = self._rebase(offer.change)
             rest, paths = self._locks.set_aside(rebased), locks | self._locks.in_conflict(rebased)
             if rest.conflicts:
                 return await self._queue.turn_down(offer, conflict(rebased))
@@ -157,11 +175,11 @@ class LandingPipeline:
             return await self._submit(structs.replace(offer, change=change, note=note))
 
     async def _merge(self, merge: _Merge, first: Rebased) -> Landing:
-        board, submission = self._services.task_tree, merge.submission
-        await self._services.journal.flush()
+        task_tree, submission = self._context.task_tree, merge.submission
+        await self._context.journal.flush()
         self._in_conflict[key := f"{submission.key}/merge"] = merge
-        self._scheduler.launch(board.tasks.get(key) or board.open_task(key, self._merger(submission, first)))
-        merged = await board.handoff(key)
+        self._scheduler.launch(task_tree.tasks.get(key) or task_tree.open_task(key, self._merger(submission, first)))
+        merged = await task_tree.handoff(key)
         del self._in_conflict[key]
         if merged.commit:
             said = one_line(merged.summary, 600)
@@ -172,17 +190,15 @@ class LandingPipeline:
         )
 
     def _merger(self, submission: Submission, first: Rebased) -> TaskSpec:
-        """On the trunk as it is now, which has moved on if other mergers had these files first."""
-        author, splits = submission.task, self._megafiles.splits
-        rebased = splits.rebase(submission.change, by_hand=splits.left_to_a_merger(submission.change, first))
-        rebased = self._locks.set_aside(rebased)
+        """The merger's task, on the trunk as it is now. That has moved on if other mergers had these files first."""
+        author, rebased = submission.task, self._locks.set_aside(self._rebase(submission.change, first))
         brief = self._sides.brief(submission, rebased)
         title = f"Merge {author.agent}'s changes to {listed(rebased.conflicts, 3)}"
         return TaskSpec(MERGER, brief, title=title, parent=author.key, start=rebased.change)
 
     @asynccontextmanager
     async def _alone_on(self, paths: Collection[str]) -> AsyncIterator[None]:
-        """Two mergers on one file would only conflict with each other."""
+        """Wait until no other merger has `paths`, since two on one file would only conflict with each other."""
         async with self._merge_ended:
             await self._merge_ended.wait_for(lambda: self._merging.isdisjoint(paths))
             self._merging.update(paths)
@@ -194,9 +210,9 @@ class LandingPipeline:
                 self._merge_ended.notify_all()
 
     def _offer(self, submission: Submission, task: Task, title: str) -> Offer:
-        author, mechanisms = submission.task, self._mechanisms
+        author, mechanisms, context = submission.task, self._mechanisms, self._context
         trailers = [
-            f"Shoal-Run: {self._services.created.run}",
+            f"Shoal-Run: {self._context.run}",
             f"Shoal-Agent: {author.agent}",
             f"Shoal-Task: {author.key}",
         ]
@@ -207,15 +223,17 @@ class LandingPipeline:
             printable(excerpt(submission.summary, _SUMMARY_BYTES)).strip(),
             "\n".join(trailers),
         )
-        reasons = self._services.reasons
+        reasons = self.reasons
         # Nobody can be asked for a licensed break or for a branch that is merged, so their own words stand.
-        said = self._services.merging.reason if self._services.merging else submission.summary * submission.licensed
+        said = self.mode.reason_for_tests or submission.summary * submission.licensed
         reason = reasons.of(task.key) or reasons.of(author.key) or said
 
         def on_landed(draft: Draft) -> None:
             if submission.is_last:
                 self._scheduler.line_up(author)
-            mechanisms.landed(mechanisms.merged(submission, draft))
+            merged = MergedSubmission(submission, draft, context)
+            for each in mechanisms:
+                each.landed(merged)
             reasons.note_landing(submission.key, author.agent, reason, draft.parent.tree, draft.commit.tree)
 
         return Offer(
@@ -224,11 +242,11 @@ class LandingPipeline:
             "\n\n".join(part for part in parts if part),
             submission.change,
             skips_gate=submission.licensed,
-            vet=lambda draft: mechanisms.check_merged(mechanisms.merged(submission, draft)),
+            vet=lambda draft: mechanisms.check_merged(MergedSubmission(submission, draft, context)),
             on_landed=on_landed,
             reason=reason,
         )
 
     def _note_wait(self, task: Task, on: Wait, detail: str = "") -> None:
         if not task.handoff:
-            self._services.journal.add(Waiting(agent=task.agent, on=on, detail=detail))
+            self._context.journal.add(Waiting(agent=task.agent, on=on, detail=detail))

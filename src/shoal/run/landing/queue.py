@@ -1,5 +1,3 @@
-"""The merge queue: the one way onto the trunk."""
-
 import asyncio
 from collections.abc import Callable
 
@@ -17,6 +15,8 @@ from shoal.trunk.trunk import Commit, Draft, Trunk
 
 
 class Offer(Struct, frozen=True, gc=False):
+    """A change as the queue takes it, with its commit message."""
+
     key: str
     author: str
     message: str
@@ -27,7 +27,7 @@ class Offer(Struct, frozen=True, gc=False):
     on_landed: Callable[[Draft], None] | None = None
     """What this adds to the journal becomes durable with the landing."""
     note: str = ""
-    """For the landing's detail."""
+    """A sentence for the landing's detail."""
     reason: str = ""
     """Why it may change what tests of the starting commit expect. Without one, the gate asks."""
 
@@ -38,6 +38,8 @@ def conflict(rebased: Rebased) -> Landing:
 
 
 class MergeQueue:
+    """The only way onto the trunk. It checks waiting changes as a batch, and bisects one that fails."""
+
     def __init__(
         self,
         trunk: Trunk,

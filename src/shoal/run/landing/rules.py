@@ -1,5 +1,3 @@
-"""What landing refuses without running anything."""
-
 import re
 from collections.abc import Collection, Sequence
 
@@ -18,6 +16,8 @@ _NEVER_LINKS = (".gitmodules", ".gitattributes", ".gitignore", ".mailmap")
 
 
 class LandingRules:
+    """The rules by which a change is refused without running anything."""
+
     def __init__(self, store: Store, protected: Collection[str], allow_markers: Sequence[str]) -> None:
         self._store = store
         self._protected = protected
@@ -30,7 +30,7 @@ class LandingRules:
         return ""
 
     def _is_suspect(self, path: str, entry: Entry | None) -> bool:
-        """One quick pass clears nearly every change."""
+        """Whether a path needs the full look. This quick test clears nearly every change."""
         if path in self._protected:
             return True
         return entry is not None and (INCOMING in path or _is_unsafe(path, entry) or self._markers(path, entry) > 0)

@@ -7,8 +7,8 @@ from shoal.core.text import excerpt, one_line
 from shoal.core.work import MERGER, Rebased, Task
 from shoal.journal.events import Landed
 from shoal.mechanisms.base import Submission
-from shoal.run.hub.inspection import Inspection
-from shoal.run.wiring import RunServices
+from shoal.mechanisms.context import MechanismContext
+from shoal.run.patches import patches
 
 _TASK = re.compile(r"^Shoal-Task: (.*)", re.MULTILINE)
 _MOST_TASKS, _MOST_FILES = 3, 20
@@ -17,37 +17,37 @@ _CONTEXT_LINES = 3
 
 
 class Sides:
-    def __init__(self, services: RunServices) -> None:
-        self._services, self._inspection = services, Inspection(services)
+    """Writes a merger's brief."""
+
+    def __init__(self, context: MechanismContext) -> None:
+        self._context = context
         self._landed: defaultdict[str, deque[tuple[str, str]]] = defaultdict(lambda: deque(maxlen=_MOST_TASKS))
         """For each path, the latest commits that changed it, each with its task."""
         self._read = 0
 
     def brief(self, submission: Submission, rebased: Rebased) -> str:
-        """The journal must have been flushed."""
-        services, change, role_setup = self._services, submission.change, self._services.role_setups[MERGER]
+        """The brief for one conflict. The journal must have been flushed."""
+        context, change, role_setup = self._context, submission.change, self._context.role_setups[MERGER]
         room = max(300, min(_PART_BYTES, role_setup.brief_bytes // 7))
-        base, incoming = services.store.tree(change.base), services.store.tree_with(change)
+        base, incoming = context.store.tree(change.base), context.store.tree_with(change)
         # Where the incoming change moved a file, the trunk's edits are under the old name.
         moved = (path for path, entry in change.files.items() if not entry and path not in rebased.conflicts)
         paths = [
             *rebased.conflicts,
-            *(path for path in moved if base.file(path) != services.trunk.head.tree.file(path)),
+            *(path for path in moved if base.file(path) != context.trunk.head.tree.file(path)),
         ]
         diffs = []
-        for side in (services.trunk.head.tree, incoming):
+        for side in (context.trunk.head.tree, incoming):
             versions = {path: (base.file(path), side.file(path)) for path in paths[:_MOST_FILES]}
-            diffs.append(
-                self._inspection.patches({path: two for path, two in versions.items() if two[0] != two[1]}, room)
-            )
+            diffs.append(patches(context, {path: two for path, two in versions.items() if two[0] != two[1]}, room))
         landed = self._tasks_behind(paths, change.base)
         marked = (
-            marked_lines(services.context.local(path), services.store.content(rebased.change.files.get(path)))
+            marked_lines(context.local(path), context.store.content(rebased.change.files.get(path)))
             for path in paths[:_MOST_FILES]
         )
         return role_setup.templates.render(
             "conflict",
-            conflicts={services.context.local(path): what for path, what in rebased.conflicts.items()},
+            conflicts={context.local(path): what for path, what in rebased.conflicts.items()},
             marked=excerpt("".join(marked), room),
             author=submission.task.agent,
             task=excerpt(submission.task.spec.brief, room),
@@ -60,8 +60,8 @@ class Sides:
 
     def _tasks_behind(self, paths: list[str], base: str) -> list[Task]:
         """The latest tasks that landed in `paths` after `base`. Landings are read only now, so that they stay cheap."""
-        trunk, tasks = self._services.trunk, self._services.task_tree.tasks
-        for number, event in self._services.journal.numbered(Landed, after=self._read):
+        trunk, tasks = self._context.trunk, self._context.task_tree.tasks
+        for number, event in self._context.journal.numbered(Landed, after=self._read):
             self._read, named = number, _TASK.findall(event.message)
             for path in event.files if named else ():
                 self._landed[path].append((event.commit, named[-1]))

@@ -1,16 +1,24 @@
 """A run that merges: it starts where the target is now, and an earlier run's branch comes in as one change."""
 
+import asyncio
+from dataclasses import replace
 from pathlib import Path
 
 from shoal.config.schema.run import Config
+from shoal.core.proof import ChangedTest
 from shoal.core.text import listed, one_line
-from shoal.core.work import INCOMING, MERGER, Change, Handoff, Landing, Task, TaskSpec
+from shoal.core.verdict import Verdict
+from shoal.core.work import INCOMING, MERGER, Change, Handoff, Task, TaskSpec
 from shoal.git.command import git, resolve
 from shoal.git.store import Store
-from shoal.journal.events import Incoming, RunCreated
-from shoal.judge.judge import Judge
+from shoal.journal.events import Incoming, RunCreated, SessionEnded
 from shoal.judge.protection.protected_files import Protection
+from shoal.mechanisms.base import Submission
+from shoal.run.delivery.undone import Undone
 from shoal.run.landing.rules import LandingRules
+from shoal.run.modes.base import Ending, Land, RoundResult, RunMode, findings
+from shoal.run.modes.trunk import TrunkMode
+from shoal.run.wiring import RunServices
 from shoal.stored.review.squash import squashed
 from shoal.trunk.trunk import Commit, Trunk
 
@@ -19,7 +27,7 @@ _AUTHOR = "branch"
 
 
 class MergeRules(LandingRules):
-    """The branch may bring anything. A merger may change the protected files of neither side, unless they conflict."""
+    """The rules of a merge: the branch may bring anything, and a merger may change only conflicting protected files."""
 
     def __init__(self, config: Config, store: Store, trunk: Trunk, created: RunCreated, incoming: Incoming) -> None:
         start, tip = trunk.commit(created.start), store.tree(incoming.tip)
@@ -48,35 +56,72 @@ class MergeRules(LandingRules):
         return self._unprotected.objection(Change(change.base, edits | still_open))
 
 
-class Merging:
-    def __init__(self, config: Config, store: Store, trunk: Trunk, created: RunCreated, incoming: Incoming) -> None:
-        self.rules = MergeRules(config, store, trunk, created, incoming)
-        self._created, self._incoming, self._repo = created, incoming, Path(created.repo)
-        self._store = store
+class MergeMode(TrunkMode):
+    """The run of `shoal merge`. Its team only mends what the two sides break together."""
+
+    needs_work = False
+    needs_models = False
+    refusal_of_tasks = "A run that merges takes no other task."
+    rules: MergeRules
+
+    def __init__(self, services: RunServices, incoming: Incoming) -> None:
+        super().__init__(services)
+        created = self._created = services.created
+        self.rules = MergeRules(services.plan.config, services.store, services.trunk, created, incoming)
+        self.reason_for_tests = f"It comes with the branch {incoming.branch}."
+        self._incoming = incoming
+        self._repo = services.repo
         self._title = f"Merge {incoming.branch} into {incoming.onto}"
-        spec = TaskSpec(MERGER, "", agent=_AUTHOR, title=self._title)
-        self.task = Task("", spec, 0, handoff=Handoff("", _AUTHOR, ""))
-        """Stands for the branch's authors. It is on no board, and no agent works on it."""
-        self.reason = f"It comes with the branch {incoming.branch}."
-        """For the tests that the branch changes."""
-        self.summary = (
+
+    async def open(self, land: Land) -> Ending | None:
+        """Land the branch. Each resume after a failure tries again, under a key of its own."""
+        created, incoming, change = self._created, self._incoming, self.rules.change
+        # The task stands for the branch's authors. It is in no tree, and no agent works on it.
+        task = Task("", TaskSpec(MERGER, "", agent=_AUTHOR, title=self._title), 0, handoff=Handoff("", _AUTHOR, ""))
+        summary = (
             f"The branch {incoming.branch}, whose commits `git log {created.start[:12]}..{incoming.tip[:12]}` shows. "
             f"Its goal was:\n{created.background}"
         )
+        failures = sum(event.status == "failed" for event in self._services.journal.events(SessionEnded))
+        for key in (KEY, *(f"{KEY}-{number + 2}" for number in range(failures))):
+            landing = await land(Submission(key, task, change, summary, change.base))
+            if landing.outcome in ("landed", "empty"):
+                return None
+        return Ending(
+            "failed", f"{incoming.branch} was not merged into {incoming.onto}: {one_line(landing.detail, 800)}"
+        )
 
-    def problem(self, landing: Landing) -> str:
-        if landing.outcome in ("landed", "empty"):
-            return ""
-        return f"{self._incoming.branch} was not merged into {self._incoming.onto}: {one_line(landing.detail, 800)}"
+    async def _failure(self, shortfall: str, number: int, is_broken: bool, undone: Undone) -> RoundResult:
+        """For a branch that never passed, a merger mends what the merge broke. It is not paid to finish the job."""
+        services, result = self._services, await super()._failure(shortfall, number, is_broken, undone)
+        if not self._incoming.fell_short or not (judge := services.judge):
+            return result
+        head, tip = services.trunk.head.tree, services.store.tree(self._incoming.tip)
+        if broken := await judge.regression(services.start.tree, head) or await judge.regression(tip, head):
+            return replace(result, shortfall=f"{services.untested.hint(head)}\n{broken}".lstrip())
+        reason = f"The merge broke nothing, but the branch still does not pass.\n{findings(shortfall)}"
+        return RoundResult(Ending("failed", reason))
 
-    async def breakage(self, judge: Judge, head: Commit) -> str | None:
-        """For a branch that never passed: what works on either side and not in `head`. None for any other branch."""
-        if not self._incoming.fell_short:
-            return None
-        start, tip = self._store.tree(self._created.start), self._store.tree(self._incoming.tip)
-        return await judge.regression(start, head.tree) or await judge.regression(tip, head.tree)
+    def best(self) -> Commit:
+        return RunMode.best(self)
 
-    def rewritten(self, head: Commit, home: Path, reports: list[Handoff]) -> str:
+    async def salvage(self) -> None:
+        """Half a merge is of no use."""
+
+    async def final_commit(self, commit: Commit) -> Commit:
+        reports = [task.handoff for task in self._services.task_tree.tasks.values() if task.handoff]
+        return Commit(
+            await asyncio.to_thread(self._rewritten, commit, self._services.folder.home, reports), commit.tree
+        )
+
+    def changed_tests(self, own: list[ChangedTest]) -> list[ChangedTest]:
+        repeated = {each.test for each in self._created.unreviewed}
+        return super().changed_tests([each for each in own if each.test not in repeated])
+
+    def caveats_on_the_check(self, verdict: Verdict, baseline: Verdict, changed: list[str]) -> list[str]:
+        return []  # It has taken over the caveats of the runs that it merges.
+
+    def _rewritten(self, head: Commit, home: Path, reports: list[Handoff]) -> str:
         """A commit in the user's repository that has the files of `head`, and the history that the user asked for."""
         onto, incoming, tree = self._created.start, self._incoming, head.tree.oid
         if head.oid == onto:

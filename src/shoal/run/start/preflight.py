@@ -11,10 +11,11 @@ from shoal.judge.judge import head_judged
 from shoal.judge.verdicts.check_run import promises_report, ran_a_reporter
 from shoal.judge.verdicts.slots import checks_at_once
 from shoal.judge.verdicts.warm import require_untracked_builds
-from shoal.mechanisms.setup import remarks
+from shoal.mechanisms.registry import kinds
 from shoal.project.dependencies.missing import how_to_install
 from shoal.project.files import ProjectFiles
 from shoal.project.obstacles import find_obstacle, lacks_runner
+from shoal.run.modes.base import RunMode
 from shoal.run.start.disk_space import require_space
 from shoal.run.start.filters import examine_filters, require_committed_filters
 from shoal.run.start.missing_inputs import require_nothing_left_out
@@ -23,7 +24,7 @@ from shoal.run.wiring import RunServices
 from shoal.workspace.local import build_folders
 
 
-async def preflight(services: RunServices) -> None:
+async def preflight(services: RunServices, mode: RunMode) -> None:
     require_untracked_builds(
         build_folders(services.plan.config, services.created.subfolder, services.shared), services.start.tree
     )
@@ -40,7 +41,8 @@ async def preflight(services: RunServices) -> None:
     if not services.created.continues:
         require_committed_filters(services.store.conversion, services.repo)
     _describe_setup(services)
-    for note in (*on_filters, *remarks(services.context, services.repo)):
+    remarks = (text for kind in kinds() for text in kind.remarks(services.context, services.repo))
+    for note in (*on_filters, *remarks):
         services.journal.add(Noted(text=note, lasting=True))
     if services.oracle:
         await services.oracle.require_sound()
@@ -64,11 +66,7 @@ async def preflight(services: RunServices) -> None:
             f"{_ending(fault)}",
             "Make it and setup safe to repeat, as with `mkdir -p`, or take that folder out of builds.folders.",
         )
-    if services.research and baseline.green and not services.plan.config.check.score:
-        raise UsageError(
-            "The check passes already and there is no score, so no candidate could do better than the start.",
-            "Give --score, or a check that fails until the goal is met.",
-        )
+    mode.require_room_to_improve(baseline)
     if causes := sorted({baseline.failing[module].partition(": ")[2] for module in baseline.unloaded}):
         text = f"{counted(len(baseline.unloaded), 'test module')} cannot be loaded yet: {listed(causes, 3)}"
         services.journal.add(Noted(text=text))
@@ -87,7 +85,7 @@ def _require_space(services: RunServices) -> None:
     agents = min(plan.agents, plan.total_agents)
     # The judge runs at most one check for each agent that waits for it.
     others = min(agents, checks_at_once()) if services.judge else 0
-    if plan.config.workspaces == "overlay" or getattr(plan.options, "shared_workspace", False):
+    if plan.config.workspaces == "overlay" or plan.team.shares_workspace(plan.options):
         agents, others = 0, others + 2
     require_space(services.folder.path, services.store.path, services.start.oid, agents, others)
 
