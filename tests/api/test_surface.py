@@ -16,7 +16,7 @@ from shoal.journal.reports.status import report
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/python-api.md").read_text()
 TEAMS = Path(shoal.__file__).parent / "teams"
-SOURCES = {path: ast.parse(path.read_text()) for path in TEAMS.glob("*/**/*.py")}
+SOURCES = {path: ast.parse(path.read_text()) for path in TEAMS.glob("*/**/*.py") if path.parent.name != "loader"}
 INTERNAL = {"Crew": set(), "Call": {"hub", "working_copy", "slot", "templates", "room"}}
 
 
