@@ -1,4 +1,4 @@
-"""The table in docs/architecture.md against the tree and the layers that import-linter checks."""
+"""The table in docs/internals/architecture.md against the tree and the layers that import-linter checks."""
 
 import re
 import tomllib
@@ -9,7 +9,8 @@ SOURCE = ROOT / "src/shoal"
 
 
 def column(number):
-    rows = [line for line in (ROOT / "docs/architecture.md").read_text().splitlines() if line.startswith("| `")]
+    page = (ROOT / "docs/internals/architecture.md").read_text()
+    rows = [line for line in page.splitlines() if line.startswith("| `")]
     return [re.findall(r"`(.+?)`", row.split("|")[number]) for row in rows]
 
 
