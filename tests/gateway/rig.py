@@ -11,15 +11,16 @@ import httpx2
 from shoal.config.schema.run import Config
 from shoal.core.errors import ShoalError
 from shoal.core.wire import WireReply
-from shoal.journal.events import Reserved, Settled
+from shoal.journal.events import Replied, Reserved, Settled
 from shoal.journal.folds.spend import Spend
 from shoal.journal.pauses import Pauses
-from shoal.programs.gateway.provider import GatewayState, ProgramProvider
 from shoal.journal.writer import Journal
 from shoal.models.budget.ledger import Ledger
 from shoal.models.caller import Caller
-from shoal.models.role_models import resolve_player
-from shoal.programs.agent.http_gateway import serve_gateway
+from shoal.models.role_models import resolve_role_model
+from shoal.programs.gateway.provider import GatewayState, ProgramProvider
+from shoal.programs.gateway.server import serve_gateway
+from shoal.run.delivery.refusals import refusal_caveats
 from tests.support.server import KEY
 
 DUMMY = "shoal-dummy"
@@ -32,7 +33,7 @@ def player(model, models=None, environ=None, login=False, **settings):
         name: {"command": [sys.executable], "login": login} for name in ("claude", "codex", "gemini-cli", "opencode")
     }
     config = Config(roles={"worker": model}, models=models or {}, programs=programs, network=login, **settings)
-    return resolve_player(config, "worker", {"TEST_KEY": KEY} | (environ or {}))
+    return resolve_role_model(config, "worker", {"TEST_KEY": KEY} | (environ or {}))
 
 
 def served_by(server, api, **extra):
@@ -57,16 +58,16 @@ async def gateway(folder, spec, usd=None, tokens=None, ceilings=(), outage=60):
     state = GatewayState(caller.dispatch, Pauses(journal))
     provider, handlers = ProgramProvider(state, spec, "a", "worker", ceilings), []
 
-    async def relay(asked):
+    async def forward(asked):
         try:
-            return await provider.relay(f"a/{next(numbers)}", asked)
+            return await provider.forward(f"a/{next(numbers)}", asked)
         except ShoalError as error:
             raised.append(error)
             return WireReply(599, {}, b"")
 
     async def serve(reader, writer):
         try:
-            await serve_gateway(reader, writer, DUMMY, relay)
+            await serve_gateway(reader, writer, DUMMY, forward)
         finally:
             writer.close()
 
@@ -114,6 +115,9 @@ def exchange(folder, spec, *requests, **caps):
         async with gateway(folder, spec, **caps) as rig:
             replies = [await rig.post(*each) for each in requests]
             reserved = list(rig.journal.events(Reserved))
-            return SimpleNamespace(replies=replies, raised=rig.raised, spend=rig.spend(), reserved=reserved)
+            done = SimpleNamespace(replies=replies, raised=rig.raised, spend=rig.spend(), reserved=reserved)
+            await rig.journal.flush()
+            done.replied, done.caveats = list(rig.journal.events(Replied)), refusal_caveats(rig.journal)
+            return done
 
     return asyncio.run(main())

@@ -53,7 +53,7 @@ def test_a_spent_ceiling_ends_the_task(tmp_path):
 
 
 def test_a_spent_subscription_pauses_the_run_or_ends_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("shoal.programs.gateway.logins.PROBE_SECONDS", 0.02)
+    monkeypatch.setattr("shoal.programs.gateway.subscriptions.PROBE_SECONDS", 0.02)
     monkeypatch.setattr("shoal.models.pacing.outage_deadline.WITHOUT_TIME_LIMIT", 0.03)
 
     async def main():

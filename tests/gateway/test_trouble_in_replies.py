@@ -5,7 +5,9 @@ import json
 import pytest
 
 from shoal.core.errors import AgentError
+from shoal.journal.events import ProgramBegan
 from shoal.models.wire_formats.base import thinking_budget
+from shoal.programs.agent.state import ProgramState
 from tests.gateway.rig import APIS, exchange, request, served_by
 from tests.support.server import (
     ModelServer,
@@ -19,6 +21,7 @@ from tests.support.server import (
     unfinished,
     upstream_error,
 )
+from tests.support.variants import mainly
 
 FORMATS = (*APIS, "openrouter")
 DANGER = call("bash", command="touch danger")
@@ -41,7 +44,7 @@ def asked(tmp_path, api, *answers, stream=True, model=None, body=None, usd=None)
     return done
 
 
-@pytest.mark.parametrize("api", FORMATS)
+@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
 @pytest.mark.parametrize("fault", [stream_error(429), stream_error(529), error_in_200(429), error_in_200(503)])
 def test_an_error_before_any_output_is_waited_out_and_costs_nothing(tmp_path, api, fault):
     done = asked(tmp_path, api, *[fault] * 5)
@@ -50,7 +53,7 @@ def test_an_error_before_any_output_is_waited_out_and_costs_nothing(tmp_path, ap
     assert done.usd == pytest.approx(done.server.dollars())
 
 
-@pytest.mark.parametrize("api", FORMATS)
+@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
 @pytest.mark.parametrize(
     "fault",
     [DANGER.then_error(529), DANGER.then_error(429), unfinished(), http_error(504).with_(billed=True)],
@@ -63,13 +66,15 @@ def test_a_failure_that_may_be_billed_is_charged_and_the_program_sees_none_of_it
     assert done.reserved[0].usd < done.usd >= done.server.dollars()
 
 
-@pytest.mark.parametrize("api", FORMATS)
+@pytest.mark.slow
+@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
 @pytest.mark.parametrize("slow", [GOOD.with_(seconds=1.3), GOOD.with_(pings=1.3)], ids=["writes", "pings"])
 def test_a_reply_may_take_longer_than_the_timeout(tmp_path, api, slow):
     done = asked(tmp_path, api, slow, model={"timeout": 1})
     assert (done.reply.status_code, len(done.server.turns)) == (200, 1)
 
 
+@pytest.mark.slow
 def test_a_stream_that_goes_silent_is_asked_for_again(tmp_path):
     done = asked(tmp_path, "anthropic", hang(), model={"timeout": 1})
     assert (done.reply.status_code, len(done.server.turns)) == (200, 2)
@@ -104,7 +109,7 @@ def test_a_full_context_behind_openrouter_goes_to_the_program_at_once(tmp_path):
     assert "prompt is too long" in done.reply.text
 
 
-@pytest.mark.parametrize("api", FORMATS)
+@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
 @pytest.mark.parametrize(
     ("fault", "status"),
     [(stream_error, 200), (DANGER.then_error, 400), (error_in_200, 400)],
@@ -116,7 +121,7 @@ def test_a_full_context_under_status_200_reaches_the_program_without_any_output(
     assert "too long" in done.reply.text and "bash" not in done.reply.text
 
 
-@pytest.mark.parametrize("api", FORMATS)
+@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("stop", ["refusal", "filter", "blocked"])
 def test_a_refused_reply_is_paid_for_once_and_ends_the_agent(tmp_path, api, stream, stop):
@@ -140,10 +145,16 @@ def test_a_malformed_call_is_never_passed_on_and_has_three_tries(tmp_path, api, 
     done = asked(tmp_path, api, *[DANGER.with_(stop="malformed")] * times)
     assert "bash" not in done.reply.text and len(done.server.turns) == 3
     assert ["MALFORMED_FUNCTION_CALL" in str(error) for error in done.raised] == [True] * (times == 3)
+    (caveat,) = done.caveats
+    assert f"{times} calls" in caveat and "MALFORMED_FUNCTION_CALL" in caveat
+    state = ProgramState()
+    for event in ProgramBegan(agent="a", conversation="c"), *done.replied:
+        state.apply(event)
+    assert state.conversation == ("" if times == 3 else "c")
     assert done.usd == pytest.approx(done.server.dollars())
 
 
-@pytest.mark.parametrize("api", FORMATS)
+@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
 @pytest.mark.parametrize("usd", [0.008, 0.05])
 def test_near_the_cap_a_request_that_thinks_is_shortened_and_stays_valid(tmp_path, api, usd):
     thinking = {

@@ -12,8 +12,8 @@ from shoal.core.conversation import Prompt, Reply, Request, ToolCall, ToolResult
 from shoal.journal.codec import Loader, dump
 from shoal.models.catalog import resolve_model
 from shoal.models.providers.adapter import RemoteModel
-from shoal.models.providers.failures import CallError
 from shoal.models.providers.message_converter import NOT_RUN, NOTHING
+from shoal.models.wire_formats.failures import CallError
 from tests.support.server import (
     KEY,
     ModelServer,

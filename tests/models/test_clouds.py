@@ -15,12 +15,14 @@ from shoal.config.schema.run import Config, ModelConfig
 from shoal.core.conversation import Usage
 from shoal.core.errors import UsageError
 from shoal.models.catalog import key_variables, resolve_model
-from shoal.models.role_models import resolve_player
-from shoal.sandbox.mounts.plan import Layer, plan_view
+from shoal.models.role_models import resolve_role_model
+from shoal.sandbox.mounts.plan import Layer, plan_mounts
+from shoal.sandbox.mounts.project_tools import ProjectTools
 from shoal.sandbox.process.environment import allowed_variables
 from tests.models.test_adapter import ask, converse, failure
 from tests.support.server import KEY, Answer, ModelServer, call, http_error, say
 from tests.support.server_http import Response
+from tests.support.variants import thorough
 
 BEDROCK = "bedrock:global.anthropic.claude-opus-5-5"
 AWS = {"AWS_ACCESS_KEY_ID": "dummy-id", "AWS_SECRET_ACCESS_KEY": "dummy-secret", "AWS_SESSION_TOKEN": "dummySession+/="}
@@ -149,6 +151,7 @@ def test_a_rate_limit_is_one_free_attempt(cloud, id):
     assert (error.kind, error.billed, len(cloud.turns)) == ("rate limit", False, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("id", ["vertex:claude-opus-5-5", "vertex:gemini-4-neon"])
 def test_a_sign_in_that_is_refused_or_out_of_reach_costs_nothing(cloud, id):
     cloud.token_status = 400
@@ -220,7 +223,7 @@ def test_what_is_missing_is_named(monkeypatch, id, environ, message):
 def test_an_outside_program_needs_a_key(cloud):
     config = Config(roles={"default": f"claude:{BEDROCK}"}, programs={"claude": {"command": ["true"]}})
     with pytest.raises(UsageError, match="only requests that a key authorises"):
-        resolve_player(config, "worker", os.environ)
+        resolve_role_model(config, "worker", os.environ)
 
 
 def test_credentials_stay_out_of_commands(cloud, tmp_path):
@@ -229,17 +232,20 @@ def test_credentials_stay_out_of_commands(cloud, tmp_path):
     with pytest.raises(UsageError, match="AWS_SECRET_ACCESS_KEY"):
         allowed_variables(Config(env=["AWS_SECRET_ACCESS_KEY"]), os.environ, spec.secret_variables)
     (checkout := tmp_path.parent / "checkout").mkdir(exist_ok=True)
-    view = plan_view(checkout, [], [str(tmp_path)], [], {"PATH": ""}, network=False, environ=os.environ)
+    view = plan_mounts(Config(read=[str(tmp_path)]), checkout, [], [], {"PATH": ""}, os.environ, ProjectTools())
     assert Layer(tmp_path.resolve() / "account.json", "mask") in view.layers
 
 
-@pytest.mark.parametrize("table", [f'[roles]\ndefault = "{BEDROCK}"', '[models.m]\nid = " Vertex/gemini-4-neon"'])
+@pytest.mark.parametrize(
+    "table", [f'[roles]\ndefault = "{BEDROCK}"', thorough('[models.m]\nid = " Vertex/gemini-4-neon"')]
+)
 def test_a_repository_may_not_spend_from_a_cloud_account(project, table):
     project.commit({"shoal.toml": table})
     done = project.command("run", "Go.")
     assert done.returncode == 2 and "which would use your cloud account" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_whole_run_on_two_clouds(project, cloud):
     def script(turn):
         if "gemini" in turn.model:

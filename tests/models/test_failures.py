@@ -6,7 +6,7 @@ import json
 import pytest
 
 from shoal.core.conversation import Usage
-from shoal.models.providers.failures import KEPT_ALIVE, CallError, classify, deadline, error_in
+from shoal.models.wire_formats.failures import KEPT_ALIVE, CallError, classify, deadline, error_in
 
 
 def error(message="Failed.", **fields):

@@ -10,13 +10,13 @@ from shoal.config.schema.run import ModelConfig
 from shoal.core.conversation import Usage
 from shoal.journal.events import Reserved, Settled
 from shoal.journal.writer import Journal
-from shoal.models.budget.claim import LEAST_OUTPUT, Claim
+from shoal.models.budget.claim import LEAST_OUTPUT, BudgetClaim
 from shoal.models.budget.ledger import Ledger, Parked
 from shoal.models.catalog import resolve_model
 
 
 def claim(usd, tokens=1, role="worker", agent="a"):
-    return Claim(agent, "key", role, "m", usd, tokens)
+    return BudgetClaim(agent, "key", role, "m", usd, tokens)
 
 
 async def pause():
@@ -89,7 +89,7 @@ def test_claims_shrink_to_the_cap_and_one_is_refused_only_if_its_shortest_reply_
         journal = Journal(path)
         ledger = Ledger(journal, 2.0, None, hold_back)
         for size, share in calls:
-            wanted, left = Claim.of(spec, "a", "key", "worker", size, ()), 2 - ledger.spent_usd
+            wanted, left = BudgetClaim.of(spec, "a", "key", "worker", size, ()), 2 - ledger.spent_usd
             if not ledger.try_reserve(wanted):
                 assert left < 0.2 or spec.cost(Usage(size, LEAST_OUTPUT)) > left - 1e-9
                 continue

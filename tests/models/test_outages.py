@@ -10,7 +10,7 @@ from shoal.journal.writer import Journal
 from shoal.models.budget.ledger import Ledger
 from shoal.models.caller import Caller
 from shoal.models.catalog import resolve_model
-from shoal.models.providers.resets import seconds_to_reset
+from shoal.models.wire_formats.resets import seconds_to_reset
 from tests.models.test_caller import events, in_turn
 from tests.support.server import KEY, http_error, say
 

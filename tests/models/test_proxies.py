@@ -17,7 +17,8 @@ from shoal.models.providers.served import as_served
 from shoal.project.registries.found import Access, Registries
 from shoal.sandbox.network.registry_client import Origin, RegistryClient
 from tests.mcp.test_configured_servers import over_http
-from tests.models.test_adapter import ask, every_api, failure, in_order, spec_for
+from tests.models.test_adapter import APIS, ask, failure, in_order, spec_for
+from tests.support.variants import mainly
 
 BEYOND = "127.0.0.2"
 """Nothing listens there, so only the proxy can make it answer."""
@@ -54,7 +55,7 @@ def beyond(url):
     return url.replace("127.0.0.1", BEYOND)
 
 
-@every_api
+@pytest.mark.parametrize("api", mainly("anthropic", APIS))
 def test_a_model_is_reached(api, proxy):
     with in_order() as server:
         assert ask(spec_for(server, api, base_url=beyond(server.base_url(api)))).text == "Done."
@@ -87,6 +88,7 @@ def test_a_registry_is_reached(proxy):
         assert asyncio.run(main(beyond(server.base_url("gemini")))) == {"projects": []}
 
 
+@pytest.mark.slow
 def test_an_mcp_server_is_reached(proxy):
     async def main(table):
         address = HttpTransport("mcp.box", McpConfig(**table), Variables({"BOX_TOKEN": "sesame"}, set(), set()))

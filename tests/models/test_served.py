@@ -13,6 +13,7 @@ from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.journal.events import Prompted
 from shoal.run.plan import Plan
+from shoal.stored.stored_run import read_progress
 from shoal.teams import find_team
 from tests.support.project import FINISH, bash
 
@@ -56,18 +57,18 @@ def ollama(window, listed_as="m:latest", before=()):
 SERVERS = {"llamacpp": llama_cpp, "vllm": vllm, "ollama": ollama}
 
 
-class Bench:
+class Servers:
     def __init__(self, stack):
         self._stack = stack
         self.paths, self.keys, self.told, self.notes = [], set(), [], []
 
     def serve(self, answer):
-        bench = self
+        servers = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                bench.paths.append(self.path)
-                bench.keys.add(self.headers.get("authorization"))
+                servers.paths.append(self.path)
+                servers.keys.add(self.headers.get("authorization"))
                 data = self.rfile.read(int(self.headers.get("content-length", 0)))
                 status, body = answer(self.path, json.loads(data or "null"))
                 self.send_response(status)
@@ -100,57 +101,64 @@ class Bench:
 
 
 @pytest.fixture
-def bench(monkeypatch):
+def servers(monkeypatch):
     monkeypatch.setattr("shoal.models.providers.served.back_off", lambda tries: 0.01)
     with ExitStack() as stack:
-        yield Bench(stack)
+        yield Servers(stack)
 
 
 @pytest.mark.parametrize("behind_openai", [False, True])
 @pytest.mark.parametrize("kind", SERVERS)
-def test_the_window_is_the_servers_and_the_reply_follows_it(bench, kind, behind_openai):
-    spec = bench.ask(f"{'openai' if behind_openai else kind}:m", bench.serve(SERVERS[kind](12_000)))
+def test_the_window_is_the_servers_and_the_reply_follows_it(servers, kind, behind_openai):
+    spec = servers.ask(f"{'openai' if behind_openai else kind}:m", servers.serve(SERVERS[kind](12_000)))
     assert (spec.context, spec.max_output) == (12_000, 3000)
-    assert len(bench.notes) == 1 and "window of 12,000 tokens" in bench.notes[0]
-    assert bench.paths.count("/v1/models") == 1 and bench.keys == {None}
+    assert len(servers.notes) == 1 and "window of 12,000 tokens" in servers.notes[0]
+    assert servers.paths.count("/v1/models") == 1 and servers.keys == {None}
 
 
 @pytest.mark.parametrize(
     ("kind", "remedy"), [("llamacpp", "-c 32768"), ("vllm", "--max-model-len"), ("ollama", "OLLAMA_CONTEXT_LENGTH")]
 )
-def test_a_window_too_small_to_work_in_is_refused_with_that_servers_remedy(bench, kind, remedy):
-    url = bench.serve(SERVERS[kind](4096))
+def test_a_window_too_small_to_work_in_is_refused_with_that_servers_remedy(servers, kind, remedy):
+    url = servers.serve(SERVERS[kind](4096))
     with pytest.raises(UsageError, match=f"only 4,096 tokens.*{remedy}"):
-        bench.ask("openai:m", url)
-    assert bench.ask("openai:m", url, mode="files").context == 4096
+        servers.ask("openai:m", url)
+    assert servers.ask("openai:m", url, mode="files").context == 4096
 
 
-def test_what_the_user_gave_stands(bench):
-    url = bench.serve(llama_cpp(16_000, slots=3))
-    assert bench.ask("llamacpp:m", url, context=50_000).context == 50_000 and not bench.paths
-    spec = bench.ask("llamacpp:m", url, max_output=100, concurrency=7)
+def test_what_the_user_gave_stands(servers):
+    url = servers.serve(llama_cpp(16_000, slots=3))
+    assert servers.ask("llamacpp:m", url, context=50_000).context == 50_000
+    spec = servers.ask("llamacpp:m", url, max_output=100, concurrency=7)
     assert (spec.context, spec.max_output, spec.concurrency) == (16_000, 100, 7)
-    assert bench.ask("llamacpp:m", url).concurrency == 3
+    assert servers.ask("llamacpp:m", url).concurrency == 3
     with pytest.raises(UsageError, match="max_output of 16,000 fills"):
-        bench.ask("llamacpp:m", url, max_output=16_000)
+        servers.ask("llamacpp:m", url, max_output=16_000)
 
 
 @pytest.mark.parametrize(
     ("tools", "calls", "mode"), [(True, True, "tools"), (True, False, "commands"), (False, True, "commands")]
 )
-def test_a_template_without_tool_calls_gets_fenced_commands(bench, tools, calls, mode):
-    url = bench.serve(llama_cpp(9000, supports_tools=tools, supports_tool_calls=calls))
-    assert bench.ask("llamacpp:m", url).mode == mode
-    assert ("has no tool calls" in bench.notes[-1]) == (mode == "commands")
-    assert bench.ask("llamacpp:m", url, mode="files").mode == "files"
+def test_a_template_without_tool_calls_gets_fenced_commands(servers, tools, calls, mode):
+    url = servers.serve(llama_cpp(9000, supports_tools=tools, supports_tool_calls=calls))
+    assert servers.ask("llamacpp:m", url).mode == mode
+    assert ("has no tool calls" in servers.notes[-1]) == (mode == "commands")
+    assert servers.ask("llamacpp:m", url, mode="files").mode == "files"
 
 
-def test_a_context_above_ollamas_window_is_not_believed_since_ollama_would_cut_requests(bench):
-    assert bench.ask("ollama:m", bench.serve(ollama(9000)), context=64_000).context == 9000
-    url = bench.serve(ollama(4096))
-    assert bench.ask("ollama:m", url, context=4000).context == 4000
+@pytest.mark.parametrize("provider", ["llamacpp", "openai"])
+def test_slots_and_template_are_detected_although_a_context_is_given(servers, provider):
+    url = servers.serve(llama_cpp(16_000, slots=3, supports_tools=False))
+    spec = servers.ask(f"{provider}:m", url, context=50_000)
+    assert (spec.context, spec.concurrency, spec.mode) == (50_000, 3, "commands")
+
+
+def test_a_context_above_ollamas_window_is_not_believed_since_ollama_would_cut_requests(servers):
+    assert servers.ask("ollama:m", servers.serve(ollama(9000)), context=64_000).context == 9000
+    url = servers.serve(ollama(4096))
+    assert servers.ask("ollama:m", url, context=4000).context == 4000
     with pytest.raises(UsageError, match="OLLAMA_CONTEXT_LENGTH"):
-        bench.ask("ollama:m", url, context=64_000)
+        servers.ask("ollama:m", url, context=64_000)
 
 
 @pytest.mark.parametrize(
@@ -162,31 +170,31 @@ def test_a_context_above_ollamas_window_is_not_believed_since_ollama_would_cut_r
         ("ollama:m", ollama(9000, listed_as="original:latest")),
     ],
 )
-def test_the_window_is_that_of_the_model_which_will_answer(bench, model, answer):
-    assert bench.ask(model, bench.serve(answer)).context == 9000
+def test_the_window_is_that_of_the_model_which_will_answer(servers, model, answer):
+    assert servers.ask(model, servers.serve(answer)).context == 9000
 
 
 @pytest.mark.parametrize("provider", ["llamacpp", "openai"])
-def test_a_server_that_is_loading_is_waited_for(bench, provider):
+def test_a_server_that_is_loading_is_waited_for(servers, provider):
     ready = llama_cpp(9000)
-    url = bench.serve(lambda *request: LOADING if len(bench.paths) < 4 else ready(*request))
-    assert bench.ask(f"{provider}:m", url).context == 9000
-    assert len(bench.told) == 1 and "Loading model" in bench.told[0]
+    url = servers.serve(lambda *request: LOADING if len(servers.paths) < 4 else ready(*request))
+    assert servers.ask(f"{provider}:m", url).context == 9000
+    assert len(servers.told) == 1 and "Loading model" in servers.told[0]
 
 
-def test_a_server_that_never_gets_ready_is_refused_without_its_key_being_shown(bench):
+def test_a_server_that_never_gets_ready_is_refused_without_its_key_being_shown(servers):
     with pytest.raises(UsageError, match=r"not ready within 0\.05 s.*correct base_url"):
-        bench.ask("ollama:m", bench.closed_port(), outage=0.05)
+        servers.ask("ollama:m", servers.closed_port(), outage=0.05)
     with pytest.raises(UsageError, match=r"not ready.*no route for \[key\]"):
-        bench.ask("vllm:m", bench.serve(lambda *_: (502, {"error": "no route for s3cret"})), 0.05, api_key_env="K")
-    assert bench.keys == {"Bearer s3cret"}
+        servers.ask("vllm:m", servers.serve(lambda *_: (502, {"error": "no route for s3cret"})), 0.05, api_key_env="K")
+    assert servers.keys == {"Bearer s3cret"}
 
 
-def test_a_model_that_fails_to_load_is_refused_at_once(bench):
+def test_a_model_that_fails_to_load_is_refused_at_once(servers):
     usual, crash = ollama(9000), (500, {"error": "llama runner process has terminated"})
     with pytest.raises(UsageError, match=r"cannot load.*runner process has terminated"):
-        bench.ask("openai:m", bench.serve(lambda path, body: crash if body else usual(path, body)))
-    assert bench.paths.count("/api/generate") == 1
+        servers.ask("openai:m", servers.serve(lambda path, body: crash if body else usual(path, body)))
+    assert servers.paths.count("/api/generate") == 1
 
 
 @pytest.mark.parametrize(
@@ -200,24 +208,24 @@ def test_a_model_that_fails_to_load_is_refused_at_once(bench):
         (200, {"data": [{"id": "m", "max_model_len": -1, "owned_by": "llamacpp"}]}),
     ],
 )
-def test_a_server_that_does_not_say_keeps_the_assumed_window_with_a_note(bench, answer):
-    assert bench.ask("vllm:m", bench.serve(lambda *_: answer)).context == 32_000
-    assert "assumes 32,000 tokens" in bench.notes[0]
+def test_a_server_that_does_not_say_keeps_the_assumed_window_with_a_note(servers, answer):
+    assert servers.ask("vllm:m", servers.serve(lambda *_: answer)).context == 32_000
+    assert "assumes 32,000 tokens" in servers.notes[0]
 
 
 @pytest.mark.parametrize("model", ["ollama:unknown", "ollama:big:120b-cloud"])
-def test_a_model_that_ollama_does_not_load_gets_no_other_models_window(bench, model):
-    url = bench.serve(ollama(9000, before=[{"name": "embed:latest", "context_length": 512}]))
-    assert bench.ask(model, url).context == 32_000
+def test_a_model_that_ollama_does_not_load_gets_no_other_models_window(servers, model):
+    url = servers.serve(ollama(9000, before=[{"name": "embed:latest", "context_length": 512}]))
+    assert servers.ask(model, url).context == 32_000
 
 
-def test_any_other_server_behind_openai_gets_one_request_and_is_not_waited_for(bench):
+def test_any_other_server_behind_openai_gets_one_request_and_is_not_waited_for(servers):
     for answer in (200, {"data": [{"id": "m", "owned_by": "us"}]}), (503, {"error": "busy"}):
-        bench.paths.clear()
-        assert bench.ask("openai:m", bench.serve(lambda *_, answer=answer: answer)).context == 128_000
-        assert bench.paths == ["/v1/models"]
-    assert bench.ask("openai:m", bench.closed_port()).context == 128_000
-    assert not bench.told and not bench.notes
+        servers.paths.clear()
+        assert servers.ask("openai:m", servers.serve(lambda *_, answer=answer: answer)).context == 128_000
+        assert servers.paths == ["/v1/models"]
+    assert servers.ask("openai:m", servers.closed_port()).context == 128_000
+    assert not servers.told and not servers.notes
 
 
 def run(project, window, worker):
@@ -227,6 +235,7 @@ def run(project, window, worker):
     return project.outcome(server)
 
 
+@pytest.mark.slow
 def test_a_run_compacts_within_the_window_and_never_overflows_it(project):
     todo = [bash(f"seq {n}000 {n}999") for n in range(1, 9)]
 
@@ -236,6 +245,15 @@ def test_a_run_compacts_within_the_window_and_never_overflows_it(project):
     outcome = run(project, 8192, worker)
     assert not todo and any(event.fresh for event in outcome.events(Prompted))
     assert "window of 8,192 tokens" in outcome.notes()
+
+
+def test_a_resumed_run_waits_for_its_server_only_as_long_as_its_time_left(project, servers):
+    project.commit({}).run(worker=lambda turn: FINISH, limits={"tokens": 1})
+    worked = read_progress(project.runs()[-1]).elapsed
+    assert worked >= 0.01
+    model = {"id": "vllm:m", "base_url": servers.closed_port()}
+    with pytest.raises(UsageError, match="not ready within 0 s"):
+        project.resume(worker=lambda turn: FINISH, model=model, time=worked)
 
 
 def test_a_refusal_leaves_no_run_behind(project):

@@ -3,10 +3,14 @@
 import json
 import socket
 
+import httpx2
 import pytest
 
+from shoal.config.schema.run import ModelConfig
 from shoal.core.conversation import Usage
-from shoal.models.providers import streams
+from shoal.models.catalog import resolve_model
+from shoal.models.providers.streaming import CALL_HEADER
+from shoal.models.wire_formats.chat import CHAT
 from tests.models.test_adapter import ask, converse, every_api, failure, in_order, replies, spec_for
 from tests.support.server import (
     ModelServer,
@@ -115,6 +119,25 @@ def test_openrouters_cost_comes_in_the_last_chunk(reported, usd, finish):
     assert reply.usage == Usage(10, 3, usd=usd)
 
 
+@pytest.mark.parametrize("api", ["chat", "responses"])
+@pytest.mark.parametrize(("host", "usd"), [("openrouter.ai", 0.25), ("example.com", None)])
+def test_openrouters_cost_counts_under_the_provider_openai_too(monkeypatch, api, host, usd):
+    usage = {"prompt_tokens": 10, "completion_tokens": 3, "input_tokens": 10, "output_tokens": 3, "cost": 0.25}
+    response = {"id": "r", "created_at": 1, "model": "m", "status": "completed", "output": [], "usage": usage}
+    events = {
+        "chat": delta("stop") | {"usage": usage},
+        "responses": {"type": "response.completed", "response": response},
+    }
+
+    async def answer(transport, request):  # In place of the network.
+        assert CALL_HEADER not in request.headers
+        return httpx2.Response(200, text=sse(events[api]))
+
+    monkeypatch.setattr(httpx2.AsyncHTTPTransport, "handle_async_request", answer)
+    config = ModelConfig(id="openai:maker/m", base_url=f"https://{host}/api/v1", api=api)
+    assert ask(resolve_model(config, {})).usage == Usage(10, 3, usd=usd)
+
+
 @pytest.mark.parametrize(
     ("status", "message"), [(400, "Verify to stream this."), (500, "Cannot use tools with stream")]
 )
@@ -139,7 +162,7 @@ def test_calls_stay_apart_without_indexes_of_their_own(index):
 def test_a_stream_may_be_split_anywhere():
     details = [{"type": "reasoning.text", "index": 0} | part for part in ({"text": "Hm"}, {"signature": "s"})]
     events = [*(delta(reasoning_details=[each]) for each in details), delta(content="é: "), delta("stop", content="{")]
-    data, stream = (": ping\r\n\r\n" + sse(*events, end="\r\n\r\n")).rstrip().encode(), streams.Chat()
+    data, stream = (": ping\r\n\r\n" + sse(*events, end="\r\n\r\n")).rstrip().encode(), CHAT.stream()
     for start in range(len(data)):
         stream.feed(data[start : start + 1])
     stream.end()

@@ -12,10 +12,11 @@ from shoal.core.errors import AgentError, RunError
 from shoal.core.work import PROBE
 from shoal.journal.events import Paused, Reserved, Settled
 from shoal.models.caller import PROBE_TEXT
-from shoal.models.providers.failures import CallError
+from shoal.models.wire_formats.failures import CallError
 from tests.gateway import rig
 from tests.models.test_caller import WORST, charges, events, in_turn, outcomes, session, table, until
 from tests.support.server import KEY, ModelServer, disconnect, drop, error_in_200, http_error, say, stream_error
+from tests.support.variants import mainly, thorough
 
 BILLED_504 = http_error(504).with_(billed=True, output_tokens=10**6)
 FAULTS = {
@@ -65,7 +66,7 @@ def asked(server):
     return Counter(turn.first for turn in server.turns)
 
 
-@pytest.mark.parametrize("api", rig.APIS)
+@pytest.mark.parametrize("api", mainly("anthropic", rig.APIS))
 def test_every_kind_of_spell_is_waited_out_for_one_reservation_at_most(tmp_path, api):
     async def main():
         async with session(tmp_path / "journal", worker=table(server, api)) as run:
@@ -82,7 +83,7 @@ def test_every_kind_of_spell_is_waited_out_for_one_reservation_at_most(tmp_path,
     assert not server.rejections
 
 
-@pytest.mark.parametrize("api", rig.APIS)
+@pytest.mark.parametrize("api", mainly("anthropic", rig.APIS))
 def test_a_program_never_hears_of_a_spell(tmp_path, api):
     async def main():
         async with rig.gateway(tmp_path, rig.served_by(server, api)) as gate:
@@ -166,7 +167,7 @@ def test_a_failure_is_settled_on_the_providers_count(path, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "most"), [*((http_error(status), 6) for status in (500, 403, 404)), (http_error(400), 3), (drop(), 4)]
 )
-@pytest.mark.parametrize("agents", [["bad"], ["bad", *"abc"]])
+@pytest.mark.parametrize("agents", [thorough(["bad"]), ["bad", *"abc"]])
 def test_one_bad_conversation_ends_alone(path, fault, most, agents):
     with serving(lambda turn: fault if turn.first == "bad" else say("x")) as server:
         bad, *others = after_an_answer(path, server, agents)
@@ -175,6 +176,7 @@ def test_one_bad_conversation_ends_alone(path, fault, most, agents):
     assert most - 1 <= asked(server)["bad"] <= most + 1 and not events(path, Paused)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "agents"), [(http_error(529), "a"), (http_error(500), "ab")])
 def test_answered_probes_do_not_end_conversations_that_share_a_trouble(path, fault, agents):
     with serving(lambda turn: fault if len(server.turns) < 50 else say("x")) as server:
@@ -193,6 +195,7 @@ def test_conversations_that_fail_together_end_in_time(path, monkeypatch):
         assert [type(error) for error in after_an_answer(path, server, "ab")] == [AgentError] * 2
 
 
+@pytest.mark.slow
 def test_a_provider_that_fails_only_real_calls_gets_few_of_them_before_the_limit(path, monkeypatch):
     monkeypatch.setattr("shoal.models.pacing.limiter._LONGEST_DELAY", 30)
     monkeypatch.setattr("shoal.models.pacing.limiter._FIRST_DELAY", 0.05)

@@ -112,14 +112,14 @@ def test_opencode_tells_a_spent_allowance_from_other_errors(monkeypatch, data, i
     ("written", "given"), [("openai:gpt", "openai/gpt"), ("ollama/qwen:7b", "ollama/qwen:7b"), ("", None)]
 )
 def test_under_a_login_opencode_gets_the_model_in_its_own_form_and_no_subagents(written, given):
-    settings = json.loads(OPENCODE.surroundings(launch(api="", model=written)).env["OPENCODE_CONFIG_CONTENT"])
+    settings = json.loads(OPENCODE.environment(launch(api="", model=written)).env["OPENCODE_CONFIG_CONTENT"])
     assert settings.get("model") == given
     assert "provider" not in settings
     assert settings["permission"]["task"] == "deny"
 
 
 def test_under_a_login_gemini_is_not_sent_to_the_gateway():
-    around = GEMINI.surroundings(launch(api=""))
+    around = GEMINI.environment(launch(api=""))
     assert "GOOGLE_GEMINI_BASE_URL" not in around.env
     assert json.loads(around.files["/home/.gemini/settings.json"])["security"]["auth"] == {
         "selectedType": "oauth-personal"

@@ -1,1 +1,1 @@
-"""Providers, prices, the rate limiter and the ledger."""
+"""Calling models. `catalog.py` turns a config into a `ModelSpec`, and `caller.py` makes the calls."""

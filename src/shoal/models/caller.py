@@ -1,5 +1,3 @@
-"""The one way to call a model: paced, reserved, retried, charged and journalled."""
-
 import asyncio
 import dataclasses
 from collections.abc import Mapping
@@ -14,19 +12,24 @@ from shoal.core.work import Ceiling
 from shoal.journal.events import Replied
 from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
-from shoal.models.budget.claim import Claim
+from shoal.models.budget.claim import BudgetClaim
 from shoal.models.budget.ledger import Ledger
 from shoal.models.catalog import LOCAL, ModelSpec
 from shoal.models.dispatch import PROBE_OUTPUT, Attempt, Dispatch
 from shoal.models.local.shared_models import SharedModels
 from shoal.models.pacing.outage_deadline import OutageDeadline
 from shoal.models.pacing.pause_control import PauseControl
-from shoal.models.providers.failures import CallError, deadline
+from shoal.models.wire_formats.failures import CallError, deadline
 
 PROBE_TEXT = "Say OK."
 
 
 class Caller:
+    """Makes the model calls of Shoal's own agents through `Dispatch`, and journals the replies.
+
+    `specs` gives each role's model. `outage` is the user's bound on an endpoint's being unavailable.
+    """
+
     def __init__(
         self,
         journal: Journal,
@@ -35,7 +38,6 @@ class Caller:
         outage: float | None,
         pauses: Pauses | None = None,
     ) -> None:
-        """`specs` gives each role's model. `outage` is the user's bound on an endpoint's being unavailable."""
         self._journal = journal
         self._specs = dict(specs)
         self.patience = OutageDeadline(journal, specs.values(), outage)
@@ -43,6 +45,7 @@ class Caller:
         self._models: dict[ModelSpec | str, Model] = {}
         self._preparing = asyncio.Lock()
         pauses, clients = pauses or Pauses(journal), len({_instance(spec) for spec in specs.values()})
+        self.pauses = pauses
         self.dispatch = Dispatch(
             journal, ledger, specs.values(), clients, self.patience, pauses, self.pause_control, self._probe
         )
@@ -76,7 +79,7 @@ class Caller:
         spec = self._specs[role]
         if _instance(spec) not in self._models:
             await self.prepare()
-        claim = Claim.of(spec, agent, key, role, input_bound, ceilings)
+        claim = BudgetClaim.of(spec, agent, key, role, input_bound, ceilings)
         try:
             reply, _ = await self.dispatch.call(spec, claim, partial(self._ask, spec, request))
         except CallError as error:
@@ -98,7 +101,7 @@ class Caller:
         return reply, reply.usage
 
     async def _probe(self, spec: ModelSpec) -> Attempt[Reply]:
-        """A remote model's has a client of its own, which asks for no thinking: that has a least budget."""
+        """A model's probe. A remote one has its own client, which asks for no thinking: that has a least budget."""
         if spec.provider != LOCAL:
             spec = dataclasses.replace(spec, max_output=PROBE_OUTPUT, thinking=None, program=None)
         async with self._preparing:
@@ -107,7 +110,7 @@ class Caller:
         return partial(self._ask, spec, Request("", [Prompt(PROBE_TEXT)]))
 
     def _rejection(self, spec: ModelSpec, error: CallError) -> ShoalError:
-        """A model that has never answered is set up wrongly; otherwise the fault lies in this conversation."""
+        """The error for a rejection. It ends the run if the model has never answered, and otherwise the agent."""
         if error.kind == "overflow":
             return ContextOverflowError(f"{spec.id} refused the request as too long ({error.detail}).")
         problem = f"{spec.id} rejected the request ({error.detail})."

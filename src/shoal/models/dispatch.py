@@ -1,5 +1,3 @@
-"""The one path of every call to a model: paced, reserved, retried and settled."""
-
 import asyncio
 import resource
 import time
@@ -15,17 +13,16 @@ from shoal.core.work import PROBE
 from shoal.journal.events import Wait, Waiting
 from shoal.journal.pauses import Pauses
 from shoal.journal.writer import Journal
-from shoal.models.budget.claim import Claim
+from shoal.models.budget.claim import UNITS_A_DOLLAR, BudgetClaim
 from shoal.models.budget.ledger import Ledger
-from shoal.models.budget.money import UNITS_A_DOLLAR
 from shoal.models.catalog import ModelSpec
 from shoal.models.pacing.endpoint import REFUSALS, Endpoint, Sent
-from shoal.models.pacing.limiter import Limiter, Place, back_off
+from shoal.models.pacing.limiter import Limiter, Permit, back_off
 from shoal.models.pacing.outage_deadline import OutageDeadline
 from shoal.models.pacing.outages import Outage
 from shoal.models.pacing.pause_control import PauseControl
 from shoal.models.pacing.retries import Retries, ends_alone
-from shoal.models.providers.failures import CallError, deadline
+from shoal.models.wire_formats.failures import CallError, deadline
 
 T = TypeVar("T")
 Attempt = Callable[[int], Awaitable[tuple[T, Usage | None]]]
@@ -34,9 +31,9 @@ Prober = Callable[[ModelSpec], Awaitable[Attempt[Any]]]
 """Gets a model's probe ready: a request of a few words, with no history."""
 
 PROBE_OUTPUT = 16
-"""The least that OpenAI accepts."""
+"""The least output cap that OpenAI accepts."""
 _PROBE_INPUT = 100
-"""With room for what a chat template adds."""
+"""A probe's input tokens, with room for what a chat template adds."""
 _PROBE_SECONDS = 30.0
 
 _OTHER_FILES = 256
@@ -48,30 +45,32 @@ class _NotSentError(Exception):
 
 
 class Dispatch:
+    """The one path of every call to a model: paced, reserved, retried and settled."""
+
     def __init__(
         self,
         journal: Journal,
         ledger: Ledger,
         specs: Collection[ModelSpec],
         clients: int,
-        patience: OutageDeadline,
+        outage_deadline: OutageDeadline,
         pauses: Pauses,
         pause_control: PauseControl,
         prober: Prober,
     ) -> None:
         """`clients` is how many keep connections of their own."""
-        self.journal, self.ledger, self.patience = journal, ledger, patience
+        self.journal, self.ledger, self.outage_deadline = journal, ledger, outage_deadline
         self._pause_control, self._prober = pause_control, prober
         self.last_ending = ""
         """Why a provider ended a conversation, if no call has been answered since."""
         sockets = _sockets_for_each(clients)
         self._endpoints = {
-            address: Endpoint([spec for spec in specs if spec.endpoint == address], sockets, patience, pauses)
+            address: Endpoint([spec for spec in specs if spec.endpoint == address], sockets, outage_deadline, pauses)
             for address in {spec.endpoint for spec in specs}
         }
 
-    async def call(self, spec: ModelSpec, worst_case: Claim, attempt: Attempt[T]) -> tuple[T, Usage | None]:
-        """A call that the caps rule out waits for a higher cap. The only `CallError`s are rejections and overflows."""
+    async def call(self, spec: ModelSpec, worst_case: BudgetClaim, attempt: Attempt[T]) -> tuple[T, Usage | None]:
+        """Make a call, waiting if the caps rule it out. The only `CallError`s are rejections and overflows."""
         outage = self._endpoints[spec.endpoint].outage(spec)
         try:
             async with self._pause_control.interruptible(worst_case.agent):
@@ -81,9 +80,9 @@ class Dispatch:
             raise
 
     async def _call(
-        self, spec: ModelSpec, outage: Outage, worst_case: Claim, attempt: Attempt[T]
+        self, spec: ModelSpec, outage: Outage, worst_case: BudgetClaim, attempt: Attempt[T]
     ) -> tuple[T, Usage | None]:
-        retries = Retries(spec, outage, self.patience)
+        retries = Retries(spec, outage, self.outage_deadline)
         while True:
             await self._await_reopening(spec, outage, worst_case)
             if failure := retries.final_failure():
@@ -106,8 +105,8 @@ class Dispatch:
                 self._note_wait(claim, "retry", f"{spec.id}: {failure.detail}")
                 await asyncio.sleep(retries.delay_after(failure))
 
-    async def _await_reopening(self, spec: ModelSpec, outage: Outage, call: Claim) -> None:
-        """Those who wait take turns at probing, each only while its own call could still be paid for."""
+    async def _await_reopening(self, spec: ModelSpec, outage: Outage, call: BudgetClaim) -> None:
+        """Wait until the model answers. Each waiting call probes in turn, while it could still be paid for."""
         is_noted = False
         while outage.is_closed:
             if self.ledger.closed or self.ledger.exceeded_cap(call):
@@ -121,9 +120,9 @@ class Dispatch:
                     continue
                 await self._probe(spec, outage, call)
 
-    async def _probe(self, spec: ModelSpec, outage: Outage, call: Claim) -> None:
+    async def _probe(self, spec: ModelSpec, outage: Outage, call: BudgetClaim) -> None:
         small = replace(spec, max_output=PROBE_OUTPUT)
-        claim = Claim.of(small, call.agent, f"{call.key}/probe", PROBE, _PROBE_INPUT, call.ceilings)
+        claim = BudgetClaim.of(small, call.agent, f"{call.key}/probe", PROBE, _PROBE_INPUT, call.ceilings)
         if not outage.needs_probe or self.ledger.exceeded_cap(claim):
             return outage.reopen()
         probe = await self._prober(spec)
@@ -141,40 +140,40 @@ class Dispatch:
         except CallError:
             pass  # The outage has heard of it.
 
-    async def await_room(self, claim: Claim) -> None:
+    async def await_room(self, claim: BudgetClaim) -> None:
         """Wait as a call would, and then reserve nothing."""
         async with self._pause_control.interruptible(claim.agent), self._under_ceilings(claim):
             await self._await_cap(claim, "the cap is spent")
             await self._pause_control.clearance(claim.agent, claim.key)
 
-    async def _await_cap(self, claim: Claim, why: str) -> None:
+    async def _await_cap(self, claim: BudgetClaim, why: str) -> None:
         if self.ledger.closed or self.ledger.exceeded_cap(claim):
             if not self.ledger.closed:
                 self._note_wait(claim, "budget", why)
             await self.ledger.reserve(claim)
             self.ledger.release(claim)
 
-    def _under_ceilings(self, claim: Claim) -> AbstractAsyncContextManager[None]:
+    def _under_ceilings(self, claim: BudgetClaim) -> AbstractAsyncContextManager[None]:
         # A call that the run's own cap rules out is parked, to go on if the user raises the cap.
         if not claim.ceilings or self.ledger.exceeded_cap(claim):
             return nullcontext()
         waiting = partial(self._note_wait, claim, "ceiling", "calls in flight have reserved the rest of it")
         return self.ledger.ceilings.holding(claim, waiting)
 
-    async def _attempt(self, spec: ModelSpec, claim: Claim, attempt: Attempt[T]) -> tuple[T, Usage | None]:
+    async def _attempt(self, spec: ModelSpec, claim: BudgetClaim, attempt: Attempt[T]) -> tuple[T, Usage | None]:
         endpoint = self._endpoints[spec.endpoint]
         limiter, outage = endpoint.limiter, endpoint.outage(spec)
-        place = await self._admit(limiter, claim)
+        permit = await self._admit(limiter, claim)
         try:
             if not self.ledger.try_reserve(claim):
                 if claim.role == PROBE:  # Others wait for it, so it must never be parked.
                     raise _NotSentError
                 # A call that waits for money must not keep cheaper calls, or a merger, from the endpoint.
-                limiter.release(place, used=False)
+                limiter.release(permit, used=False)
                 if not self.ledger.closed:
                     self._note_wait(claim, "budget", self._why_not_granted(claim))
                 await self.ledger.reserve(claim)
-                place = await self._admit(limiter, claim, first=True)
+                permit = await self._admit(limiter, claim, first=True)
             await self._pause_control.clearance(claim.agent, claim.key)
             with self._pause_control.shielded(claim.agent):
                 if claim.role == PROBE or not outage.is_closed:
@@ -182,17 +181,19 @@ class Dispatch:
                 limiter.check()
                 if claim.role != PROBE and outage.is_closed:
                     raise _NotSentError
-                return await self._send(spec, claim, attempt, place)
+                return await self._send(spec, claim, attempt, permit)
         except _NotSentError:
-            limiter.release(place, used=False)
+            limiter.release(permit, used=False)
             raise
         finally:
             self.ledger.release(claim)
-            limiter.release(place)
+            limiter.release(permit)
 
-    async def _send(self, spec: ModelSpec, claim: Claim, attempt: Attempt[T], place: Place) -> tuple[T, Usage | None]:
+    async def _send(
+        self, spec: ModelSpec, claim: BudgetClaim, attempt: Attempt[T], permit: Permit
+    ) -> tuple[T, Usage | None]:
         """Make the request and settle its claim, unless it is certain to have cost nothing."""
-        endpoint, sent = self._endpoints[spec.endpoint], Sent(spec, claim, place, time.monotonic())
+        endpoint, sent = self._endpoints[spec.endpoint], Sent(spec, claim, permit, time.monotonic())
         try:
             reply, usage = await attempt(claim.output)
         except CallError as error:
@@ -211,24 +212,24 @@ class Dispatch:
         self._settle(spec, claim, usage)
         return reply, usage
 
-    def _settle(self, spec: ModelSpec, claim: Claim, usage: Usage | None) -> None:
+    def _settle(self, spec: ModelSpec, claim: BudgetClaim, usage: Usage | None) -> None:
         if usage:
             self.ledger.settle(claim, spec.cost(usage), usage.input + usage.output, usage)
         else:
             self.ledger.settle(claim, claim.usd, claim.tokens)
 
-    async def _admit(self, limiter: Limiter, claim: Claim, *, first: bool = False) -> Place:
-        if place := limiter.try_admit():
-            return place
+    async def _admit(self, limiter: Limiter, claim: BudgetClaim, *, first: bool = False) -> Permit:
+        if permit := limiter.try_admit():
+            return permit
         self._note_wait(
             claim, "provider" if limiter.is_recovering else "rate limit", f"{claim.model}: {limiter.describe()}"
         )
         return await limiter.admit(first=first)
 
-    def _note_wait(self, claim: Claim, on: Wait, detail: str) -> None:
+    def _note_wait(self, claim: BudgetClaim, on: Wait, detail: str) -> None:
         self.journal.add(Waiting(agent=claim.agent, key=claim.key, on=on, detail=detail))
 
-    def _why_not_granted(self, claim: Claim) -> str:
+    def _why_not_granted(self, claim: BudgetClaim) -> str:
         match self.ledger.exceeded_cap(claim):
             case "usd":
                 return f"the next call could cost ${claim.least_units / UNITS_A_DOLLAR:.4f}, which is more than is left"
@@ -238,6 +239,6 @@ class Dispatch:
 
 
 def _sockets_for_each(clients: int) -> int:
-    """A call holds a socket, which its client keeps for the next. Too few of them should slow a run, not end it."""
+    """The sockets that a client may hold, one for each call. Too few should slow a run, and not end it."""
     most, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return max(1, max(most - most // 4 - _OTHER_FILES, most // 4) // max(1, clients))

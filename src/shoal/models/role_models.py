@@ -1,4 +1,4 @@
-"""Who plays a role: Shoal's own agent on a model, or an outside program on one."""
+"""The model of a role, and the outside program that runs on it, if any."""
 
 import re
 from collections.abc import Mapping
@@ -10,14 +10,15 @@ from shoal.core.errors import UsageError
 from shoal.core.text import listed
 from shoal.models.budget.prices import PriceTable
 from shoal.models.catalog import LOCAL, ModelSpec, names_provider, resolve_model
+from shoal.models.providers.table import SELF_HOSTED
 from shoal.programs.drivers.program import Program, set_up
 
 _CONTEXT_UNDER_LOGIN = 200_000
-_SPEAKS_RESPONSES = r"\s*(openai|vllm|ollama|llamacpp)\s*[:/]"
+_SPEAKS_RESPONSES = rf"\s*(openai|{'|'.join(SELF_HOSTED)})\s*[:/]"
 _NICKNAMES = ("opus", "sonnet", "haiku", "opusplan", "default", "auto", "pro", "flash", "flash-lite")
 
 
-def resolve_player(config: Config, role: str, environ: Mapping[str, str]) -> ModelSpec:
+def resolve_role_model(config: Config, role: str, environ: Mapping[str, str]) -> ModelSpec:
     table = config.model_for(role)
     thinking = config.thinking_for(role)
     if named := program_named(table.id, list(config.programs)):
@@ -73,7 +74,7 @@ def _laid_over(inner: ModelConfig, outer: ModelConfig) -> ModelConfig:
 
 
 def _under_login(program: Program, table: ModelConfig, model: str, budget: float | None) -> ModelSpec:
-    """A subscription has no price for a token, so none is looked up."""
+    """The spec of a program under its login. A subscription has no price for a token, so none is looked up."""
     if budget is not None and not (table.price or program.driver.reports_dollars):
         raise UsageError(
             f"Under its login, {program.name} reports no dollars, so a budget of ${budget:g} cannot be kept.",
@@ -85,20 +86,9 @@ def _under_login(program: Program, table: ModelConfig, model: str, budget: float
     return ModelSpec(
         provider="",
         name=model,
-        api="chat",  # Unused, like the address and the key: no request passes through Shoal.
-        base_url="",
-        hosted=False,
-        own_url=False,
-        key="",
-        key_variable="",
+        api="chat",  # Unused, since no request passes through Shoal.
         context=context,
         max_output=table.max_output or 0,
-        mode="tools",
-        timeout=0,
-        thinking=None,
-        temperature=None,
-        concurrency=None,
-        requests_per_minute=None,
         price_table=PriceTable.given(table.price) if table.price else None,
         max_output_given=table.max_output is not None,
         program=program,

@@ -1,5 +1,3 @@
-"""A login, lent to programs for one session. They get copies of its files, so none can write the user's own."""
-
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,17 +9,19 @@ from shoal.sandbox.mounts import paths
 
 
 class LoginCopies:
+    """Copies of a login's files for one session, so that no program can write the user's own."""
+
     def __init__(self, scratch: Path, environ: Mapping[str, str]) -> None:
         """`scratch` holds each owner's scratch folder."""
         self._scratch, self._environ = scratch, environ
-        self._register = scratch / ".lent"
-        """No command sees it. It outlasts a session that is killed."""
+        self._list = scratch / ".lent"
+        """The list of copies. No command sees it, and it outlasts a session that is killed."""
 
     def variables(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self._environ[name] for name in names if name in self._environ}
 
     def copy(self, names: Iterable[str], home: str) -> None:
-        """`names` are below the user's home, and `home` is below `scratch`."""
+        """Copy the files `names`, which are below the user's home, to `home`, which is below `scratch`."""
         for name in names:
             source, target = Path(self._environ.get("HOME", "/"), name), f"{home}/{name}"
             try:
@@ -32,16 +32,16 @@ class LoginCopies:
                 raise UsageError(f"{source} cannot be lent: {error.strerror}.", "login_files takes files.") from None
             if written > self._written(target):  # A later one holds a token that the program has refreshed.
                 self._scratch.mkdir(parents=True, exist_ok=True)
-                with self._register.open("ab") as register:
-                    register.write(os.fsencode(target) + b"\0")
+                with self._list.open("ab") as listing:
+                    listing.write(os.fsencode(target) + b"\0")
                 self._place(target, data, written)
 
-    def recall(self) -> None:
+    def remove_all(self) -> None:
         with suppress(FileNotFoundError):
-            for target in set(self._register.read_bytes().split(b"\0")):
+            for target in set(self._list.read_bytes().split(b"\0")):
                 with suppress(OSError), paths.parent_of(self._scratch, os.fsdecode(target)) as (folder, name):
                     os.unlink(name, dir_fd=folder)
-            self._register.unlink()
+            self._list.unlink()
 
     def _written(self, target: str) -> int:
         with suppress(OSError), paths.parent_of(self._scratch, target) as (folder, name):

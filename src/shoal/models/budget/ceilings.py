@@ -1,5 +1,3 @@
-"""Limits on what parts of a run may spend. A ceiling sets nothing aside: what one part leaves, the others can use."""
-
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -7,11 +5,12 @@ from contextlib import asynccontextmanager
 
 from shoal.core.errors import AgentError
 from shoal.core.work import Ceiling
-from shoal.models.budget.claim import Claim
-from shoal.models.budget.money import units
+from shoal.models.budget.claim import BudgetClaim, units
 
 
 class Ceilings:
+    """Limits on what parts of a run may spend. Nothing is set aside: what one part leaves, the others can use."""
+
     def __init__(self) -> None:
         self._spent: Counter[str] = Counter()
         self._held: Counter[str] = Counter()
@@ -37,7 +36,7 @@ class Ceilings:
         return None
 
     @asynccontextmanager
-    async def holding(self, claim: Claim, on_wait: Callable[[], None]) -> AsyncIterator[None]:
+    async def holding(self, claim: BudgetClaim, on_wait: Callable[[], None]) -> AsyncIterator[None]:
         """Keep room for a call's worst case. Raises AgentError if there can never be any."""
         has_waited, ceilings = False, claim.ceilings
         while True:

@@ -1,18 +1,22 @@
-"""What one attempt at a call asks of the caps."""
-
 from dataclasses import dataclass
 from typing import Self
 
 from shoal.core.work import Ceiling
-from shoal.models.budget.money import UNITS_A_DOLLAR, units
 from shoal.models.catalog import ModelSpec
 
+UNITS_A_DOLLAR = 10**12
+"""Sums are kept in whole units, so that no rounding builds up and a claim that fits exactly is granted."""
 LEAST_OUTPUT = 1280
-"""Enough for a last call of `finish`, and above the least thinking budget that Anthropic accepts."""
+"""The shortest reply allowed: enough for a call of `finish`, and above Anthropic's least thinking budget."""
+
+
+def units(usd: float | None) -> int:
+    dollars, fraction = divmod(usd or 0.0, 1)
+    return int(dollars) * UNITS_A_DOLLAR + round(fraction * UNITS_A_DOLLAR)
 
 
 @dataclass(eq=False)
-class Claim:
+class BudgetClaim:
     """The worst case of one attempt at a call. Near a cap it shrinks, by allowing a shorter reply."""
 
     agent: str
@@ -25,7 +29,7 @@ class Claim:
     output: int = 0
     """The tokens allowed for the reply, which are among `tokens`."""
     output_price: int = 0
-    """Of one of those tokens, in units of money."""
+    """The price of one of those tokens, in units of money."""
 
     @classmethod
     def of(

@@ -1,9 +1,3 @@
-"""The caps on dollars and tokens: reserve a call's worst case, then settle at what it used.
-
-A claim is granted in memory, recorded in the journal just before its request is sent, and settled afterwards.
-So a crash leaves charged exactly those calls that may have reached a provider.
-"""
-
 import asyncio
 import math
 from collections import OrderedDict
@@ -16,8 +10,7 @@ from shoal.core.work import MERGER, PROBE
 from shoal.journal.events import Reserved, Settled
 from shoal.journal.writer import Journal
 from shoal.models.budget.ceilings import Ceilings
-from shoal.models.budget.claim import Claim
-from shoal.models.budget.money import UNITS_A_DOLLAR, units
+from shoal.models.budget.claim import UNITS_A_DOLLAR, BudgetClaim, units
 
 HELD_BACK_PERCENT = 5
 
@@ -60,14 +53,20 @@ class _Account:
 
 
 class Ledger:
+    """Keeps the caps on dollars and tokens: it reserves a call's worst case, then settles at what the call used.
+
+    A claim is granted in memory, recorded in the journal just before its request is sent, and settled afterwards.
+    So a crash leaves charged exactly those calls that may have reached a provider.
+    """
+
     def __init__(self, journal: Journal, usd: float | None, tokens: int | None, hold_back: bool) -> None:
         self._journal = journal
         self._hold_back = hold_back
         self._usd = _Account(None if usd is None else units(usd))
         self._tokens = _Account(tokens)
-        self._queue: OrderedDict[Claim, asyncio.Future[None]] = OrderedDict()
-        self._parked: dict[Claim, asyncio.Future[None]] = {}
-        self._granted: dict[Claim, int | None] = {}
+        self._queue: OrderedDict[BudgetClaim, asyncio.Future[None]] = OrderedDict()
+        self._parked: dict[BudgetClaim, asyncio.Future[None]] = {}
+        self._granted: dict[BudgetClaim, int | None] = {}
         """Each claim's number in the journal, once it is recorded."""
         self._idle = asyncio.Event()
         self._idle.set()
@@ -102,7 +101,7 @@ class Ledger:
 
     @property
     def spent_usd(self) -> float:
-        """Settled calls and those lost in a crash, but not those in flight."""
+        """The cost of settled calls and those lost in a crash, but not those in flight."""
         return self._usd.spent / UNITS_A_DOLLAR
 
     @property
@@ -115,7 +114,7 @@ class Ledger:
         capped = (self._usd, self._tokens)
         return max((each.spent / max(each.cap, 1) for each in capped if each.cap is not None), default=0.0)
 
-    def calls_left(self, claim: Claim, agents: int) -> float:
+    def calls_left(self, claim: BudgetClaim, agents: int) -> float:
         """About how many calls each of `agents` can still make, if `claim` is the next of one of them."""
         usd, tokens = self._left(claim)
         rooms = (
@@ -126,7 +125,7 @@ class Ledger:
         counts = ((left - least) / usual + 1 for left, least, usual in rooms if left is not None and least and usual)
         return max(0, min(counts, default=math.inf))
 
-    def exceeded_cap(self, claim: Claim) -> Cap | None:
+    def exceeded_cap(self, claim: BudgetClaim) -> Cap | None:
         """The cap that rules `claim` out for good, however it shrinks."""
         usd, tokens = self._left(claim)
         if claim.usd and usd is not None and claim.least_units > usd:
@@ -141,11 +140,11 @@ class Ledger:
         self._serve()
         return usd if units(usd) >= taken else taken / UNITS_A_DOLLAR
 
-    def try_reserve(self, claim: Claim) -> bool:
+    def try_reserve(self, claim: BudgetClaim) -> bool:
         """Grant `claim` if it fits now and nobody is ahead of it."""
         return not (self.closed or self._queue or self.exceeded_cap(claim)) and self._grant_beside_held(claim)
 
-    async def reserve(self, claim: Claim) -> None:
+    async def reserve(self, claim: BudgetClaim) -> None:
         """Wait in line for `claim` to be granted. One that can never fit waits until it is cancelled."""
         granted = self._queue[claim] = asyncio.get_running_loop().create_future()
         self._serve()
@@ -157,20 +156,20 @@ class Ledger:
             self.release(claim)
             raise
 
-    async def record(self, claim: Claim) -> None:
+    async def record(self, claim: BudgetClaim) -> None:
         """Make a granted claim durable; its request may then be sent. After `close`, wait until cancelled."""
         if self.closed:
             await asyncio.Event().wait()
         await self._journal.commit(self._numbered(claim))
 
-    def charge(self, claim: Claim, usage: Usage | None) -> None:
+    def charge(self, claim: BudgetClaim, usage: Usage | None) -> None:
         """Record what is spent already, whatever the caps say. The caller flushes the journal."""
         self._grant(claim)
         self._journal.add(self._numbered(claim))
         self.settle(claim, claim.usd, claim.tokens, usage, uncounted=usage is None)
 
     def settle(
-        self, claim: Claim, usd: float | None, tokens: int, usage: Usage | None = None, uncounted: bool = False
+        self, claim: BudgetClaim, usd: float | None, tokens: int, usage: Usage | None = None, uncounted: bool = False
     ) -> None:
         """Replace a granted claim by its real cost. The caller flushes the journal."""
         number = self._granted.pop(claim)
@@ -197,7 +196,7 @@ class Ledger:
                 )
             )
 
-    def release(self, claim: Claim) -> None:
+    def release(self, claim: BudgetClaim) -> None:
         """Settle `claim` at nothing, if it is still open."""
         if claim in self._granted:
             self.settle(claim, None if claim.usd is None else 0.0, 0)
@@ -214,7 +213,7 @@ class Ledger:
         while self._granted:
             await self._idle.wait()
 
-    def _numbered(self, claim: Claim) -> Reserved:
+    def _numbered(self, claim: BudgetClaim) -> Reserved:
         self._last_number += 1
         self._granted[claim] = self._last_number
         return Reserved(
@@ -241,13 +240,13 @@ class Ledger:
                 return
             del self._queue[claim]
 
-    def _left(self, claim: Claim) -> tuple[int | None, int | None]:
+    def _left(self, claim: BudgetClaim) -> tuple[int | None, int | None]:
         """What the caps on money and on tokens leave for `claim`, if the calls in flight cost nothing."""
         held_back = HELD_BACK_PERCENT if self._hold_back and claim.role != MERGER else 0
         return self._usd.left(held_back, claim.least_units), self._tokens.left(held_back, claim.least_tokens)
 
-    def _grant_beside_held(self, claim: Claim) -> bool:
-        """A reply is shortened for what is spent, but not for what is only reserved: then the call waits.
+    def _grant_beside_held(self, claim: BudgetClaim) -> bool:
+        """Grant `claim` if it fits beside the calls in flight. Only what is spent shortens its reply.
 
         One outage can cost every reservation in flight, so together they may hold only a part of what is left.
         """
@@ -265,7 +264,7 @@ class Ledger:
             self._usd.learn(role, units(usd))
             self._tokens.learn(role, tokens)
 
-    def _grant(self, claim: Claim) -> None:
+    def _grant(self, claim: BudgetClaim) -> None:
         self._granted[claim] = None
         self._usd.held += units(claim.usd)
         self._tokens.held += claim.tokens

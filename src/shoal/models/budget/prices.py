@@ -1,5 +1,3 @@
-"""What a model's tokens cost: the config's price, or the one in genai-prices' bundled data."""
-
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -16,12 +14,14 @@ PRICE_HINT = (
     "price = { input = 4.0, output = 20.0, cache_read = 0.2, cache_write = 5.0 }"
 )
 _TO_WRITE_CACHE = 1.25
-"""What Anthropic and OpenAI charge for it, as a multiple of the input price."""
+"""What Anthropic and OpenAI charge for a cache write, as a multiple of the input price."""
 _HOUR = 3600
 
 
 @dataclass(frozen=True)
 class PriceTable:
+    """What a model's tokens cost: the config's price, or the one in genai-prices' bundled data."""
+
     source: ModelPrice | ModelInfo
     """A listed model's price can depend on the date and the time of day."""
     factor: float = 1.0
@@ -33,7 +33,7 @@ class PriceTable:
 
     @property
     def is_given(self) -> bool:
-        """By the config, and not by the list."""
+        """Whether the config gave the price, and not the list."""
         return isinstance(self.source, ModelPrice)
 
     def cost(self, usage: Usage) -> float:
@@ -78,7 +78,7 @@ def completed(price: Price, model: str, pays_to_write: bool) -> tuple[Price, lis
 
 
 def _dearest(price: ModelPrice, input_tokens: int, output_tokens: int) -> float:
-    """With all the input at the highest rate that the price has for it."""
+    """The cost with all the input at the highest rate that the price has for it."""
     costs = [plain := _dollars(price, Usage(input_tokens, output_tokens))]
     if price.cache_read_mtok is not None:
         costs.append(_dollars(price, Usage(input_tokens, output_tokens, cache_read=input_tokens)))

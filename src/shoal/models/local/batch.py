@@ -1,9 +1,3 @@
-"""Generating several replies at once, as rows that join and leave a batch one by one.
-
-Each prompt is read alone, so no time goes on padding. Its attention state then joins the batch's, padded on the
-left so that all rows end at the same column.
-"""
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +7,8 @@ from transformers.cache_utils import DynamicLayer
 
 from shoal.core.conversation import Reply, Usage
 from shoal.core.errors import ContextOverflowError
-from shoal.models.local.chat import Chat
-from shoal.models.local.job import HaltedError, Job
+from shoal.models.local.chat import ChatTokenizer
+from shoal.models.local.job import HaltedError, ReplyJob
 
 _MOST_ROWS = 16
 _TOKENS_A_READ = 512
@@ -28,7 +22,7 @@ _State = list[tuple[torch.Tensor, torch.Tensor]]
 
 @dataclass
 class _Row:
-    job: Job
+    job: ReplyJob
     prompt_size: int
     reused: int
     most_output: int
@@ -41,9 +35,16 @@ class _Row:
 
 
 class Batch:
-    """Use from one thread at a time. A step that fails, or is halted, leaves out the jobs that it was for."""
+    """Generates several replies at once, as rows that join and leave one by one.
 
-    def __init__(self, network: PreTrainedModel, chat: Chat, max_output: int, context: int, temperature: float) -> None:
+    Each prompt is read alone, so no time goes on padding. Its attention state then joins the batch's, padded on the
+    left so that all rows end at the same column.
+    Use it from one thread at a time. A step that fails, or is halted, leaves out the jobs that it was for.
+    """
+
+    def __init__(
+        self, network: PreTrainedModel, chat: ChatTokenizer, max_output: int, context: int, temperature: float
+    ) -> None:
         self._network = network
         self._chat = chat
         self._max_output = max_output
@@ -54,7 +55,7 @@ class Batch:
         self._rows: list[_Row] = []
         self._cache: Any = None
         self._remembered: list[tuple[list[int], _State]] = []
-        self._working_for: list[Job] = []
+        self._working_for: list[ReplyJob] = []
         # A sliding window or a recurrent layer keeps a state that cannot be padded or cut: such rows go one at a time.
         self._can_splice = all(type(layer) is DynamicLayer for layer in DynamicCache(config=network.config).layers)
         for module in network.modules():
@@ -63,7 +64,7 @@ class Batch:
                     layer.register_forward_pre_hook(self._stop_if_unwanted)
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[ReplyJob]:
         return [row.job for row in self._rows]
 
     @property
@@ -71,7 +72,7 @@ class Batch:
         return len(self._rows) < (_MOST_ROWS if self._can_splice else 1)
 
     @torch.inference_mode()
-    def admit(self, job: Job) -> list[tuple[Job, Reply]]:
+    def admit(self, job: ReplyJob) -> list[tuple[ReplyJob, Reply]]:
         """Read a prompt and draw the first token of its reply. Returns the reply if that token ends it."""
         self._working_for = [job]
         self._stop_if_unwanted()
@@ -93,7 +94,7 @@ class Batch:
         return []
 
     @torch.inference_mode()
-    def advance(self) -> list[tuple[Job, Reply]]:
+    def advance(self) -> list[tuple[ReplyJob, Reply]]:
         """Add one token to every row. Returns the replies that it ends."""
         self._working_for = self.jobs
         rows, cache = self._rows, self._cache

@@ -1,5 +1,3 @@
-"""A conversation as a local model's tokens, and its tokens as text."""
-
 import re
 import uuid
 
@@ -11,7 +9,9 @@ from shoal.core.errors import AgentError
 from shoal.core.text import encode
 
 
-class Chat:
+class ChatTokenizer:
+    """Turns a conversation into a local model's tokens, and its tokens into text."""
+
     def __init__(self, tokenizer: PreTrainedTokenizerBase, end_tokens: set[int]) -> None:
         self.end_tokens = end_tokens
         self._tokenizer = tokenizer

@@ -7,7 +7,9 @@ from shoal.core.conversation import Request
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class ReplyJob:
+    """A request that waits for its reply."""
+
     request: Request
     dropped: threading.Event = field(default_factory=threading.Event)
     """Nobody waits for the reply any more."""

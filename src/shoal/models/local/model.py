@@ -1,11 +1,5 @@
-"""An open model that runs in this process, shared by all agents.
-
-The event loop decides what happens next and one thread does it, a step at a time. A step reads one new prompt
-or adds one token to every reply, so a request joins the batch at once and leaves it when its own reply ends.
-"""
-
 import asyncio
-import importlib.util
+import importlib
 import os
 import threading
 from collections import deque
@@ -16,7 +10,7 @@ from typing import TYPE_CHECKING
 from shoal.core.conversation import Reply, Request
 from shoal.core.errors import AgentError, RunError, ShoalError, UsageError
 from shoal.models.local.download import model_folder
-from shoal.models.local.job import HaltedError, Job, stop_if
+from shoal.models.local.job import HaltedError, ReplyJob, stop_if
 
 if TYPE_CHECKING:
     from shoal.models.local.batch import Batch
@@ -25,7 +19,12 @@ _DEFAULT_TEMPERATURE = 0.5
 
 
 class LocalModel:
-    """`name` is a Hugging Face name or a folder. `context` counts the prompt and the reply together."""
+    """An open model that runs in this process, shared by all agents.
+
+    The event loop decides what happens next and one thread does it, a step at a time. A step reads one new prompt
+    or adds one token to every reply, so a request joins the batch at once and leaves it when its own reply ends.
+    `name` is a Hugging Face name or a folder. `context` counts the prompt and the reply together.
+    """
 
     def __init__(self, name: str, max_output: int, context: int, temperature: float | None = None) -> None:
         self._name = name
@@ -35,8 +34,8 @@ class LocalModel:
         self._thread = ThreadPoolExecutor(1, "local-model")
         self._loading = asyncio.Lock()
         self._batch: Batch | None = None
-        self._waiting: deque[Job] = deque()
-        self._replies: dict[Job, asyncio.Future[Reply]] = {}
+        self._waiting: deque[ReplyJob] = deque()
+        self._replies: dict[ReplyJob, asyncio.Future[Reply]] = {}
         self._opening: asyncio.Task[Batch] | None = None
         self._serving: asyncio.Task[None] | None = None
         self._closed = False
@@ -49,7 +48,7 @@ class LocalModel:
         if request.tools:
             raise UsageError(f"The local model {self._name} cannot call tools.", "Use another `mode` for it.")
         batch = await self._loaded()
-        job = Job(request)
+        job = ReplyJob(request)
         self._replies[job] = asyncio.get_running_loop().create_future()
         self._waiting.append(job)
         if self._serving is None or self._serving.done():
@@ -88,8 +87,6 @@ class LocalModel:
             return self._batch
 
     async def _open(self) -> "Batch":
-        if not all(importlib.util.find_spec(package) for package in ("torch", "transformers")):
-            raise UsageError("A local model needs torch and transformers.", "Install Shoal with its `local` extra.")
         folder = await model_folder(self._name)
         halt = threading.Event()
         try:
@@ -123,7 +120,7 @@ class LocalModel:
                 for job in affected:
                     self._answer(job, self._explained(error))
 
-    def _answer(self, job: Job, outcome: Reply | ShoalError) -> None:
+    def _answer(self, job: ReplyJob, outcome: Reply | ShoalError) -> None:
         future = self._replies.get(job)
         if future is None or future.done():
             return

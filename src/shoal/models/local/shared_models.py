@@ -1,11 +1,9 @@
-"""Embedded models that several runs in one process share, since each takes gigabytes and long to load."""
-
 from shoal.core.conversation import Model, Reply, Request
 from shoal.models.catalog import LOCAL, ModelSpec
 from shoal.models.local.model import LocalModel
 
 
-class Borrowed:
+class _Shared:
     def __init__(self, model: LocalModel) -> None:
         self._model = model
 
@@ -17,6 +15,8 @@ class Borrowed:
 
 
 class SharedModels:
+    """Local models that several runs in one process share, since each takes gigabytes and long to load."""
+
     def __init__(self) -> None:
         self._models: dict[tuple[str, int, int, float | None], LocalModel] = {}
 
@@ -28,7 +28,7 @@ class SharedModels:
         if settings not in self._models:
             self._models[settings] = LocalModel(*settings)
         await self._models[settings].load()
-        return Borrowed(self._models[settings])
+        return _Shared(self._models[settings])
 
     async def close(self) -> None:
         while self._models:

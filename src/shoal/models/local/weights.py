@@ -10,7 +10,7 @@ import transformers
 
 from shoal.core.errors import UsageError
 from shoal.core.text import listed, one_line
-from shoal.models.local.chat import Chat
+from shoal.models.local.chat import ChatTokenizer
 from shoal.models.local.job import HaltedError, stop_if
 
 _ROWS_A_PACK = 16384
@@ -39,8 +39,8 @@ class _HalfLinear(torch.nn.Module):
         return outputs if self._bias is None else outputs + self._bias
 
 
-def read_model(name: str, folder: Path, halt: threading.Event) -> tuple[transformers.PreTrainedModel, Chat]:
-    """Only safetensors are read, and no code that comes with the model is run."""
+def read_model(name: str, folder: Path, halt: threading.Event) -> tuple[transformers.PreTrainedModel, ChatTokenizer]:
+    """Load a model from its safetensors. No code that comes with it is run."""
     if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
         raise UsageError(
             f"The model {name} has no config.json or no .safetensors weights.",
@@ -64,7 +64,7 @@ def read_model(name: str, folder: Path, halt: threading.Event) -> tuple[transfor
         ) from error
     ends = network.generation_config.eos_token_id
     end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
-    return network, Chat(tokenizer, end_tokens)
+    return network, ChatTokenizer(tokenizer, end_tokens)
 
 
 def _read_network(name: str, folder: Path, halt: threading.Event) -> Any:
@@ -90,7 +90,7 @@ def _read_network(name: str, folder: Path, halt: threading.Event) -> Any:
 
 
 def _placed(network: Any, halt: threading.Event) -> Any:
-    """On a GPU as stored; on an x86 processor with packed linear layers; on any other as stored."""
+    """The network on a GPU if there is one, or with packed linear layers on an x86 processor."""
     if gpu := torch.accelerator.current_accelerator(check_available=True):
         return network.to(gpu)
     if torch.backends.quantized.engine not in ("x86", "fbgemm"):

@@ -1,5 +1,3 @@
-"""The pace of calls to one endpoint, shared by every agent."""
-
 import asyncio
 import math
 import random
@@ -18,16 +16,17 @@ def back_off(failures: int) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
-    """Leave to have one call in flight."""
+class Permit:
+    """Permission to have one call in flight."""
 
     cuts: int
-    """How often the limit had been cut when the place was given."""
+    """How often the limit had been cut when the permit was given."""
 
 
 class Limiter:
-    """First come, first served. A 429 halves the calls allowed at once, and each round of successes adds one.
+    """The pace of calls to one endpoint, shared by every agent and served in the order of arrival.
 
+    A 429 halves the calls allowed at once, and each round of successes adds one.
     After any other failure one new call may start, and each success makes room for two.
     """
 
@@ -35,9 +34,9 @@ class Limiter:
         self._ceiling = concurrency or math.inf
         self._limit = self._ceiling
         self._interval = 60 / requests_per_minute if requests_per_minute else 0.0
-        self._places: set[Place] = set()
-        self._newest: Place | None = None
-        self._queue: deque[asyncio.Future[Place | RunError]] = deque()
+        self._permits: set[Permit] = set()
+        self._newest: Permit | None = None
+        self._queue: deque[asyncio.Future[Permit | RunError]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._next_start = self._paused_until = -math.inf
         self._cuts = self._cuts_in_a_row = 0
@@ -65,21 +64,21 @@ class Limiter:
             return f"{int(self._limit)} at a time"
         return f"{60 / self._interval:.0f} a minute" if self._interval else "behind other calls"
 
-    def try_admit(self) -> Place | None:
+    def try_admit(self) -> Permit | None:
         self.check()
         return None if self._queue or self._is_full() or self._delay() > 0 else self._give()
 
-    async def admit(self, *, first: bool = False) -> Place:
-        """Wait for a place. `first` is for a call that has had its turn in the line already."""
-        if place := self.try_admit():
-            return place
-        turn: asyncio.Future[Place | RunError] = asyncio.get_running_loop().create_future()
+    async def admit(self, *, first: bool = False) -> Permit:
+        """Wait for a permit. `first` is for a call that has had its turn in the line already."""
+        if permit := self.try_admit():
+            return permit
+        turn: asyncio.Future[Permit | RunError] = asyncio.get_running_loop().create_future()
         self._queue.insert(0 if first else len(self._queue), turn)
         self._serve()
         try:
             outcome = await turn
         except asyncio.CancelledError:
-            if not turn.cancelled() and isinstance(given := turn.result(), Place):
+            if not turn.cancelled() and isinstance(given := turn.result(), Permit):
                 self.release(given, used=False)
             self._serve()
             raise
@@ -87,11 +86,11 @@ class Limiter:
             raise outcome
         return outcome
 
-    def release(self, place: Place, *, used: bool = True) -> None:
-        """Give a place back. A second time does nothing."""
-        self._starts += place in self._places
-        self._places.discard(place)
-        if not used and place is self._newest:
+    def release(self, permit: Permit, *, used: bool = True) -> None:
+        """Give a permit back. A second time does nothing."""
+        self._starts += permit in self._permits
+        self._permits.discard(permit)
+        if not used and permit is self._newest:
             self._next_start = -math.inf
         self._serve()
 
@@ -101,19 +100,19 @@ class Limiter:
         self._starts += 1
 
     def faltered(self, *, anew: bool) -> None:
-        """A call that still holds its place has failed, `anew` or in trouble that was known already."""
+        """Note that a call which still holds its permit has failed, `anew` or in trouble that was known."""
         self._starts = 0 if anew else max(0, self._starts - 1)
 
-    def throttled(self, place: Place, retry_after: float | None) -> None:
-        """The call in `place` got a 429."""
+    def throttled(self, permit: Permit, retry_after: float | None) -> None:
+        """Slow down, since the call with `permit` got a 429."""
         now = time.monotonic()
         if self._refused_since is None:
             self._refused_since = now
         # Calls that were already in flight at the last cut say nothing about the new limit.
-        if place.cuts == self._cuts:
+        if permit.cuts == self._cuts:
             self._cuts += 1
             self._cuts_in_a_row += 1
-            self._limit = max(1, min(self._limit, len(self._places)) // 2)
+            self._limit = max(1, min(self._limit, len(self._permits)) // 2)
         self._paused_until = max(self._paused_until, now + (retry_after or back_off(max(1, self._cuts_in_a_row))))
 
     def fail(self, error: RunError) -> None:
@@ -126,17 +125,17 @@ class Limiter:
             raise self._failure
 
     def _is_full(self) -> bool:
-        return len(self._places) + 1 > self._limit or self.is_recovering
+        return len(self._permits) + 1 > self._limit or self.is_recovering
 
     def _delay(self) -> float:
         return max(self._paused_until, self._next_start) - time.monotonic()
 
-    def _give(self) -> Place:
-        place = self._newest = Place(self._cuts)
-        self._places.add(place)
+    def _give(self) -> Permit:
+        permit = self._newest = Permit(self._cuts)
+        self._permits.add(permit)
         self._starts -= 1
         self._next_start = time.monotonic() + self._interval
-        return place
+        return permit
 
     def _serve(self) -> None:
         if self._timer:

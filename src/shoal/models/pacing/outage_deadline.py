@@ -1,5 +1,3 @@
-"""How long a run waits for a provider, and the errors with which it stops waiting."""
-
 import math
 import time
 from collections.abc import Collection
@@ -10,14 +8,16 @@ from shoal.core.work import PROBE
 from shoal.journal.events import Replied, Reserved, SessionStarted, Settled
 from shoal.journal.reader import JournalReader
 from shoal.models.catalog import ModelSpec
-from shoal.models.providers.failures import CallError
+from shoal.models.wire_formats.failures import CallError
 
 WITHOUT_TIME_LIMIT = 30 * 60.0
 UNPROVEN = 120.0
-"""For what has never answered, whose address or settings are most likely wrong."""
+"""The wait for what has never answered, whose address or settings are most likely wrong."""
 
 
 class OutageDeadline:
+    """How long a run waits for a provider that is down or refuses calls."""
+
     def __init__(self, journal: JournalReader, specs: Collection[ModelSpec], outage: float | None) -> None:
         self._journal, self._specs, self._outage = journal, specs, outage
         self._deadline: float | None = None
@@ -25,7 +25,7 @@ class OutageDeadline:
         """The ids of the models that have answered a real call in this session."""
 
     def end_in(self, seconds: float) -> None:
-        """The run has a time limit, and this much of it left."""
+        """Note that the run has a time limit, and this much of it left."""
         self._deadline = time.monotonic() + seconds
 
     @property
@@ -34,7 +34,7 @@ class OutageDeadline:
 
     @property
     def without_time_limit(self) -> float:
-        """For a rate limit or a quota, which `limits.outage` can only lengthen."""
+        """The longest wait for a rate limit or a quota, which `limits.outage` can only lengthen."""
         return max(WITHOUT_TIME_LIMIT, self._outage or 0)
 
     def for_outage(self, spec: ModelSpec, error: CallError) -> float:
@@ -44,7 +44,7 @@ class OutageDeadline:
         return self.for_refusals(spec) if is_proven else UNPROVEN
 
     def for_refusals(self, spec: ModelSpec) -> float:
-        """Without a bound, it is the time limit that ends the run."""
+        """The longest wait for a rate limit. It is endless if the time limit will end the run."""
         return math.inf if self._deadline is not None and self.endpoint_has_answered(spec) else self.without_time_limit
 
     def has_answered(self, spec: ModelSpec) -> bool:
@@ -55,7 +55,7 @@ class OutageDeadline:
 
     @cached_property
     def _answered_earlier(self) -> set[str]:
-        """Model ids. A resumed run that was given other addresses starts again with none."""
+        """The ids of the models that answered in earlier sessions, unless the run has new addresses."""
         answered: set[str] = set()
         addresses: set[str] = set()
         calls: dict[tuple[str, str], str] = {}

@@ -10,7 +10,7 @@ from shoal.journal.pauses import Pauses
 from shoal.models.catalog import ModelSpec
 from shoal.models.pacing.limiter import Limiter, back_off
 from shoal.models.pacing.outage_deadline import OutageDeadline, gave_up
-from shoal.models.providers.failures import CallError
+from shoal.models.wire_formats.failures import CallError
 
 LASTING_SECONDS = 60.0
 """A wait up to this long is part of ordinary work, and no pause."""
@@ -24,8 +24,8 @@ class Outage:
     Moments are those of `time.monotonic`. `sent` is when a request went out.
     """
 
-    def __init__(self, spec: ModelSpec, patience: OutageDeadline, pauses: Pauses) -> None:
-        self._spec, self._patience, self._pauses = spec, patience, pauses
+    def __init__(self, spec: ModelSpec, deadline: OutageDeadline, pauses: Pauses) -> None:
+        self._spec, self._deadline, self._pauses = spec, deadline, pauses
         self._key = f"provider/{spec.endpoint}/{spec.id}"
         self.is_closed = self.needs_probe = False
         self.probing = asyncio.Lock()
@@ -63,7 +63,7 @@ class Outage:
     def answered(self, sent: float, *, is_probe: bool) -> None:
         self.answered_at = max(self.answered_at, sent)
         if not is_probe:
-            self._patience.answering.add(self._spec.id)
+            self._deadline.answering.add(self._spec.id)
             self.failing.clear()
             self._losses = 0
         if not self.knew_of(sent):
@@ -95,23 +95,23 @@ class Outage:
         return self._back_off(error, min(self.lasted / 10, _LONGEST_BETWEEN_PROBES) if error.billed else 0)
 
     def _back_off(self, error: CallError, least: float) -> RunError | None:
-        spec, patience = self._spec, self._patience.for_outage(self._spec, error)
-        if self.lasted >= patience:
-            return gave_up(spec, error, patience)
+        spec, longest = self._spec, self._deadline.for_outage(self._spec, error)
+        if self.lasted >= longest:
+            return gave_up(spec, error, longest)
         self._failures += 1
         wait = max(least, back_off(self._failures), min(error.retry_after or 0, _LONGEST_BETWEEN_PROBES))
-        self._next_try = time.monotonic() + min(wait, patience - self.lasted)
-        self.lasted = min(self.lasted + wait, patience)
+        self._next_try = time.monotonic() + min(wait, longest - self.lasted)
+        self.lasted = min(self.lasted + wait, longest)
         if self.lasted > LASTING_SECONDS:
             self._pauses.pause(self._key, f"{spec.id} at {spec.endpoint} is unavailable ({error.detail}).")
         return None
 
 
-class Refusals:
+class RateLimits:
     """The rate limits and quotas of one endpoint. Its limiter does the waiting."""
 
-    def __init__(self, endpoint: str, limiter: Limiter, patience: OutageDeadline, pauses: Pauses) -> None:
-        self._limiter, self._patience, self._pauses = limiter, patience, pauses
+    def __init__(self, endpoint: str, limiter: Limiter, deadline: OutageDeadline, pauses: Pauses) -> None:
+        self._limiter, self._deadline, self._pauses = limiter, deadline, pauses
         self._key = f"provider/{endpoint}"
         self._reset = -math.inf
 
@@ -121,7 +121,7 @@ class Refusals:
 
     def refused(self, spec: ModelSpec, error: CallError) -> RunError | None:
         """Returns the error to stop the run with, if any."""
-        wait, left, lasted = error.retry_after or 0, self._patience.time_left, self._limiter.refused_for
+        wait, left, lasted = error.retry_after or 0, self._deadline.time_left, self._limiter.refused_for
         problem = "says that the quota is spent" if error.kind == "quota" else "holds calls back"
         until = time.time() + wait if wait > LASTING_SECONDS else None
         if until and left is not None:
@@ -130,9 +130,9 @@ class Refusals:
                     f"{spec.endpoint} {problem} until {moment(until)}, which is past the time limit ({error.detail}).",
                     "Resume then, or now with another model or a longer --time.",
                 )
-        elif max(lasted, wait) > (patience := self._patience.for_refusals(spec)):
+        elif max(lasted, wait) > (longest := self._deadline.for_refusals(spec)):
             return RunError(
-                f"{spec.endpoint} {problem} for more than {patience / 60:g} minutes ({error.detail}).",
+                f"{spec.endpoint} {problem} for more than {longest / 60:g} minutes ({error.detail}).",
                 f"Resume {f'at {moment(until)}' if until else 'when the limit has lifted'}, or now with another model."
                 + (" With --time, Shoal waits longer." if left is None else ""),
             )

@@ -1,5 +1,3 @@
-"""The user's hold on the work: pausing every model call, and stopping one agent where that tears nothing."""
-
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -11,18 +9,22 @@ from shoal.journal.writer import Journal
 
 
 class StoppedError(AgentError):
+    """The user stopped the agent."""
+
     def __init__(self) -> None:
         super().__init__("the user stopped it")
 
 
 class PauseControl:
+    """The user's control of the work: pausing every model call, and stopping one agent at a safe point."""
+
     def __init__(self, journal: Journal) -> None:
         self.stopped: set[str] = set()
-        """Agents, each until its task is closed."""
+        """The stopped agents, each until its task is closed."""
         self._journal = journal
         self._going = asyncio.Event()
         self._going.set()
-        self._cuts: dict[asyncio.Timeout, str] = {}
+        self._timeouts: dict[asyncio.Timeout, str] = {}
         self._shields: Counter[str] = Counter()
 
     @property
@@ -37,7 +39,7 @@ class PauseControl:
 
     def stop(self, agent: str) -> None:
         self.stopped.add(agent)
-        self._cut_if_due(agent)
+        self._interrupt_if_due(agent)
 
     async def clearance(self, agent: str, key: str) -> None:
         """Returns when the agent may send a request. It must be `interruptible`, since a stopped one never may."""
@@ -53,34 +55,34 @@ class PauseControl:
 
     @asynccontextmanager
     async def interruptible(self, agent: str) -> AsyncIterator[None]:
-        """For work that nobody else shares, such as a command or a wait. A stop ends it with StoppedError."""
+        """A context that a stop ends with StoppedError, for unshared work such as a command or a wait."""
         self.check(agent)
         try:
-            async with asyncio.timeout(None) as cut:
-                self._cuts[cut] = agent
+            async with asyncio.timeout(None) as timeout:
+                self._timeouts[timeout] = agent
                 yield
         except TimeoutError:
-            if cut.expired():
+            if timeout.expired():
                 raise StoppedError from None
             raise
         finally:
-            del self._cuts[cut]
+            del self._timeouts[timeout]
 
     @contextmanager
     def shielded(self, agent: str) -> Iterator[None]:
-        """For a call that is paid for, or a landing. A stop waits for its end."""
+        """A context whose end a stop waits for, for a call that is paid for or a landing."""
         self._shields[agent] += 1
         try:
             yield
         finally:
             self._shields[agent] -= 1
-            self._cut_if_due(agent)
+            self._interrupt_if_due(agent)
 
     def _is_due(self, agent: str) -> bool:
         return agent in self.stopped and not self._shields[agent]
 
-    def _cut_if_due(self, agent: str) -> None:
+    def _interrupt_if_due(self, agent: str) -> None:
         if self._is_due(agent):
-            for cut, owner in self._cuts.items():
-                if owner == agent and cut.when() is None:
-                    cut.reschedule(0)
+            for timeout, owner in self._timeouts.items():
+                if owner == agent and timeout.when() is None:
+                    timeout.reschedule(0)

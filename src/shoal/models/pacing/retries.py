@@ -1,5 +1,3 @@
-"""Telling a conversation that a model cannot serve from a provider that is in trouble."""
-
 import time
 
 from shoal.core.errors import AgentError
@@ -7,7 +5,7 @@ from shoal.models.catalog import ModelSpec
 from shoal.models.pacing.limiter import back_off
 from shoal.models.pacing.outage_deadline import OutageDeadline, gave_up
 from shoal.models.pacing.outages import Outage
-from shoal.models.providers.failures import CallError
+from shoal.models.wire_formats.failures import CallError
 
 _REJECTED_TRIES, _BILLED_TRIES, _FREE_TRIES = 3, 4, 5
 _SHARED_SECONDS = 15 * 60.0
@@ -16,10 +14,13 @@ _BUSY = (429, 503, 529)
 
 
 class Retries:
-    """The failures of one call. One counts against it only if the model answered something else right afterwards."""
+    """The failures of one call, which tell a conversation that a model cannot serve from a provider in trouble.
 
-    def __init__(self, spec: ModelSpec, outage: Outage, patience: OutageDeadline) -> None:
-        self._spec, self._outage, self._patience = spec, outage, patience
+    A failure counts against the conversation only if the model answered something else right afterwards.
+    """
+
+    def __init__(self, spec: ModelSpec, outage: Outage, deadline: OutageDeadline) -> None:
+        self._spec, self._outage, self._deadline = spec, outage, deadline
         self._error: CallError | None = None
         self._in_a_row = self._alone = 0
         """Failures that an answer followed, and those among them that no other conversation shared."""
@@ -48,8 +49,8 @@ class Retries:
             self._alone += 1
             return error if self._alone >= tries else None
         lasted = self._failed_at - self._since
-        if lasted >= (patience := self._patience.for_outage(self._spec, error)):
-            raise gave_up(self._spec, error, patience)
+        if lasted >= (longest := self._deadline.for_outage(self._spec, error)):
+            raise gave_up(self._spec, error, longest)
         return error if not is_busy and lasted >= _SHARED_SECONDS and self._in_a_row >= tries else None
 
 

@@ -1,6 +1,5 @@
-"""Every remote model, through pydantic-ai's direct API."""
-
 import re
+import uuid
 
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request
@@ -12,42 +11,41 @@ from shoal.core.conversation import Reply, Request, Usage
 from shoal.core.text import one_line
 from shoal.models.catalog import ModelSpec
 from shoal.models.providers.clients import connect
-from shoal.models.providers.failures import OUT_OF_TURN, CallError, classify
 from shoal.models.providers.message_converter import MessageConverter, clean
-from shoal.models.providers.streaming import SpoiltError, Streaming
-
-_TEMPLATED = ("llamacpp", "vllm")
-"""Servers that pass a conversation to the model's own chat template as it is."""
+from shoal.models.providers.streaming import CALL_HEADER, SpoiltError, StreamingClient
+from shoal.models.providers.table import PROVIDERS
+from shoal.models.wire_formats.failures import OUT_OF_TURN, CallError, classify
 
 
 class RemoteModel:
-    """One attempt at a call, which fails only with `CallError`."""
+    """Any remote model, called through pydantic-ai. A call is one attempt, which fails only with `CallError`."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
-        self._http = Streaming(spec)
+        self._http = StreamingClient(spec)
         self._model, self._settings = connect(spec, self._http)
-        self._replay = MessageConverter(spec, self._model.system, alternates=spec.provider in _TEMPLATED)
+        self._converter = MessageConverter(spec, self._model.system, PROVIDERS[spec.provider].alternates)
 
     async def complete(self, request: Request) -> Reply:
-        replay = self._replay
+        converter = self._converter
         try:
-            return await self._ask(request, replay)
+            return await self._ask(request, converter)
         except CallError as error:
             if refused := _refused(error, request):
                 return refused
-            if replay.alternates or error.billed or not re.search(OUT_OF_TURN, error.detail, re.IGNORECASE):
+            if converter.alternates or error.billed or not re.search(OUT_OF_TURN, error.detail, re.IGNORECASE):
                 raise
         # Any address may have such a template behind it, and only its complaint shows that.
-        if self._replay is replay:
-            self._replay = MessageConverter(self._spec, self._model.system, alternates=True)
+        if self._converter is converter:
+            self._converter = MessageConverter(self._spec, self._model.system, alternates=True)
         return await self.complete(request)
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def _ask(self, request: Request, replay: MessageConverter) -> Reply:
-        messages, settings = replay.history(request.messages), self._settings.copy()
+    async def _ask(self, request: Request, converter: MessageConverter) -> Reply:
+        messages, settings = converter.history(request.messages), self._settings.copy()
+        settings["extra_headers"] = {CALL_HEADER: (call := uuid.uuid4().hex)}
         if request.max_output:
             settings["max_tokens"] = min(request.max_output, self._spec.max_output)
         parameters = ModelRequestParameters(
@@ -66,15 +64,16 @@ class RemoteModel:
             )
             if not (response.parts or response.finish_reason or response.usage.input_tokens):
                 raise exceptions.UnexpectedModelBehavior("the body holds no reply")
-            return replay.reply(response, request.messages)
+            return converter.reply(response, request.messages, self._http.usages[call])
         except Exception as error:  # The SDKs do not validate replies, so a malformed one can raise anything.
             failure = self._failure(error)
+        finally:
+            self._http.usages.pop(call, None)
         failure.__cause__ = failure.__context__ = None
         raise failure.with_traceback(None)  # Outside the handler, so that no traceback shows unredacted text.
 
     def _failure(self, error: Exception) -> CallError:
-        causes = _causes(error)
-        if own := next((cause for cause in causes if isinstance(cause, CallError)), None):
+        if own := next((cause for cause in _causes(error) if isinstance(cause, CallError)), None):
             return own
         if isinstance(error, exceptions.ModelHTTPError):
             return classify(error.status_code, error.body, error.headers or {}, self._spec.redact)
@@ -90,7 +89,7 @@ def _refused(error: CallError, request: Request) -> Reply | None:
     """The reply that stands for a refusal, so that it is charged and journalled, and not asked for again."""
     if error.filtered:
         return Reply(refusal=error.detail, usage=error.usage if error.billed else Usage())
-    if not isinstance(error, SpoiltError) or error.stop == "failed":
+    if not isinstance(error, SpoiltError):
         return None
     last = next((message for message in reversed(request.messages) if isinstance(message, Reply)), Reply())
     # Google's advice on a recitation is to ask for other words, which is worth one try.

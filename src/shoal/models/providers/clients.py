@@ -7,9 +7,7 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from shoal.models.catalog import ModelSpec
-from shoal.models.providers.clouds import cloud_claude, cloud_gemini
-from shoal.models.providers.sign_in import authority
-from shoal.models.providers.table import CLOUDS
+from shoal.models.providers.sign_in import cloud_auth
 from shoal.models.providers.thinking import thinking_settings
 
 # Given no key, an SDK would take one from the environment.
@@ -23,22 +21,19 @@ def connect(spec: ModelSpec, http: httpx2.AsyncClient) -> tuple[Model, ModelSett
         settings["temperature"] = spec.temperature
     settings.update(cast(ModelSettings, thinking_settings(spec)))
     if spec.sign_in:
-        http.auth = authority(spec)
+        http.auth = cloud_auth(spec)
     return _model(spec, http, spec.key or _NO_KEY), settings
 
 
 def _model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Model:
-    if spec.provider in CLOUDS and spec.api in ("anthropic", "gemini"):
-        return (cloud_claude if spec.api == "anthropic" else cloud_gemini)(spec, http, key)
     if spec.api == "anthropic":
-        from shoal.models.providers.claude import anthropic_model
+        from shoal.models.providers.claude import claude_model
 
-        return anthropic_model(spec, http, key)
+        return claude_model(spec, http, key)
     if spec.api == "gemini":
-        from pydantic_ai.models.google import GoogleModel
-        from pydantic_ai.providers.google import GoogleProvider
+        from shoal.models.providers.gemini import gemini_model
 
-        return GoogleModel(spec.name, provider=GoogleProvider(api_key=key, base_url=spec.base_url, http_client=http))
-    from shoal.models.providers.compatible import compatible_model
+        return gemini_model(spec, http, key)
+    from shoal.models.providers.openai import openai_model
 
-    return compatible_model(spec, http, key)
+    return openai_model(spec, http, key)

@@ -1,5 +1,3 @@
-"""Thousands of HTTP requests at once, none dearer for the others."""
-
 import ssl
 from collections.abc import Callable
 from contextlib import aclosing
@@ -12,7 +10,7 @@ from socksio import SOCKSError
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
 from shoal.models.catalog import ModelSpec
-from shoal.models.providers.failures import CallError, deadline
+from shoal.models.wire_formats.failures import CallError, deadline
 
 _CONNECT_SECONDS = 15.0
 _REQUESTS_A_POOL = 8
@@ -22,8 +20,9 @@ _NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout
 
 
 class Connections(httpx2.AsyncClient):
-    """Spreads its requests over small pools, since a pool looks through all its connections for each request.
+    """The HTTP client for one model, which can have thousands of requests in flight.
 
+    It spreads them over small pools, since a pool looks through all its connections for each request.
     Only the limiter bounds concurrency. Redirects are not followed, as the key would go with them.
     """
 

@@ -40,7 +40,7 @@ def family(name: str) -> Family | None:
 
 
 def thinks(name: str) -> bool | None:
-    """None if the name does not tell."""
+    """Whether the model can think, or None if its name does not tell."""
     if family(name):
         return not re.match(_NO_THINKING, bare(name))
     return True if re.search(_OPEN_THINKERS, bare(name)) else None

@@ -1,9 +1,3 @@
-"""Between Shoal's conversation and pydantic-ai's messages.
-
-Whatever a model once wrote must go back in a form that a strict server accepts, and in the same form every
-time, or the provider's cache would miss.
-"""
-
 import hashlib
 import json
 import re
@@ -61,11 +55,14 @@ def clean(text: str) -> str:
 
 
 class MessageConverter:
-    def __init__(self, spec: ModelSpec, system: str, alternates: bool = False) -> None:
-        """`system` is pydantic-ai's name for the provider.
+    """Converts between Shoal's conversation and pydantic-ai's messages.
 
-        `alternates`: a user's message may follow neither another nor a tool's result, as some chat templates demand.
-        """
+    Whatever a model once wrote must go back in a form that a strict server accepts, and in the same form every
+    time, or the provider's cache would miss. `system` is pydantic-ai's name for the provider. If `alternates`, a
+    user's message may follow neither another nor a tool's result, as some chat templates demand.
+    """
+
+    def __init__(self, spec: ModelSpec, system: str, alternates: bool) -> None:
         self.alternates = alternates
         self._spec = spec
         self._system = system
@@ -84,7 +81,7 @@ class MessageConverter:
             history += self._turn(replies[start], messages[start + 1 : end])
         return history
 
-    def reply(self, response: ModelResponse, earlier: Sequence[Message]) -> Reply:
+    def reply(self, response: ModelResponse, earlier: Sequence[Message], usage: Usage | None) -> Reply:
         taken = {call.id for message in earlier if isinstance(message, Reply) for call in message.calls}
         text, calls, pieces = "", [], []
         for part in response.parts:
@@ -102,15 +99,17 @@ class MessageConverter:
                 arguments = "{}" if part.args in (None, "") else written
                 calls.append(ToolCall(_unused(part.tool_call_id, taken), clean(str(part.tool_name or "")), arguments))
         if response.finish_reason == "content_filter":  # For a reason that is newer than Shoal's list.
-            return Reply(refusal="content_filter", usage=_usage(response, wrote=False))
+            return Reply(refusal="content_filter", usage=usage)
         if has_answered := bool(text.strip() or calls):
             while pieces[-1].kind == "thinking":  # Providers refuse reasoning without an item that follows it.
                 pieces.pop()
         needed = any(piece.kind == "thinking" or (piece.details and has_answered) for piece in pieces)
+        if usage and not usage.output and (text or calls or needed):
+            usage = None  # The server keeps no count of output, which would be charged as free.
         return Reply(
             text=text,
             calls=tuple(calls),
-            usage=_usage(response, wrote=bool(text or calls or needed)),
+            usage=usage,
             cut_off=response.finish_reason == "length",
             opaque=self._opaque(pieces) if needed else "",
         )
@@ -161,7 +160,7 @@ class MessageConverter:
         return ModelResponse(parts, model_name=self._spec.name, provider_name=self._system)
 
     def _thoughts(self, reply: Reply) -> list[_Part]:
-        """A reply with no answer. Its reasoning goes back as such where the provider would read it, or else as text."""
+        """The parts of a reply with no answer: its reasoning as such if the provider would read it, or as text."""
         kept: list[_Part] = []
         texts: list[str] = []
         for part in self._parts(reply):
@@ -234,15 +233,3 @@ def _arguments(written: str) -> str:
     except (msgspec.DecodeError, RecursionError):
         return json.dumps({"invalid_arguments": text})
     return text
-
-
-def _usage(response: ModelResponse, wrote: bool) -> Usage | None:
-    """None unless both counts are there: a missing one reads as zero, and would be charged as free."""
-    reported, details = response.usage, response.provider_details or {}
-    if reported.input_tokens <= 0 or reported.output_tokens < int(wrote):
-        return None
-    read, written = max(0, int(reported.cache_read_tokens)), max(0, int(reported.cache_write_tokens))
-    # With the user's own key for the provider, OpenRouter's figure is only its fee unless the provider's is added.
-    is_partial = details.get("is_byok") and details.get("upstream_inference_cost") is None
-    usd = None if reported.cost is None or is_partial else float(reported.cost)
-    return Usage(max(int(reported.input_tokens), read + written), int(reported.output_tokens), read, written, usd)

@@ -1,5 +1,3 @@
-"""Tool schemas in the form that a provider wants."""
-
 from dataclasses import replace
 from functools import cached_property
 from typing import Any

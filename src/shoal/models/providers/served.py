@@ -13,10 +13,11 @@ from shoal.core.text import counted, one_line
 from shoal.models.catalog import ModelSpec
 from shoal.models.pacing.limiter import back_off
 from shoal.models.providers.connections import Connections
-from shoal.models.providers.failures import message_in
+from shoal.models.providers.table import SELF_HOSTED
+from shoal.models.wire_formats.failures import message_in
 
 _LEAST_TOKENS = 8000
-"""In less, the prompt, the tools and a reply leave no room for a file."""
+"""The least window. In less, the prompt, the tools and a reply leave no room for a file."""
 _LEAST_TOKENS_FOR_FILES = 2000
 _LISTING_SECONDS = 10.0
 _LONGEST_BETWEEN_TRIES = 5.0
@@ -32,6 +33,8 @@ class _Served(NamedTuple):
     """How to make the window larger."""
     slots: int | None = None
     has_tools: bool = True
+    cuts_requests: bool = False
+    """It cuts a long request without an error, so a larger `context` in the config is not believed."""
 
 
 class _NotReadyError(Exception):
@@ -39,7 +42,7 @@ class _NotReadyError(Exception):
 
 
 async def as_served(
-    specs: Mapping[str, ModelSpec], patience: float, tell: Callable[[str], None]
+    specs: Mapping[str, ModelSpec], longest_wait: float, tell: Callable[[str], None]
 ) -> tuple[dict[str, ModelSpec], list[str]]:
     """These specs with their servers' windows, and notes for the user. `tell` hears of a wait for a server."""
     answers: dict[tuple[str, str], _Served | None] = {}
@@ -47,14 +50,14 @@ async def as_served(
     # One at a time, because Ollama may unload one model to load the next.
     for role, spec in specs.items():
         if (key := (spec.base_url, spec.name)) not in answers:
-            answers[key] = await _ask_when_ready(spec, patience, tell)
+            answers[key] = await _ask_when_ready(spec, longest_wait, tell)
         if served := answers[key]:
             fitted[role] = spec = _fit(spec, served)
             at_once = f", and takes {counted(served.slots, 'call')} at once" if served.slots else ""
             notes.append(f"{spec.id} is served with a window of {served.window:,} tokens{at_once}.")
             if spec.mode != specs[role].mode:
                 notes.append(f'The chat template of {spec.id} has no tool calls, so its mode is "commands".')
-        elif _is_named(spec) and not spec.context_given:
+        elif spec.provider in SELF_HOSTED and not spec.context_given:
             notes.append(
                 f"The server of {spec.id} did not give its window, so Shoal assumes {spec.context:,} tokens. "
                 "Set context under [models.NAME] if that is wrong."
@@ -67,7 +70,7 @@ def _fit(spec: ModelSpec, served: _Served) -> ModelSpec:
     spec = replace(spec, concurrency=spec.concurrency or served.slots)
     if spec.mode == "tools" and not (served.has_tools or spec.program):
         spec = replace(spec, mode="commands")
-    if spec.context_given and spec.context <= served.window:
+    if spec.context_given and (spec.context <= served.window or not served.cuts_requests):
         return spec
     problem = f"{spec.id} is served with a window of only {served.window:,} tokens"
     if served.window < (least := _LEAST_TOKENS_FOR_FILES if spec.mode == "files" else _LEAST_TOKENS):
@@ -79,13 +82,8 @@ def _fit(spec: ModelSpec, served: _Served) -> ModelSpec:
     return spec.with_context(served.window)
 
 
-def _is_named(spec: ModelSpec) -> bool:
-    """The user said that this is a self-hosted server. Behind `openai` it may be anything."""
-    return spec.provider != "openai"
-
-
-async def _ask_when_ready(spec: ModelSpec, patience: float, tell: Callable[[str], None]) -> _Served | None:
-    end, tries = time.monotonic() + patience, 0
+async def _ask_when_ready(spec: ModelSpec, longest_wait: float, tell: Callable[[str], None]) -> _Served | None:
+    end, tries = time.monotonic() + longest_wait, 0
     async with Connections(spec) as http:
         while True:
             try:
@@ -94,7 +92,7 @@ async def _ask_when_ready(spec: ModelSpec, patience: float, tell: Callable[[str]
                 detail = one_line(spec.redact(str(error)), 300)
             if (left := end - time.monotonic()) <= 0:
                 raise UsageError(
-                    f"The server of {spec.id} at {spec.base_url} was not ready within {patience:g} s ({detail}).",
+                    f"The server of {spec.id} at {spec.base_url} was not ready within {longest_wait:g} s ({detail}).",
                     "Start it, or correct base_url. To wait longer, set limits.outage.",
                 )
             if not tries:
@@ -104,12 +102,12 @@ async def _ask_when_ready(spec: ModelSpec, patience: float, tell: Callable[[str]
 
 
 class _Server:
-    """The list of models shows what kind of server it is, so that no other kind is sent paths that it lacks."""
+    """The questions to one server. Its list of models shows its kind, so that it is sent no path that it lacks."""
 
     def __init__(self, spec: ModelSpec, http: httpx2.AsyncClient) -> None:
         self._spec, self._http = spec, http
         self._root = spec.base_url.removesuffix("/v1")
-        self._is_self_hosted = _is_named(spec)
+        self._is_self_hosted = spec.provider in SELF_HOSTED  # Behind `openai` it may be anything.
 
     async def ask(self) -> _Served | None:
         name = self._spec.name
@@ -149,10 +147,10 @@ class _Server:
         named = [each for each in loaded if str(each.get("name")).lower() in (name.lower(), f"{name.lower()}:latest")]
         # A copy of a model is listed under the name that loaded it first. The one used last comes first.
         window = _count(next(iter(named or loaded), None), "context_length")
-        return _Served(window, _OLLAMA) if window else None
+        return _Served(window, _OLLAMA, cuts_requests=True) if window else None
 
     async def _request(self, url: str, seconds: float, **parts: Any) -> dict[str, Any]:
-        """Empty if the server refuses. A wrong key or name is reported by the first call."""
+        """The answer, which is empty if the server refuses. The first call reports a wrong key or name."""
         headers = {"authorization": f"Bearer {self._spec.key}"} if self._spec.key else {}
         try:
             async with asyncio.timeout(min(seconds, self._spec.timeout)):

@@ -10,11 +10,11 @@ import httpx2
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
 from shoal.models.catalog import ModelSpec
-from shoal.models.providers.failures import CallError, Kind
+from shoal.models.wire_formats.failures import CallError, Kind
 
 
-def authority(spec: ModelSpec) -> httpx2.Auth:
-    """Raises UsageError if there are no credentials. The search may block."""
+def cloud_auth(spec: ModelSpec) -> httpx2.Auth:
+    """What signs a cloud's requests. The search for credentials may block, and raises UsageError if it fails."""
     assert spec.sign_in
     try:
         return _Aws(spec) if spec.provider == "bedrock" else _Google(spec)
@@ -25,7 +25,7 @@ def authority(spec: ModelSpec) -> httpx2.Auth:
         ) from None
 
 
-class _Authority(httpx2.Auth):
+class _CloudAuth(httpx2.Auth):
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
 
@@ -33,7 +33,7 @@ class _Authority(httpx2.Auth):
         try:
             headers = await asyncio.to_thread(self._headers, request)
         except Exception as error:
-            kind: Kind = "unavailable" if self._may_pass(error) else "key"
+            kind: Kind = "unavailable" if self._is_temporary(error) else "key"
             raise CallError(kind, f"signing in failed: {_reason(self._spec, error)}") from None
         request.headers.update(headers)
         yield request
@@ -41,12 +41,12 @@ class _Authority(httpx2.Auth):
     def _headers(self, request: httpx2.Request) -> dict[str, str]:
         raise NotImplementedError
 
-    def _may_pass(self, error: Exception) -> bool:
-        """The service that renews credentials was out of reach, and did not refuse them."""
+    def _is_temporary(self, error: Exception) -> bool:
+        """Whether the service that renews credentials was out of reach, and did not refuse them."""
         raise NotImplementedError
 
 
-class _Aws(_Authority):
+class _Aws(_CloudAuth):
     def __init__(self, spec: ModelSpec) -> None:
         from botocore.session import Session
 
@@ -63,7 +63,7 @@ class _Aws(_Authority):
         SigV4Auth(self._credentials.get_frozen_credentials(), "bedrock", self._spec.region).add_auth(signed)
         return dict(signed.headers.items())
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _is_temporary(self, error: Exception) -> bool:
         from botocore import exceptions
 
         if isinstance(error, exceptions.ClientError):
@@ -71,7 +71,7 @@ class _Aws(_Authority):
         return isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
 
 
-class _Google(_Authority):
+class _Google(_CloudAuth):
     def __init__(self, spec: ModelSpec) -> None:
         import google.auth
 
@@ -89,7 +89,7 @@ class _Google(_Authority):
             self._credentials.apply(headers)
         return headers
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _is_temporary(self, error: Exception) -> bool:
         from google.auth.exceptions import TransportError
 
         return any(isinstance(each, TransportError) for each in (error, error.__cause__)) or bool(

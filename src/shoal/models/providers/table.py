@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -24,10 +25,12 @@ class SignIn(NamedTuple):
     name: str
     remedy: str
     variables: tuple[str, ...]
-    """Those that hold a secret."""
+    """The variables that hold a secret."""
 
 
-class Provider(NamedTuple):
+class ProviderRow(NamedTuple):
+    """What Shoal knows of one provider."""
+
     api: Api
     url: str = ""
     key_variables: tuple[str, ...] = ()
@@ -38,6 +41,9 @@ class Provider(NamedTuple):
     """What follows an address that is given as a bare host."""
     context: int = 128_000
     timeout: float = 600
+    self_hosted: bool = False
+    alternates: bool = False
+    """It passes a conversation to the model's own chat template, which may demand that roles alternate."""
     sign_in: SignIn | None = None
     region: str = ""
     project: str = ""
@@ -54,19 +60,20 @@ _GOOGLE = SignIn(
     "the model",
     (),
 )
+_server = partial(ProviderRow, "chat", path="/v1", context=32_000, self_hosted=True)
 PROVIDERS = MappingProxyType(
     {
-        "anthropic": Provider(
+        "anthropic": ProviderRow(
             "anthropic", "https://api.anthropic.com", ("ANTHROPIC_API_KEY",), "anthropic", ("ANTHROPIC_BASE_URL",)
         ),
-        "openai": Provider(
+        "openai": ProviderRow(
             "responses", "https://api.openai.com/v1", ("OPENAI_API_KEY",), "openai", ("OPENAI_BASE_URL",)
         ),
-        "gemini": Provider(
+        "gemini": ProviderRow(
             "gemini", "https://generativelanguage.googleapis.com", ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "google"
         ),
-        "openrouter": Provider("chat", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter"),
-        "bedrock": Provider(
+        "openrouter": ProviderRow("chat", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter"),
+        "bedrock": ProviderRow(
             "anthropic",
             key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
             listed_as="aws",
@@ -74,23 +81,24 @@ PROVIDERS = MappingProxyType(
             path="/anthropic",
             sign_in=_AWS,
         ),
-        "vertex": Provider("gemini", listed_as="google", url_variables=("GOOGLE_VERTEX_BASE_URL",), sign_in=_GOOGLE),
-        "azure": Provider(
+        "vertex": ProviderRow("gemini", listed_as="google", url_variables=("GOOGLE_VERTEX_BASE_URL",), sign_in=_GOOGLE),
+        "azure": ProviderRow(
             "responses",
             key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
             listed_as="azure",
             url_variables=("AZURE_OPENAI_ENDPOINT",),
             path="/openai/v1",
         ),
-        "ollama": Provider("chat", "http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",), path="/v1", context=32_000),
-        "vllm": Provider("chat", "http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), path="/v1", context=32_000),
-        "llamacpp": Provider("chat", "http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",), path="/v1", context=32_000),
-        LOCAL: Provider("local", context=16_000, timeout=3600),
+        "ollama": _server("http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",)),
+        "vllm": _server("http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), alternates=True),
+        "llamacpp": _server("http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",), alternates=True),
+        LOCAL: ProviderRow("local", context=16_000, timeout=3600),
     }
 )
-_FOUNDRY = Provider(
+_FOUNDRY = ProviderRow(
     "anthropic", "", ("ANTHROPIC_FOUNDRY_API_KEY",), "azure", ("ANTHROPIC_FOUNDRY_BASE_URL",), "/anthropic"
 )
+SELF_HOSTED = tuple(name for name, provider in PROVIDERS.items() if provider.self_hosted)
 CLOUDS = ("bedrock", "vertex", "azure")
 
 
@@ -98,7 +106,7 @@ def usual_key_variables() -> set[str]:
     return {variable for provider in (*PROVIDERS.values(), _FOUNDRY) for variable in provider.key_variables}
 
 
-def serving(provider: str, name: str, environ: Mapping[str, str]) -> Provider:
+def serving(provider: str, name: str, environ: Mapping[str, str]) -> ProviderRow:
     """The provider as it serves this model. A cloud's address is empty if the environment does not give it."""
     usual, is_claude = PROVIDERS[provider], family(name) == "claude"
     # A whole resource name could lead to another's account.
@@ -121,7 +129,7 @@ def serving(provider: str, name: str, environ: Mapping[str, str]) -> Provider:
     return usual
 
 
-def given_address(config: ModelConfig, provider: Provider, environ: Mapping[str, str], model: str) -> str:
+def given_address(config: ModelConfig, provider: ProviderRow, environ: Mapping[str, str], model: str) -> str:
     if config.base_url is not None:
         source, url = f"The base_url of {model}", config.base_url.strip()
     elif source := next((name for name in provider.url_variables if environ.get(name, "").strip()), ""):
@@ -145,7 +153,7 @@ def given_address(config: ModelConfig, provider: Provider, environ: Mapping[str,
 
 
 def given_key(
-    config: ModelConfig, provider: Provider, environ: Mapping[str, str], model: str, needed: bool
+    config: ModelConfig, provider: ProviderRow, environ: Mapping[str, str], model: str, needed: bool
 ) -> tuple[str, str]:
     """The variable that holds the key, and the key."""
     variables = provider.key_variables
@@ -173,7 +181,7 @@ def given_key(
     return "", ""
 
 
-def _vertex(usual: Provider, is_claude: bool, environ: Mapping[str, str]) -> Provider:
+def _vertex(usual: ProviderRow, is_claude: bool, environ: Mapping[str, str]) -> ProviderRow:
     regions, projects = ["GOOGLE_CLOUD_LOCATION"], ["GOOGLE_CLOUD_PROJECT"]
     if is_claude:
         usual = usual._replace(api="anthropic", url_variables=("ANTHROPIC_VERTEX_BASE_URL",))
@@ -188,7 +196,7 @@ def _vertex(usual: Provider, is_claude: bool, environ: Mapping[str, str]) -> Pro
 
 
 def _word(environ: Mapping[str, str], *variables: str, shape: str = r"[\w-]+") -> str:
-    """The value of the first that is set. It becomes part of an address."""
+    """The value of the first variable that is set. It becomes part of an address."""
     for variable in variables:
         if value := environ.get(variable, "").strip():
             if not re.fullmatch(shape, value, re.ASCII):

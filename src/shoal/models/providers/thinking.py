@@ -36,7 +36,7 @@ def remarks(spec: ModelSpec) -> list[str]:
 
 
 def thinking_settings(spec: ModelSpec) -> dict[str, Any]:
-    """pydantic-ai drops or changes its own `thinking` for a model that it does not know, so some go by other keys."""
+    """The settings for the level. pydantic-ai changes its `thinking` for an unknown model, so some use other keys."""
     level = level_in_effect(spec)
     if level is None:
         return {}
@@ -57,7 +57,7 @@ def _can_be_set(spec: ModelSpec) -> bool:
 
 
 def _nearest(asked: Thinking, levels: list[Thinking]) -> Thinking:
-    """The lower of two that are as near. Some thinking never becomes none."""
+    """The nearest level other than off, or the lower of two that are as near."""
     active = (level for level in levels if level != "off")
     return min(active, key=lambda level: abs(_SCALE.index(level) - _SCALE.index(asked)))
 

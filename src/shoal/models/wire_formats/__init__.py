@@ -1,1 +1,1 @@
-"""Reading and checking requests and replies in each provider's own format."""
+"""Each format's requests, streams, usage and errors, for Shoal's own agents and the gateway alike."""

@@ -1,17 +1,17 @@
-"""Anthropic's Messages."""
+"""Anthropic's Messages format."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from shoal.core.conversation import Usage
 from shoal.models.catalog import ModelSpec
-from shoal.models.providers import streams
 from shoal.models.wire_formats.base import (
     DOCUMENT_TOKENS,
     LEAST_THINKING,
-    Json,
+    CheckedRequest,
     Piece,
-    Vetted,
     WireFormat,
     clamped,
     counted,
@@ -20,6 +20,7 @@ from shoal.models.wire_formats.base import (
     piece,
     thinking_budget,
 )
+from shoal.models.wire_formats.streams import Json, Stream, extend_texts, update_fields
 
 _SHAPING = ("tools", "tool_choice", "thinking", "output_config", "output_format", "context_management")
 _OTHERS = ("messages", "system", "stream", "metadata", "stop_sequences", "temperature", "top_k", "top_p")
@@ -30,7 +31,41 @@ _BILLED_BETAS = (
 _IMAGE_TOKENS = 6000
 
 
-def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
+class _Stream(Stream):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: dict[int, Json] = {}
+
+    def _take(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                extend_texts(
+                    self._blocks[event["index"]], event["delta"], ("text", "thinking", "signature", "partial_json")
+                )
+            case "content_block_start":
+                self._blocks[event["index"]], self.wrote = event["content_block"], True
+            case "message_start":
+                self.body = event["message"]
+            case "message_delta":
+                update_fields(
+                    self.body, {name: value for name, value in event.items() if name not in ("type", "delta")}
+                )
+                update_fields(self.body, event["delta"])
+                if "usage" not in event:
+                    self.body["usage"] = None  # The opening count has no output in it.
+                self.body["content"] = [self._finished(block) for block in self._blocks.values()]
+                self.is_whole = bool(self.body.get("stop_reason"))
+
+    @staticmethod
+    def _finished(block: Json) -> Json:
+        if written := block.pop("partial_json", ""):
+            block["input"] = written  # The text is kept where it was cut off.
+            with suppress(ValueError, RecursionError):
+                block["input"] = value if isinstance(value := json.loads(written), dict) else written
+        return block
+
+
+def _check(target: str, asked: Json, spec: ModelSpec) -> CheckedRequest:
     most = clamped(asked.get("max_tokens"), spec.max_output)
     body = only(asked, (*_SHAPING, *_OTHERS, "cache_control"))
     body |= {"model": spec.name, "max_tokens": most}
@@ -53,18 +88,18 @@ def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
     conversation = [piece(only(body, _SHAPING) | {"tools": [_unmarked(tool) for tool in tools]})]
     for message in body["messages"]:
         conversation += [piece(message | {"content": None}), *_pieces(message["content"], largest_tool)]
-    return Vetted("/v1/messages", body, most, _pieces(body.get("system") or [], largest_tool), conversation)
+    return CheckedRequest("/v1/messages", body, most, _pieces(body.get("system") or [], largest_tool), conversation)
 
 
 def _pieces(content: str | list[Json], largest_tool: int) -> list[Piece]:
-    """They are the same wherever the cache's marks are, which move with every request."""
+    """The pieces of some content, without the cache's marks, which move with every request."""
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
     extras = [_extra_tokens(block, largest_tool) for block in blocks]
     return [piece(_unmarked(block), extra) for block, extra in zip(blocks, extras, strict=True)]
 
 
 def _extra_tokens(content: str | Json | list[Json], largest_tool: int) -> int:
-    """Beyond its bytes. Refuses what the provider would fetch or run."""
+    """The tokens beyond its bytes. Refuses what the provider would fetch or run."""
     if isinstance(content, str):
         return 0
     if isinstance(content, list):
@@ -86,7 +121,7 @@ def _extra_tokens(content: str | Json | list[Json], largest_tool: int) -> int:
 
 
 def _cache_briefly(holder: Json) -> Json:
-    """Writing for an hour costs more than the price of a cache write."""
+    """Shorten a cache mark, since writing for an hour costs more than the price of a cache write."""
     if holder.get("cache_control"):
         holder["cache_control"] = {"type": "ephemeral"}
     return holder
@@ -116,9 +151,9 @@ def _error(status: int, message: str) -> Json:
 ANTHROPIC = WireFormat(
     generates="/messages",
     counts="/messages/count_tokens",
-    vet=_vet,
+    check=_check,
     headers=_headers,
-    stream=streams.Messages,
+    stream=_Stream,
     usage=_usage,
     count=lambda tokens: {"input_tokens": tokens},
     listing=lambda names: {

@@ -1,18 +1,16 @@
-"""What the wire formats have in common. Each has one module that fills in a `WireFormat`."""
+"""What the wire formats have in common."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from shoal.core.conversation import Usage
 from shoal.core.text import one_line
 from shoal.models.catalog import ModelSpec
-from shoal.models.providers.streams import Stream
-
-Json = dict[str, Any]
+from shoal.models.wire_formats.streams import Json, Stream
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, msgspec.MsgspecError)
 """What comes of reading JSON that has another shape than its format gives it."""
@@ -34,14 +32,14 @@ class Piece(NamedTuple):
 
     text: bytes
     tokens: int
-    """The most that it can count as."""
+    """The most tokens that it can count as."""
 
 
-class Vetted(NamedTuple):
+class CheckedRequest(NamedTuple):
     """A request as it may be sent."""
 
     path: str
-    """Below the model's base_url."""
+    """The path below the model's base_url."""
     body: Json
     max_output: int
     instructions: Sequence[Piece]
@@ -51,24 +49,26 @@ class Vetted(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class WireFormat:
+    """All that differs between wire formats. Each has one module that fills this in, and a row in `table.py`."""
+
     generates: str
     """A pattern for the path. If the model is named there, it is the group `model`."""
     counts: str
     """A pattern for the path that counts tokens."""
-    vet: Callable[[str, Json, ModelSpec], Vetted]
-    """Takes the target and the body, which it may change."""
+    check: Callable[[str, Json, ModelSpec], CheckedRequest]
+    """Checks a program's request, given its target and its body, which it may change."""
     headers: Callable[[Mapping[str, str], str], dict[str, str]]
-    """Those to send, given the program's and the real key."""
+    """Gives the headers to send, from the program's headers and the real key."""
     stream: type[Stream]
     usage: Callable[[list[Json]], Usage | None]
-    """From a whole body, or from the events that end a failed stream."""
+    """Reads the usage from a whole body, or from the events that end a failed stream."""
     count: Callable[[int], Json]
     listing: Callable[[list[str]], Json]
     error: Callable[[int, str], Json]
 
 
 def piece(value: object, extra_tokens: int = 0) -> Piece:
-    """No token is shorter than a byte."""
+    """A value as a piece of input. No token is shorter than a byte."""
     text = msgspec.json.encode(value, order="sorted")
     return Piece(text, len(text) + extra_tokens)
 
@@ -82,7 +82,7 @@ def clamped(asked: object, most: int) -> int:
 
 
 def thinking_budget(asked: object, output: int) -> int:
-    """A budget that would fill the `output` is lowered to leave half of it for the answer."""
+    """The budget to send. One that would fill the `output` is lowered to leave half of it for the answer."""
     if isinstance(asked, int) and asked < output:
         return asked
     # Each change of the budget empties Anthropic's cache, so a shrinking output moves it only by powers of two.
@@ -101,9 +101,10 @@ def inline_data(url: str, kind: str) -> int:
 
 
 def counted(input_tokens: int, output: int, cache_read: int | None = 0, cache_write: int | None = 0) -> Usage | None:
-    """None for counts that cannot be right, such as the zeros of a server that keeps none."""
-    usage = Usage(input_tokens, output, cache_read or 0, cache_write or 0)
-    return usage if is_sound(usage) and usage.input else None
+    """The usage, or None for counts that cannot be right, such as the zeros of a server that keeps none."""
+    read, written = cache_read or 0, cache_write or 0
+    usage = Usage(max(input_tokens, read + written), output, read, written)
+    return usage if is_sound(usage) and input_tokens > 0 else None
 
 
 def is_sound(usage: Usage) -> bool:

@@ -1,15 +1,14 @@
-"""Gemini's generateContent. It takes each name in snake case too, which the lists here leave out."""
+"""Gemini's generateContent format. It takes each name in snake case too, which the lists here leave out."""
 
+from typing import ClassVar
 from urllib.parse import quote
 
 from shoal.core.conversation import Usage
 from shoal.models.catalog import ModelSpec
-from shoal.models.providers import streams
 from shoal.models.wire_formats.base import (
     DOCUMENT_TOKENS,
-    Json,
+    CheckedRequest,
     Piece,
-    Vetted,
     WireFormat,
     clamped,
     counted,
@@ -18,6 +17,7 @@ from shoal.models.wire_formats.base import (
     piece,
     thinking_budget,
 )
+from shoal.models.wire_formats.streams import Json, Stream, extend_texts, update_fields
 
 _SETTINGS = (
     *("temperature", "topP", "topK", "seed", "stopSequences", "presencePenalty", "frequencyPenalty"),
@@ -27,7 +27,41 @@ _OF_A_PART = ("text", "thought", "thoughtSignature", "functionCall", "functionRe
 _IMAGE_TOKENS = 10_000
 
 
-def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
+class _Stream(Stream):
+    """A stream in which each event is a small reply."""
+
+    asks: ClassVar[Json] = {}  # The request's address asks for the stream.
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._parts: list[Json] = []
+        self._candidate: Json = {"content": {"role": "model", "parts": self._parts}}
+
+    def _take(self, event: Json) -> None:
+        for candidate in (event.pop("candidates", None) or [])[:1]:
+            for part in (candidate.pop("content", None) or {}).get("parts") or ():
+                self._take_part(part)
+            candidate.pop("continuationToken", None)  # The SDK would send a further request, which no cap has allowed.
+            update_fields(self._candidate, candidate)
+            self.body["candidates"] = [self._candidate]
+        update_fields(self.body, event)
+        self.is_whole = "finishReason" in self._candidate or "blockReason" in self.body.get("promptFeedback", {})
+
+    def _take_body(self, body: Json) -> None:
+        self._take(body)
+        self.is_whole |= self.wrote
+
+    def _take_part(self, part: Json) -> None:
+        last = self._parts[-1] if self._parts else {}
+        is_open = "text" in last and "thoughtSignature" not in last
+        if is_open and "text" in part and bool(last.get("thought")) == bool(part.get("thought")):
+            extend_texts(last, part, ("text", "thoughtSignature"))
+        elif any(part.values()):
+            self._parts.append(part)
+            self.wrote = True
+
+
+def _check(target: str, asked: Json, spec: ModelSpec) -> CheckedRequest:
     if asked.get("cachedContent") or asked.get("cached_content"):
         raise not_passed("cachedContent, since it cannot see what the provider keeps")
     given = asked.get("generationConfig") or {}
@@ -45,7 +79,7 @@ def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
     method = "streamGenerateContent" if ":streamGenerateContent" in target else "generateContent"
     path = f"/v1beta/models/{quote(spec.name.removeprefix('models/'), safe='')}:{method}"
     path += "?alt=sse" if "alt=sse" in target else ""
-    return Vetted(path, body, most, instructions, [shaping, *map(_content, body["contents"])])
+    return CheckedRequest(path, body, most, instructions, [shaping, *map(_content, body["contents"])])
 
 
 def _content(content: Json) -> Piece:
@@ -53,7 +87,7 @@ def _content(content: Json) -> Piece:
 
 
 def _extra_tokens(part: Json) -> int:
-    """Beyond its bytes. Refuses what the provider would fetch, or bill at another price."""
+    """The tokens beyond its bytes. Refuses what the provider would fetch, or bill at another price."""
     if unknown := [name for name in part if name not in _OF_A_PART]:
         raise not_passed(f"a part with {unknown[0]}")
     extra = sum(map(_extra_tokens, (part.get("functionResponse") or {}).get("parts") or []))
@@ -82,9 +116,9 @@ def _error(status: int, message: str) -> Json:
 GEMINI = WireFormat(
     generates="/models/(?P<model>[^/:]+):(generateContent|streamGenerateContent)",
     counts="/models/[^/:]+:countTokens",
-    vet=_vet,
+    check=_check,
     headers=lambda theirs, key: {"x-goog-api-key": key},
-    stream=streams.Gemini,
+    stream=_Stream,
     usage=_usage,
     count=lambda tokens: {"totalTokens": tokens},
     listing=lambda names: {"models": [{"name": f"models/{name}"} for name in names]},

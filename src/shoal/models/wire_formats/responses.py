@@ -1,15 +1,13 @@
-"""OpenAI's Responses."""
+"""OpenAI's Responses format. The last event of a stream holds the whole reply."""
 
 from dataclasses import replace
 
 from shoal.core.conversation import Usage
 from shoal.models.catalog import ModelSpec
-from shoal.models.providers import streams
 from shoal.models.wire_formats.base import (
     DOCUMENT_TOKENS,
-    Json,
+    CheckedRequest,
     Piece,
-    Vetted,
     WireFormat,
     clamped,
     counted,
@@ -19,6 +17,7 @@ from shoal.models.wire_formats.base import (
     piece,
 )
 from shoal.models.wire_formats.chat import CHAT, IMAGE_TOKENS
+from shoal.models.wire_formats.streams import Json, Stream
 
 _SHAPING = ("tools", "tool_choice", "parallel_tool_calls", "reasoning", "text")
 _OTHERS = ("input", "instructions", "stream", "include", "temperature", "top_p", "prompt_cache_key")
@@ -31,7 +30,22 @@ _ITEMS = (
 _TEXTS = ("input_text", "output_text", "reasoning_text", "text", "refusal", "encrypted_content")
 
 
-def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
+class _Stream(Stream):
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: list[Json] = []
+
+    def _take(self, event: Json) -> None:
+        match event.get("type"):
+            case "response.output_item.added":
+                self.wrote = True
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._take_body(event["response"] | {"output": event["response"].get("output") or self._items})
+
+
+def _check(target: str, asked: Json, spec: ModelSpec) -> CheckedRequest:
     if stored := [name for name in _KEPT_BY_THE_PROVIDER if asked.get(name)]:
         raise not_passed(f"{stored[0]}, since it cannot see what the provider keeps")
     most = clamped(asked.get("max_output_tokens"), spec.max_output)
@@ -45,7 +59,7 @@ def _vet(target: str, asked: Json, spec: ModelSpec) -> Vetted:
     if not isinstance(instructions := body.get("instructions") or "", str):
         raise not_passed("instructions that are not text")
     items = [piece(body["input"])] if isinstance(body["input"], str) else [_item(item) for item in body["input"]]
-    return Vetted("/responses", body, most, [piece(instructions)], [piece(only(body, _SHAPING)), *items])
+    return CheckedRequest("/responses", body, most, [piece(instructions)], [piece(only(body, _SHAPING)), *items])
 
 
 def _is_own(tool: Json) -> bool:
@@ -72,7 +86,7 @@ def _item(item: Json) -> Piece:
 
 
 def _extra_tokens(content: str | list[Json]) -> int:
-    """Beyond its bytes. Refuses what the provider would fetch, or bill at another price."""
+    """The tokens beyond its bytes. Refuses what the provider would fetch, or bill at another price."""
     extra = 0
     for part in [] if isinstance(content, str) else content:
         if part.get("file_id") or part.get("file_url"):
@@ -93,10 +107,4 @@ def _usage(events: list[Json]) -> Usage | None:
     return counted(counts["input_tokens"], counts["output_tokens"], read, written)
 
 
-RESPONSES: WireFormat = replace(
-    CHAT,
-    generates="/responses",
-    vet=_vet,
-    stream=streams.Responses,
-    usage=_usage,
-)
+RESPONSES: WireFormat = replace(CHAT, generates="/responses", check=_check, stream=_Stream, usage=_usage)

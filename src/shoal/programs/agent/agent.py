@@ -1,5 +1,3 @@
-"""The loop of an agent that an outside program plays: launch it, hand in its work, and tell it what came of that."""
-
 import asyncio
 import json
 import secrets
@@ -14,14 +12,15 @@ from shoal.agents.working_copy import WorkingCopy
 from shoal.cluster.node_loss import CommandInterruptedError
 from shoal.core.conversation import ToolCall
 from shoal.core.errors import AgentError, ToolError
-from shoal.core.protocols import CommandResult, Hub
+from shoal.core.hub import Hub
+from shoal.core.protocols import CommandResult
 from shoal.core.text import one_line
 from shoal.core.work import PROBE, Handoff, Task
 from shoal.journal import events as e
 from shoal.journal.writer import Journal
-from shoal.programs.agent.launching import Launching
-from shoal.programs.agent.listening import ForgottenError, Listener, NoRoomError, out_of_steps
+from shoal.programs.agent.launch_runner import LaunchRunner
 from shoal.programs.agent.metering import Meter
+from shoal.programs.agent.output_recorder import ForgottenError, NoRoomError, OutputRecorder, out_of_steps
 from shoal.programs.agent.script import tools_command
 from shoal.programs.agent.state import ProgramState
 from shoal.programs.agent.team_calls import TeamCalls
@@ -34,6 +33,8 @@ _REPORTED = "reported an error"
 
 
 class OutsideAgent:
+    """An agent that an outside program plays. It launches the program, hands in its work and tells it the result."""
+
     def __init__(
         self,
         task: Task,
@@ -45,72 +46,63 @@ class OutsideAgent:
         login_copies: LoginCopies,
     ) -> None:
         assert role_setup.model.program
-        self._task, self._role_setup, self._hub, self._journal, self._working_copy, self._slot = (
-            task,
-            role_setup,
-            hub,
-            journal,
-            working_copy,
-            slot,
-        )
-        self._program, self._login_copies, self._provider = (
-            role_setup.model.program,
-            login_copies,
-            hub.provider(task.agent),
-        )
-        self._standing = ProgramState()
+        self._task, self._role_setup, self._program = task, role_setup, role_setup.model.program
+        self._hub, self._journal, self._login_copies = hub, journal, login_copies
+        self._working_copy, self._slot = working_copy, slot
+        self._provider = hub.models.provider(task.agent)
+        self._state = ProgramState()
         requests: set[str] = set()
         for event in journal.history(task.agent, last_task_only=task.spec.fresh):
-            self._standing.apply(event)
+            self._state.apply(event)
             if isinstance(event, e.TaskOpened):
                 requests.clear()
             elif isinstance(event, e.Reserved) and event.role != PROBE:
                 requests.add(event.key)  # A retry has the key of its request.
         self._requests = len(requests)
-        self._state = self._standing.task
-        self._calls = TeamCalls(task, role_setup.mode.tools, journal, self._standing, self._record, self._call)
+        self._progress = self._state.task
+        self._calls = TeamCalls(task, role_setup.mode.tools, journal, self._state, self._record, self._call)
 
     async def work(self) -> Handoff:
-        state, agent = self._state, self._task.agent
+        progress, agent = self._progress, self._task.agent
         try:
-            if self._standing.program != self._program.name:
+            if self._state.program != self._program.name:
                 self._forget()
-            if state.is_cut_off and not state.is_metered and (meter := self._meter(self._launch_key)):
+            if progress.is_cut_off and not progress.is_metered and (meter := self._meter(self._launch_key)):
                 await meter.close(has_exited=False)
-            while not state.handoff:
+            while not progress.handoff:
                 unheard = await self._calls.settle()
-                if state.exited and not unheard:
-                    if handoff := await self._hand_in(state.exited):
+                if progress.exited and not unheard:
+                    if handoff := await self._hand_in(progress.exited):
                         return handoff
                 else:
                     self._slot.end_if_stopped()
                     self._stop_if_stuck()
-                    await self._launch(list(state.unheard.values()) if state.is_cut_off else unheard)
+                    await self._launch(list(progress.unheard.values()) if progress.is_cut_off else unheard)
         except AgentError as error:
             await self._working_copy.save()
-            return Handoff(self._task.key, agent, state.said, problem=str(error))
+            return Handoff(self._task.key, agent, progress.said, problem=str(error))
         finally:
             await self._calls.close()
-        return state.handoff
+        return progress.handoff
 
     async def _hand_in(self, exited: e.ProgramExited) -> Handoff | None:
-        """Whatever the exit code was: the files are the work, and the judge says what they are worth."""
-        task, state, key = self._task, self._state, f"{self._launch_key}/finish"
-        has_files = self._working_copy.change.files and (
-            not task.spec.start or self._working_copy.change != task.spec.start
-        )
+        """Hand in the files whatever the exit code was, since the judge says what they are worth."""
+        task, progress, key = self._task, self._progress, f"{self._launch_key}/finish"
+        has_files = self._working_copy.change.files and self._working_copy.change != task.spec.start
         has_workers = any(not subtask.handoff for subtask in await self._call(key).subtasks())
-        if exited.problem and not (state.finish or has_files or has_workers or await self._hub.was_offered(key)):
-            return Handoff(task.key, task.agent, state.said, problem=exited.problem)
+        if exited.problem and not (
+            progress.finish or has_files or has_workers or await self._hub.trunk.was_offered(key)
+        ):
+            return Handoff(task.key, task.agent, progress.said, problem=exited.problem)
         arguments = {}
         with suppress(ValueError, TypeError):
-            arguments = dict(json.loads(state.finish))
-        summary = str(arguments.get("summary") or state.said or "It gave no report.")
+            arguments = dict(json.loads(progress.finish))
+        summary = str(arguments.get("summary") or progress.said or "It gave no report.")
         if task.spec.output == "answer":
             return Handoff(task.key, task.agent, summary)
         concerns = " ".join(filter(None, (str(arguments.get("concerns") or ""), exited.problem)))
         # Unlike an exit code, an error that the program reports is its own word that it did not get to the end.
-        if exited.problem.startswith(f"{self._program.name} {_REPORTED}") and not state.finish:
+        if exited.problem.startswith(f"{self._program.name} {_REPORTED}") and not progress.finish:
             arguments["outcome"], summary = "partial", f"{exited.problem}\n{summary}"
         arguments |= {"summary": summary, "concerns": concerns}
         await self._calls.run(key, ToolCall(key, FINISH.name, json.dumps(arguments)))
@@ -118,7 +110,7 @@ class OutsideAgent:
 
     async def _launch(self, results: list[tuple[ToolCall, str]]) -> None:
         agent, program = self._task.agent, self._program
-        key = f"{self._task.key}/launch{self._state.launches + 1}"
+        key = f"{self._task.key}/launch{self._progress.launches + 1}"
         if program.login:
             await self._provider.await_room(key)
         if self._role_setup.role.follows_trunk:
@@ -130,7 +122,7 @@ class OutsideAgent:
         self._record(e.CallStarted(agent=agent, key=key, name=program.name, detail=detail))
         await self._journal.flush()
         try:
-            problem, code = await self._attend(key, launch)
+            problem, code = await self._run(key, launch)
         except ForgottenError:
             self._forget()
         except NoRoomError:
@@ -141,25 +133,25 @@ class OutsideAgent:
         else:
             self._record(e.ProgramExited(agent=agent, key=key, code=code, problem=problem))
 
-    async def _attend(self, key: str, launch: Launch) -> tuple[str, int]:
+    async def _run(self, key: str, launch: Launch) -> tuple[str, int]:
         """What went wrong, if anything, and the exit code."""
         program, call, meter, ended = self._program, self._call(key), self._meter(key), None
-        listener = Listener(self._role_setup, call, self._standing, self._record, meter)
+        recorder = OutputRecorder(self._role_setup, call, self._state, self._record, meter)
         steps = self._role_setup.limits.steps - self._requests
-        launching = Launching(program, launch, self._role_setup, call, self._calls, listener, steps)
+        runner = LaunchRunner(launch, self._role_setup, call, self._calls, recorder, steps)
         try:
             async with self._slot.interruptible():
-                ended = await launching.run(self._borrow_login(launch))
+                ended = await runner.run(self._copy_login(launch))
         except asyncio.CancelledError:  # The run is ending, and the program's next step will not come.
             with suppress(ToolError):
                 await self._working_copy.save()
             raise
         finally:
-            self._requests += launching.requests
+            self._requests += runner.requests
             if meter:
                 await meter.close(has_exited=bool(ended and not ended.killed))
         await self._working_copy.save()
-        failure, did_nothing = listener.failure, not (listener.has_worked or launching.requests)
+        failure, did_nothing = recorder.failure, not (recorder.has_worked or runner.requests)
         if failure and failure.is_spent and program.login:
             await self._provider.wait_out(f"{program.name}: {one_line(str(failure.text), 300)}", failure.until)
             raise NoRoomError
@@ -169,23 +161,24 @@ class OutsideAgent:
         return _problem(program.name, ended, failure, did_nothing and not has_written), ended.code
 
     async def _prompt(self, results: list[tuple[ToolCall, str]]) -> str:
-        standing, state = self._standing, self._state
+        state, progress = self._state, self._progress
         if self._task.spec.output == "answer":
-            return await brief_of(self._call(self._task.key), self._role_setup, standing.briefs)
-        # Under one key until a model has answered, so that a launch that fails loses no letter.
-        call, is_new = self._call(f"{self._task.key}/launch{state.heard_launches + 1}/news"), not standing.knows_role
-        has_begun = state.has_begun or bool(state.launches and self._working_copy.change.files)
-        notices = await self._hub.notices(self._task.key, await self._hub.head()) if state.refusals else {}
+            return await brief_of(self._call(self._task.key), self._role_setup, state.briefs)
+        # Under one key until a model has answered, so that a launch that fails loses no message.
+        call, is_new = self._call(f"{self._task.key}/launch{progress.heard_launches + 1}/news"), not state.knows_role
+        has_begun = progress.has_begun or bool(progress.launches and self._working_copy.change.files)
+        notices = (
+            await self._hub.tasks.notices(self._task.key, await self._hub.trunk.head()) if progress.refusals else {}
+        )
+        brief = "" if state.knows_task else await brief_of(call, self._role_setup, state.briefs, with_first=is_new)
         return self._role_setup.templates.render(
             "program",
             system=self._role_setup.system if is_new else "",
-            brief=""
-            if standing.knows_task
-            else await brief_of(call, self._role_setup, standing.briefs, with_first=is_new),
-            began_before=has_begun and not standing.knows_task,
-            cut_off=state.is_cut_off and standing.knows_task,
+            brief=brief,
+            began_before=has_begun and not state.knows_task,
+            cut_off=progress.is_cut_off and state.knows_task,
             results=[(made.name, one_line(made.arguments, 200), text) for made, text in results],
-            answer=state.answer and "\n\n".join([state.answer, *notices.values()]),
+            answer=progress.answer and "\n\n".join([progress.answer, *notices.values()]),
             letters=await call.read_letters(),
         )
 
@@ -194,7 +187,7 @@ class OutsideAgent:
         folder = f"{scratch}/.shoal/{self._task.agent}"
         return Launch(
             prompt=prompt,
-            conversation=self._standing.conversation,
+            conversation=self._state.conversation,
             model=model.name,
             api="" if self._program.login else model.api,
             key=f"shoal-{secrets.token_hex(16)}",
@@ -207,8 +200,8 @@ class OutsideAgent:
             command_seconds=self._role_setup.limits.max_command_time,
         )
 
-    def _borrow_login(self, launch: Launch) -> dict[str, str]:
-        """Returns its variables."""
+    def _copy_login(self, launch: Launch) -> dict[str, str]:
+        """Copy the login's files, and return its variables."""
         if not self._program.login:
             return {}
         owner = self._working_copy.name if self._working_copy.is_shared else self._task.agent
@@ -218,40 +211,33 @@ class OutsideAgent:
         return self._login_copies.variables(self._program.driver.login_env)
 
     def _meter(self, key: str) -> Meter | None:
-        return Meter(self._call(key), self._standing, self._record) if self._program.login else None
+        return Meter(self._call(key), self._state, self._record) if self._program.login else None
 
     def _forget(self) -> None:
-        if self._standing.conversation:
+        if self._state.conversation:
             self._record(e.ProgramBegan(agent=self._task.agent, conversation=""))
 
     def _stop_if_stuck(self) -> None:
-        state, limits = self._state, self._role_setup.limits
-        if state.refusals >= limits.attempts:
-            raise AgentError(f"its work was refused {state.refusals} times, last with: {one_line(state.answer, 600)}")
-        if max(self._requests, state.launches) >= limits.steps:
+        progress, limits = self._progress, self._role_setup.limits
+        if progress.refusals >= limits.attempts:
+            raise AgentError(
+                f"its work was refused {progress.refusals} times, last with: {one_line(progress.answer, 600)}"
+            )
+        if max(self._requests, progress.launches) >= limits.steps:
             raise out_of_steps(self._role_setup)
 
     @property
     def _launch_key(self) -> str:
-        return f"{self._task.key}/launch{self._state.launches}"
+        return f"{self._task.key}/launch{self._progress.launches}"
 
     def _call(self, key: str) -> Call:
-        role_setup, room = self._role_setup, self._role_setup.limits.output + 1000
+        role, limits, templates = self._role_setup.role, self._role_setup.limits, self._role_setup.templates
         where = self._hub, self._working_copy, self._slot
-        return Call(
-            key,
-            self._task,
-            role_setup.role,
-            *where,
-            role_setup.limits,
-            role_setup.templates,
-            room,
-            self._state.refusals,
-        )
+        return Call(key, self._task, role, *where, limits, templates, limits.output + 1000, self._progress.refusals)
 
     def _record(self, event: e.Event) -> None:
         self._journal.add(event)
-        self._standing.apply(event)
+        self._state.apply(event)
 
 
 def _problem(name: str, ended: CommandResult, failure: Failed | None, did_nothing: bool) -> str:

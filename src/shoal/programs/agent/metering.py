@@ -1,5 +1,3 @@
-"""What a program under a login has used. Its own word is all that there is."""
-
 from collections.abc import Callable
 
 from shoal.agents.tools.base import Call
@@ -14,16 +12,18 @@ def _counts(usage: Usage) -> tuple[int, ...]:
 
 
 class Meter:
-    def __init__(self, call: Call, standing: ProgramState, record: Callable[[Event], None]) -> None:
-        self._call, self._standing, self._record = call, standing, record
-        self._provider = call.hub.provider(call.task.agent)
+    """Charges what a program under a login has used, which only its own reports tell."""
+
+    def __init__(self, call: Call, state: ProgramState, record: Callable[[Event], None]) -> None:
+        self._call, self._state, self._record = call, state, record
+        self._provider = call.hub.models.provider(call.task.agent)
         self._reports = 0
         self.is_behind = True
         """It may have used more than it has reported."""
 
     async def charge(self, used: Used) -> bool:
         """Whether the caps leave room for more."""
-        known_usage, known_usd = self._standing.totals
+        known_usage, known_usd = self._state.totals
         usage, usd = used.usage, used.usd
         # A total below the last one has started again from nothing.
         if usage and used.usage_is_total and usage.input >= known_usage.input:
@@ -40,8 +40,8 @@ class Meter:
         return has_room
 
     async def close(self, has_exited: bool) -> None:
-        """One that was killed may have had a request under way, and dollars that it gives only at the end."""
+        """Close a launch's account. A killed program may have had a request under way, or unreported dollars."""
         if self.is_behind or not has_exited:
             await self._provider.charge(f"{self._call.key}.unknown", None, None)
-        usage, usd = self._standing.totals
+        usage, usd = self._state.totals
         self._record(ProgramTotalled(agent=self._call.task.agent, key=self._call.key, usage=usage, usd=usd))

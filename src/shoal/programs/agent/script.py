@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from shoal.programs.drivers.base import GATEWAY, Launch
 from shoal.programs.drivers.program import Program
 
-GATEWAY_PORT, DOOR_PORT = "SHOAL_GATEWAY", "SHOAL_DOOR"
+GATEWAY_PORT, CONTROL_PORT = "SHOAL_GATEWAY", "SHOAL_CONTROL"
 TALK, TOOLS, END = "talk", "tools", "end"
-"""What a connection to the door is for. Its first line is this, the launch's key and the working folder."""
+"""What a connection to the control port is for. Its first line is this, the launch's key and the working folder."""
 _PROMPT = "\0prompt\0"
-_DOOR = "\0door\0"
+_CONTROL = "\0control\0"
 
 
 def tools_command(folder: str) -> list[str]:
@@ -25,12 +25,12 @@ def prompt_file(launch: Launch) -> str:
 
 
 def starting_script(program: Program, launch: Launch, login: Mapping[str, str]) -> str:
-    around, prompt = program.driver.surroundings(launch), shlex.quote(prompt_file(launch))
-    bridge = f"{_knock(TOOLS, launch)}\ntrap 'kill $(jobs -p) 2>&-' EXIT\ncat <&0 >&3 & cat <&3 & wait -n\n"
-    lines = [f"door=${{{DOOR_PORT}##*:}}; gateway=${GATEWAY_PORT}; unset {DOOR_PORT} {GATEWAY_PORT}"]
-    for path, text in {**around.files, tools_command(launch.folder)[1]: bridge}.items():
+    environment, prompt = program.driver.environment(launch), shlex.quote(prompt_file(launch))
+    bridge = f"{_connect(TOOLS, launch)}\ntrap 'kill $(jobs -p) 2>&-' EXIT\ncat <&0 >&3 & cat <&3 & wait -n\n"
+    lines = [f"control=${{{CONTROL_PORT}##*:}}; gateway=${GATEWAY_PORT}; unset {CONTROL_PORT} {GATEWAY_PORT}"]
+    for path, text in {**environment.files, tools_command(launch.folder)[1]: bridge}.items():
         lines.append(f"mkdir -p {shlex.quote(path.rpartition('/')[0])} && printf %s {_word(text)} >{shlex.quote(path)}")
-    variables = {"HOME": launch.home, **around.env, **login, **program.env}
+    variables = {"HOME": launch.home, **environment.env, **login, **program.env}
     lines += [f"export {_word(f'{name}={value}')}" for name, value in variables.items()]
     words = " ".join(map(_word, program.words(launch, _PROMPT, prompt_file(launch))))
     stdin = {"prompt": prompt, "nothing": "/dev/null", "talk": "<(exec cat <&3); feeder=$!"}[program.driver.stdin]
@@ -38,7 +38,7 @@ def starting_script(program: Program, launch: Launch, login: Mapping[str, str]) 
         [
             *lines,
             f'mkdir -p "$HOME"; prompt=$(<{prompt})',
-            _knock(TALK, launch).replace(_DOOR, "$door"),
+            _connect(TALK, launch).replace(_CONTROL, "$control"),
             f"exec 5< {stdin}",
             # Through a pipe, to which every runtime writes all its output before it exits. Not in a pipeline, which
             # a process that the program leaves behind would hold open.
@@ -47,20 +47,20 @@ def starting_script(program: Program, launch: Launch, login: Mapping[str, str]) 
             "exec 3>&- 4>&-; for _ in {1..100}; do kill -0 $copier 2>&- || break; sleep 0.02; done",
             "kill $copier $feeder 2>&-",
             # The sandbox's ports close with it, so it stays until Shoal has read the last line.
-            _knock(END, launch).replace(_DOOR, "$door"),
+            _connect(END, launch).replace(_CONTROL, "$control"),
             "read -t 60 -u 3",
             "exit $code",
         ]
     )
 
 
-def _knock(purpose: str, launch: Launch) -> str:
-    return f'exec 3<>/dev/tcp/127.0.0.1/{_DOOR} && echo {purpose} {launch.key} "$PWD" >&3 || exit 125'
+def _connect(purpose: str, launch: Launch) -> str:
+    return f'exec 3<>/dev/tcp/127.0.0.1/{_CONTROL} && echo {purpose} {launch.key} "$PWD" >&3 || exit 125'
 
 
 def _word(text: str) -> str:
-    """Quoted, but for the few values that only the sandbox has."""
+    """A shell word that is quoted, but for the few values that only the sandbox has."""
     quoted = "'" + text.replace("'", "'\\''") + "'"
-    for marker, variable in ((GATEWAY, "gateway"), (_DOOR, "door"), (_PROMPT, "prompt")):
+    for marker, variable in ((GATEWAY, "gateway"), (_CONTROL, "control"), (_PROMPT, "prompt")):
         quoted = quoted.replace(marker, f"'\"${variable}\"'")
     return quoted

@@ -1,5 +1,3 @@
-"""Where a program's agent stands, as a fold over its events. A live agent and a resumed one use this same fold."""
-
 from dataclasses import dataclass, field
 
 from shoal.agents.tools.finish import FINISH
@@ -12,16 +10,16 @@ _RESULTS_KEPT = 8
 
 
 @dataclass
-class Attempt:
-    """What starts again with each task."""
+class TaskProgress:
+    """The part of the state that starts again with each task."""
 
     launches: int = 0
     heard_launches: int = 0
-    """Those whose prompts are known to have reached it."""
+    """The launches whose prompts are known to have reached the model."""
     has_begun: bool = False
     """Some model has worked on it."""
     calls: int = 0
-    """Of the team's tools."""
+    """Calls of the team's tools."""
     steps: int = 0
     """Calls of any tool."""
     refusals: int = 0
@@ -44,8 +42,10 @@ class Attempt:
 
 
 class ProgramState:
+    """The state of a program's agent, as a fold over its events. A live agent and a resumed one use the same fold."""
+
     def __init__(self) -> None:
-        self.task = Attempt()
+        self.task = TaskProgress()
         self.briefs: list[str] = []
         self.program = ""
         self.conversation = ""
@@ -60,9 +60,9 @@ class ProgramState:
                 if event.spec.fresh:
                     self._begin("")
                     self.briefs.clear()
-                self.task, self.knows_task = Attempt(), False
+                self.task, self.knows_task = TaskProgress(), False
                 self.briefs.append(event.spec.brief)
-            case e.Replied():  # Shoal's own agent has played the role meanwhile, or the provider refused a reply.
+            case e.Replied(aside=False):  # Shoal's own agent has played the role, or the provider refused a reply.
                 self._begin("")
                 task.has_begun, task.exited, task.finish, task.answer = True, None, "", ""
             case e.ProgramStarted():
@@ -97,7 +97,7 @@ class ProgramState:
             self.knows_role = self.knows_task = False
 
     def _heard(self) -> None:
-        """The model has replied, so it has read what it was last told."""
+        """Note that the model has replied, so it has read what it was last told."""
         task = self.task
         self.knows_role = self.knows_task = bool(self.conversation)
         task.has_begun, task.heard_launches = True, task.launches

@@ -1,5 +1,3 @@
-"""A program's calls of its role's tools. They run as any agent's do, but several may come at once."""
-
 import asyncio
 import json
 from collections.abc import Callable
@@ -26,16 +24,16 @@ _NOTED = (
 _LONGEST_ARGUMENTS = 1_000_000
 
 
-class _InTurn(CallRunner):
-    """Only the waits for handoffs go on side by side, as they do within one reply."""
+class _OneAtATime(CallRunner):
+    """Runs calls one at a time. Only the waits for handoffs go on side by side, as they do within one reply."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._warned: dict[str, float] = {}
 
     async def _run(self, call: Call, request: ToolCall, state: TaskState) -> str | Result | WaitFor:
-        async with self._turn:
+        async with self._lock:
             await call.working_copy.save()  # The program has edited its files unseen.
             return await super()._run(call, request, state)
 
@@ -50,7 +48,7 @@ class _InTurn(CallRunner):
 
     async def _news(self, call: Call) -> str:
         news = [await call.read_letters(), await news_of_overlaps(call)]
-        used, calls = await call.hub.pressure(call.task.key), await call.hub.calls_left(call.task.key, 0)
+        used, calls = await call.hub.models.pressure(call.task.key), await call.hub.models.calls_left(call.task.key, 0)
         for what, level, text in due_warnings(used, calls, self._warned, call.templates):
             self._warned[what] = level
             news.append(text)
@@ -58,21 +56,23 @@ class _InTurn(CallRunner):
 
 
 class TeamCalls:
+    """A program's calls of its role's tools. They run as any agent's do, but several may come at once."""
+
     def __init__(
         self,
         task: Task,
         tools: dict[str, Tool[Any]],
         journal: Journal,
-        standing: ProgramState,
+        state: ProgramState,
         record: Callable[[e.Event], None],
         context: Callable[[str], Call],
     ) -> None:
         self._task, self._tools, self._journal = task, tools, journal
-        self._standing, self._record, self._context = standing, record, context
-        self._runner = _InTurn(tools, journal, self._hear)
+        self._state, self._record, self._context = state, record, context
+        self._runner = _OneAtATime(tools, journal, self._observe)
         self._results: dict[str, e.CallReturned] = {}
         self._running: dict[str, tuple[ToolCall, asyncio.Task[e.CallReturned]]] = {}
-        """Until the program has the result."""
+        """Each call, until the program has its result."""
         self._awaited: set[str] = set()
 
     @property
@@ -81,22 +81,22 @@ class TeamCalls:
 
     @property
     def count(self) -> int:
-        return self._standing.task.calls
+        return self._state.task.calls
 
     async def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         """The result, and whether it is an error. A call outlives a program that stops waiting for it."""
-        agent, text, state = self._task.agent, json.dumps(arguments, sort_keys=True), self._standing.task
+        agent, text, progress = self._task.agent, json.dumps(arguments, sort_keys=True), self._state.task
         if len(text) > _LONGEST_ARGUMENTS:
             return f"The call was not made: its arguments are longer than {_LONGEST_ARGUMENTS:,} characters.", True
         if name == FINISH.name:
             # Landing moves the files, which must wait until the program has let go of them.
-            call = ToolCall(f"{FINISH_ID}{state.steps}", name, text)
+            call = ToolCall(f"{FINISH_ID}{progress.steps}", name, text)
             self._record(e.ProgramCalled(agent=agent, call=call))
             self._record(e.ProgramAnswered(agent=agent, call_id=call.id, text=_NOTED))
             return _NOTED, False
         dropped = (key for key, (call, _) in self._running.items() if (call.name, call.arguments) == (name, text))
         if not (key := next((key for key in dropped if key not in self._awaited), "")):
-            key = f"{self._task.key}/p{state.calls + 1}"
+            key = f"{self._task.key}/p{progress.calls + 1}"
             self._record(e.ProgramCalled(agent=agent, key=key, call=(call := ToolCall(key, name, text))))
             self._running[key] = call, asyncio.create_task(self.run(key, call))
         self._awaited.add(key)
@@ -110,7 +110,7 @@ class TeamCalls:
 
     async def settle(self) -> list[tuple[ToolCall, str]]:
         """See through the calls that a launch or a crash left open. Returns the results that no program was given."""
-        for key, call in self._standing.task.open_calls.items():
+        for key, call in self._state.task.open_calls.items():
             if key not in self._running:
                 self._running[key] = call, asyncio.create_task(self.run(key, call))
         left = [(call, (await running).text) for call, running in list(self._running.values())]
@@ -123,11 +123,11 @@ class TeamCalls:
         await asyncio.gather(*(running for _, running in self._running.values()), return_exceptions=True)
 
     async def run(self, key: str, call: ToolCall) -> e.CallReturned:
-        state = TaskState(open_calls={key: call}, started=self._standing.task.started & {key})
+        state = TaskState(open_calls={key: call}, started=self._state.task.started & {key})
         await self._runner.run_all(state, self._context)
         return self._results.pop(key)
 
-    def _hear(self, event: e.Event) -> None:
+    def _observe(self, event: e.Event) -> None:
         self._record(event)
         if isinstance(event, e.CallReturned):
             self._results[event.key] = event

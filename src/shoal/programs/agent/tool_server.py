@@ -12,7 +12,7 @@ from shoal.core.conversation import ToolSchema
 from shoal.core.text import encode
 from shoal.programs.drivers.base import SERVER
 
-Caller = Callable[[str, dict[str, Any]], Awaitable[tuple[str, bool]]]
+ToolCaller = Callable[[str, dict[str, Any]], Awaitable[tuple[str, bool]]]
 
 
 class _Lines:
@@ -32,7 +32,9 @@ class _Lines:
         await self._writer.drain()
 
 
-async def serve_tools(reader: StreamReader, writer: StreamWriter, schemas: Sequence[ToolSchema], call: Caller) -> None:
+async def serve_tools(
+    reader: StreamReader, writer: StreamWriter, schemas: Sequence[ToolSchema], call: ToolCaller
+) -> None:
     async def list_tools(context: object, request: object) -> types.ListToolsResult:
         tools = [
             types.Tool(name=each.name, description=each.description, input_schema=each.parameters) for each in schemas

@@ -8,17 +8,16 @@ from contextlib import suppress
 from typing import Any
 
 from shoal.core.conversation import Usage
-from shoal.programs.drivers.base import SERVER, Driver, Launch
+from shoal.programs.drivers.base import ODD_SHAPE, SERVER, Driver, Launch
 from shoal.programs.drivers.command import usual_variables
-from shoal.programs.drivers.output_events import Began, Called, Failed, Returned, Said, Sign, Used
+from shoal.programs.drivers.output_events import Began, Called, Failed, OutputEvent, Returned, Said, Used
 
 _VERSION = 1
 _REPLAY_QUIET_SECONDS = 0.3
-_ODD_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
 class _Lines:
-    """The library's own transport holds a line of any length, and answers a banner with an error."""
+    """A transport of JSON lines. The library's own holds a line of any length, and answers a banner with an error."""
 
     def __init__(self, stdout: StreamReader, stdin: StreamWriter) -> None:
         self._stdout, self._stdin = stdout, stdin
@@ -30,14 +29,14 @@ class _Lines:
     async def receive(self) -> dict[str, Any] | None:
         with suppress(ConnectionError):
             while not self._stdout.at_eof():
-                with suppress(*_ODD_SHAPE):
+                with suppress(*ODD_SHAPE):
                     message = json.loads(await self._stdout.readline())
                     if message["jsonrpc"] and isinstance(message.get("error") or {}, dict):
                         return dict(message)
         return None
 
     async def close(self) -> None:
-        """The end of its input is what tells an agent to exit."""
+        """End the agent's input, which tells it to exit."""
         with suppress(OSError):
             self._stdin.write_eof()
 
@@ -52,7 +51,7 @@ class _Updates:
         self._open: dict[str, dict[str, Any]] = {}
         self.usd: float | None = None
 
-    def read(self, update: dict[str, Any]) -> Iterator[Sign]:
+    def read(self, update: dict[str, Any]) -> Iterator[OutputEvent]:
         kind = update["sessionUpdate"]
         if kind == "agent_message_chunk":
             self._fragments.append(str(update["content"]["text"]))
@@ -63,12 +62,12 @@ class _Updates:
             self.usd = float(update["cost"]["amount"])
             yield Used(Usage(), self.usd, usd_is_total=True)
 
-    def message(self) -> Iterator[Sign]:
+    def message(self) -> Iterator[OutputEvent]:
         if self._fragments:
             yield Said("".join(self._fragments))
             self._fragments.clear()
 
-    def _call(self, number: str, update: dict[str, Any]) -> Iterator[Sign]:
+    def _call(self, number: str, update: dict[str, Any]) -> Iterator[OutputEvent]:
         if number not in self._open:
             self._open[number] = self._untold[number] = {}
         call = self._open[number]
@@ -84,12 +83,12 @@ class _Updates:
 
 
 class _Turn:
-    def __init__(self, launch: Launch, lines: _Lines, tell: Callable[[Sign], None]) -> None:
+    def __init__(self, launch: Launch, lines: _Lines, tell: Callable[[OutputEvent], None]) -> None:
         from acp.connection import Connection  # Takes a second.
 
         self._launch, self._tell, self._updates = launch, tell, _Updates()
         self._session: str | None = None
-        """Set once the prompt goes out. What comes before that is history."""
+        """The session's id, set once the prompt goes out. What comes before that is history."""
         self._replayed = 0
         self._connection = Connection(self._answer, lines)
 
@@ -103,7 +102,7 @@ class _Turn:
             self._end(Failed(f"{error} {json.dumps(error.data)}" if error.data else str(error)))
         except ConnectionError:
             self._end()  # Its exit code and its stderr say more than this could.
-        except _ODD_SHAPE as error:
+        except ODD_SHAPE as error:
             self._end(Failed(f"its answer does not follow the Agent Client Protocol: {error!r}"))
 
     async def _open(self) -> str:
@@ -129,7 +128,7 @@ class _Turn:
         return launch.conversation
 
     async def _outwait_replay(self) -> None:
-        """Some agents answer first and replay afterwards."""
+        """Wait for the history to end, since some agents answer first and replay afterwards."""
         seen = -1
         while seen != self._replayed:
             seen = self._replayed
@@ -144,36 +143,36 @@ class _Turn:
         if ended["stopReason"] != "end_turn":
             self._tell(Failed(f"its turn ended with {ended['stopReason']}"))
 
-    def _end(self, *last: Sign) -> None:
-        for sign in (*self._updates.message(), *last):
-            self._tell(sign)
+    def _end(self, *last: OutputEvent) -> None:
+        for event in (*self._updates.message(), *last):
+            self._tell(event)
 
     async def _answer(self, method: str, params: Any, is_notification: bool) -> Any:
         from acp import RequestError
 
-        with suppress(*_ODD_SHAPE):
+        with suppress(*ODD_SHAPE):
             if method == "session/request_permission":
                 return _granted(params["options"])
             if method == "session/update" and self._session is None:
                 self._replayed += 1
             elif method == "session/update" and params["sessionId"] == self._session:
-                for sign in self._updates.read(params["update"]):
-                    self._tell(sign)
+                for event in self._updates.read(params["update"]):
+                    self._tell(event)
         if not is_notification:
             raise RequestError.method_not_found(method)
         return None
 
 
 def _granted(options: list[dict[str, str]]) -> dict[str, Any]:
-    """Once, by choice: an agent may write a lasting grant into the repository."""
+    """A permission, for one use if possible: an agent may write a lasting grant into the repository."""
     offered = {option["kind"]: option["optionId"] for option in reversed(options)}
     chosen = offered.get("allow_once", offered.get("allow_always"))
     return {"outcome": {"outcome": "cancelled"} if chosen is None else {"outcome": "selected", "optionId": chosen}}
 
 
 def _usage(given: Any) -> Usage | None:
-    """Agents differ on whether input includes the cache and output includes thought. The total settles it."""
-    with suppress(*_ODD_SHAPE):
+    """The usage. Agents differ on whether input includes the cache and output includes thought; the total tells."""
+    with suppress(*ODD_SHAPE):
         total, read, written = (int(given[f"{name}Tokens"]) for name in ("total", "input", "output"))
         thought, *cache = (int(given.get(f"{name}Tokens") or 0) for name in ("thought", "cachedRead", "cachedWrite"))
         if total - read - written in (thought, thought + sum(cache)):
@@ -182,17 +181,17 @@ def _usage(given: Any) -> Usage | None:
     return None
 
 
-async def _talk(launch: Launch, stdout: StreamReader, stdin: StreamWriter) -> AsyncIterator[Sign]:
-    signs: asyncio.Queue[Sign | None] = asyncio.Queue()
-    turn = asyncio.create_task(_Turn(launch, _Lines(stdout, stdin), signs.put_nowait).take())
-    turn.add_done_callback(lambda _: signs.put_nowait(None))
+async def _talk(launch: Launch, stdout: StreamReader, stdin: StreamWriter) -> AsyncIterator[OutputEvent]:
+    events: asyncio.Queue[OutputEvent | None] = asyncio.Queue()
+    turn = asyncio.create_task(_Turn(launch, _Lines(stdout, stdin), events.put_nowait).take())
+    turn.add_done_callback(lambda _: events.put_nowait(None))
     try:
-        while (sign := await signs.get()) is not None:
-            yield sign
+        while (event := await events.get()) is not None:
+            yield event
         await turn
     finally:
         turn.cancel()
 
 
 # An agent that stays on after its input has ended needs ending by whoever runs `talk`, once that has returned.
-ACP = Driver(stdin="talk", surroundings=usual_variables, talk=_talk)
+ACP = Driver(stdin="talk", environment=usual_variables, talk=_talk)

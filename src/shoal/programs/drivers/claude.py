@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal.core.conversation import Usage
-from shoal.programs.drivers.base import GATEWAY, SERVER, Driver, Launch, LaunchEnvironment, json_lines
-from shoal.programs.drivers.output_events import Began, Called, Failed, Returned, Said, Sign, Used
+from shoal.programs.drivers.base import GATEWAY, LONGEST_MS, SERVER, Driver, Launch, LaunchEnvironment, json_lines
+from shoal.programs.drivers.output_events import Began, Called, Failed, OutputEvent, Returned, Said, Used
 
-_FOREVER_MS = 2**31 - 1
-"""24 days. A JavaScript timer that is set for longer fires at once."""
 # Not those that search the web, ask a person, leave the workspace or start agents of its own.
 _TOOLS = "Bash,Edit,Glob,Grep,NotebookEdit,Read,Write"
 _ARGUMENTS = (
@@ -23,7 +21,7 @@ _ARGUMENTS = (
 )
 
 
-def _surroundings(launch: Launch) -> LaunchEnvironment:
+def _environment(launch: Launch) -> LaunchEnvironment:
     env: dict[str, object] = {
         "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": 1,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1,
@@ -31,9 +29,9 @@ def _surroundings(launch: Launch) -> LaunchEnvironment:
         "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": 1,
         "DISABLE_AUTOUPDATER": 1,
         "ENABLE_TOOL_SEARCH": "false",
-        "BASH_MAX_TIMEOUT_MS": min(_FOREVER_MS, round(launch.command_seconds * 1000)),
+        "BASH_MAX_TIMEOUT_MS": min(LONGEST_MS, round(launch.command_seconds * 1000)),
         "MCP_TIMEOUT": 300_000,
-        "MCP_TOOL_TIMEOUT": _FOREVER_MS,
+        "MCP_TOOL_TIMEOUT": LONGEST_MS,
         "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": 0,
         "CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS": 0,
     }
@@ -45,7 +43,7 @@ def _surroundings(launch: Launch) -> LaunchEnvironment:
             "CLAUDE_CODE_MAX_OUTPUT_TOKENS": launch.max_output,
             "CLAUDE_CODE_MAX_RETRIES": 1,
             "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": 1,
-            "API_TIMEOUT_MS": _FOREVER_MS,
+            "API_TIMEOUT_MS": LONGEST_MS,
             "API_FORCE_IDLE_TIMEOUT": 0,
             "CLAUDE_ENABLE_STREAM_WATCHDOG": 0,
             "CLAUDE_ENABLE_BYTE_WATCHDOG": 0,
@@ -61,7 +59,7 @@ class _Reader:
         self._tokens: dict[str, int] = {}
         self._limit: dict[str, Any] = {}
 
-    def __call__(self, line: dict[str, Any]) -> Iterator[Sign]:
+    def __call__(self, line: dict[str, Any]) -> Iterator[OutputEvent]:
         match line:
             case {"type": "system", "subtype": "init"}:
                 yield Began(line["session_id"])
@@ -72,7 +70,7 @@ class _Reader:
                 yield Used(_usage(self._tokens | {name: count for name, count in tokens.items() if count}), 0.0)
             case {"type": "assistant" | "user", "message": {"content": list(blocks)}} if not line.get("error"):
                 for block in blocks:
-                    yield from _signs(line["type"], block)
+                    yield from _events(line["type"], block)
             case {"type": "rate_limit_event"}:
                 self._limit = line["rate_limit_info"]
             case {"type": "result"}:
@@ -83,7 +81,7 @@ class _Reader:
                     yield Failed(text, is_spent, self._limit.get("resetsAt") if is_spent else None)
 
 
-def _signs(role: str, block: dict[str, Any]) -> Iterator[Sign]:
+def _events(role: str, block: dict[str, Any]) -> Iterator[OutputEvent]:
     if block["type"] == "text" and role == "assistant":
         yield Said(block["text"])
     elif block["type"] == "tool_use":
@@ -104,7 +102,7 @@ CLAUDE = Driver(
     arguments=_ARGUMENTS,
     resume_arguments=(*_ARGUMENTS, "--resume", "{conversation}"),
     model_arguments=("--model", "{model}"),
-    surroundings=_surroundings,
+    environment=_environment,
     talk=json_lines(_Reader),
     provider="anthropic",
     default_model="claude-opus-5-5",

@@ -9,7 +9,7 @@ from typing import Any
 
 from shoal.core.conversation import Usage
 from shoal.programs.drivers.base import GATEWAY, SERVER, Driver, Launch, LaunchEnvironment, json_lines
-from shoal.programs.drivers.output_events import Began, Called, Failed, Returned, Said, Sign, Used
+from shoal.programs.drivers.output_events import Began, Called, Failed, OutputEvent, Returned, Said, Used
 
 _FOREVER_SECONDS = 365 * 86400
 _OPTIONS = ("exec", "--json", "--skip-git-repo-check", "{model_arguments}")
@@ -51,7 +51,7 @@ stream_idle_timeout_ms = {forever}000
 _TEAM = """\
 [mcp_servers.{server}]
 command = {command}
-args = {arguments}
+args = {args}
 required = true
 default_tools_approval_mode = "approve"
 omit_tools_from = ["deferred", "code_mode"]
@@ -61,17 +61,11 @@ tool_timeout_sec = {forever}
 """
 
 
-def _surroundings(launch: Launch) -> LaunchEnvironment:
-    command, arguments = (json.dumps(value, ensure_ascii=False) for value in (launch.tools[0], launch.tools[1:]))
+def _environment(launch: Launch) -> LaunchEnvironment:
+    command, args = (json.dumps(value, ensure_ascii=False) for value in (launch.tools[0], launch.tools[1:]))
     room = (launch.context - launch.max_output) * 9 // 10
     settings = (_SETTINGS + (_THROUGH_GATEWAY if launch.api else "") + _TEAM).format(
-        launch=launch,
-        room=room,
-        gateway=GATEWAY,
-        forever=_FOREVER_SECONDS,
-        server=SERVER,
-        command=command,
-        arguments=arguments,
+        launch=launch, room=room, gateway=GATEWAY, forever=_FOREVER_SECONDS, server=SERVER, command=command, args=args
     )
     # It does not set up its `apply_patch` command if its home is below TMPDIR.
     env = {"CODEX_HOME": f"{launch.home}/.codex", "TMPDIR": f"{launch.folder}/tmp"}
@@ -79,7 +73,7 @@ def _surroundings(launch: Launch) -> LaunchEnvironment:
     return LaunchEnvironment(env | ({"SHOAL_GATEWAY_KEY": launch.key} if launch.api else {}), files)
 
 
-def _read(line: dict[str, Any]) -> Iterator[Sign]:
+def _read(line: dict[str, Any]) -> Iterator[OutputEvent]:
     match line:
         case {"type": "thread.started"}:
             yield Began(line["thread_id"])
@@ -102,7 +96,7 @@ def _read(line: dict[str, Any]) -> Iterator[Sign]:
 
 
 def _reset_time(text: str) -> float | None:
-    """It is in local time, cut to the minute, and has no date if it is today."""
+    """The reset in a message, which is in local time, cut to the minute, and has no date if it is today."""
     if found := _RESET.search(text):
         day = f"{found[1]} {found[2]}" if found[1] else f"{date.today():%b %d %Y}"
         with suppress(ValueError):
@@ -115,7 +109,7 @@ CODEX = Driver(
     arguments=(*_OPTIONS, "-"),
     resume_arguments=(*_OPTIONS, "resume", "{conversation}", "-"),
     model_arguments=("--model", "{model}"),
-    surroundings=_surroundings,
+    environment=_environment,
     talk=json_lines(lambda: _read),
     provider="openai",
     default_model="gpt-6.2-sol",

@@ -5,13 +5,13 @@ from asyncio import StreamReader, StreamWriter
 from collections.abc import AsyncIterator
 
 from shoal.programs.drivers.base import GATEWAY, Driver, Launch, LaunchEnvironment
-from shoal.programs.drivers.output_events import Said, Sign
+from shoal.programs.drivers.output_events import OutputEvent, Said
 
 _REPORT_BYTES = 16_000
 
 
 def usual_variables(launch: Launch) -> LaunchEnvironment:
-    """Those by which the providers' own libraries find an endpoint."""
+    """The variables by which the providers' own libraries find an endpoint."""
     env = {"SHOAL_MODEL": launch.model, "SHOAL_MCP_COMMAND": shlex.join(launch.tools)}
     if launch.api == "anthropic":
         env |= {"ANTHROPIC_BASE_URL": GATEWAY, "ANTHROPIC_API_KEY": launch.key}
@@ -22,7 +22,7 @@ def usual_variables(launch: Launch) -> LaunchEnvironment:
     return LaunchEnvironment(env)
 
 
-async def _talk(launch: Launch, stdout: StreamReader, stdin: StreamWriter) -> AsyncIterator[Sign]:
+async def _talk(launch: Launch, stdout: StreamReader, stdin: StreamWriter) -> AsyncIterator[OutputEvent]:
     ending = b""
     while data := await stdout.read(2**16):
         ending = (ending + data)[-_REPORT_BYTES:]
@@ -30,4 +30,4 @@ async def _talk(launch: Launch, stdout: StreamReader, stdin: StreamWriter) -> As
         yield Said(text)
 
 
-COMMAND = Driver(surroundings=usual_variables, talk=_talk)
+COMMAND = Driver(environment=usual_variables, talk=_talk)

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal.core.conversation import Usage
-from shoal.programs.drivers.base import GATEWAY, SERVER, Driver, Launch, LaunchEnvironment, json_lines
-from shoal.programs.drivers.output_events import Began, Called, Failed, Returned, Said, Sign, Used
+from shoal.programs.drivers.base import GATEWAY, LONGEST_MS, SERVER, Driver, Launch, LaunchEnvironment, json_lines
+from shoal.programs.drivers.output_events import Began, Called, Failed, OutputEvent, Returned, Said, Used
 
-_LONGEST_MS = 2_000_000_000
-"""23 days. A JavaScript timer that is set for much longer fires at once."""
 _ASSUMED_CONTEXT = 2**20
 """It takes a model to have this window, and can be told only at what share of it to compress."""
 _LOGIN_HOST = "cloudcode-pa.googleapis.com"
@@ -25,7 +23,7 @@ _ARGUMENTS = (
 )
 
 
-def _surroundings(launch: Launch) -> LaunchEnvironment:
+def _environment(launch: Launch) -> LaunchEnvironment:
     reply = {"generateContentConfig": {"maxOutputTokens": launch.max_output}}
     share = min(0.5, 0.8 * (launch.context - launch.max_output) / _ASSUMED_CONTEXT)
     settings = {
@@ -39,13 +37,13 @@ def _surroundings(launch: Launch) -> LaunchEnvironment:
         "billing": {"overageStrategy": "never"},
         "advanced": {"ignoreLocalEnv": True},
         "security": {"auth": {"selectedType": "gemini-api-key" if launch.api else "oauth-personal"}},
-        "model": {"requestTimeoutMs": _LONGEST_MS, "compressionThreshold": share},
+        "model": {"requestTimeoutMs": LONGEST_MS, "compressionThreshold": share},
         "tools": {
             "exclude": ["google_web_search", "web_fetch"],
             "shell": {"inactivityTimeout": launch.command_seconds, "enableInteractiveShell": False},
         },
         "mcpServers": {
-            SERVER: {"command": launch.tools[0], "args": launch.tools[1:], "timeout": _LONGEST_MS, "trust": True}
+            SERVER: {"command": launch.tools[0], "args": launch.tools[1:], "timeout": LONGEST_MS, "trust": True}
         },
         "modelConfigs": {"customOverrides": [{"match": {"overrideScope": "core"}, "modelConfig": reply}]},
     }
@@ -64,7 +62,7 @@ class _Reader:
     def __init__(self) -> None:
         self._fragments: list[str] = []
 
-    def __call__(self, line: dict[str, Any]) -> Iterator[Sign]:
+    def __call__(self, line: dict[str, Any]) -> Iterator[OutputEvent]:
         kind = line["type"]
         if kind == "message" and line["role"] == "assistant":
             self._fragments.append(str(line["content"]))
@@ -89,7 +87,7 @@ class _Reader:
 
 
 def _usage(stats: dict[str, int]) -> Usage:
-    """Of this launch alone. Thinking is counted only in the total."""
+    """The usage of this launch alone. Thinking is counted only in the total."""
     read = int(stats["input_tokens"])
     written = max(int(stats["output_tokens"]), int(stats.get("total_tokens", 0)) - read)
     return Usage(read, written, int(stats.get("cached", 0)))
@@ -110,7 +108,7 @@ GEMINI = Driver(
     arguments=_ARGUMENTS,
     resume_arguments=(*_ARGUMENTS, "--resume", "{conversation}"),
     model_arguments=("--model", "{model}"),
-    surroundings=_surroundings,
+    environment=_environment,
     talk=json_lines(_Reader),
     provider="gemini",
     default_model="gemini-3.1-pro-preview",

@@ -8,11 +8,9 @@ from types import MappingProxyType
 from typing import Any
 
 from shoal.core.conversation import Usage
-from shoal.programs.drivers.base import GATEWAY, SERVER, Driver, Launch, LaunchEnvironment, json_lines
-from shoal.programs.drivers.output_events import Began, Called, Failed, Returned, Said, Sign, Used
+from shoal.programs.drivers.base import GATEWAY, LONGEST_MS, SERVER, Driver, Launch, LaunchEnvironment, json_lines
+from shoal.programs.drivers.output_events import Began, Called, Failed, OutputEvent, Returned, Said, Used
 
-_LONGEST_MS = 2_000_000_000
-"""23 days. A JavaScript timer that is set for much longer fires at once."""
 _LIBRARIES = MappingProxyType(
     {
         "anthropic": ("@ai-sdk/anthropic", "/v1"),
@@ -28,7 +26,7 @@ _RESETS_AT = re.compile(r'"resets_at":\s*(\d{10})\b')
 _ARGUMENTS = ("run", "--pure", "--format", "json", "--title", "Shoal")  # Given no title, it pays a model for one.
 
 
-def _surroundings(launch: Launch) -> LaunchEnvironment:
+def _environment(launch: Launch) -> LaunchEnvironment:
     denied = ["websearch", "webfetch", "question"]
     if not launch.api:
         denied.append("task")  # It does not report what its subagents use.
@@ -39,13 +37,13 @@ def _surroundings(launch: Launch) -> LaunchEnvironment:
         "lsp": False,
         "formatter": False,
         "permission": {"*": "allow"} | dict.fromkeys(denied, "deny"),
-        "mcp": {SERVER: {"type": "local", "command": launch.tools, "timeout": _LONGEST_MS}},
+        "mcp": {SERVER: {"type": "local", "command": launch.tools, "timeout": LONGEST_MS}},
         **_model(launch),
     }
     env = {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF} | {
         "OPENCODE_CONFIG_CONTENT": json.dumps(settings),
         "OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX": str(launch.max_output),
-        "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS": str(int(min(launch.command_seconds * 1000, _LONGEST_MS))),
+        "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS": str(int(min(launch.command_seconds * 1000, LONGEST_MS))),
         # Whatever the XDG variables say, so that it finds the two files below.
         "OPENCODE_CONFIG_DIR": (folder := f"{launch.home}/.config/opencode"),
     }
@@ -59,10 +57,10 @@ def _model(launch: Launch) -> dict[str, Any]:
         return {"model": re.sub(r"^([^/:]+):", r"\1/", launch.model)} if launch.model else {}
     library, path = _LIBRARIES[launch.api]
     options = {"baseURL": GATEWAY + path, "apiKey": launch.key}
-    patience = {"timeout": False, "headerTimeout": False, "chunkTimeout": _LONGEST_MS}
+    timeouts = {"timeout": False, "headerTimeout": False, "chunkTimeout": LONGEST_MS}
     models = {launch.model: {"limit": {"context": launch.context, "output": launch.max_output}}}
     return {
-        "provider": {SERVER: {"npm": library, "options": options | patience, "models": models}},
+        "provider": {SERVER: {"npm": library, "options": options | timeouts, "models": models}},
         "enabled_providers": [SERVER],
         "model": f"{SERVER}/{launch.model}",
         "small_model": f"{SERVER}/{launch.model}",
@@ -73,7 +71,7 @@ class _Reader:
     def __init__(self) -> None:
         self._has_begun = False
 
-    def __call__(self, line: dict[str, Any]) -> Iterator[Sign]:
+    def __call__(self, line: dict[str, Any]) -> Iterator[OutputEvent]:
         kind, part = line["type"], line.get("part") or {}
         if not self._has_begun:
             yield Began(line["sessionID"])
@@ -92,7 +90,7 @@ class _Reader:
 
 
 def _usage(tokens: dict[str, Any]) -> Usage:
-    """Its input leaves out the cache, and its output leaves out reasoning."""
+    """The usage of a step. OpenCode's input leaves out the cache, and its output leaves out reasoning."""
     read, written = int(tokens["cache"]["read"]), int(tokens["cache"]["write"])
     return Usage(int(tokens["input"]) + read + written, int(tokens["output"] + tokens["reasoning"]), read, written)
 
@@ -112,7 +110,7 @@ OPENCODE = Driver(
     command=("opencode",),
     arguments=_ARGUMENTS,
     resume_arguments=(*_ARGUMENTS, "--session", "{conversation}"),
-    surroundings=_surroundings,
+    environment=_environment,
     talk=json_lines(_Reader),
     apis=tuple(_LIBRARIES),
     package="opencode-ai",

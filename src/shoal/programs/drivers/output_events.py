@@ -6,30 +6,35 @@ from shoal.core.conversation import Usage
 
 
 class Began(NamedTuple):
+    """The program began a conversation, and gave the id by which it resumes it."""
+
     conversation: str
-    """The id by which the program resumes it."""
 
 
 class Said(NamedTuple):
+    """A whole message of the model's. The last one is the report, unless it called `finish`."""
+
     text: str
-    """A whole message of the model's, and no fragment. The last one is the report, unless it called `finish`."""
 
 
 class Called(NamedTuple):
+    """A tool call. Its arguments are a JSON object."""
+
     id: str
     name: str
     arguments: str
-    """A JSON object."""
 
 
 class Returned(NamedTuple):
+    """A tool's result."""
+
     id: str
     text: str
     failed: bool = False
 
 
 class Used(NamedTuple):
-    """It counts only under a login. Otherwise the gateway has the provider's own figures."""
+    """A report of usage. It counts only under a login, since the gateway has the provider's own figures."""
 
     usage: Usage | None
     usd: float | None = None
@@ -39,6 +44,8 @@ class Used(NamedTuple):
 
 
 class Failed(NamedTuple):
+    """An error that the program reported."""
+
     text: str
     is_spent: bool = False
     """The subscription's allowance is used up."""
@@ -46,4 +53,4 @@ class Failed(NamedTuple):
     """When it is reset, in seconds since the epoch."""
 
 
-Sign = Began | Said | Called | Returned | Used | Failed
+OutputEvent = Began | Said | Called | Returned | Used | Failed

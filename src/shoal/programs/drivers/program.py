@@ -1,5 +1,3 @@
-"""A program as the user has set it up."""
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,9 +22,11 @@ _PLACEHOLDER = re.compile(r"\{(model|conversation|prompt|prompt_file|folder)\}")
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """An outside program as the user has set it up."""
+
     name: str
     driver: Driver
-    """With the user's overrides. Its command starts with a whole path."""
+    """The driver, with the user's overrides. Its command starts with a whole path."""
     env: Mapping[str, str]
     login: bool
 

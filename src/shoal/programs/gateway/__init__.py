@@ -1,1 +1,1 @@
-"""The gateway's far side: a program's own requests, vetted, priced and sent on to its provider."""
+"""The gateway, which a program takes for its provider. It checks, prices and sends on each request."""

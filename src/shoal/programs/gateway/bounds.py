@@ -1,10 +1,8 @@
-"""The most tokens that a request's input can count as."""
-
 import hashlib
 from collections import Counter, OrderedDict
 from itertools import accumulate
 
-from shoal.models.wire_formats.base import Vetted
+from shoal.models.wire_formats.base import CheckedRequest
 
 _PREAMBLE_TOKENS = 1000
 """What a provider adds by itself, such as how to call tools."""
@@ -14,13 +12,16 @@ _REMEMBERED = 16
 
 
 class InputBounds:
-    """Of one agent's requests. Each is bounded by its bytes, but for a beginning that the provider has counted."""
+    """The most tokens that the input of one agent's requests can count as.
+
+    A request is bounded by its bytes, but for a beginning that the provider has counted.
+    """
 
     def __init__(self) -> None:
         self._counted: OrderedDict[bytes, tuple[int, Counter[bytes]]] = OrderedDict()
-        """By the digest of a conversation: its reported input, and the instructions that went with it."""
+        """Each conversation's reported input and the instructions that went with it, by its digest."""
 
-    def of(self, model: str, request: Vetted) -> int:
+    def of(self, model: str, request: CheckedRequest) -> int:
         rest = sum(each.tokens for each in request.conversation)
         bound = _PREAMBLE_TOKENS + sum(each.tokens for each in request.instructions) + rest
         for each, digest in zip(request.conversation, _beginnings(model, request), strict=True):
@@ -30,14 +31,14 @@ class InputBounds:
                 bound = min(bound, tokens + _new_instructions(request, instructions.copy()) + rest + _TURN_TOKENS)
         return bound
 
-    def learn(self, model: str, request: Vetted, input_tokens: int) -> None:
+    def learn(self, model: str, request: CheckedRequest, input_tokens: int) -> None:
         instructions = Counter(_digest(each.text) for each in request.instructions)
         self._counted[_beginnings(model, request)[-1]] = input_tokens, instructions
         if len(self._counted) > _REMEMBERED:
             self._counted.popitem(last=False)
 
 
-def _new_instructions(request: Vetted, earlier: Counter[bytes]) -> int:
+def _new_instructions(request: CheckedRequest, earlier: Counter[bytes]) -> int:
     tokens = 0
     for each in request.instructions:
         earlier[digest := _digest(each.text)] -= 1
@@ -45,7 +46,7 @@ def _new_instructions(request: Vetted, earlier: Counter[bytes]) -> int:
     return tokens
 
 
-def _beginnings(model: str, request: Vetted) -> list[bytes]:
+def _beginnings(model: str, request: CheckedRequest) -> list[bytes]:
     """A digest of the conversation up to each of its pieces."""
     texts = (each.text for each in request.conversation)
     return list(accumulate(texts, lambda before, text: _digest(before + text), initial=_digest(model.encode())))[1:]

@@ -15,7 +15,7 @@ _SAMPLE = 1000
 
 
 def model_for(spec: ModelSpec, asked: object) -> ModelSpec:
-    """`spec` is the role's. It serves all but requests for a listed model that is no dearer."""
+    """The model that was asked for if it is listed and no dearer than the role's, and otherwise the role's."""
     name = asked if isinstance(asked, str) else ""
     is_plain = re.fullmatch(_NAME, name, re.ASCII) and not re.search(_MORE_THAN_TEXT, name, re.IGNORECASE)
     if name == spec.name or not is_plain or not spec.price_table or spec.price_table.is_given:

@@ -1,5 +1,3 @@
-"""How one agent's program spends: through the gateway, or under its own login."""
-
 import math
 import re
 from collections import defaultdict
@@ -16,25 +14,28 @@ from shoal.core.wire import WireReply, WireRequest
 from shoal.core.work import Ceiling
 from shoal.journal.events import Replied
 from shoal.journal.pauses import Pauses
-from shoal.models.budget.claim import Claim
-from shoal.models.budget.money import UNITS_A_DOLLAR
+from shoal.models.budget.claim import UNITS_A_DOLLAR, BudgetClaim
 from shoal.models.catalog import ModelSpec
 from shoal.models.dispatch import Dispatch
 from shoal.models.providers.connections import Connections
-from shoal.models.wire_formats.anthropic import ANTHROPIC
-from shoal.models.wire_formats.base import DOCUMENT_TOKENS, MALFORMED, Json, RefusedError, Vetted, WireFormat, is_sound
-from shoal.models.wire_formats.chat import CHAT
-from shoal.models.wire_formats.gemini import GEMINI
-from shoal.models.wire_formats.responses import RESPONSES
+from shoal.models.wire_formats.base import (
+    DOCUMENT_TOKENS,
+    MALFORMED,
+    CheckedRequest,
+    RefusedError,
+    WireFormat,
+    is_sound,
+)
+from shoal.models.wire_formats.streams import Json
+from shoal.models.wire_formats.table import FORMATS
 from shoal.programs.gateway.bounds import InputBounds
 from shoal.programs.gateway.choosing import model_for, window
-from shoal.programs.gateway.logins import Subscriptions
+from shoal.programs.gateway.subscriptions import Subscriptions
 from shoal.programs.gateway.upstream import Answer, RejectedError, send
 
-_FORMATS = MappingProxyType({"anthropic": ANTHROPIC, "chat": CHAT, "responses": RESPONSES, "gemini": GEMINI})
 _BYTES_A_TOKEN = 4
 _TRIES = MappingProxyType({"malformed": 3, "recited": 2})
-"""For the kinds of spoilt reply that another sample may not repeat."""
+"""The tries for the kinds of spoilt reply that another sample may not repeat."""
 
 
 class GatewayState:
@@ -42,9 +43,9 @@ class GatewayState:
 
     def __init__(self, dispatch: Dispatch, pauses: Pauses) -> None:
         self.dispatch = dispatch
-        self.subscriptions = Subscriptions(dispatch.patience, pauses)
+        self.subscriptions = Subscriptions(dispatch.outage_deadline, pauses)
         self.bounds: defaultdict[str, InputBounds] = defaultdict(InputBounds)
-        """By agent."""
+        """The bounds of each agent."""
         self._connections: dict[ModelSpec, Connections] = {}
 
     def connections(self, spec: ModelSpec) -> Connections:
@@ -58,18 +59,17 @@ class GatewayState:
 
 
 class ProgramProvider:
-    def __init__(
-        self, relays: GatewayState, spec: ModelSpec, agent: str, role: str, ceilings: tuple[Ceiling, ...]
-    ) -> None:
-        self._relays, self._spec, self._agent, self._role, self._ceilings = relays, spec, agent, role, ceilings
-        self._journal, self._ledger, self._bounds = (
-            relays.dispatch.journal,
-            relays.dispatch.ledger,
-            relays.bounds[agent],
-        )
+    """The way in which one agent's program spends: through the gateway, or under its own login."""
 
-    async def relay(self, key: str, request: WireRequest) -> WireReply:
-        wire = _FORMATS[self._spec.api]
+    def __init__(
+        self, shared: GatewayState, spec: ModelSpec, agent: str, role: str, ceilings: tuple[Ceiling, ...]
+    ) -> None:
+        self._shared, self._spec, self._agent, self._role, self._ceilings = shared, spec, agent, role, ceilings
+        self._journal, self._ledger = shared.dispatch.journal, shared.dispatch.ledger
+        self._bounds = shared.bounds[agent]
+
+    async def forward(self, key: str, request: WireRequest) -> WireReply:
+        wire = FORMATS[self._spec.api]
         path = re.sub("^/v1(beta|alpha)?(?=/)", "", unquote(request.target.partition("?")[0])).rstrip("/")
         try:
             if (request.method, path) == ("GET", "/models"):
@@ -78,12 +78,12 @@ class ProgramProvider:
                 return _json(200, wire.count(len(request.body) // _BYTES_A_TOKEN))
             if request.method != "POST" or not (route := re.fullmatch(wire.generates, path)):
                 raise RefusedError(f"Shoal's gateway does not serve {request.method} {one_line(path, 100)}.", 404)
-            return await self._forward(key, wire, request, route.groupdict().get("model"))
+            return await self._generate(key, wire, request, route.groupdict().get("model"))
         except RefusedError as refusal:
             return _json(refusal.status, wire.error(refusal.status, str(refusal)))
 
     async def await_room(self, key: str) -> None:
-        await self._relays.dispatch.await_room(self._least_claim(key))
+        await self._shared.dispatch.await_room(self._least_claim(key))
 
     async def charge(self, key: str, usage: Usage | None, usd: float | None) -> bool:
         # An agent can write to its program's output, and must not be able to claim a refund.
@@ -92,63 +92,66 @@ class ProgramProvider:
         if self._spec.price_table:
             usd = self._spec.cost(usage) if usage else None
         tokens = usage.input + usage.output if usage else 0
-        self._ledger.charge(Claim(self._agent, key, self._role, self._spec.id, usd, tokens, self._ceilings), usage)
+        self._ledger.charge(
+            BudgetClaim(self._agent, key, self._role, self._spec.id, usd, tokens, self._ceilings), usage
+        )
         await self._journal.flush()
         least = self._least_claim(key)
         return not (self._ledger.exceeded_cap(least) or self._ledger.ceilings.in_the_way(self._ceilings, least.usd))
 
     async def wait_out(self, reason: str, until: float | None) -> None:
-        await self._relays.subscriptions.wait_out(self._spec, reason, until)
+        await self._shared.subscriptions.wait_out(self._spec, reason, until)
 
-    def _vet(self, wire: WireFormat, request: WireRequest, model: str | None) -> tuple[ModelSpec, Vetted]:
+    def _check(self, wire: WireFormat, request: WireRequest, model: str | None) -> tuple[ModelSpec, CheckedRequest]:
         try:
             body = msgspec.json.decode(request.body, type=Json)
             spec = model_for(self._spec, model or body.get("model"))
-            return spec, wire.vet(request.target, body, spec)
+            return spec, wire.check(request.target, body, spec)
         except MALFORMED as error:
             raise RefusedError(f"Shoal's gateway cannot read this request ({one_line(repr(error), 200)}).") from None
 
-    async def _forward(self, key: str, wire: WireFormat, asked: WireRequest, model: str | None) -> WireReply:
-        spec, vetted = self._vet(wire, asked, model)
+    async def _generate(self, key: str, wire: WireFormat, asked: WireRequest, model: str | None) -> WireReply:
+        spec, checked = self._check(wire, asked, model)
         is_needed = spec.name == self._spec.name  # The run can do without a cheaper one for a side job.
 
         async def attempt(output: int) -> tuple[Answer, Usage | None]:
-            sent = vetted
-            if output < vetted.max_output:
+            sent = checked
+            if output < checked.max_output:
                 body = msgspec.json.decode(asked.body, type=Json)
-                sent = wire.vet(asked.target, body, replace(spec, max_output=output))
-            return await send(self._relays.connections(self._spec), wire, spec, sent, asked.headers, is_needed)
+                sent = wire.check(asked.target, body, replace(spec, max_output=output))
+            return await send(self._shared.connections(self._spec), wire, spec, sent, asked.headers, is_needed)
 
         tries = 0
         while True:
             tries += 1
             try:
-                answer, usage = await self._relays.dispatch.call(spec, self._worst_case(key, spec, vetted), attempt)
+                answer, usage = await self._shared.dispatch.call(spec, self._worst_case(key, spec, checked), attempt)
             except RejectedError as rejection:
                 answer, usage = rejection.answer, None
             if usage:
-                self._bounds.learn(spec.name, vetted, usage.input)
+                self._bounds.learn(spec.name, checked, usage.input)
             if isinstance(answer, WireReply):
                 await self._journal.flush()
                 return answer
-            if tries >= _TRIES.get(answer.kind, 1):
-                refused = Reply(usage=usage, refusal=one_line(spec.redact(answer.words), 400))
-                self._journal.add(Replied(agent=self._agent, key=key, reply=refused))
+            is_retried = tries < _TRIES.get(answer.kind, 1)
+            refused = Reply(usage=usage, refusal=answer.words, correctable=is_retried)
+            self._journal.add(Replied(agent=self._agent, key=key, reply=refused, aside=is_retried))
+            if not is_retried:
                 await self._journal.flush()
                 raise AgentError(f"the provider refused its reply ({refused.refusal})")
 
-    def _worst_case(self, key: str, spec: ModelSpec, vetted: Vetted) -> Claim:
-        bound = self._bounds.of(spec.name, vetted)
+    def _worst_case(self, key: str, spec: ModelSpec, checked: CheckedRequest) -> BudgetClaim:
+        bound = self._bounds.of(spec.name, checked)
         bound = window(spec) if (has_document := bound > DOCUMENT_TOKENS // 2) else bound
-        limited = replace(spec, max_output=vetted.max_output)
-        claim = Claim.of(limited, self._agent, key, self._role, bound, self._ceilings)
+        limited = replace(spec, max_output=checked.max_output)
+        claim = BudgetClaim.of(limited, self._agent, key, self._role, bound, self._ceilings)
         if has_document and self._ledger.exceeded_cap(claim):  # Waiting would end a run that has most of its cap left.
             raise RefusedError("A PDF could fill the model's window, which the budget does not allow. Use its text.")
         return claim
 
-    def _least_claim(self, key: str) -> Claim:
+    def _least_claim(self, key: str) -> BudgetClaim:
         usd = 1 / UNITS_A_DOLLAR if self._spec.priced else None
-        return Claim(self._agent, key, self._role, self._spec.id, usd, 1, self._ceilings)
+        return BudgetClaim(self._agent, key, self._role, self._spec.id, usd, 1, self._ceilings)
 
 
 def _json(status: int, body: Json) -> WireReply:

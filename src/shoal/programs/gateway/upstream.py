@@ -1,18 +1,17 @@
-"""One attempt to have a provider answer a vetted request."""
+"""One attempt to have a provider answer a checked request."""
 
 from collections.abc import Mapping
 
 import msgspec
 
 from shoal.core.conversation import Usage
-from shoal.core.text import one_line
 from shoal.core.wire import WireReply
 from shoal.models.catalog import ModelSpec
 from shoal.models.providers.connections import Connections
-from shoal.models.providers.failures import CallError
-from shoal.models.providers.stops import Stop, stop_in
-from shoal.models.wire_formats.base import Vetted, WireFormat
-from shoal.models.wire_formats.reception import Reception
+from shoal.models.providers.response_reader import ResponseReader
+from shoal.models.wire_formats.base import CheckedRequest, WireFormat
+from shoal.models.wire_formats.failures import CallError, Kind
+from shoal.models.wire_formats.stops import Stop
 
 Answer = WireReply | Stop
 """What to give the program, or why it is to have nothing: a program runs calls before it reads how a reply ended."""
@@ -26,49 +25,48 @@ class RejectedError(CallError):
     """A failure that may lie in the request. The program can act on it, as by compacting its conversation."""
 
     def __init__(self, error: CallError, answer: Answer) -> None:
+        kind: Kind = "overflow" if error.kind == "overflow" else "rejected"
         super().__init__(
-            "overflow" if error.kind == "overflow" else "rejected",
-            error.detail,
-            billed=error.billed,
-            usage=error.usage,
-            status=error.status,
-            filtered=error.filtered,
+            kind, error.detail, billed=error.billed, usage=error.usage, status=error.status, filtered=error.filtered
         )
         self.answer = answer
 
 
 async def send(
-    http: Connections, wire: WireFormat, spec: ModelSpec, request: Vetted, theirs: Mapping[str, str], is_needed: bool
+    http: Connections,
+    wire: WireFormat,
+    spec: ModelSpec,
+    request: CheckedRequest,
+    theirs: Mapping[str, str],
+    is_needed: bool,
 ) -> tuple[Answer, Usage | None]:
-    """Fails only with `CallError`. Unless the model `is_needed`, its absence is the program's trouble alone."""
+    """Send a request, failing only with `CallError`. Unless the model `is_needed`, its absence is no outage."""
     headers = {name: value for name, value in wire.headers(theirs, spec.key).items() if value} | {"content-type": _JSON}
-    content, reception = msgspec.json.encode(request.body), Reception(spec, wire, keeps_bytes=True)
+    content, reader = msgspec.json.encode(request.body), ResponseReader(spec, keeps_bytes=True)
     outgoing = http.build_request("POST", spec.base_url + request.path, content=content, headers=headers)
     try:
-        usage = await reception.read(http, outgoing)
+        usage = await reader.read(http, outgoing)
     except CallError as error:
         if error.kind in ("rejected", "overflow") or (not is_needed and error.status in (403, 404)):
-            raise RejectedError(error, _rejection(wire, spec, reception, error)) from None
+            raise RejectedError(error, _rejection(wire, spec, reader, error)) from None
         raise
-    if (stop := stop_in(reception.stream.body)) and stop.kind == "failed":
-        raise CallError("broken", one_line(spec.redact(stop.words), 400), billed=True, usage=usage)
-    return stop or _as_it_came(spec, reception), usage
+    return reader.stop or _as_it_came(spec, reader), usage
 
 
-def _rejection(wire: WireFormat, spec: ModelSpec, reception: Reception, error: CallError) -> Answer:
+def _rejection(wire: WireFormat, spec: ModelSpec, reader: ResponseReader, error: CallError) -> Answer:
     if error.filtered:
         return Stop("filtered", error.detail)
-    reply, status = _as_it_came(spec, reception), error.status if error.status and error.status < 500 else 400
-    if reception.stream.wrote:  # The output before the error may hold calls.
+    reply, status = _as_it_came(spec, reader), error.status if error.status and error.status < 500 else 400
+    if reader.stream.wrote:  # The output before the error may hold calls.
         return WireReply(status, {"content-type": _JSON}, msgspec.json.encode(wire.error(status, error.detail)))
     # An error inside a stream stays there, since that is where Codex looks for a full context.
     return reply if reply.headers["content-type"] == _EVENTS else WireReply(status, reply.headers, reply.body)
 
 
-def _as_it_came(spec: ModelSpec, reception: Reception) -> WireReply:
-    assert reception.response
-    body = bytes(reception.content)
+def _as_it_came(spec: ModelSpec, reader: ResponseReader) -> WireReply:
+    assert reader.response
+    body = bytes(reader.content)
     if len(spec.key) >= _SHORTEST_SECRET:
         body = body.replace(spec.key.encode(), b"[key]")
-    is_stream = _EVENTS in reception.response.headers.get("content-type", "")
-    return WireReply(reception.response.status_code, {"content-type": _EVENTS if is_stream else _JSON}, body)
+    is_stream = _EVENTS in reader.response.headers.get("content-type", "")
+    return WireReply(reader.response.status_code, {"content-type": _EVENTS if is_stream else _JSON}, body)

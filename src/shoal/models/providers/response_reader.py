@@ -1,5 +1,3 @@
-"""A provider's response to one call: a whole reply and its usage, or the failure that it stands for."""
-
 import math
 from contextlib import suppress
 from typing import Any
@@ -9,25 +7,33 @@ import httpx2
 from msgspec.structs import replace
 
 from shoal.core.conversation import Usage
+from shoal.core.text import one_line
 from shoal.models.catalog import ModelSpec
 from shoal.models.providers.connections import Connections
-from shoal.models.providers.failures import CallError, classify
-from shoal.models.wire_formats.base import MALFORMED, Json, WireFormat
+from shoal.models.wire_formats.base import MALFORMED
+from shoal.models.wire_formats.failures import CallError, classify
+from shoal.models.wire_formats.stops import Stop, stop_in
+from shoal.models.wire_formats.streams import Json
+from shoal.models.wire_formats.table import FORMATS
 
 _REPLY_FIELDS = frozenset({"content", "choices", "output", "candidates", "promptFeedback"})
 """A body with none of these is no reply in any format."""
 
 
-class Reception:
-    def __init__(self, spec: ModelSpec, wire: WireFormat, *, keeps_bytes: bool = False) -> None:
-        self._spec, self._wire, self._keeps_bytes = spec, wire, keeps_bytes
-        self.stream = wire.stream()
+class ResponseReader:
+    """Reads a provider's response to one call: a whole reply and its usage, or the failure that it stands for."""
+
+    def __init__(self, spec: ModelSpec, *, keeps_bytes: bool = False) -> None:
+        self._spec, self._wire, self._keeps_bytes = spec, FORMATS[spec.api], keeps_bytes
+        self.stream = self._wire.stream()
         self.response: httpx2.Response | None = None
         self.content = bytearray()
         """The body as it came. That of a successful response is kept only if asked for."""
+        self.stop: Stop | None = None
+        """Why the provider withheld or spoilt the reply, if it did."""
 
     async def read(self, http: Connections, request: httpx2.Request) -> Usage | None:
-        """Fails only with `CallError`. Otherwise `stream.body` is a whole reply, which may be a refusal."""
+        """Send a call and return its usage, with the whole reply in `stream.body`. Fails only with `CallError`."""
         stream, redact = self.stream, self._spec.redact
         failure = CallError("broken", "the reply was cut short", billed=True)
         try:
@@ -45,7 +51,12 @@ class Reception:
             raise classify(None, stream.errors[0], {}, redact, wrote=stream.wrote, usage=self._usage(stream.errors))
         if not stream.is_whole or not isinstance(stream.body, dict) or _REPLY_FIELDS.isdisjoint(stream.body):
             raise failure
-        return self._usage([stream.body])
+        usage = self._usage([stream.body])
+        if stop := stop_in(stream.body):
+            self.stop = Stop(stop.kind, one_line(redact(stop.words), 400))
+            if stop.kind == "failed":
+                raise CallError("broken", self.stop.words, billed=True, usage=usage)
+        return usage
 
     def _take(self, response: httpx2.Response, chunk: bytes) -> None:
         self.response = response

@@ -212,7 +212,7 @@ def test_a_tool_may_be_added_by_name_but_not_defined_on_the_way(server):
         _, body = request(
             "anthropic", [{"type": "tool_addition", "tool": tool}], tools=[TOOLS[0] | {"description": "d" * 5000}]
         )
-        return ANTHROPIC.vet("", body, served_by(server, "anthropic")).conversation[-1].tokens
+        return ANTHROPIC.check("", body, served_by(server, "anthropic")).conversation[-1].tokens
 
     assert added({"type": "tool_reference", "name": "bash"}) > 5000
     with pytest.raises(RefusedError):
@@ -238,7 +238,7 @@ def test_the_door(tmp_path, server):
     assert not server.headers
 
 
-def test_the_relay_imports_no_sdk():
+def test_the_gateway_imports_no_sdk():
     code = (
         "import sys, shoal.programs.gateway.provider; print({'pydantic_ai', 'openai', 'anthropic'} & set(sys.modules))"
     )

@@ -10,6 +10,7 @@ from urllib.parse import parse_qs
 import h11
 
 from shoal.core.wire import WireReply, WireRequest
+from shoal.models.wire_formats.anthropic import ANTHROPIC
 
 LARGEST_HEAD = 64 * 2**10
 LARGEST_BODY = 32 * 2**20
@@ -18,23 +19,23 @@ _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
 class _RefusedError(Exception):
     def __init__(self, status: int, reason: str) -> None:
-        body = {"type": "error", "error": {"type": "invalid_request_error", "message": f"Shoal's gateway {reason}."}}
+        body = ANTHROPIC.error(status, f"Shoal's gateway {reason}.")  # Every client finds the message in this form.
         headers = {"content-type": "application/json", "connection": "close"}
         self.reply = WireReply(status, headers, json.dumps(body).encode())
 
 
 async def serve_gateway(
-    reader: StreamReader, writer: StreamWriter, key: str, relay: Callable[[WireRequest], Awaitable[WireReply]]
+    reader: StreamReader, writer: StreamWriter, key: str, forward: Callable[[WireRequest], Awaitable[WireReply]]
 ) -> None:
-    """Serve one connection. A request that lacks `key` is refused, and never reaches `relay`."""
+    """Serve one connection. A request that lacks `key` is refused, and never reaches `forward`."""
     client = _Client(reader, writer)
     with suppress(ConnectionError, h11.LocalProtocolError):
         try:
             while request := await client.request(key):
-                await client.answer(await relay(request))
+                await client.answer(await forward(request))
         except _RefusedError as refusal:
             await client.answer(refusal.reply)
-            await client.hear_out()
+            await client.drain_input()
 
 
 class _Client:
@@ -44,7 +45,7 @@ class _Client:
         self._method = ""
 
     async def request(self, key: str) -> WireRequest | None:
-        """None once the connection is over."""
+        """The next request, or None once the connection is over."""
         if self._http.our_state is h11.MUST_CLOSE:
             return None
         if self._http.our_state is h11.DONE:
@@ -72,8 +73,8 @@ class _Client:
         self._write(h11.EndOfMessage())
         await self._writer.drain()
 
-    async def hear_out(self) -> None:
-        """A client that is cut off while it still sends would never read why."""
+    async def drain_input(self) -> None:
+        """Read the rest, since a client that is cut off while it still sends would never read why."""
         self._writer.write_eof()
         left = 2 * LARGEST_BODY
         while left > 0 and (data := await self._reader.read(LARGEST_HEAD)):

@@ -13,7 +13,7 @@ import msgspec
 
 from shoal.core.conversation import Usage
 from shoal.core.text import one_line
-from shoal.models.providers.resets import LONGEST_WAIT, regains_access, seconds_to_reset
+from shoal.models.wire_formats.resets import LONGEST_WAIT, regains_access, seconds_to_reset
 
 Kind = Literal["overflow", "key", "model", "quota", "rejected", "rate limit", "unavailable", "timeout", "broken"]
 

@@ -35,7 +35,7 @@ def seconds_to_reset(headers: Mapping[str, str], body: object, message: str, now
 
 
 def _spent_limits(headers: Mapping[str, str], now: float) -> Iterator[float]:
-    """Every reply names the reset of each limit. Only those with nothing remaining are in the way."""
+    """The waits for the limits with nothing remaining. Every reply names the resets of the others too."""
     for name, value in headers.items():
         if "ratelimit" in name and "reset" in name and headers.get(name.replace("reset", "remaining")) == "0":
             with suppress(ValueError):
@@ -57,7 +57,7 @@ def _span(text: str) -> float:
 
 
 def _quoted_headers(body: object) -> dict[str, str]:
-    """OpenRouter puts them in the error's body."""
+    """The headers that OpenRouter puts in the error's body."""
     match body:
         case {"error": inner}:
             return _quoted_headers(inner)

@@ -1,5 +1,3 @@
-"""Replies that a provider ended for a reason of its own, so that nothing in them may be acted on."""
-
 import re
 from types import MappingProxyType
 from typing import Literal, NamedTuple
@@ -19,13 +17,15 @@ _REASONS: MappingProxyType[StopKind, str] = MappingProxyType(
 
 
 class Stop(NamedTuple):
+    """A provider's own reason for ending a reply. Nothing in such a reply may be acted on."""
+
     kind: StopKind
     words: str
     """The provider's reason, and its explanation if it gave one."""
 
 
 def stop_in(body: object) -> Stop | None:
-    """None for a reply that the model or the output cap ended. `body` is a whole reply, in any format."""
+    """The stop in a whole reply of any format, or None if the model or the output cap ended it."""
     match body:
         case {"promptFeedback": {"blockReason": str(reason)} as feedback}:
             return Stop("filtered", _words(f"prompt blocked, {reason}", feedback.get("blockReasonMessage")))

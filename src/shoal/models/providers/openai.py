@@ -1,7 +1,6 @@
 """Clients for OpenAI, and for the many servers that speak its formats nearly as it does."""
 
 import json
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -16,7 +15,6 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
 from pydantic_ai.models.openrouter import OpenRouterModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
-from pydantic_ai.providers import Provider
 from pydantic_ai.providers.ollama import OllamaProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.providers.openrouter import OpenRouterProvider
@@ -24,9 +22,13 @@ from pydantic_ai.providers.vllm import VLLMProvider
 
 from shoal.models.catalog import ModelSpec
 from shoal.models.providers.schemas import RemembersTools
+from shoal.models.wire_formats.chat import takes_max_completion_tokens
+
+_PROVIDERS: dict[str, Any] = {"ollama": OllamaProvider, "vllm": VLLMProvider}
+"""The servers whose own ways pydantic-ai knows."""
 
 
-def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Model:
+def openai_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Model:
     client = AsyncOpenAI(api_key=key, base_url=spec.base_url, http_client=http, max_retries=0, timeout=http.timeout)
     if spec.own_url or spec.provider != "openai":
         client.organization = client.project = None
@@ -38,7 +40,7 @@ def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Mod
     if spec.provider == "openrouter":
         return _OpenRouter(spec.name, provider=OpenRouterProvider(openai_client=client))
 
-    provider, profile = _provider(spec, client), OpenAIModelProfile()
+    provider, profile = _PROVIDERS.get(spec.provider, OpenAIProvider)(openai_client=client), OpenAIModelProfile()
     if spec.thinking and not spec.hosted:
         profile["supports_thinking"] = True  # Otherwise the setting is dropped for a name that pydantic-ai lacks.
     if spec.api == "responses":
@@ -47,8 +49,7 @@ def compatible_model(spec: ModelSpec, http: httpx2.AsyncClient, key: str) -> Mod
             profile["openai_supports_encrypted_reasoning_content"] = True
         settings = OpenAIResponsesModelSettings(openai_send_reasoning_ids=True)
         return _Responses(spec.name, provider=provider, profile=profile, settings=settings)
-    # Ollama ignores max_completion_tokens. OpenAI's reasoning models refuse max_tokens, even behind a gateway.
-    profile["openai_chat_supports_max_completion_tokens"] = spec.hosted or _is_openai_reasoner(spec)
+    profile["openai_chat_supports_max_completion_tokens"] = takes_max_completion_tokens(spec)
     return _Chat(spec.name, provider=provider, profile=profile)
 
 
@@ -63,20 +64,6 @@ async def _create(client: AsyncOpenAI, path: str, reply: type[Any], /, **argumen
         options["timeout"] = body.pop("timeout")
     body |= body.pop("extra_body", None) or {}
     return await client.post(path, cast_to=reply, content=msgspec.json.encode(body), options=options)
-
-
-def _provider(spec: ModelSpec, client: AsyncOpenAI) -> Provider[AsyncOpenAI]:
-    if spec.provider == "ollama":
-        return OllamaProvider(openai_client=client)
-    if spec.provider == "vllm":
-        return VLLMProvider(openai_client=client)
-    return OpenAIProvider(openai_client=client)
-
-
-def _is_openai_reasoner(spec: ModelSpec) -> bool:
-    if spec.provider != "openai" or not re.match(r"gpt-\d|o\d", spec.name):
-        return False
-    return bool((OpenAIProvider.model_profile(spec.name) or {}).get("openai_supports_reasoning"))
 
 
 def _mended(response: ChatCompletion) -> ChatCompletion:
@@ -104,7 +91,7 @@ class _Chat(RemembersTools, OpenAIChatModel):
     async def _map_each_message(
         self, messages: Sequence[ModelMessage], backfill_field: str | None, *, backfill: bool
     ) -> list[ChatCompletionMessageParam]:
-        """`Replay` gives the same objects at every step, so each can keep the form in which it was sent."""
+        """The messages as sent. `MessageConverter` gives the same objects at every step, so each keeps its form."""
         if backfill_field:  # That form then depends on the messages before it.
             return await super()._map_each_message(messages, backfill_field, backfill=backfill)
         mapped = []
