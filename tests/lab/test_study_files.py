@@ -171,7 +171,10 @@ def test_the_study_of_team_against_best_gets_its_table(project):
     user_config(models=MODELS)
     folder = add_task(project, check={"score": "echo 1"})
     outcome = Lab(project, find_study("team-vs-best"), Flags(models=["strong=big"]), tasks=[str(folder)]).outcome()
-    outcome.results[:] = [replace(each, reward=float(each.repeat == 1)) for each in outcome.results]
+    outcome.results[:] = [
+        replace(each, reward=float(each.repeat == 1), agents=1 if each.arm == "alone" else 3)
+        for each in outcome.results
+    ]
     alone, *teams = (each.worth for each in analyse(outcome).summaries)
     assert alone is None
     assert [(each.single, each.size, round(each.best, 9)) for each in teams] == [("alone", 3, 0.6), ("alone", 5, 1)] * 2
