@@ -7,13 +7,13 @@ import pickle
 from contextlib import asynccontextmanager
 
 from shoal.cluster.cluster import Host
-from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.cluster.fleet import Fleet
 from shoal.cluster.node import Node
 from shoal.cluster.node_loss import NodeLostError
 from shoal.cluster.node_spec import node_spec_for
 from shoal.cluster.remote import RemoteWorkspaces
 from shoal.config.schema.run import Config
+from shoal.sandbox.resources.command_queue import CommandQueue
 from shoal.workspace.factory import SandboxFactory
 from tests.support.trunks import bench_in
 from tests.support.workspaces import Site
@@ -92,7 +92,7 @@ class RemoteSite(Site):
         factory = SandboxFactory(top / "repo", "", top / "run", os.environ, lambda *_: [top / "run"])
         spec = node_spec_for(factory, config, shared)
         self.fleet = Fleet(self.cluster, spec, self.store, lambda: bench.trunk.head.oid, bench.journal)
-        self.workspaces = RemoteWorkspaces(self.fleet, ClusterCommandQueue.of_run(Config(), os.environ))
+        self.workspaces = RemoteWorkspaces(self.fleet, CommandQueue.of_run(Config(), os.environ))
 
     def on_disk(self, pattern="*"):
         return sorted(self.top.glob(f"node*/nodes/*/work/{pattern}"))

@@ -138,7 +138,7 @@ def test_a_stand_in_for_docker_gets_no_option_of_podmans(tmp_path, security, use
 def test_a_plain_user_of_a_rootful_engine_is_refused_what_needs_a_port(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     bench, queue = with_a_stand_in_for_docker(tmp_path, ""), CommandQueue.of_run(Config(), os.environ, program="codex")
-    for need, settings in {"`allow_hosts`": {"allow_hosts": ["example.com"]}, "codex": {"turns": queue}}.items():
+    for need, settings in {"`allow_hosts`": {"allow_hosts": ["example.com"]}, "codex": {"queue": queue}}.items():
         with pytest.raises(UsageError, match=f"{need} needs a port"):
             bench.open(image="any", **settings)
     bench.open(image="any", queue=queue, network=True)
@@ -222,7 +222,7 @@ def test_a_command_that_exits_like_an_engine_or_signals_its_container_has_only_f
         Exit(125),
         "",
     )
-    assert bench.run("kill -KILL $$")[0] == Exit(137)
+    assert bench.run("kill -TERM $$")[0] == Exit(143)
 
 
 def test_an_engine_that_has_stopped_is_an_error_of_the_run(tmp_path):

@@ -155,7 +155,7 @@ def test_a_command_whose_main_thread_waits_for_a_busy_one_is_busy(monkeypatch):
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as child:
         try:
             child.stdout.readline()
-            watching = watchdog.Watchdog(os.getpid(), Limits(), private_dev=False)
+            watching = watchdog.Watchdog(os.getpid(), Limits())
             seen = []
             for _ in range(5):
                 time.sleep(0.02)

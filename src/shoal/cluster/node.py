@@ -15,7 +15,6 @@ from shoal.cluster.node_sandbox import factory_on_node, tried_sandbox
 from shoal.cluster.node_spec import NodeSpec
 from shoal.cluster.node_store import NodeBlobs, NodeStore
 from shoal.cluster.tunnel import TunnelEnd
-from shoal.config.schema.resources import Needs
 from shoal.core.errors import RunError, ShoalError, ToolError, UsageError
 from shoal.core.work import Change
 from shoal.git.store import TRUNK_REF, create_repository
@@ -120,21 +119,9 @@ class Node:
         self._open[name] = _Open(workspace, bool(owner), change)
         return await self._report(name, workspace.scratch)
 
-    async def run(
-        self,
-        name: int,
-        script: str,
-        timeout: float,
-        limit: int,
-        env: Mapping[str, str],
-        needs: Needs | None,
-        tunnel: int,
-        services: Sequence[str],
-        task: str,
-        background: bool,
-    ) -> NodeReport:
+    async def run(self, name: int, tunnel: int, services: Sequence[str], arguments: dict[str, Any]) -> NodeReport:
         with self._tunnel_end.services(tunnel, services) as relays:
-            ended = await self._open[name].workspace.run(script, timeout, limit, env, needs, relays, task, background)
+            ended = await self._open[name].workspace.run(**arguments, services=relays)
         return await self._report(name, ended)
 
     async def end_background(self, name: int, task: str) -> NodeReport:

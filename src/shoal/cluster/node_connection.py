@@ -1,13 +1,12 @@
 import asyncio
 import itertools
 import pickle
-from collections.abc import Awaitable, Mapping
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Any
 
 from shoal.cluster.cluster import Actor, Host
 from shoal.cluster.node_loss import NodeLostError
-
-T = TypeVar("T")
 
 _SECONDS_BETWEEN_CANCELS, _MOST_CANCELS = 0.25, 40
 
@@ -47,16 +46,20 @@ class NodeConnection:
             raise error
         return value
 
-    async def unless_lost(self, work: Awaitable[T]) -> T:
-        working = asyncio.ensure_future(work)
-        try:
-            either: list[asyncio.Future[Any]] = [working, self.lost]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            self._require_alive()
-            return working.result()
-        finally:
-            working.cancel()
-            await asyncio.gather(working, return_exceptions=True)
+    @asynccontextmanager
+    async def unless_lost(self, hold: AbstractAsyncContextManager[None]) -> AsyncIterator[None]:
+        """Enter `hold`, unless the node is lost during the wait for it."""
+        async with AsyncExitStack() as holding:
+            entering = asyncio.ensure_future(holding.enter_async_context(hold))
+            try:
+                either: list[asyncio.Future[Any]] = [entering, self.lost]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                self._require_alive()
+                entering.result()
+            finally:
+                entering.cancel()
+                await asyncio.gather(entering, return_exceptions=True)
+            yield
 
     def _send(self, *request: object) -> asyncio.Task[bytes]:
         self._sent.add(task := asyncio.create_task(self._exchange(pickle.dumps(request))))

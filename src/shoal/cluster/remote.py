@@ -3,7 +3,6 @@ from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any, NoReturn
 
-from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.cluster.fleet import Fleet
 from shoal.cluster.messages import carried_over
 from shoal.cluster.node_loss import CommandInterruptedError, NodeLostError, despite_losses
@@ -12,6 +11,7 @@ from shoal.cluster.tunnel import serve_tunnel
 from shoal.config.schema.resources import Needs
 from shoal.core.protocols import CommandResult, Service, Snapshot
 from shoal.core.work import Change
+from shoal.sandbox.resources.command_queue import CommandQueue
 
 _MOVED = (
     "[The machine that held your workspace was lost. Your files are as you left them, on another, "
@@ -22,14 +22,14 @@ _MOVED = (
 class RemoteWorkspaces:
     """The source of workspaces on a cluster's nodes."""
 
-    def __init__(self, fleet: Fleet, queue: ClusterCommandQueue) -> None:
+    def __init__(self, fleet: Fleet, queue: CommandQueue) -> None:
         self._fleet, self._queue = fleet, queue
 
     async def open(
         self, owner: str, change: Change, shared: bool = False, setup: bool = True, warm: bool = False
     ) -> "RemoteWorkspace":
         workspace = RemoteWorkspace(self._fleet, self._queue, owner, change, shared, setup)
-        await workspace.prepare()
+        await despite_losses(workspace.opened)
         return workspace
 
     def trust(self, start: str) -> None:
@@ -43,7 +43,7 @@ class RemoteWorkspace:
     """A workspace on a node. An agent's moves to another node if its own is lost; an ownerless copy does not."""
 
     def __init__(
-        self, fleet: Fleet, queue: ClusterCommandQueue, owner: str, change: Change, shared: bool, setup: bool
+        self, fleet: Fleet, queue: CommandQueue, owner: str, change: Change, shared: bool, setup: bool
     ) -> None:
         self._fleet, self._queue = fleet, queue
         self._owner, self._options = owner, (shared, setup)
@@ -60,9 +60,6 @@ class RemoteWorkspace:
         self.scratch = ""
         self.setup: CommandResult | None = None
 
-    async def prepare(self) -> None:
-        await despite_losses(self._opened)
-
     async def run(
         self,
         script: str,
@@ -75,21 +72,22 @@ class RemoteWorkspace:
         background: bool = False,
     ) -> CommandResult:
         before = self._node
-        node = await (despite_losses(self._opened) if self._owner else self._opened())
+        node = await (despite_losses(self.opened) if self._owner else self.opened())
         if services and before and node is not before:  # A program's prompt was in the scratch folder.
             raise CommandInterruptedError
         try:
             async with AsyncExitStack() as holding:
                 if needs:
-                    slot = self._queue.slot_on(self._fleet.cluster, node.connection, self._owner, needs)
-                    await holding.enter_async_context(slot)
+                    there = node.connection.unless_lost(self._fleet.cluster.holding(node.connection.host, needs))
+                    await holding.enter_async_context(self._queue.holding_for(self._owner, needs, there))
                 tunnel = next(self._fleet.numbers)
                 if services:
                     serving = asyncio.create_task(serve_tunnel(node.connection.call, tunnel, services))
                     holding.push_async_callback(asyncio.wait, [serving])
                     holding.callback(serving.cancel)
-                arguments = script, timeout, limit, dict(env or {}), needs, tunnel, list(services or ())
-                ended: CommandResult = await self._change(node, "run", *arguments, task, background)
+                arguments = {"script": script, "timeout": timeout, "limit": limit, "env": dict(env or {})}
+                arguments |= {"needs": needs, "task": task, "background": background}
+                ended: CommandResult = await self._change(node, "run", tunnel, list(services or ()), arguments)
         except NodeLostError:
             if not self._owner:
                 raise
@@ -152,7 +150,7 @@ class RemoteWorkspace:
         """Make a call that can be made twice, on another node if need be."""
 
         async def attempt() -> Any:
-            node = await self._opened()
+            node = await self.opened()
             if name == "write":
                 return await self._change(node, name, *arguments)
             return (await node.call(name, self._name, *arguments)).value
@@ -179,7 +177,7 @@ class RemoteWorkspace:
             self._is_ahead &= name != "snapshot" or bool(self._calls)
         return report.value
 
-    async def _opened(self) -> ObjectSync:
+    async def opened(self) -> ObjectSync:
         async with self._opening:
             if self._node and self._owner and self._node.connection.lost.done():
                 self._detach(self._node)

@@ -65,9 +65,8 @@ def find_extensions(
         if start.file(posixpath.join(folder, "binding.gyp")):
             found[folder, "node-gyp"] |= {each: each for each in (root / path).glob("Release/*.node")}
         elif _python_builder(start, folder, read) == "meson":
-            found[folder, "meson"] |= {
-                each: each for each in (root / path).glob("cp3*/**/*.so") if _is_for_python(each)
-            }
+            built = (root / path).glob("cp3*/**/*.so")
+            found[folder, "meson"] |= {each: each for each in built if _FOR_PYTHON.search(each.name)}
     for folder, site, path, is_editable in _installed_from(root, site_folders(root, subfolder, environ)):
         if (folder, "meson") in found or not _has_any(start, folder, ("pyproject.toml", "setup.py")):
             continue
@@ -123,10 +122,6 @@ def _installed_from(root: Path, sites: Iterable[Path]) -> Iterator[tuple[str, Pa
             rows = csv.reader((info / "RECORD").read_text().splitlines())
             paths = [row[0] for row in rows if row[0].endswith(".so") and not re.match(r"/|.*\.\./", row[0])]
             yield from ((folder, info.parent, path, is_editable) for path in paths)
-
-
-def _is_for_python(path: Path) -> bool:
-    return bool(_FOR_PYTHON.search(path.name))
 
 
 def _has_any(start: Tree, folder: str, names: Iterable[str]) -> bool:

@@ -7,8 +7,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from shoal.project.files import ProjectFiles, read_text
 from shoal.project.python_environment import project_venv
@@ -28,8 +27,7 @@ _CTEST = (
 _MOST_READ = 500
 
 
-@dataclass(frozen=True)
-class _Tests:
+class _Tests(NamedTuple):
     command: str
     files: int
     """How many files hold its tests. It decides between the languages of one project."""

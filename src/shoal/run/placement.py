@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from shoal.cluster.cluster import Cluster
-from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.cluster.fleet import Fleet
 from shoal.cluster.node_spec import node_spec_for
 from shoal.cluster.remote import RemoteWorkspaces
@@ -55,7 +54,7 @@ class ClusterPlacement:
         spec = node_spec_for(factory, config, shared, programs)
         plan.has_rg = False  # A node may lack it.
         self.fleet = Fleet(cluster, spec, factory.store, lambda: trunk.head.oid, journal)
-        assert isinstance(factory.queue, ClusterCommandQueue)
+        assert factory.queue
         self.workspaces = RemoteWorkspaces(self.fleet, factory.queue)
 
     async def start(self) -> None:

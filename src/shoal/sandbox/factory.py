@@ -5,7 +5,6 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from shoal.config.schema.programs import locate_program
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.sandbox.base import Sandbox
@@ -50,24 +49,8 @@ def open_sandbox(
     has_image = config.sandbox in ENGINES
     tools = ProjectTools() if has_image else project_tools(config, checkout.resolve(), subfolder, shared, environ)
     variables = allowed_variables(config, environ, secret_names) | tools.variables
-    found = (locate_program(each.command[0], environ) for each in config.programs.values() if each.command)
-    programs = [Path(path) for path in found if path]
-    paths, libraries = _to_hide(config, checkout)
-    hidden = [*hidden, *paths]
-    plan = plan_mounts(
-        checkout,
-        shared,
-        config.read,
-        hidden,
-        variables,
-        network=config.network,
-        programs=programs,
-        libraries=libraries,
-        downloaded=tools.shown,
-        written=tools.written,
-        has_image=has_image,
-        environ=environ,
-    )
+    _check_hide(config, checkout)
+    plan = plan_mounts(config, checkout, shared, hidden, variables, environ, tools)
     queue = queue or CommandQueue.of_run(config, environ)
     environment = Environment(variables, plan.checkout, tuple(share.path for share in plan.shares))
     sandbox: Sandbox
@@ -116,8 +99,8 @@ def _check_container_settings(config: Config) -> None:
         raise UsageError("`hide` cannot search an image for a library.", "Name its paths in the image instead.")
 
 
-def _to_hide(config: Config, checkout: Path) -> tuple[list[Path], list[str]]:
-    """The paths and the libraries of `hide`. What would not be hidden after all is refused."""
+def _check_hide(config: Config, checkout: Path) -> None:
+    """Refuse an entry of `hide` that would not be hidden after all."""
     paths = [Path(entry) for entry in config.hide if not entry.startswith(LIBRARY)]
     libraries = [entry.removeprefix(LIBRARY) for entry in config.hide if entry.startswith(LIBRARY)]
     if config.hide and config.sandbox == "none":
@@ -133,7 +116,6 @@ def _to_hide(config: Config, checkout: Path) -> tuple[list[Path], list[str]]:
                 f"`hide` names {path}, which is in the repository, of which every agent gets a copy.",
                 "Move it out. For tests that agents must not see, use held_out.path.",
             )
-    return paths, libraries
 
 
 def _require_linux() -> None:

@@ -1,4 +1,5 @@
 import sys
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
@@ -7,9 +8,9 @@ from shoal.sandbox.base import Command, Exit, Mount
 from shoal.sandbox.mounts.mountpoints import make_link, make_mount_point, unlock
 from shoal.sandbox.mounts.plan import MountPlan
 from shoal.sandbox.mounts.share_copies import ShareCopies
-from shoal.sandbox.network.ports import ports_of
+from shoal.sandbox.network.ports import Ports
 from shoal.sandbox.process.environment import HOME_IN_SCRATCH, Environment
-from shoal.sandbox.process.runner import Process, bash_arguments, host_failures, script_file
+from shoal.sandbox.process.runner import Process, bash_arguments, host_failures, memory_file, script_bytes
 from shoal.sandbox.resources.command_queue import CommandQueue, CommandSlot
 
 
@@ -33,10 +34,10 @@ class Unconfined:
         return workspace.resolve(), scratch.resolve()
 
     async def run(self, command: Command) -> Exit:
-        async with self._queue.slot_for(command) as slot:
+        async with self._queue.slot_for(command) as slot, AsyncExitStack() as stack:
             with host_failures():
-                async with ports_of(command, own_network=False) as ports:
-                    return await self._run(replace(command, env={**command.env, **ports.variables}), slot)
+                ports = Ports(command, stack, own_network=False)
+                return await self._run(replace(command, env={**command.env, **ports.variables}), slot)
 
     async def _run(self, command: Command, slot: CommandSlot) -> Exit:
         root = command.workspace.resolve()
@@ -49,7 +50,7 @@ class Unconfined:
         ahead = [str(top / inner) for top in (root / command.subfolder, root) for inner in ("", "src")]
         variables["PYTHONPATH"] = ":".join(filter(None, dict.fromkeys([*ahead, variables.get("PYTHONPATH")])))
         reaper = [sys.executable, "-I", "-S", str(Path(__file__).parent / "process" / "reaper.py")]
-        with script_file(command.script) as script:
+        with memory_file(script_bytes(command.script)) as script:
             argv = [*reaper, *bash_arguments(self._bash, script, root, command.subfolder)]
             process = Process(argv, {**variables, **slot.variables}, [script], command.output, slot)
-        return await process.finish(command.timeout, self._limits, slot.set_busy, private_dev=False)
+        return await process.finish(command.timeout, self._limits, slot.set_busy)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from shoal.config.schema.resources import Needs
 from shoal.config.schema.run import Config
-from shoal.core.protocols import CommandResult, Service, Snapshot
+from shoal.core.protocols import CommandResult, Service
 from shoal.core.text import encode, listed
 from shoal.core.work import Change, Files
 from shoal.git.store import Store
@@ -59,8 +59,7 @@ class LocalWorkspaces:
         self, owner: str, change: Change, shared: bool = False, setup: bool = True, warm: bool = False
     ) -> "LocalWorkspace":
         """A new workspace. An ownerless one builds clean unless `warm`: then it uses and may leave a cached build."""
-        is_overlay = self.config.workspaces == "overlay" and bool(owner) and not shared
-        workspace = LocalWorkspace(self, owner, change, is_overlay, warm)
+        workspace = LocalWorkspace(self, owner, change, shared, warm)
         try:
             if setup:
                 await workspace.prepare()
@@ -88,18 +87,19 @@ class LocalWorkspaces:
 class LocalWorkspace:
     """One working copy. It keeps order among its files, its commands, `setup` and the background commands."""
 
-    def __init__(self, common: LocalWorkspaces, owner: str, change: Change, is_overlay: bool, warm: bool) -> None:
+    def __init__(self, common: LocalWorkspaces, owner: str, change: Change, shared: bool, warm: bool) -> None:
         self._common, self._config, self._owner = common, common.config, owner
         self._files = files = WorkspaceFiles(
             common.folder, common.sandbox, common.pool, common.go_cache, owner, change, warm
         )
-        files.is_overlay = is_overlay
+        files.is_overlay = common.config.workspaces == "overlay" and bool(owner) and not shared
         self._commands = WorkspaceCommands(files, common.layout, common.sandbox, common.reference, owner)
         self._setup = SetupCommand(common.manifests, files.edits, self._execute_setup, for_agent=bool(owner))
         self._hosted: set[Path] = set()
         """The sockets of the agent programs that are running here."""
         self._backgrounds: dict[str, BackgroundCommands] = {}
         """By task."""
+        self.read, self.write, self.keep_text, self.snapshot = files.read, files.write, files.keep_text, files.snapshot
         self.scratch = str(files.seen_scratch)
         self.setup: CommandResult | None = None
 
@@ -167,18 +167,6 @@ class LocalWorkspace:
         return CaseRunner(
             self._common.sandbox, files.root, self._common.layout.subfolder, files.scratch_folder, files.folder
         )
-
-    async def read(self, path: str) -> bytes:
-        return await self._files.read(path)
-
-    async def write(self, path: str, data: bytes) -> None:
-        await self._files.write(path, data)
-
-    async def keep_text(self, text: str) -> str:
-        return await self._files.keep_text(text)
-
-    async def snapshot(self) -> Snapshot:
-        return await self._files.snapshot()
 
     async def checkout(self, change: Change) -> None:
         def on_moved(files: Files) -> None:

@@ -57,12 +57,12 @@ def refuse_uncommitted_prompts(
         return
     if file.relative_to(root).as_posix() not in present:
         return  # The user wrote it.
-    outside = {*left, *ignored_paths(root)}
+    outside = tuple(f"{path.rstrip('/')}/" for path in (*left, *ignored_paths(root)))
     for name, place in respell(Config, read_toml(file)).get("prompts", {}).items():
         real = (file.parent / Path(place).expanduser()).resolve()
         if name.lower() in config.prompts and real.is_relative_to(root):
             path = real.relative_to(root).as_posix()
-            if path in left or (path not in present and any(f"{path}/".startswith(_as_folder(p)) for p in outside)):
+            if path in left or (path not in present and f"{path}/".startswith(outside)):
                 raise UsageError(
                     f"{file} takes prompts.{name} from {path}, which is not committed as it is.",
                     f"Commit it, or add {_flag(path, subfolder)}.",
@@ -82,10 +82,6 @@ def _refusal(root: Path, subfolder: str, kind: str, named: list[str], takes_all:
 
 def _flag(path: str, subfolder: str) -> str:
     return f"--include {shlex.quote(posixpath.relpath(f'/{path}', f'/{subfolder}'))}"
-
-
-def _as_folder(path: str) -> str:
-    return f"{path.rstrip('/')}/"
 
 
 def _folders(path: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from shoal.core.errors import UsageError
 from shoal.core.text import counted, listed
@@ -33,8 +33,7 @@ _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL")
 _EXTENSION = re.compile(r"\.(cpython-[^.]*|pypy[^.]*|abi3)\.so$")
 
 
-@dataclass(frozen=True)
-class _Item:
+class _Item(NamedTuple):
     name: str
     is_file: bool
 

@@ -6,6 +6,7 @@ from shoal.core.errors import UsageError
 from shoal.core.text import listed, printable
 from shoal.core.work import Change
 from shoal.journal.events import Noted
+from shoal.judge.copies import fresh_copy
 from shoal.run.wiring import RunServices
 
 _SPARE_SECONDS = 30
@@ -15,15 +16,12 @@ _OUTPUT = 10_000
 async def require_services(services: RunServices) -> None:
     if not (servers := services.plan.config.services):
         return
-    copy = await services.copies.open("", Change(services.start.oid, {}))
-    try:
+    async with fresh_copy(services.copies, Change(services.start.oid, {})) as copy:
         if copy.setup and copy.setup.code:  # That is reported as the cause.
             return
         began = time.monotonic()
         ended = await copy.run("exit 0", max(each.timeout for each in servers.values()) + _SPARE_SECONDS, _OUTPUT)
         seconds = time.monotonic() - began
-    finally:
-        await copy.remove()
     if ended.code:
         raise UsageError(
             f"{printable(ended.output.strip()) or f'A command with services {ended.killed}.'}\n",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
+from shoal.sandbox.process.launch import captured
 
 ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
 
@@ -76,15 +77,7 @@ def check_overlays(bwrap: Path, bash: Path, folder: Path) -> None:
 def failure_of(argv: Sequence[str], keep: Sequence[int] = ()) -> str:
     """What a trial run said in failing, or nothing if it worked."""
     try:
-        done = subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env={},
-            pass_fds=keep,
-            timeout=_SECONDS_TO_ANSWER,
-            check=False,
-        )
+        done = captured(argv, {}, _SECONDS_TO_ANSWER, keep)
     except subprocess.TimeoutExpired:
         return f"no answer in {_SECONDS_TO_ANSWER} s"
     except OSError as error:

@@ -2,7 +2,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
@@ -14,9 +14,9 @@ from shoal.sandbox.mounts.mountpoints import is_free, make_link, make_mount_poin
 from shoal.sandbox.mounts.plan import MountPlan, Share
 from shoal.sandbox.mounts.share_copies import ShareCopies, drop_links, private_folder
 from shoal.sandbox.mounts.share_layers import ShareLayers
-from shoal.sandbox.network.ports import Ports, ports_of
+from shoal.sandbox.network.ports import Ports
 from shoal.sandbox.process.environment import HOME_IN_SCRATCH, Environment
-from shoal.sandbox.process.runner import Process, bash_arguments, host_failures, memory_file, script_file
+from shoal.sandbox.process.runner import Process, bash_arguments, host_failures, memory_file, script_bytes
 from shoal.sandbox.resources.command_queue import CommandQueue, CommandSlot
 
 _TMP = Path("/tmp")
@@ -82,10 +82,11 @@ class Bubblewrap:
             with host_failures():
                 copied = (share for share in self._plan.shares if share not in self._overlaid)
                 copies = {share: await self._copies.of(command, share) for share in copied}
-                with self._shares_for(command, copies) as shares:
-                    async with ports_of(command, own_network=not self._network) as ports:
-                        command = replace(command, env={**command.env, **ports.variables})
-                        return await self._run(command, shares, slot, ports)
+                async with AsyncExitStack() as stack:
+                    shares = stack.enter_context(self._shares_for(command, copies))
+                    ports = Ports(command, stack, own_network=not self._network)
+                    command = replace(command, env={**command.env, **ports.variables})
+                    return await self._run(command, shares, slot, ports)
 
     async def _run(self, command: Command, shares: _Shares, slot: CommandSlot, ports: Ports) -> Exit:
         with self._invocation(command, shares, slot, ports.options) as (argv, keep):
@@ -97,7 +98,7 @@ class Bubblewrap:
             is_ready = await ports.open()
         finally:
             timeout = command.timeout if is_ready else 0
-            ended = await process.finish(timeout, self._limits, slot.set_busy, private_dev=True)
+            ended = await process.finish(timeout, self._limits, slot.set_busy, shared_folder="dev")
         return ended if is_ready else Exit(125, NOT_STARTED)
 
     def probe(self, folder: Path | None) -> None:
@@ -158,7 +159,7 @@ class Bubblewrap:
     ) -> Iterator[tuple[list[str], list[int]]]:
         """A command line, and the descriptors that it needs."""
         root = self._plan.checkout
-        with script_file(command.script) as script:
+        with memory_file(script_bytes(command.script)) as script:
             options = [*ISOLATION, *(["--share-net"] if self._network else []), *self._mounts(command, shares, slot)]
             options += more
             for name, value in {**self._environment.of(command, root, _TMP), **slot.variables}.items():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.sandbox.container.runtime import ContainerRuntime, Image, bind
+from shoal.sandbox.container.runtime import ContainerImage, ContainerRuntime, bind
 from shoal.sandbox.mounts.paths import remove_tree
 
 VENV = ".venv"
@@ -35,7 +35,7 @@ class ImageLayout:
     """The paths under `hide` that it has, and whether each is a folder."""
 
 
-def survey(engine: ContainerRuntime, options: Sequence[str], image: Image, config: Config) -> ImageLayout:
+def survey(engine: ContainerRuntime, options: Sequence[str], image: ContainerImage, config: Config) -> ImageLayout:
     """Start the image once. Raises UsageError if commands could not work in it."""
     said = engine.ask(
         *("run", *options, image.id, "-c", _SURVEY, "bash", image.working_folder, *config.hide),
@@ -61,7 +61,9 @@ def survey(engine: ContainerRuntime, options: Sequence[str], image: Image, confi
     return ImageLayout(Path(project) if project else None, bool(venv), ":".join(dict.fromkeys(folders)), hidden)
 
 
-def copy_venv(engine: ContainerRuntime, options: Sequence[str], image: Image, venv: Path, folder: Path) -> Path:
+def copy_venv(
+    engine: ContainerRuntime, options: Sequence[str], image: ContainerImage, venv: Path, folder: Path
+) -> Path:
     """Copy the image's venv out, once for a run: an engine cannot show it through a mount that covers it."""
     copy, draft = folder / image.id.rpartition(":")[2], folder / "draft"
     if not copy.exists():

@@ -13,6 +13,7 @@ from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
 from shoal.sandbox.bubblewrap.probe import find_program
+from shoal.sandbox.process.launch import captured
 
 ENGINES = ("podman", "docker")
 _SECONDS_TO_ANSWER = 60
@@ -37,14 +38,7 @@ class ContainerRuntime:
         self, *arguments: str, problem: str = "It failed", remedy: str = "", timeout: int = _SECONDS_TO_ANSWER
     ) -> str:
         try:
-            done = subprocess.run(
-                [self.program, *arguments],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env=self.variables,
-                timeout=timeout,
-                check=False,
-            )
+            done = captured([self.program, *arguments], self.variables, timeout)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise UsageError(f"{self.name} does not answer ({error}).", f"Try `{self.name} info`.") from None
         if done.returncode:
@@ -53,7 +47,7 @@ class ContainerRuntime:
 
 
 @dataclass(frozen=True)
-class Image:
+class ContainerImage:
     """A container image, as the engine describes it."""
 
     id: str
@@ -69,7 +63,7 @@ def find_engine(name: str, environ: Mapping[str, str]) -> ContainerRuntime:
     return ContainerRuntime(name, find_program(name, environ), variables)
 
 
-def find_image(engine: ContainerRuntime, name: str) -> Image:
+def find_image(engine: ContainerRuntime, name: str) -> ContainerImage:
     said = engine.ask(
         *("image", "inspect", "--", name),
         problem=f"{engine.name} cannot find the image {name}",
@@ -79,7 +73,7 @@ def find_image(engine: ContainerRuntime, name: str) -> Image:
     settings = found.get("Config") or {}
     variables = dict(entry.partition("=")[::2] for entry in settings.get("Env") or ())
     path = variables.get("PATH") or "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-    return Image(found["Id"], path, frozenset(variables), (settings.get("WorkingDir") or "").rstrip("/"))
+    return ContainerImage(found["Id"], path, frozenset(variables), (settings.get("WorkingDir") or "").rstrip("/"))
 
 
 def run_options(engine: ContainerRuntime, config: Config, program: str) -> list[str]:

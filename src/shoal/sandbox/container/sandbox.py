@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from shoal.config.schema.run import Config, Limits
+from shoal.config.schema.run import Config
 from shoal.core.errors import RunError, UsageError
 from shoal.core.text import one_line
 from shoal.sandbox.base import NOT_STARTED, Command, Exit, Mount
@@ -20,11 +20,10 @@ from shoal.sandbox.container.runtime import ContainerRuntime, bind, find_image, 
 from shoal.sandbox.mounts.mountpoints import make_mount_point, unlock
 from shoal.sandbox.mounts.plan import MountPlan, Share
 from shoal.sandbox.mounts.share_copies import ShareCopies, drop_links
-from shoal.sandbox.network.ports import Ports, ports_of
+from shoal.sandbox.network.ports import Ports
 from shoal.sandbox.process.environment import HOME_IN_SCRATCH, Environment, for_image
 from shoal.sandbox.process.launch import word
 from shoal.sandbox.process.runner import Process, bash_arguments, host_failures, script_bytes
-from shoal.sandbox.process.watchdog import Watchdog
 from shoal.sandbox.resources.command_queue import CommandQueue, CommandSlot
 
 _TMP = Path("/tmp")
@@ -35,7 +34,8 @@ _LAST_BYTES = 2**16
 # so also when Shoal dies. Variables come by that input, where neither `ps` nor `inspect` shows them.
 # Last, it repeats the exit code on its own stderr, since a client whose engine has died also exits with some code.
 _INIT = r"""exec 3>&2 2>/dev/null; printf '\0'; IFS= read -rd '' __start || exit 125
-set -m; (set +m; eval "$__start") </dev/null 2>&1 3>&- &
+__signals='HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM XCPU XFSZ VTALRM SYS'; trap '' $__signals
+set -m; (set +m; trap - $__signals; eval "$__start") </dev/null 2>&1 3>&- &
 set +m; while kill -0 $!; do read -rt 0.05; [ $? -gt 128 ] || exit 137; done
 wait $!; code=$?; printf '\0%d\0' $code >&3; exit $code"""
 # Docker's client adds these from its own settings, and they can hold passwords.
@@ -92,7 +92,7 @@ class Container:
                 (control / "empty").mkdir()
                 (control / "nothing").touch()
                 async with AsyncExitStack() as stack:
-                    ports = await stack.enter_async_context(ports_of(command, own_network=not self._config.network))
+                    ports = Ports(command, stack, own_network=not self._config.network)
                     opening = await stack.enter_async_context(relayed(command.descriptors, control, _CONTROL))
                     command = replace(command, env={**command.env, **ports.variables})
                     return await self._run(command, control, opening, slot, ports)
@@ -113,7 +113,7 @@ class Container:
             is_ready = await process.release(os.fsencode(start), ports)
         finally:
             timeout = command.timeout if is_ready else 0
-            ended = await process.finish(timeout, self._config.limits, slot.set_busy, private_dev=False)
+            ended = await process.finish(timeout, self._config.limits, slot.set_busy, shared_folder="dev/shm")
         with (control / "complaints").open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_BYTES))
             complaints = file.read()
@@ -181,13 +181,13 @@ class _Client(Process):
                     return True
         return False
 
-    async def _watchdog(self, limits: Limits, *, private_dev: bool) -> Watchdog:
+    async def _top_process(self) -> int:
         with suppress(TimeoutError):  # A short command is spared the question.
             await asyncio.wait_for(self._over.wait(), 0.3)
         top = 0 if self._over.is_set() else await self._first_process()
         if top:
             self._affinity.tops.add(top)
-        return Watchdog(top, limits, private_dev=True, shared_folder="dev/shm")
+        return top
 
     async def _first_process(self) -> int:
         """The host's id of the container's process 1, or 0 once it has ended."""

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
+from shoal.config.schema.programs import locate_program
+from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
-from shoal.sandbox.mounts.hidden_libraries import library_copies
+from shoal.sandbox.mounts.hidden_libraries import LIBRARY, library_copies
+from shoal.sandbox.mounts.project_tools import ProjectTools
 from shoal.sandbox.mounts.toolchains import resolved, toolchain_paths
 
 _SYSTEM = (
@@ -70,26 +73,23 @@ class MountPlan:
 
 
 def plan_mounts(
+    config: Config,
     checkout: Path,
     shared: Sequence[str],
-    read: Sequence[str],
     hidden: Sequence[Path],
     variables: Mapping[str, str],
-    *,
-    network: bool,
-    programs: Sequence[Path] = (),
-    libraries: Sequence[str] = (),
-    downloaded: Sequence[Path] = (),
-    written: Sequence[Path] = (),
-    has_image: bool = False,
-    environ: Mapping[str, str] | None = None,
+    environ: Mapping[str, str],
+    own: ProjectTools,
 ) -> MountPlan:
+    """The mounts of a run. `variables` are those that commands get, and `environ` the user's."""
     root = resolved(checkout)
     if _holds(root, [*_REPLACED, Path("/usr"), Path("/etc")]):
         raise UsageError(f"The repository cannot be {root} itself.", "Move it into a folder of its own.")
     homes = _homes(variables)
-    secret = [resolved(path) for path in hidden]
-    asked = [_readable(entry, root, homes, secret) for entry in read]
+    libraries = [entry.removeprefix(LIBRARY) for entry in config.hide if entry.startswith(LIBRARY)]
+    paths = (Path(entry) for entry in config.hide if not entry.startswith(LIBRARY))
+    secret = [resolved(path) for path in (*hidden, *paths)]
+    asked = [_readable(entry, root, homes, secret) for entry in config.read]
     borrowed = [
         *shared,
         *(str(resolved(path).relative_to(root)) for path in asked if resolved(path).is_relative_to(root)),
@@ -98,13 +98,15 @@ def plan_mounts(
 
     state = [resolved(home / ".local/state") for home in homes]
     too_wide = [*homes, *_REPLACED, *(resolved(home / name) for home in homes for name in _PERSONAL)]
+    found = (locate_program(each.command[0], environ) for each in config.programs.values() if each.command)
+    programs = [Path(path) for path in found if path]
     tools = [
         path
-        for path in (*toolchain_paths(variables, [root / share.path for share in shares], programs), *downloaded)
+        for path in (*toolchain_paths(variables, [root / share.path for share in shares], programs), *own.shown)
         if not _holds(resolved(path), too_wide) and not _within(resolved(path), state)
     ]
-    wanted = [*map(Path, _SYSTEM), *tools, *asked, *([Path("/etc/resolv.conf")] if network else [])]
-    if has_image:
+    wanted = [*map(Path, _SYSTEM), *tools, *asked, *([Path("/etc/resolv.conf")] if config.network else [])]
+    if config.image:
         tools, wanted = [], asked
     wanted = [path for path in wanted if os.path.exists(path) and not _within(resolved(path), secret)]
     shown = {resolved(path) for path in wanted}
@@ -112,7 +114,7 @@ def plan_mounts(
         secret += map(resolved, library_copies(libraries, [*shown, *(share.source for share in shares)]))
         shares = _shares(borrowed, shared, root, homes, secret)
 
-    named = (Path(path) for name in _CREDENTIAL_FILES if (path := (environ or {}).get(name)) and os.path.isfile(path))
+    named = (Path(path) for name in _CREDENTIAL_FILES if (path := environ.get(name)) and os.path.isfile(path))
     masked = {*homes, *state, *_system_secrets(), *map(resolved, named)}
     for folder in {*homes, *map(resolved, tools), *map(resolved, asked), *map(Path, _SYSTEM_SETTINGS)}:
         masked.update(resolved(folder / name) for name in _CREDENTIALS if os.path.exists(folder / name))
@@ -123,7 +125,7 @@ def plan_mounts(
     layers += {link for path in [checkout.absolute(), *wanted] for link in _links(path)}
     needed = _needed(layer for layer in layers if not layer.path.is_relative_to(root))
     return MountPlan(
-        root, needed, shares, tuple(path for path in map(resolved, written) if Layer(path, "show") in needed)
+        root, needed, shares, tuple(path for path in map(resolved, own.written) if Layer(path, "show") in needed)
     )
 
 

@@ -2,8 +2,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -30,7 +29,7 @@ class Ports:
             else:
                 listener = socket.create_server(("127.0.0.1", 0), backlog=BACKLOG)
                 self._numbers[path] = listener.getsockname()[1]
-                self._serve(listener, path)
+                serve(listener, partial(_forward, path), _MOST_CONNECTIONS, closing)
         if own_network:
             self._numbers |= {path: number for number, path in command.fixed_ports.items()}
         self.variables = {name: f"http://127.0.0.1:{self._numbers[path]}" for name, path in command.ports.items()}
@@ -64,7 +63,7 @@ class Ports:
                 helper.wait()
         for descriptor, path in zip(received, self._numbers, strict=False):
             os.set_inheritable(descriptor, False)
-            self._serve(socket.socket(fileno=descriptor), path)
+            serve(socket.socket(fileno=descriptor), partial(_forward, path), _MOST_CONNECTIONS, self._closing)
         if len(received) < len(self._numbers):
             return False
         self._release.close()
@@ -74,15 +73,6 @@ class Ports:
         """Like `open`, for a sandbox that does not report on itself."""
         self._reporting.sendall(b'"child-pid": %d' % pid)
         return await self.open()
-
-    def _serve(self, listener: socket.socket, path: Path) -> None:
-        serve(listener, partial(_forward, path), _MOST_CONNECTIONS, self._closing)
-
-
-@asynccontextmanager
-async def ports_of(command: Command, *, own_network: bool) -> AsyncIterator[Ports]:
-    async with AsyncExitStack() as closing:
-        yield Ports(command, closing, own_network=own_network)
 
 
 async def _forward(path: Path, client: socket.socket) -> None:

@@ -59,7 +59,7 @@ class Proxy:
         try:
             request, rest = await _read_request(client)
             host, port, forwarded = _route(request)
-            if self.relay and (origin := await self.relay.origin_at(host, port)):
+            if self.relay and (origin := await self.relay.client.origin_at(host, port)):
                 if not forwarded:
                     await loop.sock_sendall(client, _CONNECTED)
                 await self.relay.attend(origin, client, forwarded and forwarded + rest)

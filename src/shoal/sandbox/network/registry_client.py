@@ -58,9 +58,7 @@ class RegistryClient:
         if (host, port) not in self.origins:
             async with self._asking:
                 answers = await asyncio.gather(*map(self._learn_file_hosts, self._unasked))
-                self._unasked = [
-                    each for each, has_answered in zip(self._unasked, answers, strict=True) if not has_answered
-                ]
+                self._unasked = [each for each, said in zip(self._unasked, answers, strict=True) if not said]
         return self.origins.get((host, port))
 
     async def send(self, method: str, origin: Origin, target: str, headers: Headers) -> httpx2.Response:

@@ -47,7 +47,7 @@ class RegistryRelay:
     def __init__(self, registries: Registries, folder: Path, tell: Callable[[str], None]) -> None:
         """`folder` gets the settings that commands read, and the sockets."""
         self._registries, self._folder, self._tell = registries, folder, tell
-        self._client, self._authority = RegistryClient(registries), CertificateAuthority()
+        self.client, self._authority = RegistryClient(registries), CertificateAuthority()
         self._told: set[str] = set()
         self._sockets: dict[int, Path] = {}
         self._closing = AsyncExitStack()
@@ -62,14 +62,11 @@ class RegistryRelay:
         env = {**dict.fromkeys(_TRUST, str(seen / "trusted.pem")), **self._registries.variables}
         if any(each.ecosystem == "java" for each in self._registries.all):
             env["SHOAL_JAVA_TRUST"], script = str(seen / "trusted.p12"), _FOR_JAVA + script
-        local = (each for each in self._client.origins.values() if each.host in ("localhost", "127.0.0.1"))
+        local = (each for each in self.client.origins.values() if each.host in ("localhost", "127.0.0.1"))
         ports = {each.port: self._socket_for(each) for each in local}
         return replace(
             command, script=script, mounts=[*command.mounts, mount], env=env | dict(command.env), fixed_ports=ports
         )
-
-    async def origin_at(self, host: str, port: int) -> Origin | None:
-        return await self._client.origin_at(host, port)
 
     async def attend(self, origin: Origin, client: socket.socket, read: bytes = b"") -> None:
         """Serve one connection. `read` is a request to a proxy, whose next one could be for another host."""
@@ -92,7 +89,7 @@ class RegistryRelay:
 
     async def close(self) -> None:
         await self._closing.aclose()
-        await self._client.close()
+        await self.client.close()
 
     async def _answer(self, origin: Origin, request: h11.Request, send: _Send, is_last: bool) -> None:
         method, target = request.method.decode(), re.sub(r"(?i)^https?://[^/]*", "", request.target.decode("latin-1"))
@@ -101,7 +98,7 @@ class RegistryRelay:
             return
         try:
             asked = [(name, value) for name, value in request.headers if name in _ASKED]
-            response = await self._client.send(method, origin, target, asked)
+            response = await self.client.send(method, origin, target, asked)
         except (httpx2.HTTPError, httpx2.InvalidURL, SOCKSError, ValueError) as error:
             self._report(origin, error)
             await _refuse(send, 502, f"{origin.host} cannot be reached from this machine", method == "HEAD")

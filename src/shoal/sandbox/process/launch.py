@@ -1,10 +1,12 @@
-"""Scripts that start one program with given arguments, descriptors and surroundings, using only bash's builtins."""
+"""Starting one program with given arguments, descriptors and variables: by a script of bash's builtins, or here."""
 
 import fcntl
 import os
 import re
-from collections.abc import Iterable, Mapping
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 FIRST_RESERVED = 250
 """A program can be given descriptors below this number."""
@@ -42,3 +44,10 @@ def launch(program: str, descriptors: Mapping[int, int], folder: str, umask: int
     run = f"( (exec {program} 2>&{_SAVED_STDERR} {_SAVED_STDERR}>&-); exit ) {_SAVED_STDERR}>&2 2>/dev/null"
     enter = f"cd -- {word(folder)} || exit 126"
     return "\n".join([*moves, enter, "unset OLDPWD", f"umask {umask:o}", *exports, run, "exit"])
+
+
+def captured(
+    argv: Sequence[str | Path], env: Mapping[str, str], timeout: float, keep: Sequence[int] = ()
+) -> subprocess.CompletedProcess[bytes]:
+    """Run a program of the host's with no input, and capture what it prints."""
+    return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=timeout, pass_fds=keep)

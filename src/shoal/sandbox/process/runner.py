@@ -10,7 +10,7 @@ import shlex
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shoal.config.schema.run import Limits
@@ -53,11 +53,6 @@ def memory_file(data: bytes) -> Iterator[int]:
         yield file.fileno()
 
 
-def script_file(script: str) -> AbstractContextManager[int]:
-    """The script as a descriptor, since one argument cannot exceed 128 KB."""
-    return memory_file(script_bytes(script))
-
-
 def script_bytes(script: str) -> bytes:
     if "\0" in script:
         raise ToolError("A command cannot contain a NUL character.", "Write it as an escape, such as printf '\\0'.")
@@ -65,6 +60,7 @@ def script_bytes(script: str) -> bytes:
 
 
 def bash_arguments(bash: Path, script: int, root: Path, subfolder: str) -> list[str]:
+    """The command line of a script. That comes by a descriptor, since one argument cannot exceed 128 KB."""
     folder = shlex.quote(str(root / subfolder))
     refusal = shlex.quote(f"Commands start in {subfolder or '.'}, which is missing or is no longer a plain folder.")
     enter = f'cd -P {folder} 2>/dev/null && [ "$PWD" = {folder} ] || {{ echo {refusal}; exit 1; }}'
@@ -118,13 +114,13 @@ class Process:
         with suppress(OSError):  # if the machine runs out of memory, the kernel should pick the command and not Shoal
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
 
-    async def finish(self, timeout: float, limits: Limits, set_busy: SetBusy, *, private_dev: bool) -> Exit:
+    async def finish(self, timeout: float, limits: Limits, set_busy: SetBusy, shared_folder: str = "") -> Exit:
         loop = asyncio.get_running_loop()
         loop.add_reader(self._pipe, self._copy)
         killed = ""
         try:
             deadline = loop.time() + timeout
-            watchdog = await self._watchdog(limits, private_dev=private_dev)
+            watchdog = Watchdog(await self._top_process(), limits, shared_folder)
             killed = await self._watch(timeout, deadline, watchdog, set_busy)
         finally:
             loop.remove_reader(self._pipe)
@@ -147,8 +143,8 @@ class Process:
         code = self._process.returncode
         return Exit(code if code >= 0 else 128 - code)
 
-    async def _watchdog(self, limits: Limits, *, private_dev: bool) -> Watchdog:
-        return Watchdog(self._process.pid, limits, private_dev=private_dev)
+    async def _top_process(self) -> int:
+        return self.pid
 
     async def _watch(self, timeout: float, deadline: float, watchdog: Watchdog, set_busy: SetBusy) -> str:
         """Wait until the command is over, or name the limit that it has passed."""

@@ -19,11 +19,10 @@ class Watchdog:
     node and Go reserve and never use. Control groups need a delegation that most users do not have.
     """
 
-    def __init__(self, top: int, limits: Limits, *, private_dev: bool, shared_folder: str = "dev") -> None:
-        """Watch the descendants of `top`. With `private_dev`, files in their /dev/shm count as memory."""
+    def __init__(self, top: int, limits: Limits, shared_folder: str = "") -> None:
+        """Watch the descendants of `top`. Files in their own `shared_folder`, which holds /dev/shm, count as memory."""
         self._top = top
         self._limits = limits
-        self._private_dev = private_dev
         self._shared_folder = shared_folder
         self._last = (0, 0)
         self.pause = _SHORTEST_PAUSE
@@ -70,7 +69,7 @@ class Watchdog:
             resident, swapped, shared = sizes or _sizes(pid, "status", b"RssAnon", b"VmSwap", b"RssShmem") or (0, 0, 0)
             private_bytes += resident + swapped
             shared_bytes += shared
-        if self._private_dev and processes:
+        if self._shared_folder and processes:
             with suppress(OSError):
                 files = os.statvfs(f"/proc/{processes[0]}/root/{self._shared_folder}")
                 shared_bytes = max(shared_bytes, (files.f_blocks - files.f_bfree) * files.f_frsize)

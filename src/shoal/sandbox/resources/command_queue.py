@@ -2,8 +2,8 @@ import asyncio
 import resource
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -45,27 +45,22 @@ class CommandSlot:
     affinity: Affinity = field(default_factory=Affinity)
 
 
+@dataclass(eq=False)
 class CommandQueue:
     """The queue in which commands wait for the machine's cores, memory and GPUs, first come first served."""
 
-    def __init__(
-        self,
-        most_busy: int,
-        most_running: int,
-        is_short_of_memory: Callable[[], bool],
-        clock: Callable[[], float] = time.monotonic,
-        pool: ResourcePool | None = None,
-        hours: GpuHours | None = None,
-        journal: Journal | None = None,
-        program: str = "",
-    ) -> None:
-        self.program = program
-        """The name of an outside program that waits here, if any does."""
-        self._most_busy = most_busy
-        self._most_running = most_running
-        self._is_short_of_memory = is_short_of_memory
-        self._clock = clock
-        self._pool, self._hours, self._waits = pool or ResourcePool(), hours or GpuHours(), MachineWaits(journal)
+    _most_busy: int
+    _most_running: int
+    is_short_of_memory: Callable[[], bool]
+    clock: Callable[[], float] = time.monotonic
+    pool: ResourcePool = field(default_factory=ResourcePool)
+    hours: GpuHours = field(default_factory=GpuHours)
+    journal: Journal | None = None
+    program: str = ""
+    """The name of an outside program that waits here, if any does."""
+
+    def __post_init__(self) -> None:
+        self._waits = MachineWaits(self.journal)
         self._waiting: OrderedDict[Allocation, asyncio.Future[None]] = OrderedDict()
         self._started: dict[Allocation, float] = {}
         self._busy: set[Allocation] = set()
@@ -75,7 +70,7 @@ class CommandQueue:
     def of_run(
         cls, config: Config, environ: Mapping[str, str], journal: Journal | None = None, program: str = ""
     ) -> "CommandQueue":
-        """Raises UsageError if this machine can never give what `config` asks for."""
+        """A run's queue. Raises UsageError if this machine can never give what `config` asks for."""
         machine, limits = Machine(), config.limits
         return cls(
             limits.commands or _SLOTS_A_CORE * machine.cores,
@@ -92,32 +87,27 @@ class CommandQueue:
     @asynccontextmanager
     async def slot_for(self, command: Command) -> AsyncIterator[CommandSlot]:
         if command.is_nested:
-            self._pool.give(nested := Allocation())  # It too is kept off the cores that others have.
+            self.pool.give(nested := Allocation())  # It too is kept off the cores that others have.
             try:
                 yield self._slot(nested, lambda _: None)
             finally:
-                self._pool.take_back(nested)
+                self.pool.take_back(nested)
             return
-        if command.holds_jobs and self._pool.must_empty:
+        if command.holds_jobs and self.pool.must_empty:
             raise ToolError("Nothing can run in the background here: some commands of this run need the whole machine.")
         allocation = Allocation(command.needs or Needs(), is_agent=command.is_agent or command.holds_jobs)
-        taking = self.take(allocation)
-        async with self._holding(
-            command.owner, allocation.needs, lambda stack: stack.enter_async_context(taking)
-        ) as set_busy:
+        async with self.holding_for(command.owner, allocation.needs, self.take(allocation)) as set_busy:
             yield self._slot(allocation, set_busy)
 
     @asynccontextmanager
-    async def _holding(
-        self, owner: str, needs: Needs, wait: Callable[[AsyncExitStack], Awaitable[T]]
-    ) -> AsyncIterator[T]:
-        """Show the wait for `needs`, and count the time for which its GPUs are then held."""
+    async def holding_for(self, owner: str, needs: Needs, hold: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
+        """Enter `hold`, show the wait for it, and count the time for which its GPUs are then held."""
         try:
             async with AsyncExitStack() as holding:
                 with self._waits.shown(owner, str(needs)):
-                    held = await wait(holding)
+                    held = await holding.enter_async_context(hold)
                 if needs.gpus:
-                    await holding.enter_async_context(self._hours.counting(owner, needs.gpus))
+                    await holding.enter_async_context(self.hours.counting(owner, needs.gpus))
                 yield held
         except OutOfGpuHoursError:
             # If the team is at work, the limit monitor now ends the run as `budget`, before this ends it as an error.
@@ -126,7 +116,7 @@ class CommandQueue:
 
     def shortage(self) -> str:
         """Why the cap on GPU hours ends the run, if it does."""
-        return self._hours.shortage()
+        return self.hours.shortage()
 
     @asynccontextmanager
     async def take(self, allocation: Allocation | None = None) -> AsyncIterator[SetBusy]:
@@ -147,22 +137,22 @@ class CommandQueue:
         finally:
             self._waiting.pop(allocation, None)
             if self._started.pop(allocation, None) is not None:
-                self._pool.take_back(allocation)
+                self.pool.take_back(allocation)
             self._busy.discard(allocation)
             self._admit()
 
     def _slot(self, allocation: Allocation, set_busy: SetBusy) -> CommandSlot:
         gpus = allocation.gpus
-        variables = {VISIBLE: ",".join(gpu.uuid for gpu in gpus)} if self._pool.gpus else {}
+        variables = {VISIBLE: ",".join(gpu.uuid for gpu in gpus)} if self.pool.gpus else {}
         return CommandSlot(set_busy, device_files(gpus), DRIVER_FOLDERS if gpus else (), variables, allocation.affinity)
 
     def _admit(self) -> None:
         admitted = []
-        for allocation in self._pool.next_of(each for each, waiter in self._waiting.items() if not waiter.cancelled()):
+        for allocation in self.pool.next_of(each for each, waiter in self._waiting.items() if not waiter.cancelled()):
             if not self._has_room():
                 break
-            self._pool.give(allocation)
-            self._started[allocation] = self._clock()
+            self.pool.give(allocation)
+            self._started[allocation] = self.clock()
             self._busy.add(allocation)
             admitted.append(allocation)
         for allocation in admitted:
@@ -175,7 +165,7 @@ class CommandQueue:
 
     def _has_room(self) -> bool:
         # An idle agent program may wait for this very command, and would then never give its memory back.
-        settled = self._clock() - _SECONDS_TO_SETTLE
+        settled = self.clock() - _SECONDS_TO_SETTLE
         if all(each.is_agent and each not in self._busy and since < settled for each, since in self._started.items()):
             return True
         if len(self._started) >= self._most_running:
@@ -183,7 +173,7 @@ class CommandQueue:
         if (extra := len(self._busy) - self._most_busy) >= 0:
             # When all the busy ones are long, one more may start, so light commands pass builds. If that one is
             # long too, the next waits four times as long: an hour of builds adds only six.
-            youngest = self._clock() - max(self._started[allocation] for allocation in self._busy)
+            youngest = self.clock() - max(self._started[allocation] for allocation in self._busy)
             if youngest / _FIRST_WAIT < _WAIT_GROWTH**extra:
                 return False
-        return not self._is_short_of_memory()
+        return not self.is_short_of_memory()

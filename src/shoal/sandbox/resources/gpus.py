@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 from shoal.core.errors import UsageError
 from shoal.core.text import one_line
+from shoal.sandbox.process.launch import captured
 
 DEVICES = Path("/dev")
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -68,13 +69,7 @@ def require_loaded_driver(gpus: Sequence[Gpu]) -> None:
 def _report(program: str, environ: Mapping[str, str]) -> ElementTree.Element:
     remedy = "Repair the driver until `nvidia-smi -q -x` works, or take `gpus` out of [resources]."
     try:
-        done = subprocess.run(
-            [program, "-q", "-x"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=environ,
-            timeout=_SECONDS_TO_ANSWER,
-        )
+        done = captured([program, "-q", "-x"], environ, _SECONDS_TO_ANSWER)
         if done.returncode:
             said = one_line((done.stdout + done.stderr).decode(errors="replace"), 300)
             raise UsageError(f"nvidia-smi exits with {done.returncode}: {said}", remedy)
