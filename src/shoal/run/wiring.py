@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 
 from shoal.cluster.cluster import Cluster
-from shoal.cluster.command_queue import ClusterCommandQueue
 from shoal.core.errors import UsageError
 from shoal.core.protocols import Workspaces
 from shoal.core.semaphore import PrioritySemaphore
@@ -77,7 +76,7 @@ class RunServices:
         self.reference = Reference(config, folder.path, self.repo, environ) if config.reference.program else None
         secrets = {name for model in plan.models.values() for name in model.secret_variables}
         self.turns = (
-            ClusterCommandQueue.of_run(coordinator_resources(config), environ, journal)
+            CommandQueue.of_run(coordinator_resources(config), environ, journal)
             if cluster
             else CommandQueue.of_run(config, environ, journal, plan.program)
         )
