@@ -21,7 +21,7 @@ from tests.support.server import (
     unfinished,
     upstream_error,
 )
-from tests.support.variants import mainly
+from tests.support.variants import slow_but
 
 FORMATS = (*APIS, "openrouter")
 DANGER = call("bash", command="touch danger")
@@ -44,7 +44,7 @@ def asked(tmp_path, api, *answers, stream=True, model=None, body=None, usd=None)
     return done
 
 
-@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
+@pytest.mark.parametrize("api", slow_but("anthropic", FORMATS))
 @pytest.mark.parametrize("fault", [stream_error(429), stream_error(529), error_in_200(429), error_in_200(503)])
 def test_an_error_before_any_output_is_waited_out_and_costs_nothing(tmp_path, api, fault):
     done = asked(tmp_path, api, *[fault] * 5)
@@ -53,7 +53,7 @@ def test_an_error_before_any_output_is_waited_out_and_costs_nothing(tmp_path, ap
     assert done.usd == pytest.approx(done.server.dollars())
 
 
-@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
+@pytest.mark.parametrize("api", slow_but("anthropic", FORMATS))
 @pytest.mark.parametrize(
     "fault",
     [DANGER.then_error(529), DANGER.then_error(429), unfinished(), http_error(504).with_(billed=True)],
@@ -67,7 +67,7 @@ def test_a_failure_that_may_be_billed_is_charged_and_the_program_sees_none_of_it
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
+@pytest.mark.parametrize("api", slow_but("anthropic", FORMATS))
 @pytest.mark.parametrize("slow", [GOOD.with_(seconds=1.3), GOOD.with_(pings=1.3)], ids=["writes", "pings"])
 def test_a_reply_may_take_longer_than_the_timeout(tmp_path, api, slow):
     done = asked(tmp_path, api, slow, model={"timeout": 1})
@@ -109,7 +109,7 @@ def test_a_full_context_behind_openrouter_goes_to_the_program_at_once(tmp_path):
     assert "prompt is too long" in done.reply.text
 
 
-@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
+@pytest.mark.parametrize("api", slow_but("anthropic", FORMATS))
 @pytest.mark.parametrize(
     ("fault", "status"),
     [(stream_error, 200), (DANGER.then_error, 400), (error_in_200, 400)],
@@ -121,7 +121,7 @@ def test_a_full_context_under_status_200_reaches_the_program_without_any_output(
     assert "too long" in done.reply.text and "bash" not in done.reply.text
 
 
-@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
+@pytest.mark.parametrize("api", slow_but("anthropic", FORMATS))
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("stop", ["refusal", "filter", "blocked"])
 def test_a_refused_reply_is_paid_for_once_and_ends_the_agent(tmp_path, api, stream, stop):
@@ -154,7 +154,7 @@ def test_a_malformed_call_is_never_passed_on_and_has_three_tries(tmp_path, api, 
     assert done.usd == pytest.approx(done.server.dollars())
 
 
-@pytest.mark.parametrize("api", mainly("anthropic", FORMATS))
+@pytest.mark.parametrize("api", slow_but("anthropic", FORMATS))
 @pytest.mark.parametrize("usd", [0.008, 0.05])
 def test_near_the_cap_a_request_that_thinks_is_shortened_and_stays_valid(tmp_path, api, usd):
     thinking = {

@@ -22,7 +22,7 @@ from shoal.sandbox.process.environment import allowed_variables
 from tests.models.test_adapter import ask, converse, failure
 from tests.support.server import KEY, Answer, ModelServer, call, http_error, say
 from tests.support.server_http import Response
-from tests.support.variants import thorough
+from tests.support.variants import slow
 
 BEDROCK = "bedrock:global.anthropic.claude-opus-5-5"
 AWS = {"AWS_ACCESS_KEY_ID": "dummy-id", "AWS_SECRET_ACCESS_KEY": "dummy-secret", "AWS_SESSION_TOKEN": "dummySession+/="}
@@ -236,9 +236,7 @@ def test_credentials_stay_out_of_commands(cloud, tmp_path):
     assert Layer(tmp_path.resolve() / "account.json", "mask") in view.layers
 
 
-@pytest.mark.parametrize(
-    "table", [f'[roles]\ndefault = "{BEDROCK}"', thorough('[models.m]\nid = " Vertex/gemini-4-neon"')]
-)
+@pytest.mark.parametrize("table", [f'[roles]\ndefault = "{BEDROCK}"', slow('[models.m]\nid = " Vertex/gemini-4-neon"')])
 def test_a_repository_may_not_spend_from_a_cloud_account(project, table):
     project.commit({"shoal.toml": table})
     done = project.command("run", "Go.")

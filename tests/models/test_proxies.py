@@ -18,7 +18,7 @@ from shoal.project.registries.found import Access, Registries
 from shoal.sandbox.network.registry_client import Origin, RegistryClient
 from tests.mcp.test_configured_servers import over_http
 from tests.models.test_adapter import APIS, ask, failure, in_order, spec_for
-from tests.support.variants import mainly
+from tests.support.variants import slow_but
 
 BEYOND = "127.0.0.2"
 """Nothing listens there, so only the proxy can make it answer."""
@@ -55,7 +55,7 @@ def beyond(url):
     return url.replace("127.0.0.1", BEYOND)
 
 
-@pytest.mark.parametrize("api", mainly("anthropic", APIS))
+@pytest.mark.parametrize("api", slow_but("anthropic", APIS))
 def test_a_model_is_reached(api, proxy):
     with in_order() as server:
         assert ask(spec_for(server, api, base_url=beyond(server.base_url(api)))).text == "Done."

@@ -16,7 +16,7 @@ from shoal.models.wire_formats.failures import CallError
 from tests.gateway import rig
 from tests.models.test_caller import WORST, charges, events, in_turn, outcomes, session, table, until
 from tests.support.server import KEY, ModelServer, disconnect, drop, error_in_200, http_error, say, stream_error
-from tests.support.variants import mainly, thorough
+from tests.support.variants import slow, slow_but
 
 BILLED_504 = http_error(504).with_(billed=True, output_tokens=10**6)
 FAULTS = {
@@ -66,7 +66,7 @@ def asked(server):
     return Counter(turn.first for turn in server.turns)
 
 
-@pytest.mark.parametrize("api", mainly("anthropic", rig.APIS))
+@pytest.mark.parametrize("api", slow_but("anthropic", rig.APIS))
 def test_every_kind_of_spell_is_waited_out_for_one_reservation_at_most(tmp_path, api):
     async def main():
         async with session(tmp_path / "journal", worker=table(server, api)) as run:
@@ -83,7 +83,7 @@ def test_every_kind_of_spell_is_waited_out_for_one_reservation_at_most(tmp_path,
     assert not server.rejections
 
 
-@pytest.mark.parametrize("api", mainly("anthropic", rig.APIS))
+@pytest.mark.parametrize("api", slow_but("anthropic", rig.APIS))
 def test_a_program_never_hears_of_a_spell(tmp_path, api):
     async def main():
         async with rig.gateway(tmp_path, rig.served_by(server, api)) as gate:
@@ -167,7 +167,7 @@ def test_a_failure_is_settled_on_the_providers_count(path, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "most"), [*((http_error(status), 6) for status in (500, 403, 404)), (http_error(400), 3), (drop(), 4)]
 )
-@pytest.mark.parametrize("agents", [thorough(["bad"]), ["bad", *"abc"]])
+@pytest.mark.parametrize("agents", [slow(["bad"]), ["bad", *"abc"]])
 def test_one_bad_conversation_ends_alone(path, fault, most, agents):
     with serving(lambda turn: fault if turn.first == "bad" else say("x")) as server:
         bad, *others = after_an_answer(path, server, agents)

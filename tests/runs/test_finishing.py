@@ -11,7 +11,7 @@ from shoal.agents.working_copy import WorkingCopy
 from shoal.journal import events
 from tests.support.project import FINISH, bash, by_task, delegate, steps, wait_until, write
 from tests.support.server import call, raw_call, say
-from tests.support.variants import thorough
+from tests.support.variants import slow
 
 WAIT = call("wait_for_updates")
 
@@ -60,7 +60,7 @@ def test_a_file_that_could_not_be_written_is_not_reported_as_written(project):
     assert run.handoff("worker-1").summary == "Wrote c.py."
 
 
-@pytest.mark.parametrize("wait", ["async", thorough("blocking")])
+@pytest.mark.parametrize("wait", ["async", slow("blocking")])
 def test_a_lead_cannot_finish_past_a_report_of_failure(project, wait):
     worker = steps(call("finish", summary="No.", outcome="blocked"))
     lead = steps((delegate("a") + WAIT if wait == "async" else delegate("a")) + FINISH, write("a", ""))
@@ -71,7 +71,7 @@ def test_a_lead_cannot_finish_past_a_report_of_failure(project, wait):
     assert run.files() == {"a"}
 
 
-@pytest.mark.parametrize("wait", ["async", thorough("blocking")])
+@pytest.mark.parametrize("wait", ["async", slow("blocking")])
 def test_reports_come_in_the_order_of_their_landings(project, monkeypatch, wait):
     landed, land = {"worker-1": threading.Event(), "worker-2": threading.Event()}, WorkingCopy.land
 

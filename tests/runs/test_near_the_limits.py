@@ -9,7 +9,7 @@ from shoal.journal import events
 from shoal.run import session
 from tests.support.project import FINISH, bash, delegate, steps, together, write
 from tests.support.server import call
-from tests.support.variants import thorough
+from tests.support.variants import slow, thorough
 
 OPUS = {
     "price": {"input": 5.0, "output": 25.0, "cache_read": 0.5, "cache_write": 6.25},
@@ -30,7 +30,7 @@ def heeding(script):
 
 @pytest.mark.parametrize(
     ("api", "tokens"),
-    [("anthropic", 4000), thorough("chat", 32_000), thorough("responses", 9000), thorough("gemini", 9000)],
+    [("anthropic", 4000), slow("chat", 32_000), slow("responses", 9000), slow("gemini", 9000)],
 )
 def test_a_run_that_ends_on_budget_was_warned_in_time_and_has_spent_nearly_all(project, api, tokens):
     run = project.commit({}).run(worker=busy(tokens), api=api, model=OPUS, budget=2)
@@ -114,7 +114,7 @@ def test_signed_thinking_is_not_sent_under_other_tools(project):
     assert len([each for each in project.outcome().events(events.Prompted) if each.prefix]) == 2
 
 
-@pytest.mark.parametrize("seconds", [0.5, thorough(600)])
+@pytest.mark.parametrize("seconds", [0.5, slow(600)])
 def test_the_wait_for_a_server_to_load_its_model_counts_against_the_time_limit(project, monkeypatch, seconds):
     async def loading(specs, longest_wait, tell):
         await asyncio.sleep(seconds)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.project import steps, write
 from tests.support.server import all_thinking, say
-from tests.support.variants import thorough
+from tests.support.variants import slow
 
 ONE_FILE = {"a.txt": "a\n"}
 
@@ -13,7 +13,7 @@ ONE_FILE = {"a.txt": "a\n"}
     ("api", "mode", "answer"),
     [
         ("anthropic", "tools", write("b.txt", "b").with_(stop="refusal")),
-        thorough("chat", "commands", say("```bash\ntouch b.txt\n```").with_(stop="filter")),
+        slow("chat", "commands", say("```bash\ntouch b.txt\n```").with_(stop="filter")),
     ],
 )
 def test_a_refused_conversation_is_not_run_or_sent_again(project, api, mode, answer):

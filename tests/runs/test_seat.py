@@ -11,7 +11,7 @@ from shoal.journal import events
 from shoal.run.landing.sides import marked_lines
 from tests.support.project import bash, by_task, delegate, steps, write
 from tests.support.server import call
-from tests.support.variants import thorough
+from tests.support.variants import slow
 
 MARKED = "<<<<<<< trunk\na\n=======\nb\n>>>>>>> incoming\n"
 
@@ -70,9 +70,7 @@ def test_a_call_is_not_shown_with_an_argument_that_was_not_given(project):
     ]
 
 
-@pytest.mark.parametrize(
-    ("concerns", "is_shown"), [("A run that raises is not counted.", True), thorough("None.", False)]
-)
+@pytest.mark.parametrize(("concerns", "is_shown"), [("A run that raises is not counted.", True), slow("None.", False)])
 def test_the_summary_has_the_concerns_of_the_last_report(project, concerns, is_shown):
     worker = steps(write("a", "") + call("finish", summary="Made.", concerns=concerns))
     with (

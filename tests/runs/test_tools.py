@@ -15,7 +15,7 @@ from tests.support.project import APIS, FINISH, bash, by_task, delegate, steps, 
 from tests.support.sandboxes import running, unique_sleep
 from tests.support.server import call, say
 from tests.support.swarms import after
-from tests.support.variants import mainly, thorough
+from tests.support.variants import slow, slow_but
 
 LOOK = call("view", path="red.png")
 
@@ -50,7 +50,7 @@ def test_nor_does_it_land_as_groundwork(project):
     assert "changed data while" in run.results("lead")[1] and not run.events(events.Landed)
 
 
-@pytest.mark.parametrize("handing_in", [FINISH, thorough(delegate("Go."))])
+@pytest.mark.parametrize("handing_in", [FINISH, slow(delegate("Go."))])
 def test_nor_when_the_run_stopped_just_before_it_was_handed_in(project, handing_in):
     script = steps(bash("echo half > data; sleep 60", background=True), handing_in, bash("mv data mended"))
     with project.commit({"a": "1"}).serving(lead=script) as server:
@@ -76,7 +76,7 @@ def test_they_end_with_an_agent_that_gives_up(project):
 
 
 @pytest.mark.parametrize(
-    ("sandbox", "how"), [("bubblewrap", "SIGKILL"), thorough("none", "SIGKILL"), thorough("bubblewrap", "SIGINT")]
+    ("sandbox", "how"), [("bubblewrap", "SIGKILL"), slow("none", "SIGKILL"), slow("bubblewrap", "SIGINT")]
 )
 def test_they_end_with_shoal_and_a_resumed_agent_is_told_and_keeps_its_images(project, sandbox, how):
     server, is_dead = unique_sleep(), threading.Event()
@@ -97,7 +97,7 @@ def test_they_end_with_shoal_and_a_resumed_agent_is_told_and_keeps_its_images(pr
     assert len(run.server.turns[0].images) == 1
 
 
-@pytest.mark.parametrize("api", mainly(APIS[0], APIS))
+@pytest.mark.parametrize("api", slow_but(APIS[0], APIS))
 def test_a_model_sees_sound_images_and_only_a_few_at_once(project, tmp_path, api):
     worker = steps(call("view", path="broken.png"), together([LOOK] * 5))
     project.commit({"red.png": red(), "broken.png": red()[:70]})
@@ -133,7 +133,7 @@ def no_rg_on_path(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(programs))
 
 
-@pytest.mark.parametrize("sandbox", ["bubblewrap", thorough("none")])
+@pytest.mark.parametrize("sandbox", ["bubblewrap", slow("none")])
 def test_agents_get_shoals_own_rg_and_the_check_does_not(project, no_rg_on_path, sandbox):
     worker = steps(bash("rg needle; ! type python >&- 2>&-"), write("b", ""))
     run = project.commit({"a": "needle\n"}).run(worker=worker, sandbox=sandbox, check={"command": "! type rg"})

@@ -12,7 +12,7 @@ from shoal.sandbox.process import jobs
 from shoal.workspace import background
 from tests.support.images import IMAGE, engine_variables
 from tests.support.sandboxes import running, unique_sleep
-from tests.support.variants import mainly, thorough
+from tests.support.variants import slow, slow_but
 from tests.support.workspaces import allow_overlays, site_in
 
 SERVER = f"{sys.executable} -m http.server --bind 127.0.0.1"
@@ -68,7 +68,7 @@ def play(request, tmp_path, tmp_path_factory, monkeypatch):
 
 
 def on(*kinds):
-    return pytest.mark.parametrize("play", mainly(kinds[0], kinds), indirect=True)
+    return pytest.mark.parametrize("play", slow_but(kinds[0], kinds), indirect=True)
 
 
 @on("bubblewrap", "overlay", "none")
@@ -180,9 +180,7 @@ def test_ending_them_names_only_what_commands_changed_and_spares_other_tasks(pla
     play(scene)
 
 
-@pytest.mark.parametrize(
-    ("ending", "doubted"), [("kill -9 $$", ["made"]), thorough("exit 3", ["made"]), ("exit 0", [])]
-)
+@pytest.mark.parametrize(("ending", "doubted"), [("kill -9 $$", ["made"]), slow("exit 3", ["made"]), ("exit 0", [])])
 def test_the_files_of_one_that_failed_unnoticed_are_named_once(play, ending, doubted):
     async def scene(shell):
         await shell.start(f"until [ -e $TMPDIR/go ]; do sleep 0.02; done; echo half > made; {ending}")
