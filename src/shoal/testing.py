@@ -121,10 +121,10 @@ class _ScriptedModels(SharedModels):
         self._script, self._turns = script, turns
         self._failure: BaseException | None = None
 
-    def lends(self, spec: ModelSpec) -> bool:
+    def serves(self, spec: ModelSpec) -> bool:
         return True
 
-    async def borrow(self, spec: ModelSpec) -> Model:
+    async def model_for(self, spec: ModelSpec) -> Model:
         return _ScriptedModel(spec.name.removeprefix("scripted-"), self._answer)
 
     def carry_out(self, work: Coroutine[Any, Any, Run]) -> Run:

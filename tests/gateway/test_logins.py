@@ -61,7 +61,7 @@ def test_a_spent_subscription_pauses_the_run_or_ends_it(tmp_path, monkeypatch):
             await rig.provider.wait_out("Limit", None)
             with pytest.raises(RunError, match="claude is spent"):
                 await rig.provider.wait_out("Limit", None)
-            rig.caller.patience.end_in(600)
+            rig.caller.outage_deadline.end_in(600)
             await rig.provider.wait_out("Limit", time.time() + 0.05)
             with pytest.raises(RunError, match="spent until"):
                 await rig.provider.wait_out("Limit", time.time() + 3600)

@@ -32,7 +32,7 @@ def ask(path, server, *waves):
         journal = Journal(path)
         spec = resolve_model(ModelConfig(**server.model_table("chat", "m")), {"TEST_KEY": KEY})
         caller = Caller(journal, Ledger(journal, None, None, False), {"r": spec}, None)
-        caller.patience.end_in(3600)
+        caller.outage_deadline.end_in(3600)
         for wave in waves:
             request = Request("", [Prompt("x")])
             calls = (caller.complete(key=a, agent=a, role="r", request=request, input_bound=9) for a in wave)

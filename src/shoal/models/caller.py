@@ -40,14 +40,14 @@ class Caller:
     ) -> None:
         self._journal = journal
         self._specs = dict(specs)
-        self.patience = OutageDeadline(journal, specs.values(), outage)
+        self.outage_deadline = OutageDeadline(journal, specs.values(), outage)
         self.pause_control = PauseControl(journal)
         self._models: dict[ModelSpec | str, Model] = {}
         self._preparing = asyncio.Lock()
         pauses, clients = pauses or Pauses(journal), len({_instance(spec) for spec in specs.values()})
         self.pauses = pauses
         self.dispatch = Dispatch(
-            journal, ledger, specs.values(), clients, self.patience, pauses, self.pause_control, self._probe
+            journal, ledger, specs.values(), clients, self.outage_deadline, pauses, self.pause_control, self._probe
         )
 
     @property
@@ -61,7 +61,7 @@ class Caller:
             for spec in self._specs.values():
                 if not spec.program and _instance(spec) not in self._models:
                     self._models[_instance(spec)] = await (
-                        shared_models.borrow(spec) if shared_models and shared_models.lends(spec) else _build(spec)
+                        shared_models.model_for(spec) if shared_models and shared_models.serves(spec) else _build(spec)
                     )
 
     async def complete(
@@ -114,7 +114,7 @@ class Caller:
         if error.kind == "overflow":
             return ContextOverflowError(f"{spec.id} refused the request as too long ({error.detail}).")
         problem = f"{spec.id} rejected the request ({error.detail})."
-        if self.patience.has_answered(spec):
+        if self.outage_deadline.has_answered(spec):
             return AgentError(problem)
         return RunError(
             problem,

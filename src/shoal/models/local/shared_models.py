@@ -20,10 +20,10 @@ class SharedModels:
     def __init__(self) -> None:
         self._models: dict[tuple[str, int, int, float | None], LocalModel] = {}
 
-    def lends(self, spec: ModelSpec) -> bool:
+    def serves(self, spec: ModelSpec) -> bool:
         return spec.provider == LOCAL
 
-    async def borrow(self, spec: ModelSpec) -> Model:
+    async def model_for(self, spec: ModelSpec) -> Model:
         settings = spec.name, spec.max_output, spec.context, spec.temperature
         if settings not in self._models:
             self._models[settings] = LocalModel(*settings)

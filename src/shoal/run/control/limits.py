@@ -71,7 +71,7 @@ class LimitMonitor:
 
     def _tell_time_left(self) -> None:
         if limit := self._services.plan.config.time:
-            self._services.caller.patience.end_in(limit - self._seconds_worked())
+            self._services.caller.outage_deadline.end_in(limit - self._seconds_worked())
 
     def _observe(self, event: Event) -> None:
         self._quiet = 0
