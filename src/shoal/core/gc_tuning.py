@@ -1,5 +1,3 @@
-"""Python's garbage collector, set for a process with thousands of things in flight."""
-
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager

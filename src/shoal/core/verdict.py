@@ -1,5 +1,3 @@
-"""What the judge found."""
-
 import re
 from collections.abc import Iterable
 from hashlib import sha256

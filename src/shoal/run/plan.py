@@ -1,4 +1,3 @@
-import difflib
 import math
 import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -10,7 +9,7 @@ from shoal.agents.context.window import BYTES_A_TOKEN
 from shoal.agents.role_setup import RoleSetup
 from shoal.agents.tools.base import Tool
 from shoal.config.loading.settings import with_defaults
-from shoal.config.loading.validation import validate
+from shoal.config.loading.validation import did_you_mean, validate
 from shoal.config.schema.resources import JUDGES, TEAM_ROLES
 from shoal.config.schema.run import DEFAULT_BUDGET, MECHANISMS, Config
 from shoal.config.spending import AGENTS_IN_ALL
@@ -120,10 +119,9 @@ class Plan:
         config, names = self.config, [*self.roles, *JUDGES]
         for name in config.resources:
             if name not in (*names, *TEAM_ROLES):
-                close = difflib.get_close_matches(name, names, n=1)
                 raise UsageError(
                     f"[resources] names {name!r}, which is no role of the {self.team.name} team, nor check or score.",
-                    f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(names)}.",
+                    did_you_mean(name, names, cutoff=0.6) or f"Use one of {', '.join(names)}.",
                 )
         has_check = config.check.command or config.cases.program or config.held_out.command or config.oracle.parts
         if config.resources.get("check") and not has_check and config.check.score and "score" not in config.resources:
@@ -135,9 +133,9 @@ class Plan:
         config, named = self.config, self.config.roles
         for role in {*named, *config.thinking} - self.roles.keys():
             # A name that is unlike any of this team's roles may be meant for another team.
-            close = difflib.get_close_matches(role, [*self.roles, "default"], n=1, cutoff=0.75)
-            if close and role != "default":
-                raise UsageError(f"The {self.team.name} team has no role {role!r}.", f"Did you mean {close[0]}?")
+            hint = did_you_mean(role, [*self.roles, "default"], cutoff=0.75)
+            if hint and role != "default":
+                raise UsageError(f"The {self.team.name} team has no role {role!r}.", hint)
         choices = {name: role.model for name, role in self.roles.items() if role.model} | named
         if named and "default" not in named:
             # Falling back to the embedded model for a forgotten role would be a surprise of several gigabytes.

@@ -100,7 +100,7 @@ class Crew:
 
     async def decide(self, key: str, value: T) -> T:
         """`value`, or what was given for `key` before a resume. Use it for whatever depends on the settings."""
-        plain = json.loads(json.dumps(msgspec.to_builtins(value)))  # As a resume will read it.
+        plain = json.loads(json.dumps(msgspec.to_builtins(value), allow_nan=False))  # As a resume will read it.
         decided: T = await self._hub.steps.decide(f"{self._round}/{key}", plain)
         return decided
 
@@ -207,10 +207,10 @@ class Crew:
         """What the task's tools gave to `call.keep`, in order."""
         return await self._hub.steps.kept(handoff.task)
 
-    async def together(self, work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    async def together(self, coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         """The results in the order given, whoever finished first."""
         async with asyncio.TaskGroup() as group:
-            running = [group.create_task(each) for each in work]
+            running = [group.create_task(each) for each in coroutines]
         return [task.result() for task in running]
 
     async def judge(self, proposal: Handoff) -> Verdict | None:

@@ -96,7 +96,7 @@ class TaskTree:
         event = TaskClosed(key=handoff.task, agent=handoff.agent, handoff=handoff)
         self._journal.add(event)
         task = self._apply_closed(event)
-        if task.spec.notify:
+        if task.spec.notify and task.spec.parent:  # A stored run may hold one with no parent.
             letter = Letter(handoff.agent, handoff.report(), is_handoff=True)
             self.mail.send(f"{handoff.task}/handoff", self._opener(task.spec), letter)
         for listener in self.on_closed:
@@ -172,7 +172,7 @@ class TaskTree:
     def _apply_closed(self, event: TaskClosed) -> Task:
         task = self.open.pop(event.key)
         task.handoff, task.ended = event.handoff, len(self.tasks) - len(self.open)
-        if task.spec.notify:
+        if task.spec.notify and task.spec.parent:
             self._awaited[self.tasks[task.spec.parent].agent] -= 1
         self._closed.pop(task.key, asyncio.Event()).set()
         return task

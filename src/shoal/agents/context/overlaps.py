@@ -1,11 +1,10 @@
-"""Telling an agent that the trunk has changed a file which it is editing."""
-
 from shoal.agents.tools.base import Call
 
 _DIFF_BYTES = 2000
 
 
 async def news_of_overlaps(call: Call) -> str:
+    """A notice that the trunk has changed files which the agent is editing. Empty if it has not."""
     # In a shared workspace, the landings are of these very files.
     if call.task.spec.output not in ("land", "propose") or call.working_copy.is_shared:
         return ""

@@ -1,5 +1,3 @@
-"""An agent's context and counters, derived from its events. A live agent and a resumed one use this same fold."""
-
 import re
 from collections import deque
 from dataclasses import dataclass, field
@@ -43,7 +41,7 @@ class TaskState:
     prompts: set[str] = field(default_factory=set)
     """The keys of the prompts given so far."""
     unhandled: Reply | None = None
-    """A reply with no native calls, which the harness has yet to act on."""
+    """A reply with no native calls, which Shoal has yet to act on."""
     open_calls: dict[str, ToolCall] = field(default_factory=dict)
     started: set[str] = field(default_factory=set)
     asides: dict[str, Reply] = field(default_factory=dict)
@@ -95,7 +93,7 @@ class TaskState:
 
 
 class Transcript:
-    """An agent's conversation, with its sizes and the state of its present task."""
+    """An agent's context and counters, as a fold over its events. A live agent and a resumed one use the same."""
 
     def __init__(self) -> None:
         self.messages: list[Message] = []

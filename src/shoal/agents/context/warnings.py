@@ -1,5 +1,3 @@
-"""When to tell an agent that money, time or steps are running short."""
-
 import math
 from collections.abc import Iterator, Mapping
 
@@ -13,7 +11,7 @@ _CALLS = ((4, 0.9), (15, 0.75), (math.inf, 0))
 def due_warnings(
     used: Mapping[str, float], calls: float, warned: Mapping[str, float], templates: Templates
 ) -> Iterator[tuple[str, float, str]]:
-    """What is short, the level of the warning and its text, wherever that level is not the one in `warned`."""
+    """The warnings due on money, time or steps: what is short, the level and the text, where `warned` differs."""
     for what, share in used.items():
         before = warned.get(what, 0)
         level = _money_level(calls, before) if what == "money" else next(each for each in _SHARES if share >= each)

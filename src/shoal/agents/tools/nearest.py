@@ -1,5 +1,3 @@
-"""The lines of a file that are most like a text that is not in it."""
-
 import re
 from collections import Counter
 from itertools import accumulate

@@ -1,5 +1,3 @@
-"""A tool's arguments as JSON Schema, in the plain form that every provider understands."""
-
 from typing import Any
 
 from pydantic import BaseModel
@@ -8,7 +6,7 @@ Schema = dict[str, Any]
 
 
 def parameters_of(arguments: type[BaseModel]) -> Schema:
-    """The schema of a tool's arguments. It keeps references only to classes that contain themselves."""
+    """A tool's arguments as plain JSON Schema, with references only to classes that contain themselves."""
     schema = arguments.model_json_schema()
     if "$defs" in schema:
         schema = _inlined(schema)

@@ -38,7 +38,7 @@ class Replied(Event):
 
 
 class CallsMade(Event):
-    """The calls that the harness made for a reply in plain text."""
+    """The calls that Shoal made for a reply in plain text."""
 
     calls: tuple[ToolCall, ...]
 

@@ -1,5 +1,3 @@
-"""The part of `Progress` that is about agents."""
-
 import json
 from collections import Counter
 from contextlib import suppress

@@ -1,5 +1,3 @@
-"""The fold from which every view of a run is drawn."""
-
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -219,7 +217,6 @@ class Progress(Activity, WorkingTime):
                 self.health.apply(event, self.elapsed)
             case e.TaskClosed():
                 self._close_task(event)
-                self.health.apply(event, self.elapsed)
             case _:
                 self.health.apply(event, self.elapsed)
 

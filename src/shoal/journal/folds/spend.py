@@ -1,5 +1,3 @@
-"""Adding up what model calls cost, from their events."""
-
 from dataclasses import dataclass, field
 
 from shoal.core.conversation import Usage

@@ -1,9 +1,9 @@
-import difflib
 import re
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from shoal.config.loading.validation import did_you_mean
 from shoal.config.schema.fields import Section, Share, Switchable, Word
 
 _USUAL_RATES = {"transcript": 0.1, "diff": 0.25, "codebase": 0.05}
@@ -33,8 +33,8 @@ class ReviewConfig(Switchable):
         if len(written) < len(given) or not all(re.fullmatch(r"[a-z][a-z0-9_-]{0,23}", name) for name in written):
             raise ValueError("give each lens a name of its own, of up to 24 letters, digits, - and _")
         for name in written.keys() - _USUAL_RATES.keys():
-            if close := difflib.get_close_matches(name, _USUAL_RATES, n=1, cutoff=0.85):
-                raise ValueError(f"{name} would be a new lens; did you mean {close[0]}?")
+            if hint := did_you_mean(name, _USUAL_RATES, cutoff=0.85):
+                raise ValueError(f"{name} would be a new lens; {hint.lower()}")
         usual = {name: {"sees": name, "rate": rate} for name, rate in _USUAL_RATES.items()}
         return {name: Lens.model_validate(usual.get(name, {}) | written.get(name, {})) for name in usual | written}
 

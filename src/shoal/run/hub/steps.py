@@ -1,5 +1,6 @@
 import json
 from collections import defaultdict
+from copy import deepcopy
 from typing import Any
 
 from shoal.core.text import encode, excerpt
@@ -25,10 +26,10 @@ class HubSteps:
         if key not in self._decided:
             self._decided[key] = value
             self._journal.add(Decided(key=key, value=value))
-        return self._decided[key]
+        return deepcopy(self._decided[key])  # A team may change it, and a resume would not see that.
 
     async def recall(self, key: str) -> Any:
-        return self._decided.get(key)
+        return deepcopy(self._decided.get(key))
 
     async def keep(self, key: str, task: str, value: Any) -> None:
         if _KEPT + key not in self._decided:
@@ -38,7 +39,7 @@ class HubSteps:
             await self.decide(_KEPT + key, [task, plain])
 
     async def kept(self, task: str) -> list[Any]:
-        return list(self._kept.get(task, ()))
+        return deepcopy(self._kept.get(task, []))
 
     async def tell_user(self, key: str, text: str) -> None:
         if key not in self._decided:

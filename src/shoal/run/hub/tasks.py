@@ -1,8 +1,6 @@
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 
-import msgspec
-
 from shoal.core.errors import ToolError
 from shoal.core.text import excerpt, listed, one_line
 from shoal.core.work import USER, Handoff, Letter, Outlook, Task, TaskSpec
@@ -11,6 +9,7 @@ from shoal.mechanisms.context import MechanismContext
 from shoal.mechanisms.registry import Mechanisms
 from shoal.research.research import Research
 from shoal.run.delivery.leftovers import Inheritance
+from shoal.tasks import soundness
 
 _SAYING = ("say", "say-all")
 _MESSAGES_KEPT = 5
@@ -35,7 +34,8 @@ class HubTasks:
 
     async def open_task(self, key: str, spec: TaskSpec) -> Task:
         if key not in self._task_tree.tasks:
-            self._require_sound(spec)
+            roles, is_stored = self._context.role_setups, self._context.store.has
+            soundness.require_sound(spec, roles, self._task_tree.tasks, is_stored, competes=bool(self._research))
             spec = self._inheritance.handed_to(spec)
             if spec.builds_on and not self._research:
                 raise ToolError("This run has no research memory.")
@@ -129,11 +129,3 @@ class HubTasks:
         if not text or spec.parent or spec.apart or task.is_system_task:
             return ""
         return self._context.prompt("earlier-run", background=text)
-
-    def _require_sound(self, spec: TaskSpec) -> None:
-        """Refuse a wrong spec, which could not be corrected once it is in the journal."""
-        msgspec.convert(msgspec.to_builtins(spec), TaskSpec)
-        if spec.role not in self._context.role_setups:
-            raise ValueError(f"there is no role {spec.role!r}")
-        if unknown := [task for task in spec.after if task not in self._task_tree.tasks]:
-            raise ValueError(f"there is no task {unknown[0]!r}: `after` takes the `task` of a handoff")

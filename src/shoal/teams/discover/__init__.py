@@ -16,25 +16,13 @@ _PLACES = 4
 async def explore(crew: Crew, options: Options, group: ExplorerGroup, name: str, number: int) -> bool:
     """Play one explorer's turn. Returns whether it published anything."""
     is_apart, label = not options.communication, LAST_ROUND if number == options.rounds > 1 else ""
-    spec = TaskSpec(
-        EXPLORER,
-        "",
-        name,
-        crew.goal,
-        label,
-        "explore",
-        fresh=True,
-        group=name if is_apart else group.name,
-        apart=is_apart,
-    )
+    seen = name if is_apart else group.name
+    spec = TaskSpec(EXPLORER, "", name, crew.goal, label, "explore", fresh=True, group=seen, apart=is_apart)
 
     async def plan() -> tuple[str, str, int]:
         survey = await crew.survey(spec)
-        parent = (
-            survey.own_best
-            if survey.own_best and is_gain(survey.own_best.record, survey.start.record)
-            else survey.start
-        )
+        own = survey.own_best
+        parent = own if own and is_gain(own.record, survey.start.record) else survey.start
         if crew.uses_tools(EXPLORER):
             facts = {"name": name, "survey": survey, "each": parent, "round": number}
             brief = crew.prompt(EXPLORER, "discover-turn", goal=crew.goal, variant=group.variant, **facts)

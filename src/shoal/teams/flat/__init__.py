@@ -40,8 +40,14 @@ def is_due(options: Options, duty: str, outlook: Outlook) -> bool:
     return landings >= options.duties[duty].every or (is_lull and (landings > 0 or duty not in outlook.landings_since))
 
 
+def require_claims(outlook: Outlook) -> None:
+    if not outlook.has_claims:
+        raise UsageError("The flat team cannot do without claims.", "Leave [claims] on.")
+
+
 def next_move(options: Options, duty: str, outlook: Outlook) -> str | None:
     """What an idle peer does: GO, STOP, or None to stay idle."""
+    require_claims(outlook)
     if is_due(options, duty, outlook) if duty else wants_a_peer(options, outlook):
         return GO
     is_over = not (outlook.working or wants_a_peer(options, outlook))
@@ -71,6 +77,7 @@ async def peer(crew: Crew, options: Options, name: str, duty: str = "") -> None:
 
 def next_claim(options: Options, is_sent_back: bool, outlook: Outlook) -> str | None:
     """What to claim for a model that cannot call tools: a name, "" for the whole goal, STOP, or None to wait."""
+    require_claims(outlook)
     if outlook.open and outlook.fruitless < options.patience:
         return outlook.first
     if outlook.working:
