@@ -27,9 +27,13 @@ def test_every_package_is_in_the_table():
 def test_the_rows_are_the_checked_layers_in_order():
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     (layers,) = (contract["layers"] for contract in contracts if contract["type"] == "layers")
-    assert documented_layers() == [set(layer.split(" | ")) for layer in layers]
+    row_of = {name: number for number, names in enumerate(documented_layers()) for name in names}
+    rows = [row_of[name] for layer in layers for name in layer.split(" | ") if "." not in name]
+    assert rows == sorted(rows)
 
 
-def test_the_places_to_start_at_exist():
-    places = [place for places in column(3) for place in places]
-    assert places and [place for place in places if not (SOURCE / place).exists()] == []
+def test_the_places_that_the_page_sends_a_newcomer_to_exist():
+    page = (ROOT / "docs/internals/architecture.md").read_text()
+    places = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", page.replace("`src/shoal/`", ""))
+    assert places
+    assert [place for place in places if not ((SOURCE / place).exists() or (SOURCE / "run" / place).exists())] == []

@@ -8,7 +8,6 @@ import pytest
 
 from shoal.cli.commands.doctor import examine
 from shoal.config.loading.settings import Flags
-from shoal.config.schema.resources import TEAM_ROLES
 from shoal.config.schema.run import Config
 from shoal.core.conversation import Reply
 from shoal.core.errors import UsageError
@@ -18,7 +17,7 @@ from shoal.mechanisms.claims.leases import Leases
 from shoal.run.plan import Plan
 from shoal.sandbox.resources import waits
 from shoal.sandbox.resources.gpu_hours import GpuHours, OutOfGpuHoursError
-from shoal.teams import TEAMS
+from shoal.teams import TEAMS, find_team
 from tests.support.contests import SCORE, START, records, trying
 from tests.support.gpus import gpu_seconds, stand_in_gpus, uuid_of
 from tests.support.project import FINISH, bash, steps, wait_until, write
@@ -38,14 +37,14 @@ def devices(monkeypatch):
 def plan(team="solo", **settings):
     model = {"id": "openai:m", "base_url": "http://127.0.0.1:1/v1", "price": {"input": 0, "output": 0}}
     config = Config(goal="Go.", roles={"default": "m"}, models={"m": model}, check=SCORE, **settings)
-    return Plan(config, TEAMS[team], {})
+    return Plan(config, find_team(team), {})
 
 
 def test_a_name_that_means_nothing_is_refused_and_another_teams_role_is_not():
     for name, remedy in {"wroker": "Did you mean worker", "gpu": "Use one of", "check": "resources.score"}.items():
         with pytest.raises(UsageError, match=remedy):
             plan(resources={name: ONE})
-    assert {role for team in TEAMS for role in plan(team).roles} <= {*TEAM_ROLES, *plan().roles}
+    assert plan(resources={role: ONE for team in TEAMS for role in plan(team).roles})
     assert "researcher" not in plan(resources={"researcher": ONE}).roles
 
 

@@ -10,7 +10,7 @@ from shoal.agents.role_setup import RoleSetup
 from shoal.agents.tools.base import Tool
 from shoal.config.loading.settings import with_defaults
 from shoal.config.loading.validation import did_you_mean, validate
-from shoal.config.schema.resources import JUDGES, TEAM_ROLES
+from shoal.config.schema.resources import JUDGES
 from shoal.config.schema.run import DEFAULT_BUDGET, MECHANISMS, Config
 from shoal.config.spending import AGENTS_IN_ALL
 from shoal.core.errors import UsageError
@@ -118,7 +118,7 @@ class Plan:
     def _require_known_resources(self) -> None:
         config, names = self.config, [*self.roles, *JUDGES]
         for name in config.resources:
-            if name not in (*names, *TEAM_ROLES):
+            if name not in (*names, *self.team._other_roles):
                 raise UsageError(
                     f"[resources] names {name!r}, which is no role of the {self.team.name} team, nor check or score.",
                     did_you_mean(name, names, cutoff=0.6) or f"Use one of {', '.join(names)}.",

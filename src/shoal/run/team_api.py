@@ -7,7 +7,7 @@ the crew gave it.
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -272,3 +272,5 @@ class Team(Generic[OptionsT]):
     """Whether the best candidate of earlier runs takes part."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Its defaults for the run's config, such as the mechanisms that it has on."""
+    _other_roles: Collection[str] = field(default=(), compare=False, repr=False)
+    """The built-in teams' roles. One config may serve several teams, so it may name these too."""

@@ -1,6 +1,7 @@
 """The built-in teams, and the way to a user's own."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -31,4 +32,6 @@ def team_options() -> TeamRegistry:
 
 def find_team(name: str, teams: TeamRegistry | None = None) -> Team[Any]:
     """The team that the setting `team` names. That of `shoal merge` is found too, though no list offers it."""
-    return MERGE if name == MERGE.name else (team_options() if teams is None else teams).find(name)
+    team = MERGE if name == MERGE.name else (team_options() if teams is None else teams).find(name)
+    roles = (role for each in TEAMS.values() for role in each.roles(each.settle(each.options(), None)))
+    return replace(team, _other_roles={role.name for role in roles})

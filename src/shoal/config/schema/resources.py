@@ -8,20 +8,6 @@ from shoal.config.schema.fields import Section, Size
 from shoal.core.text import counted
 
 JUDGES = ("check", "score")
-TEAM_ROLES = (
-    "lead",
-    "planner",
-    "worker",
-    "peer",
-    "researcher",
-    "explorer",
-    "consolidator",
-    "implementer",
-    "fixer",
-    "validator",
-    "controller",
-)
-"""One config may serve several teams, so these are no mistake in a team that lacks them."""
 
 
 class Needs(Section):

@@ -12,7 +12,6 @@ from shoal.agents.tools.mcp.tools import ServerTool, as_tool, tool_name
 from shoal.agents.tools.mcp.transports import Variables, transport_for
 from shoal.config.loading.validation import did_you_mean, dotted
 from shoal.config.schema.programs import McpConfig
-from shoal.config.schema.resources import TEAM_ROLES
 from shoal.core.errors import UsageError
 from shoal.core.text import listed, one_line
 from shoal.models.catalog import key_variables
@@ -66,7 +65,7 @@ class McpServers:
         named = [role.strip().lower() for role in config.roles]
         for role in named:
             # One config serves every team, so another team's role is no mistake.
-            if role not in (*plan.roles, *TEAM_ROLES):
+            if role not in (*plan.roles, *plan.team._other_roles):
                 hint = f"{did_you_mean(role, plan.roles)} This team's are {listed(plan.roles_in_use, 20)}."
                 raise UsageError(f'{where} names "{one_line(role, 40)}", which is no role.', hint.strip())
             if role in plan.roles_in_use and role not in able:

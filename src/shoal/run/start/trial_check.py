@@ -10,6 +10,7 @@ from shoal.config.schema.run import Config, ModelConfig, Price
 from shoal.core.verdict import Verdict
 from shoal.journal.events import RunCreated
 from shoal.journal.writer import Journal
+from shoal.run.assembly import choose_mode
 from shoal.run.plan import Plan
 from shoal.run.start.preflight import preflight
 from shoal.run.start.snapshot import take_start
@@ -42,5 +43,5 @@ async def prove_check(
         closing.push_async_callback(journal.close)
         services = RunServices(run, journal, created, plan, environ)
         await services.open(closing)
-        await preflight(services)
+        await preflight(services, choose_mode(services))
         return await services.judge.baseline() if services.judge else None
