@@ -33,7 +33,7 @@ class Plan:
     def __init__(self, config: Config, team: Team[Any], environ: Mapping[str, str]) -> None:
         self.config = config = with_defaults(config, team.settings)
         self.team = team
-        if team.needs_check and not config.is_judged:
+        if (team.needs_check or team.competes) and not config.is_judged:
             raise UsageError(f"The {team.name} team needs a judge.", "Give --check or --score.")
         given = validate(team.options, config.teams.get(team.name, {}), f"teams.{team.name}")
         self.options = team.settle(given, config.agents)

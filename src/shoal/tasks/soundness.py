@@ -30,7 +30,7 @@ def require_sound(
         raise ValueError("`ceiling` and `share` take a finite number that is not below 0")
     if not re.fullmatch(r"[^/\0]{0,50}", spec.workspace):
         raise ValueError("`workspace` takes a name of up to 50 characters, with no slash")
-    if spec.start and not all(map(is_stored, _objects(spec.start))):
+    if spec.start and not all(re.fullmatch("[0-9a-f]{40}", oid) and is_stored(oid) for oid in _objects(spec.start)):
         raise ValueError("`start` takes the `change` of a handoff or a call of this run")
 
 

@@ -88,9 +88,9 @@ def with_own_errors(team: Team[Any]) -> Team[Any]:
 
     if not callable(team.roles):
         raise UsageError(f"{what} has roles that are not a function.", "Write roles=lambda options: [Role(...)].")
-    functions = {"roles": roles, "places": places, "settle": team.settle, "inherits": team.inherits}
-    blamed: dict[str, Any] = {name: blaming(what)(function) for name, function in functions.items()}
-    return replace(team, play=in_the_run(team.play), **blamed)
+    at_once = blaming(what)
+    blamed = replace(team, settle=at_once(team.settle), inherits=at_once(team.inherits))
+    return replace(blamed, roles=at_once(roles), places=at_once(places), play=in_the_run(team.play))
 
 
 def _require_sound(what: str, roles: Sequence[Role]) -> None:
