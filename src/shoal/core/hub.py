@@ -162,6 +162,9 @@ class ResearchAccess(Protocol):
 
     async def broadcast(self, key: str, spec: TaskSpec, text: str) -> None: ...
 
+    async def evaluate(self, task: str, change: Change) -> tuple[bool, str, str]:
+        """Whether `change` passes the check, a report on it, and the full log."""
+
     async def check_out(self, key: str, task: str, name: str) -> Change: ...
 
     async def take_direction(self, key: str, task: str, text: str) -> None: ...

@@ -10,6 +10,7 @@ from shoal.core.work import Change, Task, TaskSpec
 from shoal.journal import events as e
 from shoal.judge.held_out.checks import HeldOut
 from shoal.judge.judge import Judge
+from shoal.mechanisms.check.mechanism import Checks
 from shoal.mechanisms.context import MechanismContext
 from shoal.mechanisms.edits import as_diff, edits_between
 from shoal.memory.selection import choose
@@ -92,6 +93,11 @@ class Research:
     async def builds_on(self, task: str) -> Listing:
         spec = self._task(task).spec
         return await self._find(spec, self._builds_on.get(task) or spec.builds_on or self._setup.id)
+
+    async def evaluate(self, task: str, change: Change) -> tuple[bool, str, str]:
+        checks = self._context.find(Checks)
+        assert checks  # A contest has a judge.
+        return await checks.run(self._task(task), change, 1)
 
     async def check_out(self, key: str, task: str, name: str) -> Change:
         listing = await self.look_up(task, name)

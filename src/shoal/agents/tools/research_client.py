@@ -22,12 +22,10 @@ class ResearchClient:
         change = await self._files()
         if objection := await self._hub.trunk.objection(self._task.key, change):
             raise ToolError(objection)
-        passed, report, log = await self._hub.check(self._task.key, change, 1)
-        return (
-            report
-            if passed or not log.strip()
-            else f"{report}\nFull log: {await self._working_copy.workspace.keep_text(log)}"
-        )
+        passed, report, log = await self._hub.research.evaluate(self._task.key, change)
+        if passed or not log.strip():
+            return report
+        return f"{report}\nFull log: {await self._working_copy.workspace.keep_text(log)}"
 
     async def publish(self, kind: str, text: str, parents: Sequence[str] = (), detail: str = "") -> Listing:
         """Add a record. A result has the agent's files and the judge's score; a verification reruns its parent."""
