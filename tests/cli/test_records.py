@@ -22,6 +22,7 @@ class Recorded:
     journal: Path
     running: bool
     obeys_stop: bool = True
+    home: Path = Path()
 
     @property
     def path(self):
@@ -46,10 +47,9 @@ def record(repo, tmp_path, monkeypatch):
                 return run
         raise UsageError("There is no such run.")
 
-    for module in ("records", "steering", "tidying"):
-        monkeypatch.setattr(f"shoal.cli.{module}.find_run", find_run)
-    for module in ("records", "steering", "tidying"):
-        monkeypatch.setattr(f"shoal.cli.{module}.list_runs", lambda home, folder: runs)
+    for module in ("cli.commands.status", "cli.commands.steer", "cli.commands.clean", "api.steering"):
+        monkeypatch.setattr(f"shoal.{module}.find_run", find_run)
+        monkeypatch.setattr(f"shoal.{module}.list_runs", lambda home, folder: runs)
 
     async def write(run, events):
         journal = Journal(run.journal)

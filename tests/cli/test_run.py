@@ -47,7 +47,7 @@ def test_exit_codes_and_the_json_object(shoal, monkeypatch, status, code):
     }
     assert result.code == code and expected.items() <= json.loads(result.out).items()
     assert "cap $10.00 (the default" in result.err
-    assert ("git merge" in result.err + result.out) == (status not in ("failed", "incomplete"))
+    assert ("git -C /repo merge" in result.err + result.out) == (status not in ("failed", "incomplete"))
 
 
 def test_flags_reach_the_session(shoal, repo, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from shoal.cli.views.live import screen
 from shoal.cli.views.log import log_lines, transcript
-from shoal.cli.views.progress import Watcher, pulse
+from shoal.cli.views.progress import Watcher, totals
 from shoal.cli.views.summary import summary
 from shoal.journal import events as e
 from shoal.journal.folds.progress import Progress
@@ -63,7 +63,7 @@ Work that is not on the branch is kept under:
 
 Branch:  shoal/run-1 (cccccccc)
 Review:  shoal diff run-1
-Take it: git merge shoal/run-1
+Take it: git -C /repo merge shoal/run-1
 Log:     shoal log run-1"""
     )
 
@@ -191,4 +191,4 @@ def test_piped_output_for_a_crowd_has_no_line_for_each_step(capsys):
         watcher.hear(event)
 
     assert len(capsys.readouterr().err.splitlines()) < 100
-    assert "921 in bash" in pulse(watcher.progress, 505)
+    assert "921 in bash" in totals(watcher.progress, 505)

@@ -177,7 +177,7 @@ def test_under_a_login_the_callers_budget_is_kept_and_cannot_raise_the_users(pro
         async with in_process(project, config) as client:
             assert "Seen." in await refusal(client, "start_run", goal="Go.", budget=asked)
 
-    monkeypatch.setattr("shoal.mcp.handlers.Command", refuse)
+    monkeypatch.setattr("shoal.mcp.handlers.ShoalProcess", refuse)
     with project.commit({"x": ""}).serving() as server:
         players = cast(worker=claude("", login=True)) | {"roles": {"default": "as-worker"}}
         asyncio.run(attempt(project.config_file(server, **players, network=True, budget=3)))

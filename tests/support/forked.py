@@ -7,8 +7,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 
 IMPORTED = [
-    *(f"shoal.cli.{name}" for name in ("running", "records", "steering", "tidying")),
-    *(f"shoal.models.{name}" for name in ("adapter", "compatible")),
+    *(f"shoal.cli.commands.{name}" for name in ("run", "status", "steer", "clean")),
+    *(f"shoal.models.providers.{name}" for name in ("adapter", "compatible")),
     "openai.resources.chat",
 ]
 

@@ -109,7 +109,7 @@ def runs(repo: StrPath = ".") -> list[Run]:
 
 
 def read_run(folder: RunFolder) -> Run:
-    facts = report(read_progress(folder)) | {"_folder": folder}
+    facts: dict[str, Any] = report(read_progress(folder)) | {"_folder": folder}
     return Run(**{each.name: facts[each.name] for each in fields(Run)})
 
 
