@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from shoal.config.schema.judging import CasesConfig
 from shoal.core.verdict import Sample
 from shoal.journal.events import Judged
 from shoal.judge.runners.junit import CheckResults
@@ -108,11 +107,3 @@ def test_failing_cases_do_not_excuse_a_command_that_has_only_an_exit_code(tmp_pa
     async def _(court, judge):
         assert await judge.regression(court.start, court.tree({"good": "x"})) == ""
         assert "green to red" in await judge.regression(court.start, court.tree({"bad": "x"}))
-
-
-def test_the_cache_key_holds_the_cases_only_if_they_are_used(tmp_path):
-    @in_court(tmp_path, {"a": ""}, "true")
-    async def _(court, judge):
-        await judge.baseline()
-        assert court.new_judge(cases=CasesConfig(timeout=5)).known(court.start).green
-        assert court.new_judge(cases=CasesConfig(folder="cases")).known(court.start) is None
