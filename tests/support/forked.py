@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 IMPORTED = [
     *(f"shoal.cli.commands.{name}" for name in ("run", "status", "steer", "clean")),
-    *(f"shoal.models.providers.{name}" for name in ("adapter", "compatible")),
+    *(f"shoal.models.providers.{name}" for name in ("adapter", "openai")),
     "openai.resources.chat",
 ]
 
