@@ -185,7 +185,7 @@ def test_the_files_of_one_that_failed_unnoticed_are_named_once(play, ending, dou
     async def scene(shell):
         await shell.start(f"until [ -e $TMPDIR/go ]; do sleep 0.02; done; echo half > made; {ending}")
         await shell.workspace.write(f"{shell.workspace.scratch}/go", b"")
-        await shell.workspace._idle.wait()
+        await shell.workspace._commands.idle.wait()
         assert await shell.workspace.end_background("task") == doubted
         assert await shell.workspace.end_background("task") == []
 

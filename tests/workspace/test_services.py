@@ -152,7 +152,7 @@ def test_a_service_that_cannot_start_stops_the_run_before_any_call(project):
     project.commit({"shoal.toml": '[services.db]\ncommand = "echo bad option; exit 1"\nport = 5432'})
     with project.serving() as server:
         done = project.command("run", "--config", project.config_file(server), "--check", "true")
-    assert (done.returncode, server.queue) == (2, [])
+    assert (done.returncode, server.turns) == (2, [])
     assert "The service db exited with 1. Its log:\nbad option" in done.stderr
 
 
@@ -192,4 +192,4 @@ def test_a_run_passes_with_the_recipes(project, servers):
     outcome = project.commit({"x": ""}).run(worker=worker, services=RECIPES, check=check)
     assert outcome.status == "passed"
     assert outcome.results("worker-1")[0].strip() == "1\n1" and outcome.files() == {"x", "done"}
-    assert "redis (see $REDIS_URL)" in outcome.server.queue[0].system
+    assert "redis (see $REDIS_URL)" in outcome.server.turns[0].system
