@@ -179,3 +179,10 @@ def test_a_check_that_the_instrumentation_breaks_runs_as_it_was_given(project):
     check = {"command": f"{PYTEST['command']} -p no:junitxml"}
     run = project.commit(GREEN).run(worker=steps(write("a.py", "")), check=check)
     assert run.status == "passed" and "runs just as you gave it" in run.notes()
+
+
+def test_such_a_check_still_runs_as_it_was_given_after_a_resume_with_other_settings(project):
+    check = {"command": f"{PYTEST['command']} -p no:junitxml"}
+    work = steps(write("a.py", ""))
+    assert project.commit(GREEN).run(worker=work, check=check, budget=0.000001).status == "budget"
+    assert project.resume(worker=work, check=check, budget=5, env=["OTHER"]).status == "passed"
