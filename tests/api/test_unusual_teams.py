@@ -97,9 +97,9 @@ def test_unsound_specs_are_refused_before_they_are_journalled(tmp_path):
         r"\$\.output": {"output": "merge"},
         "own tasks": {"chore": "review"},
         "competes": {"output": "explore"},
-        "finite": {"ceiling": math.nan},
-        "below 0": {"share": -1},
-        "no slash": {"workspace": "../up"},
+        "take a number": {"ceiling": math.nan},
+        "name folders": {"workspace": "a/../../up"},
+        "keep them short": {"workspace": "x" * 250},
         "`start` takes": {"start": Change("0" * 40, {})},
         "a handoff or a call": {"start": Change("main", {})},
     }
@@ -108,12 +108,29 @@ def test_unsound_specs_are_refused_before_they_are_journalled(tmp_path):
         for number, (message, fields) in enumerate(wrong.items()):
             with pytest.raises(ValueError, match=message):
                 await crew.work(f"wrong-{number}", TaskSpec("worker", "Write a.").but(**fields))
-        with pytest.raises(ValueError, match="JSON"):
-            await crew.decide("best", math.inf)
         await crew.work("right", TaskSpec("worker", "Write a."))
 
     _, run = start(tmp_path, team_of(play))
     assert (run.status, keys(run, "TaskOpened")) == ("finished", ["1/right"]), run.reason
+
+
+def test_unusual_names_and_amounts_work_and_unlanded_work_is_kept_under_them(tmp_path):
+    async def act(call, arguments):
+        return "Acted."
+
+    async def play(crew, options):
+        assert await crew.decide("best", -math.inf) == -math.inf
+        assert (await crew.work("poor", TaskSpec("boss", "Lead.", ceiling=-0.5, supervised=True))).problem
+        await crew.work("rich", TaskSpec("boss", "Lead.", ceiling=math.inf))
+        await crew.work("a", TaskSpec("code reviewer", "Write a.", workspace="feature/" + "x" * 99))
+        await crew.work("b", TaskSpec("code reviewer", "Write b.", output="propose"))
+        await crew.work("c", TaskSpec("qa/lead: 2", "Write c.", output="propose", workspace="our copy/"))
+
+    tools = [Tool(name, "Act.", Section, act) for name in ("act", "act", "my.act")]
+    roles = [Role(name, "any", tools) for name in ("boss", "code reviewer", "code reviewer", "qa/lead: 2")]
+    _, run = start(tmp_path, team_of(play, roles=lambda options: roles), budget=10)
+    assert (run.status, run.landed) == ("finished", 1), run.reason
+    assert sorted(ref.split("/", 3)[3] for ref in run.kept) == ["code%20reviewer-2", "shared-our%20copy%2F"]
 
 
 def test_a_run_that_stored_a_task_with_nobody_to_notify_resumes(tmp_path, monkeypatch):
@@ -181,10 +198,6 @@ def test_a_tool_that_returns_something_else_is_named(tmp_path, result):
 @pytest.mark.parametrize(
     ("message", "fields"),
     [
-        ("cannot name a role", {"roles": lambda _: [Role("code reviewer", "any")]}),
-        ("two roles named a", {"roles": lambda _: [Role("a", "any")] * 2}),
-        ("cannot name a tool", {"roles": lambda _: [Role("a", "any", [Tool("a b", "", Section, print)])]}),
-        ("two tools named b", {"roles": lambda _: [Role("a", "any", [Tool("b", "", Section, print)] * 2)]}),
         ("not a pydantic class", {"roles": lambda _: [Role("a", "any", [Tool("b", "", dict, print)])]}),
         ("needs a judge", {"competes": True}),
         ("has 0 places", {"places": lambda _: 0}),

@@ -100,7 +100,7 @@ class Crew:
 
     async def decide(self, key: str, value: T) -> T:
         """`value`, or what was given for `key` before a resume. Use it for whatever depends on the settings."""
-        plain = json.loads(json.dumps(msgspec.to_builtins(value), allow_nan=False))  # As a resume will read it.
+        plain = json.loads(json.dumps(msgspec.to_builtins(value)))  # As a resume will read it.
         decided: T = await self._hub.steps.decide(f"{self._round}/{key}", plain)
         return decided
 
@@ -177,7 +177,7 @@ class Crew:
         """
         changes = [proposal.change for proposal in over if proposal.change]
         attempt = partial(self._hub.trunk.run, command, changes, timeout, limit)
-        return await self._fixed(key, CommandResult, lambda: despite_losses(attempt))
+        return msgspec.convert(await self.once(key, lambda: despite_losses(attempt)), CommandResult)
 
     async def files(self, key: str, patterns: str | Sequence[str], *, editable: bool = False) -> list[str]:
         """The trunk's files that match, in order. Patterns are as in a .gitignore. `editable` omits protected files."""
@@ -190,7 +190,7 @@ class Crew:
 
     async def left(self, key: str) -> Allowance:
         """What was left when `key` was first asked for. Calls in flight are not counted."""
-        return await self._fixed(key, Allowance, self._hub.models.left)
+        return msgspec.convert(await self.once(key, self._hub.models.left), Allowance)
 
     async def note(self, key: str, text: str) -> None:
         """Tell the user now, and again in the closing summary."""
@@ -235,14 +235,6 @@ class Crew:
 
     def prompt(self, role: str, template: str, /, **variables: object) -> str:
         return self._role_setups[role].templates.render(template, **variables)
-
-    async def _fixed(self, key: str, kind: type[T], work: Callable[[], Awaitable[T]]) -> T:
-        """`once`, for a value that is not plain JSON."""
-
-        async def plain() -> Any:
-            return msgspec.to_builtins(await work())
-
-        return msgspec.convert(await self.once(key, plain), kind)
 
 
 @dataclass(frozen=True, kw_only=True)

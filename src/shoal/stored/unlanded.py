@@ -1,5 +1,6 @@
 """Work that has not landed, as the journal has it."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from itertools import accumulate
@@ -12,6 +13,9 @@ from shoal.core.text import listed, one_line
 from shoal.core.work import MERGER, Change, Leftover, Task, accept_key, decline_key
 from shoal.journal.events import Decided, Landed, Published
 from shoal.journal.reader import JournalReader
+
+_NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*[\\]|@(?={)|/(?=/|$)|(?<![^/])\.|\.(?=\.|lock(?:/|$)|$)")
+"""What git refuses in a ref's name, and a team may have put in that of a role or a workspace."""
 
 
 class Unlanded(NamedTuple):
@@ -53,6 +57,7 @@ def unlanded_work(journal: JournalReader, tasks: Mapping[str, Task]) -> list[Unl
             name, change = copy_name(task), saved.get(copy_name(task))
         else:
             change = task.handoff.change if task.handoff else saved.get(task.key)
+        name = _NOT_IN_A_REF.sub(lambda found: f"%{ord(found[0]):02X}", name)
         if task.spec.chore and task.spec.output != "land":
             continue  # A reviewer's copy holds the work of someone else.
         if task.spec.output == "explore" and change in (task.spec.start, published.get(task.key)):

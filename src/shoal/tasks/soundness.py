@@ -6,7 +6,11 @@ from collections.abc import Callable, Container
 
 import msgspec
 
+from shoal.core.text import encode
 from shoal.core.work import SUBMODULE, Change, TaskSpec
+
+_LONGEST_NAME = 240
+"""A file's name has up to 255 bytes, and Shoal adds a suffix."""
 
 
 def require_sound(
@@ -26,12 +30,17 @@ def require_sound(
         raise ValueError("`chore` and `subject` are for Shoal's own tasks: use `label`")
     if spec.output == "explore" and not competes:
         raise ValueError('the output "explore" is for a team that competes')
-    if not all(amount is None or 0 <= amount < math.inf for amount in (spec.ceiling, spec.share)):
-        raise ValueError("`ceiling` and `share` take a finite number that is not below 0")
-    if not re.fullmatch(r"[^/\0]{0,50}", spec.workspace):
-        raise ValueError("`workspace` takes a name of up to 50 characters, with no slash")
+    if not all(amount is None or amount > -math.inf for amount in (spec.ceiling, spec.share)):
+        raise ValueError("`ceiling` and `share` take a number")
+    if not (_can_name_folder(spec.role) and _can_name_folder(f"shared-{spec.workspace}")):
+        raise ValueError("`role` and `workspace` name folders: keep them short, and leave out `..` and a leading slash")
     if spec.start and not all(re.fullmatch("[0-9a-f]{40}", oid) and is_stored(oid) for oid in _objects(spec.start)):
         raise ValueError("`start` takes the `change` of a handoff or a call of this run")
+
+
+def _can_name_folder(name: str) -> bool:
+    fits = all(part != ".." and len(encode(part)) <= _LONGEST_NAME for part in name.split("/"))
+    return fits and "\0" not in name and not name.startswith("/")
 
 
 def _objects(change: Change) -> list[str]:

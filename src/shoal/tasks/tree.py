@@ -1,4 +1,5 @@
 import asyncio
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -69,12 +70,8 @@ class TaskTree:
                 raise ToolError(f"Tasks may nest only {self._most_depth} deep. Do this one yourself.")
             if not earlier and self._hired[_employer(spec)] >= self._most_agents:
                 raise ToolError(f"The run has reached its limit of {self._most_agents} agents.")
-        if (
-            earlier
-            and earlier.handoff
-            and earlier.spec.output == spec.output == "land"
-            and not (spec.start or spec.fresh)
-        ):
+        lands_again = earlier and earlier.spec.output == spec.output == "land" and not (spec.start or spec.fresh)
+        if earlier and earlier.handoff and lands_again:
             spec = replace(spec, start=earlier.handoff.change)
         spec = replace(
             spec, agent=spec.agent or self._new_name(spec.role), title=one_line(spec.title or spec.brief, 72)
@@ -151,7 +148,7 @@ class TaskTree:
         usd, above = spec.ceiling, self.allowance(task)
         if usd is None and spec.share is not None and above is not None:
             usd = above * spec.share
-        if usd is not None:
+        if usd is not None and math.isfinite(usd):
             task.ceilings += (Ceiling(spec.account or str(number), usd),)
 
     def _apply_opened(self, event: TaskOpened) -> Task:
@@ -163,7 +160,7 @@ class TaskTree:
             self._hired[_employer(spec)] += 1
         self.tasks[task.key] = self.open[task.key] = self.latest[task.agent] = task
         if spec.parent and not task.is_system_task:
-            opener = self.tasks[task.spec.parent].agent
+            opener = self._opener(spec)
             self._opened_by[opener].append(task)
             self._workers_of[opener][task.agent] = task
             self._awaited[opener] += task.spec.notify
@@ -173,7 +170,7 @@ class TaskTree:
         task = self.open.pop(event.key)
         task.handoff, task.ended = event.handoff, len(self.tasks) - len(self.open)
         if task.spec.notify and task.spec.parent:
-            self._awaited[self.tasks[task.spec.parent].agent] -= 1
+            self._awaited[self._opener(task.spec)] -= 1
         self._closed.pop(task.key, asyncio.Event()).set()
         return task
 

@@ -1,6 +1,5 @@
 """The errors of a user's team, which are reported with their line and never as a bug in Shoal."""
 
-import re
 import sqlite3
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -16,8 +15,6 @@ from shoal import Role, ShoalError, Task, Team, UsageError, WaitFor
 T = TypeVar("T")
 
 _SHOAL = Path(__file__).parents[2]
-_NAMES = {"role": r"\w[\w.-]{0,63}", "tool": r"[A-Za-z0-9_-]{1,64}"}
-"""A role's name goes into paths and refs, and providers refuse other names for tools."""
 
 
 @contextmanager
@@ -96,18 +93,7 @@ def with_own_errors(team: Team[Any]) -> Team[Any]:
 def _require_sound(what: str, roles: Sequence[Role]) -> None:
     if all(role.model or role.borrows_model for role in roles):
         raise UsageError(f"{what} needs a role that neither names a model nor borrows one.")
-    _require_names(what, "role", [role.name for role in roles])
-    for role in roles:
-        _require_names(what, "tool", [tool.name for tool in role.tools])
-        for tool in role.tools:
-            if not (isinstance(tool.arguments, type) and issubclass(tool.arguments, BaseModel)):
-                raise UsageError(f"{what} has a tool, {tool.name}, whose arguments are not a pydantic class.")
-            tool.schema()  # A type that JSON cannot hold fails here.
-
-
-def _require_names(what: str, kind: str, names: Sequence[str]) -> None:
-    for name in names:
-        if not re.fullmatch(_NAMES[kind], name):
-            raise UsageError(f"{what} cannot name a {kind} {name!r}.", "Use up to 64 letters, digits, - and _.")
-        if names.count(name) > 1:
-            raise UsageError(f"{what} has two {kind}s named {name}.")
+    for tool in (tool for role in roles for tool in role.tools):
+        if not (isinstance(tool.arguments, type) and issubclass(tool.arguments, BaseModel)):
+            raise UsageError(f"{what} has a tool, {tool.name}, whose arguments are not a pydantic class.")
+        tool.schema()  # A type that JSON cannot hold fails here.
