@@ -2,7 +2,7 @@
 
 import asyncio
 
-from shoal.config.schema.judging import CasesConfig
+from shoal.config.schema.run import Config
 from shoal.judge.cases.suite import CaseFolder
 from tests.support.workspaces import site_in
 
@@ -37,7 +37,8 @@ def encoded(files):
 
 
 def suite_of(scripts, program=PROGRAM, **settings):
-    return CaseFolder(CasesConfig(program=program, **settings), encoded(scripts), "cases", None, 120)
+    config = Config(cases={"program": program, **settings}, check={"timeout": 120})
+    return CaseFolder(config, encoded(scripts), "cases", None)
 
 
 def judged(top, scripts, engine=SQLITE, sample=None, files=None, **settings):

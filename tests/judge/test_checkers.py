@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shoal.judge.protection.checkers.finder import Finder
-from shoal.judge.protection.checkers.source_lists import SourceLists, Sources
+from shoal.judge.protection.checkers.source_lists import SourceLists
 
 FILES = {
     "Makefile": "include rules.mk\nRUN = sh ci/all.sh\nall:\n\tsh build.sh\ntest: lint\n\t$(RUN)\n",
@@ -50,5 +50,5 @@ def test_the_checker_is_what_the_command_runs(command, checkers):
     ],
 )
 def test_an_old_build_file_gains_new_sources_and_nothing_else(new, restored):
-    lists = SourceLists(Sources(["b.c"], [], [], lambda path: False))
+    lists = SourceLists(["b.c"], [], [], lambda path: False)
     assert lists.carried_over("Makefile", b"SRC = a.c\ntest:\n\t./t\n", new.encode()).decode() == restored

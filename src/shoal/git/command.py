@@ -6,8 +6,9 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Any
 
 from shoal.core.errors import RunError, UsageError
 
@@ -27,7 +28,7 @@ _SETTINGS = (
     "i18n.logOutputEncoding=UTF-8",
     "init.defaultSubmodulePathConfig=false",  # libgit2 refuses a repository with that extension.
 )
-_OWN_REPOSITORIES = "safe.bareRepository=all"
+_OWN_SETTINGS = (*_SETTINGS, "safe.bareRepository=all")
 # A caller such as a git hook may have set these. They would send every command to its repository, or change
 # what an argument means.
 _DROPPED = frozenset(
@@ -57,7 +58,7 @@ class GitError(RunError):
 
 def git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
     """The command's output, less its last newline. `folder` is a checkout's root, or a repository of Shoal's own."""
-    return _run(folder, arguments, stdin, env or {}, (*_SETTINGS, _OWN_REPOSITORIES))
+    return _run(folder, arguments, stdin, env or {}, _OWN_SETTINGS)
 
 
 def top_level(folder: Path) -> Path:
@@ -75,8 +76,8 @@ def pipe(*commands: tuple[Path, Sequence[str]], stdin: bytes) -> None:
         started = []
         for number, (folder, arguments) in enumerate(commands, 1):
             errors = closing.enter_context(TemporaryFile())
-            sink = subprocess.PIPE if number < len(commands) else subprocess.DEVNULL
-            process = _start(folder, arguments, {}, (*_SETTINGS, _OWN_REPOSITORIES), source, sink, errors)
+            sink = PIPE if number < len(commands) else DEVNULL
+            process = _start(folder, arguments, {}, _OWN_SETTINGS, stdin=source, stdout=sink, stderr=errors)
             started.append((closing.enter_context(process), errors, folder, arguments[0]))
             if source:
                 source.close()  # Otherwise a writer would wait for ever once its reader has died.
@@ -88,7 +89,7 @@ def pipe(*commands: tuple[Path, Sequence[str]], stdin: bytes) -> None:
 
 
 def _run(folder: Path, arguments: Sequence[str], stdin: bytes, env: Mapping[str, str], settings: Sequence[str]) -> str:
-    with _start(folder, arguments, env, settings, subprocess.PIPE, subprocess.PIPE, subprocess.PIPE) as process:
+    with _start(folder, arguments, env, settings, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
         output, errors = process.communicate(stdin)
     if process.returncode:
         raise _failure(folder, arguments[0], errors)
@@ -96,13 +97,7 @@ def _run(folder: Path, arguments: Sequence[str], stdin: bytes, env: Mapping[str,
 
 
 def _start(
-    folder: Path,
-    arguments: Sequence[str],
-    env: Mapping[str, str],
-    settings: Sequence[str],
-    stdin: IO[bytes] | int | None,
-    stdout: int,
-    stderr: IO[bytes] | int,
+    folder: Path, arguments: Sequence[str], env: Mapping[str, str], settings: Sequence[str], **streams: Any
 ) -> subprocess.Popen[bytes]:
     environment = {name: value for name, value in os.environ.items() if name not in _DROPPED} | _VARIABLES | dict(env)
     if "GIT_ALLOW_PROTOCOL" in environment:  # It overrides `protocol.file.allow`.
@@ -110,11 +105,9 @@ def _start(
     try:
         return subprocess.Popen(
             ["git", "-C", folder, *(part for setting in settings for part in ("-c", setting)), *arguments],
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
             env=environment,
             start_new_session=True,  # Ctrl-C is for Shoal, which lets git finish.
+            **streams,
         )
     except FileNotFoundError as error:
         raise UsageError("The git program was not found.", "Install git 2.32 or newer.") from error

@@ -31,7 +31,7 @@ class Tree(Struct, eq=False, gc=False):
 
     @classmethod
     def parse(cls, oid: str, data: bytes, read: Callable[[str], bytes]) -> "Tree":
-        return cls(bytes.fromhex(oid), data, read, _parse(data), {})
+        return cls(bytes.fromhex(oid), data, read, parse_rows(data), {})
 
     @classmethod
     def empty(cls, read: Callable[[str], bytes]) -> "Tree":
@@ -179,7 +179,7 @@ class Tree(Struct, eq=False, gc=False):
             mode, at = self._index.get(name, _NO_ROW)
             if not entry or entry.mode != mode:
                 rows = _serialise({name: self._entry(name) for name in self._index} | updates)
-                return make_object(TREE, rows), _parse(rows)
+                return make_object(TREE, rows), parse_rows(rows)
             data[at : at + 20] = bytes.fromhex(entry.oid)
             changed.append(at)
         # Only ids changed, so every row is where it was.
@@ -210,7 +210,7 @@ def folders_above(path: str) -> Iterator[str]:
         yield path
 
 
-def _parse(data: bytes) -> _Index:
+def parse_rows(data: bytes) -> _Index:
     index, start = {}, 0
     while start < len(data):
         end = data.index(0, start)

@@ -49,16 +49,14 @@ def build_judge(
             return f"{tree.oid}/{(digest if is_clean else own_digest)[:12]}"
 
         artifact = Artifact(config, copies) if config.artifact.command else None
-        checker = Checker(config.check, CheckRunner(config, copies, cases, artifact, outputs), store, protection, start)
+        checker = Checker(CheckRunner(config, copies, cases, artifact, outputs), store, protection, start)
         # An artifact's scorer has nothing but the starting commit and the artifact.
         scoring = CheckRunner(config, workspaces if artifact else copies, cases, artifact, outputs)
         return CachedVerdicts(config, start_tree, has_check, stored, slots, flakes, checker, scoring, key)
 
     workspaces.trust(start)
-    clean, warm_digest = (
-        verdicts_from(workspaces, digest),
-        sha1(f"{digest} {config.builds.folders}".encode()).hexdigest(),
-    )
+    clean = verdicts_from(workspaces, digest)
+    warm_digest = sha1(f"{digest} {config.builds.folders}".encode()).hexdigest()
     warm = WarmCopies(workspaces, store, journal, start, as_delivered)
     if config.builds.folders and warm.start(warm_digest):
         return Judge(store, protection, as_delivered, outputs, clean, verdicts_from(warm, warm_digest), warm)

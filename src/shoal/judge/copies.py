@@ -29,8 +29,8 @@ class JudgeWorkspaces(Protocol):
 
 
 @asynccontextmanager
-async def fresh_copy(workspaces: Workspaces, change: Change) -> AsyncIterator[Workspace]:
-    copy = await workspaces.open("", change)
+async def fresh_copy(workspaces: Workspaces, change: Change, setup: bool = True) -> AsyncIterator[Workspace]:
+    copy = await workspaces.open("", change, setup=setup)
     try:
         yield copy
     finally:

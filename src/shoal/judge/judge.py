@@ -1,5 +1,6 @@
 import zlib
 from collections.abc import Callable, Collection
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -66,7 +67,7 @@ class Judge:
 
     def _run_plainly(self, plain: bool) -> None:
         for verdicts in (self._usual, self._clean):
-            verdicts.checker.runner.run_plainly(plain)
+            verdicts.checker.runner.plain = plain
 
     @property
     def busy(self) -> int:
@@ -181,23 +182,19 @@ class Judge:
         return set(rules.broken_tests(*facts)) or ({WHOLE_CHECK} if rules.regression(*facts) else set())
 
     async def _compared(self, before: Tree, after: Tree, again: bool) -> tuple[Verdict, Verdict, Callable[[str], bool]]:
-        facts = await self.verdict(before), await self.verdict(after, again), await self._is_original()
-        if again and (broken := set(rules.broken_tests(*facts, self.flaky))) and broken <= facts[1].failed:
+        old, new = await self.verdict(before), await self.verdict(after, again)
+        is_original = partial(self._is_original, await self.baseline())
+        if again and (broken := set(rules.broken_tests(old, new, is_original, self.flaky))) and broken <= new.failed:
             # Twice in a row may still be bad luck. If so, the tests can also fail without the change.
             before = self._as_delivered(before)
             await self._usual.rerun(before, self._usual.count_reruns(before, RERUNS - 1))
-        return facts
+        return old, new, is_original
 
-    async def _is_original(self) -> Callable[[str], bool]:
-        baseline = await self.baseline()
-
-        def is_original(test: str) -> bool:
-            """Whether a test that the baseline does not name was there, in a file that could not be loaded."""
-            was_hidden = not baseline.has_report or rules.is_unloaded(test, baseline)
-            is_kept = was_hidden and self._check.protect_tests and not self._protection.may_vanish(test)
-            return is_kept and bool(self._protection.locator.source_of(test))
-
-        return is_original
+    def _is_original(self, baseline: Verdict, test: str) -> bool:
+        """Whether a test that the baseline does not name was there, in a file that could not be loaded."""
+        was_hidden = not baseline.has_report or rules.is_unloaded(test, baseline)
+        is_kept = was_hidden and self._check.protect_tests and not self._protection.may_vanish(test)
+        return is_kept and bool(self._protection.locator.source_of(test))
 
     async def why_not_passed(self, tree: Tree) -> str:
         """Why `tree` has not passed. Empty if it has. Only a clean build counts."""

@@ -17,9 +17,11 @@ _FEW = 50
 class Similarity(Protocol):
     """A way to tell which texts are near each other. Texts are known by their places."""
 
-    def put(self, texts: Mapping[int, str]) -> None: ...
+    def put(self, texts: Mapping[int, str]) -> None:
+        """Add texts. Each replaces what was at its place."""
 
-    def near(self, places: Sequence[int]) -> list[int]: ...
+    def near(self, places: Sequence[int]) -> list[int]:
+        """For each place, the places whose text is near its own, as the bits of an integer."""
 
 
 class Idea(NamedTuple):

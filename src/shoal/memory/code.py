@@ -10,7 +10,7 @@ from shoal.core.text import one_line
 from shoal.core.work import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Files
 from shoal.git.command import git, git_path
 from shoal.git.objects import BLOB, TREE, GitObject
-from shoal.git.tree import EMPTY_TREE, Tree
+from shoal.git.tree import EMPTY_TREE, Tree, parse_rows
 from shoal.memory.graph import Graph
 
 _MOST_TREE_BYTES = 2**24
@@ -45,7 +45,8 @@ def lacking(graph: Graph, tree: str, offered: Sequence[GitObject]) -> list[GitOb
             raise ToolError(f"The record cannot be published: the memory lacks the object {oid} of its code.")
         needed.append(found)
         if found.kind == TREE:
-            wanted += _below(found.data)
+            rows = parse_rows(found.data).values()
+            wanted += [found.data[at : at + 20].hex() for mode, at in rows if mode != SUBMODULE]
     return needed
 
 
@@ -85,17 +86,6 @@ def contents(graph: Graph, code: str, files: Files) -> dict[str, tuple[int, byte
                 raise _unusable(code, f"its changed files pass {_MOST_BLOB_BYTES >> 20} MiB")
             edit[path] = entry.mode, data
     return edit
-
-
-def _below(tree: bytes) -> list[str]:
-    """The ids that a tree names, but for submodules."""
-    ids, start = [], 0
-    while start < len(tree):
-        end = tree.index(0, start) + 21
-        if not tree.startswith(b"%o " % SUBMODULE, start):
-            ids.append(tree[end - 20 : end].hex())
-        start = end
-    return ids
 
 
 def _read(held: pygit2.Odb, oid: str, kind: int) -> bytes:

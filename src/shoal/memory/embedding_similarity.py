@@ -38,7 +38,6 @@ class EmbeddingSimilarity:
         self._vectors = numpy.zeros((places, _WIDTH), numpy.float32)
 
     def put(self, texts: Mapping[int, str]) -> None:
-        """Add texts. Each replaces what was at its place."""
         with closing(sqlite3.connect(self._path, timeout=120)) as cache, cache:
             cache.execute("CREATE TABLE IF NOT EXISTS vectors (text TEXT PRIMARY KEY, vector BLOB NOT NULL)")
             new: dict[str, bytes] = {}
@@ -50,7 +49,6 @@ class EmbeddingSimilarity:
             cache.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", new.items())
 
     def near(self, places: Sequence[int]) -> list[int]:
-        """For each place, the places whose text is near its own, as the bits of an integer."""
         found = []
         for start in range(0, len(places), _ROWS_AT_ONCE):
             products = self._vectors[list(places[start : start + _ROWS_AT_ONCE])] @ self._vectors.T

@@ -20,7 +20,6 @@ class WordSimilarity:
         self._of_size = [0] * (_MOST_TERMS + 1)
 
     def put(self, texts: Mapping[int, str]) -> None:
-        """Add texts. Each replaces what was at its place."""
         for place, text in texts.items():
             if place in self._terms:
                 self._toggle(place)
@@ -28,7 +27,6 @@ class WordSimilarity:
             self._toggle(place)
 
     def near(self, places: Sequence[int]) -> list[int]:
-        """For each place, the places whose text is near its own."""
         wanted = {self._terms[place] for place in places}
         small_enough = {size: self._small_enough(size) for size in set(map(len, wanted))}
         found = {words: self._near(words, small_enough[len(words)]) for words in wanted}

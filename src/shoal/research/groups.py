@@ -33,7 +33,7 @@ class Groups:
     """Who in a run has found what, and who may know of it, as a fold over the run's events."""
 
     def __init__(self) -> None:
-        self.everyone = _Group()
+        self.best: list[Listing] = []
         self._groups: defaultdict[str, _Group] = defaultdict(_Group)
         self._members: defaultdict[str, _Member] = defaultdict(_Member)
         self._records: dict[str, Record] = {}
@@ -89,18 +89,18 @@ class Groups:
         if record.kind == RESULT:
             member.misses = 0 if _ranks_first(member.best, listing) else member.misses + 1
             group.gains += _ranks_first(group.best, listing)
-            _ranks_first(self.everyone.best, listing)
+            _ranks_first(self.best, listing)
             group.directions.setdefault(record.author, record.text)
         is_refuted = record.kind == VERIFICATION and record.finding == "failed"
         if is_refuted and (target := self._records.get(record.parents[0])):
-            for ranking in (self.everyone.best, self._groups[target.group].best, self._members[target.author].best):
+            for ranking in (self.best, self._groups[target.group].best, self._members[target.author].best):
                 ranking[:] = [each for each in ranking if each.id != record.parents[0]]
 
     def _broadcasts_for(self, group: str) -> list[Listing]:
         """The leading group's broadcast, and some of the next groups', which change from one round to another."""
         others = sorted(self._broadcasts.keys() - {group}, key=lambda name: (name < group, name))
         turn = self._groups[group].broadcasts * (_BROADCASTS_SHOWN - 1) % max(1, len(others))
-        leader = [each.record.group for each in self.everyone.best[:1] if each.record.group in others]
+        leader = [each.record.group for each in self.best[:1] if each.record.group in others]
         chosen = list(dict.fromkeys([*leader, *others[turn:], *others[:turn]]))[:_BROADCASTS_SHOWN]
         return [self._broadcasts[name] for name in chosen]
 

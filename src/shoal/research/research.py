@@ -80,7 +80,7 @@ class Research:
         """Verify the best results and choose the winner, since the run is ending."""
         setup = await self._recorder.setup()
         await self._records.recover()
-        for listing in self._groups.everyone.best[:_LEADERS_TRIED]:
+        for listing in self._groups.best[:_LEADERS_TRIED]:
             await self.contest.challenge(listing, setup.record)
         await self.contest.confirm()
 

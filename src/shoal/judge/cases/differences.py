@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator
 
-from shoal.workspace.case_runner import FileState, Observation
+from shoal.workspace.case_runner import Observation
 
 _BEFORE, _WIDTH = 20, 70
 
@@ -24,19 +24,15 @@ def differences(expected: Observation, got: Observation, given: Collection[str])
             yield from _in_text(f"{wanted.kind} {path!r}", wanted.data, found.data)
             if wanted.mode != found.mode:
                 yield f"mode of {path!r}: expected {wanted.mode:03o}, got {found.mode:03o}"
-        else:
-            yield from _in_change(path, expected, got, path in given)
+        elif (meant := _change(expected, path, given)) != (made := _change(got, path, given)):
+            yield f"{path!r}: expected {meant}, got {made}"
 
 
-def _in_change(path: str, expected: Observation, got: Observation, was_given: bool) -> Iterator[str]:
-    def change(seen: Observation) -> str:
-        if path not in seen.changes:
-            return "no change"
-        node: FileState | None = seen.changes[path]
-        return f"a {'changed' if was_given else 'new'} {node.kind}" if node else "a deletion"
-
-    if change(expected) != change(got):
-        yield f"{path!r}: expected {change(expected)}, got {change(got)}"
+def _change(seen: Observation, path: str, given: Collection[str]) -> str:
+    if path not in seen.changes:
+        return "no change"
+    node = seen.changes[path]
+    return f"a {'changed' if path in given else 'new'} {node.kind}" if node else "a deletion"
 
 
 def _in_text(what: str, expected: bytes, got: bytes) -> Iterator[str]:

@@ -1,8 +1,6 @@
 import posixpath
 from collections.abc import Mapping
 
-from shoal.config.schema.judging import CasesConfig
-from shoal.config.schema.resources import Needs
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.protocols import Workspace
@@ -23,18 +21,10 @@ _BUILD_OUTPUT = 16_000
 class CaseFolder:
     """A folder of cases, of every format."""
 
-    def __init__(
-        self,
-        config: CasesConfig,
-        files: Mapping[str, bytes],
-        where: str,
-        reference: Reference | None,
-        timeout: float,
-        needs: Needs | None = None,
-    ) -> None:
-        """`files` are by their paths in the folder `where`. `timeout` is for the build, and for each script."""
-        self._config, self._timeout, self._needs = config, timeout, needs
-        if not config.program:
+    def __init__(self, config: Config, files: Mapping[str, bytes], where: str, reference: Reference | None) -> None:
+        """`files` are by their paths in the folder `where`. The check's timeout is for the build, and each script."""
+        self._config = config
+        if not config.cases.program:
             raise UsageError(f"The cases in {where} have no program to run.", "Give its command as cases.program.")
         if not files:
             raise UsageError(
@@ -42,8 +32,8 @@ class CaseFolder:
                 "Give its path from the working folder. It must not be a symlink, and git must not ignore it.",
             )
         self._formats = (
-            sqllogic.SqlLogicCases(config, files, timeout),
-            differential.DifferentialCases(config, files, reference),
+            sqllogic.SqlLogicCases(config.cases, files, config.check.timeout),
+            differential.DifferentialCases(config.cases, files, reference),
         )
         self.names = [name for each in self._formats for name in each.names]
         if not self.names:
@@ -54,15 +44,15 @@ class CaseFolder:
         """The results, and a log. Every case is in the results, even if the program cannot be built."""
         results, logs = CheckResults(), []
         names = sample.of(self.names) if sample else self.names
-        if self._config.build:
-            built = await copy.run(self._config.build, self._timeout, _BUILD_OUTPUT)
+        if self._config.cases.build:
+            built = await copy.run(self._config.cases.build, self._config.check.timeout, _BUILD_OUTPUT)
             require_started("The build", built)
             if built.code:
                 why = f"the build {built.killed or 'fails'}: {one_line(built.output[-300:], 300)}"
                 return CheckResults(failing=dict.fromkeys(names, why)), built.output
         wanted = set(names)
         for each in self._formats:
-            found, log = await each.run(copy, wanted, self._needs)
+            found, log = await each.run(copy, wanted, self._config.resources.get("check"))
             results.passing |= found.passing
             results.failing |= found.failing
             logs.append(log)
@@ -87,4 +77,4 @@ def read_suite(
         path.removeprefix(prefix): converted[path] if path in converted else store.read(entry.oid)
         for path, entry in entries.items()
     }
-    return CaseFolder(config.cases, files, folder, reference, config.check.timeout, config.resources.get("check"))
+    return CaseFolder(config, files, folder, reference)

@@ -58,12 +58,7 @@ class HeldOut:
         # These names pass for those of tests. A scorer may rightly be a copy of the repository's.
         test_data = {f"{path} (test data)": data for path, data in files.items() if not path.endswith(_NOT_DATA)}
         require_unseen(files if self._has_tests else test_data, store.path, start)
-        needs = config.resources.get("check")
-        self._suite = (
-            None
-            if command or score
-            else CaseFolder(config.cases, files, str(folder), reference, config.check.timeout, needs)
-        )
+        self._suite = None if command or score else CaseFolder(config, files, str(folder), reference)
         supplied = _WithHeldOutFiles(workspaces, files, [path for path in files if os.access(folder / path, os.X_OK)])
         commands = {"command": command and command.replace("{held_out}", _PLACE), "score": score}
         own = config.model_copy(update={"check": config.check.model_copy(update=commands)})

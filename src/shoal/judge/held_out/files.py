@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from hashlib import sha1
 from pathlib import Path
 
 from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.core.text import listed
 from shoal.git.command import git, resolve
+from shoal.git.objects import BLOB, make_object
 
 MEGABYTES = 256
 MOST_FILES = 20_000
@@ -94,7 +94,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 def require_unseen(files: Mapping[str, bytes], repository: Path, start: str) -> None:
     """Refuse checks that the history of `start` holds under any name, as it does after they were moved out."""
     names = {
-        sha1(b"blob %d\0%b" % (len(data), data)).hexdigest(): path
+        make_object(BLOB, data).oid: path
         for path, data in files.items()
         if data.strip() and _HOLDS_TESTS.search(Path(path).name)
     }

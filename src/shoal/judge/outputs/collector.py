@@ -25,12 +25,7 @@ class Outputs:
     """Keeps the large files that the judge's commands make, by tree and within a cap."""
 
     def __init__(
-        self,
-        config: Config,
-        journal: Journal,
-        store: Store,
-        folder: Path,
-        as_delivered: Callable[[Tree], Tree] = lambda tree: tree,
+        self, config: Config, journal: Journal, store: Store, folder: Path, as_delivered: Callable[[Tree], Tree]
     ) -> None:
         """`folder` is the run's."""
         self._config, self._journal, self._store, self._files = config, journal, store, OutputStore(folder)

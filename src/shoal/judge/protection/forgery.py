@@ -10,8 +10,7 @@ from shoal.git.store import Store
 from shoal.git.tree import Tree
 from shoal.judge.protection.old_tests import FORGED
 from shoal.judge.protection.protected_files import Protection
-from shoal.judge.sources.endings import with_failing_end
-from shoal.judge.sources.planting import Planted, plant
+from shoal.judge.sources.planting import Planted, plant, with_failing_end
 from shoal.judge.verdicts.checker import Checker, may_lack_code
 from shoal.judge.verdicts.rules import family, is_unloaded
 
@@ -60,7 +59,7 @@ class PlantedFailures:
 
         A check may stop at its first failure. It is then run again with only the rest planted, the job's tests first.
         """
-        locator, waiting = self._protection.locator.of(tree), set(tests)
+        locator = self._protection.locator.of(tree)
         planted = self._plant(tree, {path: None for test in tests for path in locator.files_of(test)})
 
         def must_fail(test: str) -> bool:
@@ -68,7 +67,7 @@ class PlantedFailures:
             is_planted = bool(paths) and all(path in planted and planted[path].must_fail(test) for path in paths)
             return is_planted and not self._protection.is_waived(test)
 
-        waiting = set(filter(must_fail, waiting))
+        waiting = set(filter(must_fail, tests))
         for _ in range(_MOST_RUNS if planted else 0):
             failing = self._with(tree, {path: each.source for path, each in planted.items()})
             verdict = await self._checker.command_only(failing, self._baseline, find_code)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from shoal.core.text import one_line
 from shoal.core.verdict import CHECKER, WHOLE_CHECK, Verdict
 from shoal.judge.runners.junit import modules_of
-from shoal.judge.verdicts.rules import VANISHED
+from shoal.judge.verdicts.rules import VANISHED, is_unloaded
 
 FORGED = "its result is forged"
 _ORIGINAL = "in its original form"
@@ -114,11 +114,11 @@ def _was_meant(test: str, own: Verdict, old: Verdict) -> bool:
     """Whether the tree has another form of `test`, or none, as against code that keeps it from running."""
     if test in own.passing:
         return True
-    if own.problem or not own.unloaded.isdisjoint(modules_of(test)):
+    if own.problem or is_unloaded(test, own):
         return False
     if old.failing[test] == VANISHED:  # A runner may have stopped at the first failure.
         return own.check_passed
-    return not (test in own.skipped and test in old.absent and old.unloaded.isdisjoint(modules_of(test)))
+    return not (test in own.skipped and test in old.absent and not is_unloaded(test, old))
 
 
 def _ending(verdict: Verdict) -> str:

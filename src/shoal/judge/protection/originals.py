@@ -9,7 +9,7 @@ from shoal.git.store import Store
 from shoal.git.tree import Tree
 from shoal.judge.protection import runner_settings
 from shoal.judge.protection.checkers.finder import Checkers, Finder
-from shoal.judge.protection.checkers.source_lists import SourceLists, Sources
+from shoal.judge.protection.checkers.source_lists import SourceLists
 from shoal.judge.protection.protected_files import Protection
 from shoal.judge.protection.rust_moves import RustMoves
 from shoal.judge.protection.suite_files import Kind, SuiteFiles
@@ -117,13 +117,13 @@ class Originals:
 
     def _checker(self, changed: Files, tests: Files) -> Iterator[tuple[str, Entry | None]]:
         added = [path for path, entry in changed.items() if entry and not self._start.file(path)]
-        sources = Sources(
+        lists = SourceLists(
             added=[path for path in added if tests[path]],
             removed=[path for path in changed if not tests[path] and self._start.file(path)],
             added_tests=[path for path in added if not tests[path]],
             is_test=self.suite.is_named_as_test,
         )
-        lists, read = SourceLists(sources), self._store.unfiltered
+        read = self._store.unfiltered
         for path, entry in changed.items():
             old = self._start.file(path)
             if not old:

@@ -1,14 +1,18 @@
 """Makes the real tests of a file fail in place, so that a report which calls one of them passed is known as false."""
 
 import random
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+
+import tree_sitter_c
+from tree_sitter import Language, Parser
 
 from shoal.judge.sources.declaration import Declared
 from shoal.judge.sources.declared import declared_in
 from shoal.judge.sources.planters import go, java, javascript, python, rust
 from shoal.judge.sources.planters.values import RandomValues
-from shoal.judge.sources.syntax import ParsedFile, Splice, edited, parse
+from shoal.judge.sources.syntax import MOST_BYTES, ParsedFile, Splice, edited, field, insert, parse, walk
 
 _PLANTERS: dict[str, Callable[[ParsedFile, RandomValues], Iterable[tuple[Declared, list[Splice]]]]] = {
     "python": python.plant,
@@ -17,6 +21,8 @@ _PLANTERS: dict[str, Callable[[ParsedFile, RandomValues], Iterable[tuple[Declare
     "rust": rust.plant,
     "java": java.plant,
 }
+_C = (".c", ".cc", ".cpp", ".cxx")
+_LAST_STATEMENTS = (((".py",), b"\nraise AssertionError\n"), ((".js", ".cjs", ".mjs"), b"\n;throw new Error();\n"))
 
 
 @dataclass(frozen=True)
@@ -57,3 +63,22 @@ def plant(path: str, source: bytes, rng: random.Random, only: Collection[str] | 
             spared.append(test)
         unclaimed.discard(test)
     return Planted(result.source, tuple(edits), tuple(spared))
+
+
+def with_failing_end(path: str, source: bytes) -> bytes:
+    """A program that names no tests, made to fail at its end. `source` itself if it is of another language."""
+    if path.endswith(_C):
+        return _with_failing_main(source) if len(source) <= MOST_BYTES else source
+    return source + next((last for endings, last in _LAST_STATEMENTS if path.endswith(endings)), b"")
+
+
+def _with_failing_main(source: bytes) -> bytes:
+    """C whose `main` fails. Macros often spoil the parse of other parts of the file, which does no harm here."""
+    root, edits = Parser(Language(tree_sitter_c.language())).parse(source).root_node, []
+    for function in (node for node in walk(root, ["function_definition"]) if node.type == "function_definition"):
+        if re.search(r"\bmain\s*\(", field(function, "declarator")) and (body := function.child_by_field_name("body")):
+            returns = (node for node in walk(body) if node.type == "return_statement")
+            for value in (each for node in returns for each in node.named_children[:1]):
+                edits += [insert(value.start_byte, " ("), insert(value.end_byte, ") | 1")]
+            edits.append(insert(body.end_byte - 1, "return 1;\n"))
+    return edited(source, edits)

@@ -59,43 +59,31 @@ def ran_a_reporter(verdict: Verdict) -> bool:
     return (verdict.has_report and not verdict.only_cases) or "while loading conftest" in verdict.output
 
 
+@dataclass
 class CheckRunner:
     """Runs the user's check or score command, each time on a fresh copy."""
 
-    def __init__(
-        self,
-        config: Config,
-        workspaces: Workspaces,
-        cases: CaseFolder | None = None,
-        artifact: Artifact | None = None,
-        outputs: Outputs | None = None,
-    ) -> None:
-        self._artifact = artifact
-        self._cases = cases
-        self._check = config.check
-        self._needs = config.resources
-        self._outputs = outputs
-        self._workspaces = workspaces
-        self.plain: bool = False
-        """Whether the check runs just as it was given: only `{junit}` is filled in and read, and nothing is sampled."""
-
-    def run_plainly(self, plain: bool) -> None:
-        self.plain = plain
+    config: Config
+    workspaces: Workspaces
+    cases: CaseFolder | None = None
+    artifact: Artifact | None = None
+    outputs: Outputs | None = None
+    plain: bool = False
+    """Whether the check runs just as it was given: only `{junit}` is filled in and read, and nothing is sampled."""
 
     async def check(
         self, change: Change, find_code: bool = False, sample: Sample | None = None, known: Collection[str] = ()
     ) -> CheckRun:
         """Run the command and the cases. `find_code` lets Python import from `.` and `src`. Samples are of `known`."""
         checked = CheckRun(0, "")
-        if self._check.command:
+        if self.config.check.command:
             checked = await self.command(change, find_code, sample, known, keep=not sample)
-        if not self._cases:
+        if not (cases := self.cases):
             return checked
-        cases = self._cases
         return await despite_losses(lambda: self._add_cases(checked, cases, change, sample))
 
     async def _add_cases(self, checked: CheckRun, cases: CaseFolder, change: Change, sample: Sample | None) -> CheckRun:
-        async with fresh_copy(self._workspaces, change) as copy:
+        async with fresh_copy(self.workspaces, change) as copy:
             if failed := _failed_setup(copy):
                 return failed
             found, log = await cases.run(copy, sample)
@@ -125,8 +113,8 @@ class CheckRunner:
     async def _command(
         self, change: Change, find_code: bool, sample: Sample | None, known: Collection[str], keep: bool
     ) -> CheckRun:
-        given = self._check.command or ""
-        async with fresh_copy(self._workspaces, change) as copy:
+        given = self.config.check.command or ""
+        async with fresh_copy(self.workspaces, change) as copy:
             if failed := _failed_setup(copy):
                 return failed
             shims = Shims(copy, given)
@@ -137,10 +125,10 @@ class CheckRunner:
                 env = {"SHOAL_SAMPLE": str(sample.share), "SHOAL_SAMPLE_SEED": sample.seed}
                 await shims.narrow(sample, known)
             script = _COMMIT + (_FIND_CODE if find_code else "") + shims.script
-            ended = await copy.run(script, self._check.timeout, _LOG, env, self._needs.get("check"))
+            ended = await copy.run(script, self.config.check.timeout, _LOG, env, self.config.resources.get("check"))
             recorded = await shims.recorded()
-            if keep and self._outputs:
-                await self._outputs.keep_checked(copy, change)
+            if keep and self.outputs:
+                await self.outputs.keep_checked(copy, change)
         return CheckRun(
             ended.code,
             excerpt(ended.output, _OUTPUT),
@@ -156,10 +144,10 @@ class CheckRunner:
         return await despite_losses(lambda: self._score(change, repeat))
 
     async def _score(self, change: Change, repeat: int) -> CheckRun:
-        made = await self._make(self._artifact, change, repeat) if self._artifact else {}
+        made = await self._make(self.artifact, change, repeat) if self.artifact else {}
         if isinstance(made, CheckRun):
             return made
-        async with fresh_copy(self._workspaces, Change(change.base, {}) if self._artifact else change) as copy:
+        async with fresh_copy(self.workspaces, Change(change.base, {}) if self.artifact else change) as copy:
             if failed := _failed_setup(copy):
                 return failed
             try:
@@ -169,14 +157,14 @@ class CheckRunner:
                 return _unusable(error, "")
             # The score is the last line of stdout, so stderr is held back and shown before it.
             held = shlex.quote(f"{copy.scratch}/shoal-score.txt")
-            script = f"(\n{self._check.score}\n) >{held}; code=$?; echo; cat {held}; exit $code"
-            script = script if self._artifact else _COMMIT + script
+            script = f"(\n{self.config.check.score}\n) >{held}; code=$?; echo; cat {held}; exit $code"
+            script = script if self.artifact else _COMMIT + script
             ended = await self._run_seeded(copy, script, repeat)
             printed = b""
             with suppress(ToolError):
                 printed = await copy.read(f"{copy.scratch}/shoal-score.txt")
-            if self._outputs:
-                await self._outputs.keep_scored(copy, change, repeat)
+            if self.outputs:
+                await self.outputs.keep_scored(copy, change, repeat)
         if failed := _failure("score command", ended):
             return failed
         before, last = ["", "", *printed.decode(errors="replace").strip().rsplit("\n", 2)][-2:]
@@ -196,12 +184,13 @@ class CheckRunner:
                 made = await artifact.take(copy)
             except ToolError as error:
                 return _unusable(error, ended.output)
-            if self._outputs:
-                await self._outputs.keep_scored(copy, change, seed)
+            if self.outputs:
+                await self.outputs.keep_scored(copy, change, seed)
             return made
 
     async def _run_seeded(self, copy: Workspace, script: str, seed: int) -> CommandResult:
-        return await copy.run(script, self._check.timeout, _OUTPUT, {"SHOAL_SEED": str(seed)}, self._needs.get("score"))
+        env = {"SHOAL_SEED": str(seed)}
+        return await copy.run(script, self.config.check.timeout, _OUTPUT, env, self.config.resources.get("score"))
 
 
 def _failed_setup(copy: Workspace) -> CheckRun | None:

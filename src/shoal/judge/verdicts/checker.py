@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from shoal.config.schema.run import CheckConfig
 from shoal.core.text import encode
 from shoal.core.verdict import Sample, Verdict
 from shoal.core.work import Change, Files
@@ -23,10 +22,8 @@ _CHEAP_LOG = 16_000
 class Checker:
     """Reaches a verdict from runs of the check: on a tree as it is, and under the starting commit's tests."""
 
-    def __init__(
-        self, check: CheckConfig, runner: CheckRunner, store: Store, protection: Protection, start: str
-    ) -> None:
-        self._check = check
+    def __init__(self, runner: CheckRunner, store: Store, protection: Protection, start: str) -> None:
+        self._check = runner.config.check
         self.runner = runner
         self._store = store
         self._protection = protection

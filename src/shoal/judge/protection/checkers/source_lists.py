@@ -6,7 +6,6 @@ Without this the old checker could not build code that has gained a file, and ev
 import posixpath
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 _WORD = re.compile(r"""[^\s()\\"';]+""")
@@ -25,25 +24,17 @@ _RULE = re.compile(r"([^\s:=#][^:=#]*):(?!=)")
 _MOST_STATEMENTS = 5000
 
 
-@dataclass(frozen=True)
-class Sources:
-    """How the result's files differ from those of the starting commit."""
-
-    added: Collection[str]
-    removed: Collection[str]
-    """Neither these nor `added` are tests."""
-    added_tests: Collection[str]
-    is_test: Callable[[str], bool]
-
-
 class SourceLists:
     """Carries the names of source files from one version of a build file to another."""
 
-    def __init__(self, sources: Sources) -> None:
-        self._is_test = sources.is_test
-        self._added = _names(sources.added)
-        self._removed = _names(sources.removed)
-        self._added_tests = _names(sources.added_tests) - self._added
+    def __init__(
+        self, added: list[str], removed: list[str], added_tests: list[str], is_test: Callable[[str], bool]
+    ) -> None:
+        """The lists say how the result's files differ from the starting commit's. Only `added_tests` are tests."""
+        self._is_test = is_test
+        self._added = _names(added)
+        self._removed = _names(removed)
+        self._added_tests = _names(added_tests) - self._added
 
     def carried_over(self, path: str, old: bytes, new: bytes) -> bytes:
         is_cmake = path.endswith(("CMakeLists.txt", ".cmake"))
