@@ -2,10 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from shoal.agents.context.briefing import split_background
 from shoal.api.launch import Launcher, SessionLaunch
@@ -101,7 +100,10 @@ class Rehearsal:
     def _run(self, launch: SessionLaunch, script: Script) -> Run:
         models = _ScriptedModels(script, self.turns)
         launch.config = _scripted(launch)
-        return models.carry_out(run_to_end(launch, shared_models=models))
+        run = wait_for(run_to_end(launch, shared_models=models))
+        if models.failure:  # A script's own error, such as a failed assertion, ends the run and reaches the test.
+            raise models.failure
+        return run
 
 
 def _scripted(launch: SessionLaunch) -> Config:
@@ -119,20 +121,13 @@ class _ScriptedModels(SharedModels):
     def __init__(self, script: Script, turns: list[Turn]) -> None:
         super().__init__()
         self._script, self._turns = script, turns
-        self._failure: BaseException | None = None
+        self.failure: BaseException | None = None
 
     def serves(self, spec: ModelSpec) -> bool:
         return True
 
     async def model_for(self, spec: ModelSpec) -> Model:
         return _ScriptedModel(spec.name.removeprefix("scripted-"), self._answer)
-
-    def carry_out(self, work: Coroutine[Any, Any, Run]) -> Run:
-        """Carry out a run. A script's own error, such as a failed assertion, ends it and reaches the test."""
-        run = wait_for(work)
-        if self._failure:
-            raise self._failure
-        return run
 
     def _answer(self, turn: Turn) -> Sequence[Reply]:
         self._turns.append(turn)
@@ -142,7 +137,7 @@ class _ScriptedModels(SharedModels):
             if not (replies := [part for part in parts if isinstance(part, Reply)]) or len(replies) < len(parts):
                 raise TypeError(f"The script gave {answer!r} for {turn.role}'s step {turn.step}: use say or call.")
         except BaseException as error:  # That of pytest.fail is no Exception.
-            self._failure = self._failure or error
+            self.failure = self.failure or error
             raise RunError(f"The script failed: {error!r}.") from error
         return replies
 

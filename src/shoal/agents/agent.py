@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from shoal.agents.context.briefing import brief_of
 from shoal.agents.context.compaction import are_enough, fresh_start
 from shoal.agents.context.overlaps import news_of_overlaps
-from shoal.agents.context.prefix import change_notice, store_system, stored_system
 from shoal.agents.context.transcript import REPEATS_TO_STOP, REPEATS_TO_WARN, TaskState, Transcript
 from shoal.agents.context.warnings import due_warnings
 from shoal.agents.modes.base import numbered
@@ -19,11 +18,13 @@ from shoal.core.errors import AgentError, ContextOverflowError
 from shoal.core.hub import Hub
 from shoal.core.text import encode, one_line
 from shoal.core.work import Handoff, Task
-from shoal.journal.events import CallsMade, Event, Prompted, Replied
+from shoal.journal.events import CallsMade, Event, Prefix, Prompted, Replied
 from shoal.journal.writer import Journal
 from shoal.models.pacing.pause_control import StoppedError
 
 _MOST_OVERFLOWS = 3
+_SYSTEM = "system/"
+"""The start of the key under which a system prompt is journalled, once for all the agents of its role."""
 
 
 class Agent:
@@ -54,7 +55,7 @@ class Agent:
         try:
             if self._task.spec.output == "answer":
                 return await self._answer()
-            await store_system(self._hub, self._setup)
+            await self._hub.steps.decide(_SYSTEM + self._setup.prefix.system, self._setup.system)
             if self._task.key not in state.prompts:
                 brief = await self._brief(with_first=not self._transcript.messages)
                 begun = f"\n\n{self._setup.templates.render('begun')}" if state.was_programs else ""
@@ -100,8 +101,12 @@ class Agent:
     async def _request(self) -> Request:
         request, prefix = await self._setup.mode.request(self._transcript, self._call()), self._transcript.prefix
         if prefix and prefix != self._setup.prefix:
-            return Request(await stored_system(self._hub, prefix.system), request.messages, request.tools)
+            # A provider ties its cache, and the signatures on a model's thinking, to the prompt that it first saw.
+            return replace(request, system=await self._stored_system(prefix))
         return request
+
+    async def _stored_system(self, prefix: Prefix) -> str:
+        return str(await self._hub.steps.recall(_SYSTEM + prefix.system) or "")
 
     async def _ask(self, request: Request, bound: int | None) -> None:
         if bound is None:
@@ -146,7 +151,7 @@ class Agent:
             # A provider may refuse signed thinking under other tools, and also a conversation without it.
             await self._compact(summarise=False)
             return
-        text = change_notice(setup, await stored_system(self._hub, told.system) if told else "")
+        text = setup.change_notice(await self._stored_system(told) if told else "")
         self._record(Prompted(agent=self._task.agent, text=text, prefix=setup.prefix))
 
     async def _pass_on_news(self) -> None:
@@ -180,12 +185,12 @@ class Agent:
             self._record(Prompted(agent=self._task.agent, text=text, warning=(what, level)))
 
     async def _compact(self, summarise: bool) -> None:
-        transcript, templates = self._transcript, self._setup.templates
+        transcript = self._transcript
         if summarise and self._window.estimate(transcript) < self._window.room:
             with suppress(AgentError):
                 if not are_enough(await self._ask_for_notes(again=False)):
                     await self._ask_for_notes(again=True)
-        text = await fresh_start(transcript, await self._brief(with_first=True), self._call(), self._window, templates)
+        text = await fresh_start(transcript, await self._brief(with_first=True), self._call(), self._window)
         self._record(Prompted(agent=self._task.agent, key=f"{self._step}/compacted", text=text, fresh=True))
 
     async def _ask_for_notes(self, again: bool) -> Reply:
@@ -193,7 +198,7 @@ class Agent:
         if key not in asides:
             # The request extends the conversation, so that the provider's cache serves nearly all of it.
             request, ask = await self._request(), self._setup.templates.render("summarise", again=again)
-            request = Request(request.system, [*request.messages, Prompt(ask)], request.tools)
+            request = replace(request, messages=[*request.messages, Prompt(ask)])
             bound = self._bound() + len(encode(ask)) + 100
             asides[key] = await self._hub.models.complete(
                 key, self._task.agent, self._setup.role.name, request, bound, True

@@ -55,27 +55,32 @@ class RoleSetup:
                 )
         schemas = [tool.schema() for tool in tools.values()] if model.mode == "tools" else []
         self.schemas = schemas
-        offered = [schema.name for schema in schemas]
         self.templates = templates.given(
             instructions=shown,
             program=bool(model.program),
             mode=model.mode,
             max_output=model.max_output,
-            tools=offered,
+            tools=[schema.name for schema in schemas],
             needs=str(needs or ""),
         )
-        system = "" if model.mode == "files" else self.templates.render(role.prompt)
-        self.system = system
-        parts = encode(system), msgspec.json.encode([model.id, model.mode, schemas])
+        self.system = "" if model.mode == "files" else self.templates.render(role.prompt)
+        parts = encode(self.system), msgspec.json.encode([model.id, model.mode, schemas])
         self.prefix = Prefix(*(sha256(part).hexdigest()[:16] for part in parts))
-        self._fixed = len(encode(system)) + len(json.dumps(msgspec.to_builtins(schemas)))
+        self._fixed = len(encode(self.system)) + len(json.dumps(msgspec.to_builtins(schemas)))
         self.mode: Mode
         if model.mode == "tools":
-            self.mode = NativeTools(system, tools, schemas)
+            self.mode = NativeTools(self.system, tools, schemas)
         elif model.mode == "commands":
-            self.mode = FencedCommands(system, tools)
+            self.mode = FencedCommands(self.system, tools)
         else:
-            self.mode = WholeFiles(self.templates, self.room * BYTES_A_TOKEN // 2)
+            self.mode = WholeFiles(self.room * BYTES_A_TOKEN // 2)
+
+    def change_notice(self, before: str) -> str:
+        """The message that brings an agent whose system prompt was `before` up to date."""
+        old, new = (dict.fromkeys(filter(str.strip, text.splitlines())) for text in (before, self.system))
+        removed = [line for line in old if line not in new]
+        added = [line for line in new if line not in old] if before else []
+        return self.templates.render("instructions-changed", removed=removed, added=added)
 
     def window(self) -> Window:
         return Window(self.room, self._fixed, self.limits.compact_at, self.limits.output)
@@ -83,4 +88,4 @@ class RoleSetup:
     @property
     def brief_bytes(self) -> int:
         """The longest task that leaves an agent room to work."""
-        return int(min(self.room * 0.75, self.limits.compact_at) * BYTES_A_TOKEN - self._fixed) * 3 // 4
+        return int(self.window().crowded_at * BYTES_A_TOKEN - self._fixed) * 3 // 4

@@ -112,9 +112,7 @@ class WorkingCopy:
             self.require_saved()
             offered = self.change
             if licensed:
-                offered = Change(
-                    offered.base, {path: offered.files[path] for path in offered.files if path in licensed}
-                )
+                offered = Change(offered.base, {path: each for path, each in offered.files.items() if path in licensed})
             # After a crash, a shared copy may hold more than was offered under this key.
             is_as_offered = not (self.is_shared and was_offered)
             landing = await self._hub.trunk.land(key, task.key, offered, summary, bool(licensed), is_last)
@@ -142,11 +140,12 @@ class WorkingCopy:
             causes = listed(f"{path} ({why})" for path, why in self.unsaved.items())
             raise ToolError(f"These cannot be saved: {causes}. Mend or undo them, or add them to .gitignore.")
 
-    def news_of_ignored(self, agent: str) -> str:
-        """A notice of the files that an ignore rule leaves out of the work, if `agent` has not heard of them."""
-        if not (new := [path for path in self.ignored if path not in self._told[agent]]):
+    def news_of_ignored(self, task: Task) -> str:
+        """A notice of the files that an ignore rule leaves out of the work, if the agent has not heard of them."""
+        new = [path for path in self.ignored if path not in self._told[task.agent]]
+        if not new or task.spec.output == "report":
             return ""
-        self._told[agent].update(new)
+        self._told[task.agent].update(new)
         command = f"git add -f -- {shlex.quote(new[0]) if len(new) == 1 else 'FILE...'}"
         return f"Ignored by git, and so left out of your work: {listed(new, 5)}. If that is wrong, run `{command}`."
 

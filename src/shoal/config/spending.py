@@ -29,7 +29,7 @@ def require_no_raise(layer: Table, user: Table, above: Table, default_budget: fl
         asked, own = _value(layer, key), _value(user, key)
         most = own
         if own is None and key in _BOUND_BY_DEFAULT:
-            most = defaults.get(key, _read(Config(), key))
+            most = defaults.get(key, attrgetter(dotted(key))(Config()))
         if asked is None or most is None or _written(above, key) is not None:
             continue
         if (asked < most) if key == _STOP_ON_STALL else (asked > most):
@@ -63,13 +63,9 @@ def _value(layer: Table, key: KeyPath) -> float | None:
     if (written := _written(layer, key)) is None:
         return None
     if key[0] != "teams":
-        return _read(validate(Config, nested([*map(str, key)], written), ""), key)
+        value: float = attrgetter(dotted(key))(validate(Config, nested([*map(str, key)], written), ""))
+        return value
     try:
         return None if isinstance(written, bool) else float(written)
     except (TypeError, ValueError, OverflowError):
         return None
-
-
-def _read(config: Config, key: KeyPath) -> float:
-    value: float = attrgetter(dotted(key))(config)
-    return value

@@ -17,13 +17,14 @@ _TOP = frozenset(
     | {"workspaces", "roles", "thinking", "teams", "prompts", "manifests", "lock_files", "stall", "services"}
     | {"decisions", "guide", "megafiles", "breakage", "review", "claims", "board", "cases", "artifact", "oracle"}
 )
-_CHECK = frozenset(
-    {"command", "score", "minimize", "protect", "protect_tests", "waive"} | {"timeout", "repeats", "may_be_missing"}
-)
-_LIMITS = frozenset(
-    {"tokens", "steps", "total_agents", "depth", "rounds", "attempts", "outage"}
-    | {"command_time", "max_command_time", "output", "compact_at", "file_size"}
-)
+_IN_TABLES = {
+    "check": {"command", "score", "minimize", "protect", "protect_tests", "waive"}
+    | {"timeout", "repeats", "may_be_missing"},
+    "limits": {"tokens", "steps", "total_agents", "depth", "rounds", "attempts", "outage"}
+    | {"command_time", "max_command_time", "output", "compact_at", "file_size"},
+    "builds": {"folders"},
+    "outputs": {"paths"},
+}
 _MODEL = frozenset(
     {"id", "context", "max_output", "mode", "thinking", "images", "temperature"}
     | {"timeout", "concurrency", "requests_per_minute"}
@@ -81,12 +82,8 @@ def is_repository_file(path: Path, root: Path) -> bool:
 
 def _unlisted_keys(layer: Table) -> Iterator[KeyPath]:
     for key, value in layer.items():
-        if key == "check":
-            yield from ((key, name) for name in value if name not in _CHECK)
-        elif key == "limits":
-            yield from ((key, name) for name in value if name not in _LIMITS)
-        elif key in ("builds", "outputs"):
-            yield from ((key, name) for name in value if name not in ("folders", "paths"))
+        if key in _IN_TABLES:
+            yield from ((key, name) for name in value if name not in _IN_TABLES[key])
         elif key == "models":
             yield from ((key, model, name) for model in value for name in value[model] if name not in _MODEL)
         elif key not in _TOP:

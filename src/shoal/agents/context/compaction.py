@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 
-from shoal.agents.context.templates import Templates
 from shoal.agents.context.transcript import REPEATS_TO_WARN, Transcript
 from shoal.agents.context.window import BYTES_A_TOKEN, Window
 from shoal.agents.tools.base import Call
@@ -51,14 +50,14 @@ def _best_notes(replies: Iterable[Reply]) -> str:
     return "\n\n".join(kept)
 
 
-async def fresh_start(transcript: Transcript, brief: str, call: Call, window: Window, templates: Templates) -> str:
+async def fresh_start(transcript: Transcript, brief: str, call: Call, window: Window) -> str:
     """The one message that takes the place of the conversation. It fills at most half of what compaction allows."""
     texts, state = [as_text(message) for message in transcript.messages], transcript.task
     has_new_notes = any(
         key.startswith(f"{state.key}/{state.steps}/") and are_enough(reply) for key, reply in state.asides.items()
     )
     history = await call.working_copy.workspace.keep_text("\n\n".join(texts))
-    allowed = int(min(window.room * 0.75, window.compact_at)) * BYTES_A_TOKEN - window.fixed - len(encode(brief))
+    allowed = int(window.crowded_at) * BYTES_A_TOKEN - window.fixed - len(encode(brief))
     room = max(600, min(allowed // 2, 60_000))
     summary = excerpt(_best_notes(state.asides.values()), room // 2)
     room -= len(encode(summary))
@@ -72,7 +71,7 @@ async def fresh_start(transcript: Transcript, brief: str, call: Call, window: Wi
     # A list of thousands would fill the new context. Those at work matter most.
     named = set(sorted(workers, key=lambda agent: workers[agent].handoff is not None)[:_MOST_WORKERS_NAMED])
     subtasks = {agent: "finished" if task.handoff else "working" for agent, task in workers.items() if agent in named}
-    return templates.render(
+    return call.prompt(
         "compacted",
         brief=brief,
         summary=summary,

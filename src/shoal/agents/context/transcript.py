@@ -135,7 +135,10 @@ class Transcript:
                     self._forget()
                     task.end_context()
                 if event.prefix:
-                    self._learn_of(event.prefix)
+                    self.told = event.prefix
+                    # The old system prompt is kept for as long as the tools and the model are the same.
+                    if not self.prefix or self.prefix.tools != event.prefix.tools:
+                        self.prefix = event.prefix
                 if event.warning:
                     self.warned[event.warning[0]] = event.warning[1]
                 task.prompts.add(event.key)
@@ -171,12 +174,6 @@ class Transcript:
         self.prefix = self.told = None
         self.images = self.unmeasured_images = 0
         self.warned.clear()
-
-    def _learn_of(self, prefix: Prefix) -> None:
-        """Take in a new prefix. The old system prompt is kept for as long as the tools and the model are the same."""
-        self.told = prefix
-        if not self.prefix or self.prefix.tools != prefix.tools:
-            self.prefix = prefix
 
     def _apply_reply(self, reply: Reply) -> None:
         self.task.steps += 1

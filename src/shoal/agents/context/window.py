@@ -46,13 +46,13 @@ class Window:
 
     def is_crowded(self, transcript: Transcript) -> bool:
         is_full_of_images = transcript.images > _MOST_IMAGES - IMAGES_A_STEP
-        return is_full_of_images or self.estimate(transcript) > min(self.room * 0.75, self.compact_at)
+        return is_full_of_images or self.estimate(transcript) > self.crowded_at
 
     @property
-    def step_bytes(self) -> int:
-        """The most text that one step may add. It is small enough to fit when the window is not yet crowded."""
-        return min(self.output_limit * 4, self.room * BYTES_A_TOKEN // 6)
+    def crowded_at(self) -> float:
+        return min(self.room * 0.75, self.compact_at)
 
     def share(self, parts: int) -> int:
-        """The bytes for each of `parts` results of one step."""
-        return max(500, self.step_bytes // max(parts, 1))
+        """The bytes for each of `parts` results of one step. All of them fit when the window is not yet crowded."""
+        step = min(self.output_limit * 4, self.room * BYTES_A_TOKEN // 6)
+        return max(500, step // max(parts, 1))

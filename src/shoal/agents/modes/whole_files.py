@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from shoal.agents.context.templates import Templates
 from shoal.agents.context.transcript import Transcript
 from shoal.agents.modes.base import Calls
 from shoal.agents.modes.replies import whole_files
@@ -67,11 +66,10 @@ class WholeFiles:
 
     keeps_context = False
 
-    def __init__(self, templates: Templates, room: int) -> None:
+    def __init__(self, room: int) -> None:
         """Make the mode, with `room` for the bytes of files that a request may show."""
         submit = Tool("submit", "", _SubmitArguments, _submit, ends_task=True)
         self.tools: dict[str, Tool[Any]] = {"write": WRITE, "submit": submit}
-        self._templates = templates
         self._room = room
 
     async def request(self, transcript: Transcript, call: Call) -> Request:
@@ -95,7 +93,7 @@ class WholeFiles:
         goal = (await call.hub.trunk.surroundings(call.change.base)).goal if is_delegated else ""
         state = transcript.task
         messages = [m.text for m in transcript.messages if isinstance(m, Prompt) and m.text.startswith("Message from")]
-        text = self._templates.render(
+        text = call.prompt(
             "files",
             brief="\n".join([transcript.briefs[0], *messages]),
             files=files,

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -53,14 +52,11 @@ async def _bash(call: Call, arguments: _BashArguments, needs: Needs | None = Non
     return Result(ended.output if ended.output.strip() else "[no output]")
 
 
-async def _equipped_bash(needs: Needs, call: Call, arguments: _EquippedBashArguments) -> Result:
-    return await _bash(call, arguments, None if arguments.light else needs)
-
-
 def bash_with(needs: Needs | None) -> Tool[Any]:
-    if not needs:
-        return BASH
-    return Tool(BASH.name, BASH.description, _EquippedBashArguments, partial(_equipped_bash, needs), repeatable=False)
+    async def run(call: Call, arguments: _EquippedBashArguments) -> Result:
+        return await _bash(call, arguments, None if arguments.light else needs)
+
+    return Tool(BASH.name, BASH.description, _EquippedBashArguments, run, repeatable=False) if needs else BASH
 
 
 async def _edit(call: Call, arguments: _EditArguments) -> str:

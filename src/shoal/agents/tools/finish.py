@@ -89,7 +89,7 @@ async def _reason_to_go_on(call: Call) -> Result | None:
     if call.task.spec.output != "report" and (doubt := await call.working_copy.end_background(call.task)):
         return Result(f"Not finished yet. {doubt} Then finish again.", "failed")
     # An agent program writes files with tools of its own, so this is the first chance to tell it.
-    if call.task.spec.output != "report" and (ignored := call.working_copy.news_of_ignored(call.task.agent)):
+    if ignored := call.working_copy.news_of_ignored(call.task):
         return Result(f"Not finished yet. {ignored} Then finish again.", "failed")
     if call.role.before_finish and (reason := await call.role.before_finish(call)):
         return Result(f"Not finished. {reason}", "refused")

@@ -1,6 +1,7 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
@@ -28,13 +29,13 @@ _OLDER = "[Older news: this task ended before that of {}, above. Where the repor
 _CUT_OFF = " Your reply reached the output limit. Send less at once: write a long file in parts."
 
 
+@dataclass
 class CallRunner:
     """Runs the tool calls of one reply, and journals their results."""
 
-    def __init__(self, tools: Mapping[str, Tool[Any]], journal: Journal, record: Callable[[Event], None]) -> None:
-        self._tools = tools
-        self._journal = journal
-        self._record = record
+    _tools: Mapping[str, Tool[Any]]
+    _journal: Journal
+    _record: Callable[[Event], None]
 
     async def run_all(self, state: TaskState, context: Callable[[str], Call]) -> None:
         waits: list[tuple[Call, ToolCall, WaitFor]] = []
@@ -114,11 +115,7 @@ class CallRunner:
         text = f"{text}\n\n{news}" if news else text
         # Nothing is awaited between these two, so the files and the result become durable together.
         changed = await call.working_copy.save()
-        if (
-            not result.handoff
-            and call.task.spec.output != "report"
-            and (ignored := call.working_copy.news_of_ignored(call.task.agent))
-        ):
+        if not result.handoff and (ignored := call.working_copy.news_of_ignored(call.task)):
             text = f"{text}\n[{ignored}]"
         self._record(
             CallReturned(

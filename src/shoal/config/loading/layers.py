@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from shoal.config.loading.tables import nested
 from shoal.config.loading.user_files import CONFIG_MEGABYTES, read_text
 from shoal.config.loading.validation import Table, did_you_mean, dotted, explain, layer_errors, rekeyed, respell, within
-from shoal.config.schema.fields import is_team_file, team_word
+from shoal.config.schema.fields import as_list, is_team_file, team_word
 from shoal.config.schema.run import MECHANISMS, Config
 from shoal.core.errors import UsageError
 from shoal.core.text import listed, one_line
@@ -104,14 +104,13 @@ def with_paths(layer: Table, folder: Path) -> Table:
         if (place := layer.get(table, {}).get(key)) and (key == "path" or "/" in place):
             layer[table] = layer[table] | {key: os.path.abspath(folder / expanded(place))}
     if "read" in layer:
-        places = [layer["read"]] if isinstance(layer["read"], str) else layer["read"]
+        places = as_list(layer["read"])
         layer["read"] = [os.path.abspath(folder / expanded(place)) for place in places]
         for place, path in zip(places, layer["read"], strict=True):
             if not place or not os.path.exists(path):
                 raise UsageError(f'read names "{path if place else ""}", which does not exist.')
     if "hide" in layer:
-        places = [layer["hide"]] if isinstance(layer["hide"], str) else layer["hide"]
-        layer["hide"] = [_hidden(place, folder) for place in places]
+        layer["hide"] = [_hidden(place, folder) for place in as_list(layer["hide"])]
     return layer
 
 

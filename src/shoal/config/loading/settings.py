@@ -137,7 +137,8 @@ def user_layer(environ: Mapping[str, str], teams: TeamOptions) -> Table:
 def flag_layers(flags: Flags, teams: TeamOptions) -> Iterator[Table]:
     given = [nested(key.split("."), value) for key, value in flags.values.items() if value is not None]
     with within("On the command line"):
-        given += [*map(_role_table, flags.models), *map(_thinking_table, flags.thinking)]
+        given += [{"roles": {role: model}} for role, model in map(named_model, flags.models)]
+        given += map(_thinking_table, flags.thinking)
         layers = [checked_layer(table, teams, Path()) for table in given]
     if flags.settings:  # Below the arguments that have names of their own.
         yield trusted_layer(undotted(flags.settings), Path(), "settings", teams)
@@ -191,10 +192,6 @@ def _with_flags(table: Table, flags: Flags) -> Config:
     config = validate(Config, table, "")
     check = config.check.model_copy(update={"protect": list(dict.fromkeys([*config.check.protect, *flags.protect]))})
     return config.model_copy(update={"check": check, "read": list(dict.fromkeys([*config.read, *readable]))})
-
-
-def _role_table(flag: str) -> Table:
-    return {"roles": dict([named_model(flag)])}
 
 
 def _thinking_table(flag: str) -> Table:

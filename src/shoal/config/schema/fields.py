@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
@@ -48,7 +48,7 @@ def _team(value: object) -> object:
     return value.strip() if isinstance(value, str) and is_team_file(value) else _word(value)
 
 
-def _list(value: object) -> object:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -75,7 +75,7 @@ Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
 Dollars = Annotated[float, Field(ge=0), BeforeValidator(_dollars)]
 Size = Annotated[ByteSize, BeforeValidator(_size)]
 Count = Annotated[int, Field(gt=0)]
-Strings = Annotated[list[str], BeforeValidator(_list)]
+Strings = Annotated[list[str], BeforeValidator(as_list)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)]
 Folder = Annotated[str, AfterValidator(_folder)]
 

@@ -1,7 +1,7 @@
 """What can vary in a team of explorers, and how they fall into groups."""
 
 from collections.abc import Iterator
-from itertools import count, cycle
+from itertools import cycle
 from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -49,7 +49,7 @@ def form_groups(options: Options, agents: int) -> Iterator[ExplorerGroup]:
     """The groups of explorers. Unless sizes are given, every variant gets one, and they are as even as can be."""
     kinds, placed = options.groups or [GroupOptions()], 0
     wanted = max(len(kinds), -(-agents // options.group_size))
-    for number, kind in zip(count(), cycle(kinds)):
+    for number, kind in enumerate(cycle(kinds)):
         if placed == agents:
             return
         even = min(options.group_size, -(-(agents - placed) // max(1, wanted - number)))

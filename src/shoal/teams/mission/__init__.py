@@ -32,7 +32,7 @@ class _Mission:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._suite = CaseSuite({}, options.case_time)
+        self._suite = CaseSuite(options.case_time)
         self._milestones: list[list[Feature]] = []
         self._built = 0
         self._lacks_cases = self._is_done = False

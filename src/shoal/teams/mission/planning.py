@@ -49,9 +49,8 @@ async def write_contract(crew: Crew) -> Contract:
         return {f"A{number}": text for number, text in enumerate(texts, 1)}
 
     brief = crew.prompt("planner", "mission-contract", goal=crew.goal)
-    return await ask_until_usable(
-        crew, "contract", TaskSpec("planner", brief, "planner", "The contract", output="report"), read
-    )
+    spec = TaskSpec("planner", brief, "planner", "The contract", output="report")
+    return await ask_until_usable(crew, "contract", spec, read)
 
 
 async def plan_milestones(crew: Crew, contract: Contract) -> list[list[Feature]]:
@@ -68,6 +67,5 @@ async def plan_milestones(crew: Crew, contract: Contract) -> list[list[Feature]]
         return [[feature for feature in features if feature.milestone == number] for number in numbers]
 
     brief = crew.prompt("planner", "mission-features", assertions=contract)
-    return await ask_until_usable(
-        crew, "plan", TaskSpec("planner", brief, "planner", "The features", output="report"), read
-    )
+    spec = TaskSpec("planner", brief, "planner", "The features", output="report")
+    return await ask_until_usable(crew, "plan", spec, read)

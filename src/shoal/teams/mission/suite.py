@@ -46,8 +46,8 @@ class _Case:
 class CaseSuite:
     """The validators' cases. They stay in proposals that are never accepted, so no worker's copy holds them."""
 
-    def __init__(self, contract: Contract, case_time: int) -> None:
-        self.contract = contract
+    def __init__(self, case_time: int) -> None:
+        self.contract: Contract = {}
         self.cases: dict[str, _Case] = {}
         self.latest = Handoff("", "", "")
         self._case_time = case_time

@@ -4,7 +4,7 @@ import asyncio
 import re
 from pathlib import Path
 
-from shoal import Crew, Handoff, Role, TaskSpec, Team
+from shoal import Crew, Handoff, Landing, Role, TaskSpec, Team
 from shoal.teams.relay.items import MOST_ITEMS, Item, Options, make_queue
 
 _LANDED, _UNCHANGED = "landed", "nothing was changed"
@@ -74,7 +74,7 @@ async def _relay(crew: Crew, key: str, item: Item) -> str:
     if not findings:
         landing = await crew.accept(draft)
         if landing.outcome != "refused":
-            return _outcome_of(landing.outcome, landing.detail)
+            return _outcome_of(landing)
         findings = [f"The reviewers approved, but the change was refused. {landing.detail}"]
     is_stub = "stub" in map(_verdict, reviews)
     brief = crew.prompt("fixer", "relay-fix", brief=brief, findings=findings, stub=is_stub)
@@ -96,8 +96,7 @@ async def _replace_stub(crew: Crew, key: str, draft: Handoff, fixer: TaskSpec) -
         return "a reviewer refused it as a stub, and its fixer did not replace that"
     if not set(map(_verdict, await _review(crew, f"{key}/again", fixer.title, fixed))) <= {"approve", "reject"}:
         return "a reviewer refused it as a stub, and did not clear what its fixer made"
-    landing = await crew.accept(fixed)
-    return _outcome_of(landing.outcome, landing.detail)
+    return _outcome_of(await crew.accept(fixed))
 
 
 async def _review(crew: Crew, key: str, name: str, proposal: Handoff) -> list[Handoff]:
@@ -116,8 +115,8 @@ def _verdict(review: Handoff) -> str:
     return next((word for word in ("stub", "reject", "approve") if word in said and not review.problem), "")
 
 
-def _outcome_of(outcome: str, detail: str) -> str:
-    return {"landed": _LANDED, "empty": _UNCHANGED}.get(outcome, f"it could not land: {detail}")
+def _outcome_of(landing: Landing) -> str:
+    return {"landed": _LANDED, "empty": _UNCHANGED}.get(landing.outcome, f"it could not land: {landing.detail}")
 
 
 def _account(failures: list[tuple[Item, str]]) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypedDict
 
 from pydantic import Field
 
-from shoal import Call, Count, Crew, Listing, Role, Section, TaskSpec, Team, Tool, Word, is_gain, plain_list
+from shoal import Call, Count, Crew, Role, Section, TaskSpec, Team, Tool, Word, is_gain, plain_list
 from shoal.teams.common import PROMPTS
 from shoal.teams.common.experiments import CHECKOUT, EVALUATE, PUBLISH, SETTINGS, SHOW
 from shoal.teams.common.tools import NoArguments
@@ -51,9 +51,7 @@ async def analyze(options: Options, call: Call, _: NoArguments) -> str:
 async def plan_turn(crew: Crew, options: Options, name: str, number: int, assignment: str = "") -> _PlannedTurn:
     """A researcher's next turn. `assignment` is a planner's, and may name a record."""
     survey, slot = await crew.survey(empty_spec(options, name)), ""
-    parent: Listing = (
-        survey.best[0] if survey.best and is_gain(survey.best[0].record, survey.start.record) else survey.start
-    )
+    parent = survey.best[0] if survey.best and is_gain(survey.best[0].record, survey.start.record) else survey.start
     if options.arm == "memory":
         slot, parent = await crew.suggest(number)
         view = crew.prompt(RESEARCHER, "analysis", analysis=await crew.analyze())
@@ -89,9 +87,8 @@ async def researcher(crew: Crew, options: Options, index: int) -> None:
 
 def has_stalled(earlier: list[_PlannedTurn], turn: _PlannedTurn, patience: int) -> bool:
     no_gain = len(earlier) >= patience and earlier[-patience]["gains"] == turn["gains"]
-    return no_gain or (
-        len(earlier) >= _MOST_IDLE_TURNS and earlier[-_MOST_IDLE_TURNS]["published"] == turn["published"]
-    )
+    is_idle = len(earlier) >= _MOST_IDLE_TURNS and earlier[-_MOST_IDLE_TURNS]["published"] == turn["published"]
+    return no_gain or is_idle
 
 
 async def assignment_for(crew: Crew, options: Options, number: int, index: int) -> str:
