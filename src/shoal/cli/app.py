@@ -6,24 +6,14 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from shoal.cli.commands import run_flags, steer_flags
-from shoal.cli.commands.lab.flags import compare
-from shoal.cli.commands.lab.task_flags import task_commands
+from shoal.cli.commands import run_flags
+from shoal.cli.commands.lab.flags import compare, task_commands
 from shoal.cli.commands.memory.flags import memory_commands
-from shoal.cli.flags import (
-    HERE,
-    Assignments,
-    Check,
-    ConfigFile,
-    Everywhere,
-    Json,
-    Models,
-    NoCheck,
-    Repo,
-    Run,
-    Thinking,
-)
+from shoal.cli.flags import HERE, Agents, Budget, ConfigFile, Json, Repo, Run
 from shoal.core.errors import UsageError
+
+GoingRun = Annotated[str | None, Argument(metavar="RUN", help="A run's id or its start. Default: the one going.")]
+Everywhere = Annotated[bool, Option("--all", help="The runs of every repository.")]
 
 app = typer.Typer(
     add_completion=False,
@@ -105,8 +95,67 @@ def log(
     show_log(repo, run, agent)
 
 
-for control in (steer_flags.stop, steer_flags.say, steer_flags.add, steer_flags.pause, steer_flags.limit):
-    app.command()(control)
+@app.command()
+def stop(
+    run: GoingRun = None,
+    repo: Repo = HERE,
+    agent: Annotated[str | None, Option(metavar="NAME", help="Stop only this agent. Its edits are kept.")] = None,
+    wait: Annotated[int, Option(metavar="SECONDS", min=0, help="How long to wait for the run to end.")] = 60,
+) -> None:
+    """Stop a run cleanly, or one of its agents. A run can be resumed."""
+    from shoal.cli.commands import steer
+
+    if agent is None:
+        steer.stop(repo, run, wait)
+    else:
+        steer.ask(repo, run, "stop-agent", agent)
+
+
+@app.command()
+def say(
+    words: Annotated[list[str], Argument(metavar="[RUN] TEXT", help="The message, in quotes.")],
+    to: Annotated[str, Option(metavar="AGENT", help="Default: the team's top agents.", show_default=False)] = "",
+    everyone: Annotated[bool, Option("--all", help="Send it to every agent at work.")] = False,
+    repo: Repo = HERE,
+) -> None:
+    """Send a message to the agents of a run."""
+    from shoal.cli.commands import steer
+
+    if len(words) > 2:
+        raise UsageError("The message must be one argument.", 'Put it in quotes: shoal say "use the old parser".')
+    if to and everyone:
+        raise UsageError("Give either --to or --all.")
+    steer.say(repo, words[0] if len(words) == 2 else None, words[-1], to, everyone)
+
+
+@app.command()
+def add(
+    words: Annotated[list[str], Argument(metavar="[RUN] TEXT", help="The task, in quotes.")], repo: Repo = HERE
+) -> None:
+    """Add a task to a run. A new agent does it."""
+    from shoal.cli.commands import steer
+
+    if len(words) > 2:
+        raise UsageError("The task must be one argument.", 'Put it in quotes: shoal add "update the changelog".')
+    steer.add(repo, words[0] if len(words) == 2 else None, words[-1])
+
+
+@app.command()
+def pause(run: GoingRun = None, repo: Repo = HERE) -> None:
+    """Let a run start no model call until shoal resume."""
+    from shoal.cli.commands import steer
+
+    steer.ask(repo, run, "pause")
+
+
+@app.command()
+def limit(run: GoingRun = None, repo: Repo = HERE, budget: Budget = None, agents: Agents = None) -> None:
+    """Change the cap of a live run, or how many agents work at once."""
+    from shoal.cli.commands import steer
+
+    if budget is None and agents is None:
+        raise UsageError("There is no limit to change.", "Give --budget USD, --agents N or both.")
+    steer.limit(repo, run, {"budget": budget, "agents": agents})
 
 
 @app.command()
@@ -198,21 +247,4 @@ def init(repo: Repo = HERE) -> None:
     write_config(repo)
 
 
-@app.command()
-def doctor(
-    repo: Repo = HERE,
-    model: Models = None,
-    thinking: Thinking = None,
-    check: Check = None,
-    no_check: NoCheck = False,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-) -> None:
-    """Check that a run could start here, and run its check in the sandbox."""
-    from shoal.cli.commands.doctor import examine
-    from shoal.config.loading.settings import Flags
-
-    run_flags.require_values({"--check": check})
-    values = {"check.command": run_flags.check_command(check, no_check)}
-    flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
-    raise typer.Exit(examine(repo, flags))
+app.command()(run_flags.doctor)

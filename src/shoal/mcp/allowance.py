@@ -5,7 +5,6 @@ The account is on disk, so it is the same for every server, and a crash loses no
 
 import fcntl
 import json
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from typing import BinaryIO
 import msgspec
 
 from shoal.core.errors import UsageError
+from shoal.git.pack import write_durably
 from shoal.journal.folds.progress import Progress
 from shoal.stored.home import RunFolder
 from shoal.stored.stored_run import read_progress
@@ -139,14 +139,4 @@ class SharedBudget:
             ) from None
 
     def _save(self, account: Account) -> None:
-        draft = self._folder / f"{_FILE}.new"
-        with draft.open("wb") as file:
-            file.write(msgspec.json.encode(account))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._folder / _FILE)
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        write_durably(self._folder / _FILE, msgspec.json.encode(account))

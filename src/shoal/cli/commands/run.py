@@ -16,13 +16,10 @@ from shoal.cli.commands.uncommitted_question import settle_uncommitted
 from shoal.cli.views.log import opening
 from shoal.cli.views.progress import Watcher
 from shoal.cli.views.summary import close_with
-from shoal.cli.views.terminal import show, show_json, tell
+from shoal.cli.views.terminal import show, show_json, show_result, tell
 from shoal.cluster.cluster import Cluster
 from shoal.cluster.connection import connected
-from shoal.config.loading.settings import (
-    Flags,
-    named_model,
-)
+from shoal.config.loading.settings import Flags, named_model
 from shoal.config.schema.run import Config
 from shoal.core.folders import shoal_home
 from shoal.core.text import listed
@@ -143,11 +140,7 @@ def _go_to_background(background: Background, progress: Progress, as_json: bool)
         f"Output:  {log}",
     ]
     tell("")
-    if as_json:
-        tell(*lines)
-        show_json(report(progress) | {"log": str(log), "pid": os.getpid()})
-    else:
-        show(lines)
+    show_result(lines, report(progress) | {"log": str(log), "pid": os.getpid()}, as_json, keep_lines=True)
     background.leave(log)
     if progress.session:
         tell(opening(progress.session, progress.run))

@@ -1,38 +1,43 @@
-"""The commands that run a session, and their flags."""
+"""The commands that run a session or check that one could start, and their flags."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
-from shoal.cli.flags import (
-    HERE,
-    Agents,
-    AllowInstalls,
-    Assignments,
-    Budget,
-    Check,
-    ConfigFile,
-    Detach,
-    Goal,
-    GoalFile,
-    Include,
-    Json,
-    Minimize,
-    Models,
-    NoCheck,
-    Protect,
-    Ray,
-    Read,
-    Repo,
-    Run,
-    Score,
-    TeamName,
-    Thinking,
-    Time,
-)
+from shoal.cli.flags import HERE, Agents, Assignments, Budget, ConfigFile, Json, Models, Ray, Repo, Run
 from shoal.core.errors import UsageError
+
+Time = Annotated[str | None, Option("--time", metavar="4h", help="The longest that the whole run may work.")]
+Thinking = Annotated[
+    list[str] | None,
+    Option("--thinking", metavar="[ROLE=]LEVEL", help="on, off, minimal, low, medium, high, xhigh or max. Repeatable."),
+]
+Detach = Annotated[bool, Option("--detach", help="Go on in the background, and past logout.")]
+Goal = Annotated[str | None, Argument(metavar="GOAL", help="What the team is to do.")]
+GoalFile = Annotated[
+    Path | None, Option("--goal-file", metavar="FILE", help="Read the goal, or more of it, from a file.")
+]
+TeamName = Annotated[str | None, Option("--team", metavar="NAME", help="One of shoal teams, or your own FILE.py.")]
+Check = Annotated[
+    str | None,
+    Option("--check", metavar="CMD", help="A command that exits 0 when the goal is met. Default: the project's tests."),
+]
+NoCheck = Annotated[bool, Option("--no-check", help="Run no check, not even the project's own tests.")]
+Score = Annotated[str | None, Option("--score", metavar="CMD", help="A command that prints a number to raise.")]
+Minimize = Annotated[bool, Option("--minimize", help="A lower score is better.")]
+Protect = Annotated[
+    list[str] | None, Option("--protect", metavar="GLOB", help="Files that must not change. Repeatable.")
+]
+Include = Annotated[
+    list[str] | None,
+    Option("--include", metavar="PATH", help="Bring in this uncommitted file or folder. Repeatable."),
+]
+Read = Annotated[list[str] | None, Option("--read", metavar="PATH", help="Let agents read this path. Repeatable.")]
+AllowInstalls = Annotated[
+    bool, Option("--allow-installs", help="Let the project's own tool install from your package registries.")
+]
 
 
 def _goal(words: str | None, file: Path | None) -> str | None:
@@ -41,17 +46,17 @@ def _goal(words: str | None, file: Path | None) -> str | None:
     return "\n\n".join(filter(None, (words, read_goal(file)))) if file else words
 
 
-def require_values(flags: dict[str, str | None]) -> None:
+def _require_values(flags: dict[str, str | None]) -> None:
     for flag, value in flags.items():
         # Most often an unset shell variable, and the run would quietly go unchecked or start elsewhere.
         if value is not None and not value.strip():
             raise UsageError(f"{flag} is empty.", "Give it a value, or leave it out.")
 
 
-def check_command(command: str | None, no_check: bool) -> str | None:
-    if command and no_check:
+def _judging(check: str | None, no_check: bool, score: str | None = None, minimize: bool = False) -> dict[str, object]:
+    if check and no_check:
         raise UsageError("--check and --no-check contradict each other.", "Give one of them.")
-    return "" if no_check else command
+    return {"check.command": "" if no_check else check, "check.score": score, "check.minimize": minimize or None}
 
 
 def run(
@@ -83,13 +88,9 @@ def run(
     from shoal.cli.commands.run import SessionFlags, start_run
     from shoal.config.loading.settings import Flags
 
-    require_values({"--check": check, "--score": score, "--from": from_ref})
+    _require_values({"--check": check, "--score": score, "--from": from_ref})
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
-    judging = {
-        "check.command": check_command(check, no_check),
-        "check.score": score,
-        "check.minimize": minimize or None,
-    }
+    judging = _judging(check, no_check, score, minimize)
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
     flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
     raise typer.Exit(start_run(repo, from_ref, flags, SessionFlags(as_json, detach, ray)))
@@ -155,13 +156,9 @@ def continue_(
     from shoal.cli.commands.run import SessionFlags, continue_run
     from shoal.config.loading.settings import Flags
 
-    require_values({"--check": check, "--score": score, "--run": run})
+    _require_values({"--check": check, "--score": score, "--run": run})
     values = {"goal": _goal(goal, goal_file), "team": team, "agents": agents, "budget": budget, "time": time}
-    judging = {
-        "check.command": check_command(check, no_check),
-        "check.score": score,
-        "check.minimize": minimize or None,
-    }
+    judging = _judging(check, no_check, score, minimize)
     given = {**values, **judging, "include": include or None, "allow_installs": allow_installs or None}
     flags = Flags(given, model or (), protect or (), read or (), assignments or (), config, thinking=thinking or ())
     raise typer.Exit(continue_run(repo, run, unlanded, flags, SessionFlags(as_json, detach, ray)))
@@ -188,7 +185,26 @@ def merge(
     from shoal.cli.commands.run import SessionFlags, merge_run
     from shoal.config.loading.settings import Flags
 
-    require_values({"--check": check, "--onto": onto})
+    _require_values({"--check": check, "--onto": onto})
     values = {"budget": budget, "time": time, "check.command": check, "allow_installs": allow_installs or None}
     flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
     raise typer.Exit(merge_run(repo, run, onto, squash, flags, SessionFlags(as_json, detach, ray)))
+
+
+def doctor(
+    repo: Repo = HERE,
+    model: Models = None,
+    thinking: Thinking = None,
+    check: Check = None,
+    no_check: NoCheck = False,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """Check that a run could start here, and run its check in the sandbox."""
+    from shoal.cli.commands.doctor import examine
+    from shoal.config.loading.settings import Flags
+
+    _require_values({"--check": check})
+    values = _judging(check, no_check)
+    flags = Flags(values, model or (), assignments=assignments or (), thinking=thinking or (), config_file=config)
+    raise typer.Exit(examine(repo, flags))

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 import typer
@@ -9,7 +10,7 @@ import typer
 from shoal.cli.views.log import log_lines, opening, transcript
 from shoal.cli.views.progress import FRAME_SECONDS, Watcher
 from shoal.cli.views.summary import close_with, summary
-from shoal.cli.views.terminal import show, show_json, tell
+from shoal.cli.views.terminal import show, show_result, tell
 from shoal.cli.views.wording import columns, cost
 from shoal.core.errors import UsageError
 from shoal.core.folders import shoal_home
@@ -25,16 +26,7 @@ from shoal.stored.stored_run import StoredRun, read_progress
 _INTERRUPTED = 130
 
 
-def agent_names(run: RunFolder) -> list[str]:
-    return list(read_progress(run).agents)
-
-
-def require_agent(run: RunFolder, agent: str) -> None:
-    if agent not in (names := agent_names(run)):
-        raise UsageError(f'Run {run.name} has no agent "{one_line(agent, 60)}".', _agents_hint(names))
-
-
-def _agents_hint(names: list[str]) -> str:
+def _agents_hint(names: Collection[str]) -> str:
     return f"Its agents are {listed(names, 30)}." if names else "It has started no agents."
 
 
@@ -43,10 +35,7 @@ def show_status(folder: Path, name: str | None, as_json: bool, watch: bool) -> N
     if watch:
         raise typer.Exit(follow(run, as_json))
     progress = read_progress(run)
-    if as_json:
-        show_json(report(progress))
-    else:
-        show(summary(progress))
+    show_result(summary(progress), report(progress), as_json)
 
 
 def show_log(folder: Path, name: str | None, agent: str | None) -> None:
@@ -55,8 +44,8 @@ def show_log(folder: Path, name: str | None, agent: str | None) -> None:
         run, agent = _run_or_agent(home, folder, name)
     else:
         run = find_run(home, folder, name)
-    if agent is not None:
-        require_agent(run, agent)
+    if agent is not None and agent not in (names := read_progress(run).agents):
+        raise UsageError(f'Run {run.name} has no agent "{one_line(agent, 60)}".', _agents_hint(names))
     with JournalReader(run.journal) as reader:
         show(log_lines(reader.events()) if agent is None else transcript(reader.events(agent=agent)))
 
@@ -66,7 +55,7 @@ def _run_or_agent(home: Path, folder: Path, word: str) -> tuple[RunFolder, str |
         return find_run(home, folder, word), None
     except UsageError as error:
         newest = find_run(home, folder, None)
-        if word in (names := agent_names(newest)):
+        if word in (names := read_progress(newest).agents):
             return newest, word
         raise UsageError(str(error), f"Nor is it an agent of the newest run. {_agents_hint(names)}") from None
 

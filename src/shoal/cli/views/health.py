@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shoal.cli.views.wording import duration
+from shoal.core.durations import duration
 from shoal.core.text import counted, one_line
 from shoal.journal.folds.progress import Progress
 from shoal.journal.reports.status import churn, lines_per_test

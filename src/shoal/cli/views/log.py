@@ -4,13 +4,15 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from shoal.cli.views.wording import cap_text, duration, held_out_standing, indented, standing, subject
+from shoal.cli.views.wording import cap_text, held_out_standing, indented, subject
 from shoal.core.conversation import ToolCall
+from shoal.core.durations import duration
 from shoal.core.text import counted, listed, one_line
 from shoal.journal import events as e
 from shoal.journal.events.programs import FINISH_ID
 from shoal.journal.folds.activity import gist, task_title
 from shoal.journal.folds.progress import Progress
+from shoal.journal.reports.standing import standing
 from shoal.journal.reports.status import pause_text
 
 _WIDTH = 200
@@ -88,24 +90,16 @@ def _event_text(event: e.Event) -> str | None:
             more = f" and {len(event.things) - 1:,} more" if len(event.things) > 1 else ""
             return one_line(f"{who} claimed {event.name}{more}", _WIDTH)
         case e.ClaimEnded() if event.how != "done":
-            return one_line(
-                f"{who}'s claim on {event.name} {'lapsed' if event.how == 'lapsed' else 'was dropped'}: {event.why}",
-                _WIDTH,
-            )
+            how = "lapsed" if event.how == "lapsed" else "was dropped"
+            return one_line(f"{who}'s claim on {event.name} {how}: {event.why}", _WIDTH)
         case e.Published(record=record) if record.evaluator:
             score = "" if record.score is None else f", score {record.score:.10g}"
-            said = (
-                f", {record.finding}"
-                if record.finding
-                else ", not passing"
-                if record.code and not record.passed
-                else ""
-            )
+            failing = ", not passing" if record.code and not record.passed else ""
+            said = f", {record.finding}" if record.finding else failing
             return one_line(f"{who} published {event.id[:10]} ({record.kind}{said}{score}): {record.text}", _WIDTH)
         case e.TookTheLead():
-            return f"{event.key[:10]}, by {who}, is verified and leads" + (
-                "" if event.score is None else f" with {event.score:.10g}"
-            )
+            score = "" if event.score is None else f" with {event.score:.10g}"
+            return f"{event.key[:10]}, by {who}, is verified and leads{score}"
         case e.Regressed():
             return one_line(f"{event.key[:8]}, by {who}, broke {listed(event.tests, 3)}", _WIDTH)
         case e.Mended():
@@ -163,10 +157,9 @@ def transcript(events: Iterable[e.Event]) -> Iterator[str]:
                 yield from _block(f"the program exited with {event.code}", event.problem)
             case e.TaskClosed():
                 yield from _block("task closed", event.handoff.report())
-            case e.TaskOpened() | e.Landed() | e.NotLanded() | e.Noted() | e.ProgramBegan() if line := _event_text(
-                event
-            ):
-                yield f"--- {line}"
+            case e.TaskOpened() | e.Landed() | e.NotLanded() | e.Noted() | e.ProgramBegan():
+                if line := _event_text(event):
+                    yield f"--- {line}"
 
 
 def _block(heading: str, text: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shoal.cli.views.terminal import show, show_json, tell
+from shoal.cli.views.terminal import show_result
 from shoal.cli.views.wording import columns
 from shoal.core.errors import UsageError
 from shoal.core.text import encode, one_line
@@ -36,11 +36,7 @@ def present(outcome: Outcome, out: Path, as_json: bool) -> None:
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
         (out / "report.html").write_bytes(encode(page(analysis)))
     lines = [*_lines(analysis), "", f"Report: {out / 'report.html'}, beside runs.csv, arms.csv and results.json"]
-    if as_json:
-        tell(*lines)
-        show_json(as_object(analysis) | {"report": str(out / "report.html")})
-    else:
-        show(lines)
+    show_result(lines, as_object(analysis) | {"report": str(out / "report.html")}, as_json, keep_lines=True)
 
 
 def _lines(analysis: "StudyAnalysis") -> Iterator[str]:

@@ -8,23 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from shoal.cli.views.evidence import changed_tests_in_brief, proof_lines
 from shoal.cli.views.health import health_lines
 from shoal.cli.views.large_team import activities, headcount, worth_showing
-from shoal.cli.views.terminal import show, show_json, tell
-from shoal.cli.views.wording import (
-    columns,
-    cost,
-    cost_and_cap,
-    dollars,
-    duration,
-    gpu_use,
-    held_out_standing,
-    indented,
-    standing,
-)
+from shoal.cli.views.terminal import show_result, tell
+from shoal.cli.views.wording import columns, cost, cost_and_cap, dollars, gpu_use, held_out_standing, indented
+from shoal.core.durations import duration
 from shoal.core.folders import is_current
 from shoal.core.text import counted, listed, one_line
 from shoal.journal.folds.progress import Progress
 from shoal.journal.folds.spend import Tally
 from shoal.journal.reports.next_steps import next_steps
+from shoal.journal.reports.standing import standing
 from shoal.journal.reports.status import caveat_texts, reason, report
 from shoal.stored.review.concerns import is_concern
 
@@ -200,9 +192,5 @@ def _more(hidden: int) -> Iterator[str]:
 
 def close_with(progress: Progress, as_json: bool) -> int:
     tell("")
-    if as_json:
-        tell(*summary(progress))
-        show_json(report(progress))
-    else:
-        show(summary(progress))
+    show_result(summary(progress), report(progress), as_json, keep_lines=True)
     return _EXIT_CODES[progress.status]

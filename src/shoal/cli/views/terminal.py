@@ -56,6 +56,16 @@ def show_json(value: object) -> None:
     show([json.dumps(value, indent=2)])
 
 
+def show_result(lines: Iterable[str], facts: object, as_json: bool, *, keep_lines: bool = False) -> None:
+    """Print `lines`, or with `as_json` the `facts`. With `keep_lines`, the lines then go to stderr."""
+    if not as_json:
+        show(lines)
+        return
+    if keep_lines:
+        tell(*lines)
+    show_json(facts)
+
+
 def tell(*lines: str) -> None:
     """Print progress or an error."""
     OutputStream(sys.stderr).write("".join(printable(line) + "\n" for line in lines))

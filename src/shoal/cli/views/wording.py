@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from shoal.core.durations import duration as duration
 from shoal.core.text import counted, one_line
 from shoal.journal.events import HeldOutScored, Landed
 from shoal.journal.folds.progress import Progress
 from shoal.journal.folds.spend import Tally
-from shoal.journal.reports.standing import standing as standing
 
 
 def dollars(amount: float, whole: float = 0.0) -> str:
@@ -65,9 +63,8 @@ def indented(text: str, indent: str = "    ") -> str:
 
 
 def held_out_standing(scored: HeldOutScored, briefly: bool = False) -> str:
-    parts = [] if scored.score is None else [f"score {scored.score:.10g}"]
-    if scored.tests_total:
-        parts.insert(
-            0, f"{scored.tests_passed:,}" + ("" if briefly else f" of {counted(scored.tests_total, 'test')} pass")
-        )
-    return "; ".join([*parts, *([one_line(scored.problem)] if scored.problem and not briefly else [])]) or "no result"
+    total = "" if briefly else f" of {counted(scored.tests_total, 'test')} pass"
+    tests = f"{scored.tests_passed:,}{total}" if scored.tests_total else ""
+    score = "" if scored.score is None else f"score {scored.score:.10g}"
+    problem = one_line(scored.problem) if scored.problem and not briefly else ""
+    return "; ".join(filter(None, (tests, score, problem))) or "no result"

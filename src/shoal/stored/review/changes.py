@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from shoal.core.work import Files
 from shoal.git.diff import Diff
 from shoal.git.tree import Tree
 from shoal.stored.review.history import Edit
@@ -26,8 +27,8 @@ class FileChange(Struct):
     """Its hunks, if they were asked for."""
 
 
-def between(before: Tree, after: Tree) -> dict[str, list[Edit]]:
-    return {path: [Edit(before.file(path), entry)] for path, entry in before.diff(after).items()}
+def edits_to(tree: Tree, files: Files) -> dict[str, list[Edit]]:
+    return {path: [Edit(tree.file(path), entry)] for path, entry in files.items()}
 
 
 def file_changes(stored: StoredRun, edits: Mapping[str, Sequence[Edit]], patch: bool = False) -> list[FileChange]:

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from shoal.core.folders import git_from_here
-from shoal.core.work import Change, Task
+from shoal.core.work import Task
 from shoal.git.command import GitError, git
 from shoal.git.tree import Tree
 from shoal.journal.events import Landed, SessionEnded
-from shoal.stored.review.changes import FileChange, between, file_changes
+from shoal.stored.review.changes import FileChange, edits_to, file_changes
 from shoal.stored.review.groups import TaskGroups
-from shoal.stored.review.history import Edit
 from shoal.stored.stored_run import StoredRun
 from shoal.stored.unlanded import unlanded_work
 
@@ -43,12 +42,8 @@ def left_out(
             why=_why_not(task, ending),
             ref=ref if ref in refs else None,
             command=f"{git_from_here(stored.repo)} show {shlex.quote(ref)}" if ref in refs else command,
-            files=file_changes(stored, _edits(bases[change.base], change), patch),
+            files=file_changes(stored, edits_to(bases[change.base], change.files), patch),
         )
-
-
-def _edits(base: Tree, change: Change) -> dict[str, list[Edit]]:
-    return {path: [Edit(base.file(path), entry)] for path, entry in change.files.items()}
 
 
 def _trunk_trees(stored: StoredRun, commits: set[str]) -> dict[str, Tree]:
@@ -76,7 +71,8 @@ def rest_of_trunk(stored: StoredRun, ending: SessionEnded) -> list[LeftOut]:
     ref = f"refs/shoal/{stored.created.run}/_trunk"
     if not (head := _kept(stored, ending).get(ref)) or not ending.commit or not stored.has(ending.commit):
         return []
-    files = file_changes(stored, between(stored.tree(ending.commit), stored.tree(head)))
+    delivered = stored.tree(ending.commit)
+    files = file_changes(stored, edits_to(delivered, delivered.diff(stored.tree(head))))
     command = f"{git_from_here(stored.repo)} diff {ending.commit[:12]} {ref}"
     return [LeftOut("", "The rest of the trunk", f"it has {ending.kept[ref]}", ref, command, files)]
 

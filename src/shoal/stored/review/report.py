@@ -13,7 +13,7 @@ from shoal.journal.events import HeadJudged, SessionEnded, SessionStarted
 from shoal.journal.folds.progress import Progress
 from shoal.journal.reports.evidence import Fact, changed_tests_json, proof_facts, proof_json
 from shoal.stored.home import RunFolder
-from shoal.stored.review.changes import FileChange, between, file_changes
+from shoal.stored.review.changes import FileChange, edits_to, file_changes
 from shoal.stored.review.concerns import concerns_of
 from shoal.stored.review.groups import CommitGroup, TaskGroups
 from shoal.stored.review.history import edits_by_path
@@ -94,7 +94,7 @@ def review_of(run: RunFolder, patch: bool = False, only: str | None = None) -> R
             is_chosen = only in (None, task.agent) or numbers.get(tasks.top(task.key)) in chosen
             return is_chosen and (task.key not in salvaged or stored.created.incoming is not None)
 
-        files = file_changes(stored, between(result.start, result.tree))
+        files = file_changes(stored, edits_to(result.start, result.start.diff(result.tree)))
         unlanded = list(left_out(stored, tasks, ending, is_wanted, patch))
         progress = _as_it_ended(stored, ending)
         return RunReview(

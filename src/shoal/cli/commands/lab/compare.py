@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shoal.cli.commands.run import allow_many_files, stop_on_signals
 from shoal.cli.views.study import present, require_extra
-from shoal.cli.views.terminal import show, show_json, tell
+from shoal.cli.views.terminal import show, show_result, tell
 from shoal.cli.views.wording import columns, dollars
 from shoal.cluster.connection import connected
 from shoal.config.loading.settings import Flags
@@ -29,10 +29,7 @@ _SECONDS_BETWEEN_REPORTS = 30
 
 def list_studies(as_json: bool) -> None:
     titles = {name: str(read_toml(path)["title"]) for name, path in ready_studies().items()}
-    if as_json:
-        show_json(dict[str, object](titles))
-    else:
-        show(columns([("STUDY", "QUESTION"), *titles.items()], ""))
+    show_result(columns([("STUDY", "QUESTION"), *titles.items()]), titles, as_json)
 
 
 def show_study(name: str) -> None:
@@ -63,10 +60,7 @@ def run_study(
 
     if mode == "dry":
         conductor = Conductor(study, cells, folder, os.environ, on_end)
-        if as_json:
-            show_json(_plan_object(cells, conductor) | {"folder": str(folder)})
-        else:
-            show(_plan(study, cells, conductor))
+        show_result(_plan(study, cells, conductor), _plan_object(cells, conductor) | {"folder": str(folder)}, as_json)
         return 0
     require_extra()
     out = out or folder / "report"

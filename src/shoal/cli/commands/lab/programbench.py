@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from shoal.cli.views.terminal import show, show_json, tell
+from shoal.cli.views.terminal import show_result, tell
 from shoal.cli.views.wording import columns
 from shoal.config.loading.settings import Flags
 from shoal.core.errors import UsageError
@@ -39,24 +39,18 @@ def make(options: ProgramOptions, out: Path, as_json: bool) -> None:
     tell(*(f"Left out {name}: {why}" for name, why in list(made.left_out.items())[:_MOST_SHOWN]))
     if len(made.left_out) > _MOST_SHOWN:
         tell(f"Left out {len(made.left_out) - _MOST_SHOWN:,} more, which --json lists.")
-    if as_json:
-        show_json(asdict(made))
-        return
     counts = f"{counted(made.hidden, 'hidden case')}, {made.visible:,} visible, {len(made.left_out):,} left out"
     floor = f"A program that always gives the commonest answer would score {made.constant_reward:.2f}."
-    show([f"Made {made.folder}: {counts}.", f"Docs: {listed(made.docs)}", floor])
+    show_result([f"Made {made.folder}: {counts}.", f"Docs: {listed(made.docs)}", floor], asdict(made), as_json)
 
 
 def list_tasks(as_json: bool) -> None:
     tasks = [task.facts() for task in official_tasks().values()]
-    if as_json:
-        show_json(tasks)
-        return
     rows = [("TASK", "LANGUAGE", "DIFFICULTY", "TESTS")]
     for task in tasks:
         difficulty = "sample" if task["sample"] else task["difficulty"] or "-"
         rows.append((str(task["id"]), str(task["language"]), str(difficulty), f"{task['tests']:,}"))
-    show(columns(rows))
+    show_result(columns(rows), tasks, as_json)
 
 
 def submit_one_run(name: str | None, task: str, out: Path, as_json: bool) -> None:
@@ -74,18 +68,12 @@ def _show_submitted(done: Submitted, as_json: bool) -> None:
     tell(*done.warnings)
     if not done.written:
         raise UsageError("No run has delivered anything yet.", "Let the study end, or resume it.")
-    if as_json:
-        show_json(asdict(done))
-    else:
-        show(done.written)
+    show_result(done.written, asdict(done), as_json)
 
 
 def scores(folder: Path, as_json: bool) -> None:
     runs = read_scores(folder, official_tasks())
-    if as_json:
-        show_json([asdict(run) for run in runs])
-    else:
-        show(line for run in runs for line in _run_lines(run))
+    show_result((line for run in runs for line in _run_lines(run)), [asdict(run) for run in runs], as_json)
 
 
 def _run_lines(run: RunScores) -> Iterator[str]:

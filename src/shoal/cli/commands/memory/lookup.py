@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVarTuple
 from msgspec.structs import asdict
 
 from shoal.api.memory import MemoryLocation
-from shoal.cli.views.terminal import show, show_json
+from shoal.cli.views.terminal import show_result
 from shoal.cli.views.wording import columns
 from shoal.core.errors import ToolError, UsageError
 from shoal.core.folders import shoal_home
@@ -60,10 +60,7 @@ def answer(
             await memory.close()
 
     lines, facts, code = asyncio.run(work())
-    if as_json:
-        show_json(facts)
-    else:
-        show(lines)
+    show_result(lines, facts, as_json)
     if code:
         sys.exit(code)
 
