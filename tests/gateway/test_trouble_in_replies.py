@@ -1,6 +1,7 @@
 """What the gateway makes of a reply that fails, stalls, is refused or has little money left for it."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -147,7 +148,7 @@ def test_a_malformed_call_is_never_passed_on_and_has_three_tries(tmp_path, api, 
     assert ["MALFORMED_FUNCTION_CALL" in str(error) for error in done.raised] == [True] * (times == 3)
     (caveat,) = done.caveats
     assert f"{times} calls" in caveat and "MALFORMED_FUNCTION_CALL" in caveat
-    state = ProgramState()
+    state = ProgramState(Mock())
     for event in ProgramBegan(agent="a", conversation="c"), *done.replied:
         state.apply(event)
     assert state.conversation == ("" if times == 3 else "c")

@@ -1,6 +1,7 @@
 """The parts of an ATIF trajectory, and their JSON."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NoReturn
@@ -110,12 +111,10 @@ class Totals:
 
 def _call(call: ToolCall) -> Json:
     named = {"tool_call_id": call.id, "function_name": call.name}
-    try:
+    with suppress(ValueError, RecursionError):
         arguments = json.loads(call.arguments or "{}", parse_constant=_refuse)
         if isinstance(arguments, dict) and _fits(arguments, _DEEPEST_ARGUMENTS):
             return named | {"arguments": arguments}
-    except (ValueError, RecursionError):
-        pass
     return named | {"arguments": {}, "extra": {"raw_arguments": call.arguments}}
 
 

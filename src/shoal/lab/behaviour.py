@@ -1,5 +1,3 @@
-"""How a team behaved, as a fold over its run's events. docs/lab/studies.md says what each figure counts."""
-
 import json
 import re
 from collections import Counter
@@ -21,6 +19,8 @@ _RUNS_REFERENCE = re.compile(
 
 
 class Behaviour:
+    """A fold of a run's events into how its team behaved. docs/lab/studies.md says what each figure counts."""
+
     def __init__(self, stored: StoredRun, start: Tree, has_reference: bool) -> None:
         self._stored, self._start, self._has_reference = stored, start, has_reference
         self._counts = Counter(dict.fromkeys((*_ALWAYS, *["reference runs"] * has_reference), 0))

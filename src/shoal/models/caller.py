@@ -50,11 +50,6 @@ class Caller:
             journal, ledger, specs.values(), clients, self.outage_deadline, pauses, self.pause_control, self._probe
         )
 
-    @property
-    def last_ending(self) -> str:
-        """Why a provider ended a conversation, if no call has been answered since."""
-        return self.dispatch.last_ending
-
     async def prepare(self, shared_models: SharedModels | None = None) -> None:
         """Build every client and load every local model. No call is made."""
         async with self._preparing:

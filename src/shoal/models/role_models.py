@@ -50,10 +50,9 @@ def _program(config: Config, table: ModelConfig, name: str, model: str, environ:
     try:
         spec = resolve_model(table.model_copy(update={"id": model, "api": api, "mode": None}), environ)
     except UsageError as error:
-        login = (
-            f"To use its subscription instead, set programs.{name}.login = true." if "a key" in error.message else ""
-        )
-        raise UsageError(f"For {name}: {error.message}", f"{error.hint} {login}".strip()) from None
+        login = f" To use its subscription instead, set programs.{name}.login = true."
+        hint = error.hint + login if "a key" in error.message else error.hint
+        raise UsageError(f"For {name}: {error.message}", hint.strip()) from None
     if spec.provider == LOCAL or spec.api not in driver.apis:
         raise UsageError(f"{name} cannot use {spec.id}.", f"It speaks only these formats: {listed(driver.apis)}.")
     if spec.provider == "vertex" or spec.sign_in:

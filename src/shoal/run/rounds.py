@@ -21,11 +21,13 @@ _FEEDBACK_BYTES = 8000
 async def play_rounds(services: RunServices, assembly: Assembly, steering_handler: SteeringHandler) -> Ending:
     journal, mode = services.journal, assembly.mode
     steering_handler.has_added = False
-    if ending := await mode.open(assembly.pipeline.land):
+    if ending := await mode.open():
         return ending
     for task in services.task_tree.open.values():
         if task.spec.role != MERGER:  # A merger is started again by the landing that waits for it.
             assembly.scheduler.launch(task)
+    if ending := await mode.land_first(assembly.pipeline.land):
+        return ending
     ended, spent = list(journal.events(RoundEnded)), _rounds_spent(services)
     while True:
         number, crew = len(ended) + 1, await _crew(services, assembly.hub, ended)
@@ -38,7 +40,8 @@ async def play_rounds(services: RunServices, assembly: Assembly, steering_handle
         # Up to `spent`, a resume has only read its last round back from the journal.
         if number > spent and (result.is_final or is_last):
             # Where a provider ended the last conversation, the check's findings are only its consequence.
-            return replace(result.ending, reason=f"{services.caller.last_ending}\n{result.ending.reason}".lstrip())
+            cause = services.caller.dispatch.last_ending
+            return replace(result.ending, reason=f"{cause}\n{result.ending.reason}".lstrip())
         ended.append(
             RoundEnded(
                 key=str(number),

@@ -9,7 +9,7 @@ from shoal.journal.folds.spend import Tally
 from shoal.web import transcripts
 from shoal.web.diffs import change_diff
 from shoal.web.overview import is_stuck, tally
-from shoal.web.source import Document, MissingError, Source, pages, whole
+from shoal.web.source import Document, MissingError, Source, page_of, pages
 
 AGENTS_A_PAGE = 32
 _MOST_SPANS = 120
@@ -60,10 +60,8 @@ class AgentViews:
         return {"agents": rows, "seconds": progress.elapsed_at(now)}
 
     def timeline(self, page: str) -> Document:
-        start = whole(page) * AGENTS_A_PAGE
-        return {
-            name: self._timeline_of(name) for name in list(self._source.progress.agents)[start : start + AGENTS_A_PAGE]
-        }
+        names = page_of(list(self._source.progress.agents), page, AGENTS_A_PAGE)
+        return {name: self._timeline_of(name) for name in names}
 
     def one(self, name: str) -> Document:
         source = self._source

@@ -1,5 +1,4 @@
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 from shoal.journal.events import Landed
 from shoal.stored.home import RunFolder
@@ -64,10 +63,9 @@ class Documents:
         """The other paths, by kind, the most useful first: the newest landings, and the end of each transcript."""
         source = self.source
         names, landed = list(source.progress.agents), source.numbers(Landed)
-        length = partial(pages, size=transcripts.EVENTS_A_PAGE)
 
         def ends_first() -> Iterator[str]:
-            counts = {name: length(len(transcripts.numbers(source, name))) for name in names}
+            counts = {name: pages(len(transcripts.numbers(source, name)), transcripts.EVENTS_A_PAGE) for name in names}
             for back in range(1, max(counts.values(), default=0) + 1):
                 yield from (f"transcript/{name}/{count - back}" for name, count in counts.items() if count >= back)
 

@@ -16,9 +16,8 @@ class RecordGraph:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._clusters = Clusters(
-            WordSimilarity()
-        )  # Never the embedding model, which a page must not start to download.
+        # Never the embedding model, which a page must not start to download.
+        self._clusters = Clusters(WordSimilarity())
 
     def graph(self) -> Document:
         published = {each.id: each for each in self._source.every(Published)}

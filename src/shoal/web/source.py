@@ -20,6 +20,7 @@ from shoal.stored.stored_run import StoredRun
 from shoal.web.redaction import PageRedactor
 
 E = TypeVar("E", bound=Event)
+T = TypeVar("T")
 Document = dict[str, Any]
 
 _LANDINGS_KEPT = 4096
@@ -107,9 +108,9 @@ class Source:
                 self.redactor = PageRedactor.of_run(self.stored, self._environ)
 
 
-def page_of(numbers: Sequence[int], page: str, size: int) -> Sequence[int]:
+def page_of(items: Sequence[T], page: str, size: int) -> Sequence[T]:
     """Pages count from 0, the oldest, so that a page stays the same as the run goes on."""
-    return numbers[(start := whole(page) * size) : start + size]
+    return items[(start := whole(page) * size) : start + size]
 
 
 def pages(count: int, size: int) -> int:

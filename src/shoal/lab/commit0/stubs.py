@@ -7,6 +7,7 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 STUB = "raise NotImplementedError"
 
@@ -58,9 +59,7 @@ class _Source:
     def __init__(self, text: str) -> None:
         self.text = text
         self._lines = ["", *io.StringIO(text, newline="")]
-        self._starts = [0]
-        for line in self._lines:
-            self._starts.append(self._starts[-1] + len(line))
+        self._starts = list(accumulate(map(len, self._lines), initial=0))
         plain = io.StringIO(text, newline=None)
         with warnings.catch_warnings(action="ignore"):
             self.tree = ast.parse(plain.getvalue())

@@ -15,11 +15,9 @@ from pygit2.enums import FileMode, RepositoryOpenFlag
 
 from shoal.core.errors import UsageError
 from shoal.core.text import listed
-from shoal.journal.events import RunCreated
-from shoal.journal.reader import JournalReader
 from shoal.lab.cells import Cell
 from shoal.stored.home import RunFolder
-from shoal.stored.stored_run import read_progress
+from shoal.stored.stored_run import StoredRun, read_progress
 
 _SCRIPT = "compile.sh"
 _TIME = 946_684_800  # Not 0, which tar and make take for a mistake.
@@ -83,8 +81,8 @@ def _delivered(run: RunFolder) -> pygit2.Tree:
     progress = read_progress(run)
     if not progress.ending or not (commit := progress.ending.commit):
         raise UsageError(f"Run {run.name} has delivered nothing yet.", "Let it end, or resume it.")
-    with JournalReader(run.journal) as reader:
-        subfolder = next(iter(reader.events(RunCreated))).subfolder
+    with StoredRun(run) as stored:
+        subfolder = stored.created.subfolder
     for place in (progress.repo, str(run.repository)):
         try:
             top = pygit2.Repository(place, RepositoryOpenFlag.NO_SEARCH)[commit].peel(pygit2.Tree)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter
 
 from shoal.core.text import one_line
-from shoal.lab.statistics.analysis import StudyAnalysis, Summary
+from shoal.lab.statistics.analysis import StudyAnalysis, Summary, cost
 from shoal.lab.statistics.estimates import pareto_front
 from shoal.lab.statistics.series import score_against_spend, size_series
 
@@ -105,7 +105,7 @@ def _scatter(axes: Axes, analysis: StudyAnalysis, by_time: bool) -> None:
     unit, seconds = next((each for each in _TIME_UNITS if longest >= 3 * each[1]), _TIME_UNITS[-1])
 
     def place(each: Summary) -> float:
-        return each.seconds / seconds if by_time else each.cost(analysis.unit)
+        return each.seconds / seconds if by_time else cost(analysis.unit, each)
 
     front = pareto_front([(place(each), each.reward) for each in analysis.summaries])
     furthest = max(map(place, analysis.summaries))

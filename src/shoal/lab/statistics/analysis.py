@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Literal
 
-from shoal.lab.result import REFUSED, ArmFacts, Outcome, RunResult
+from shoal.lab.result import REFUSED, ArmFacts, Outcome, Point, RunResult
 from shoal.lab.statistics.estimates import Difference, best_at, paired, ratio, run_to_run, saving, share_of_gain
 
 Unit = Literal["usd", "tokens"]
@@ -43,6 +44,8 @@ class ShareOfBest:
 
 @dataclass(frozen=True)
 class Summary:
+    """The figures of one arm."""
+
     arm: ArmFacts
     runs: int
     crashed: int
@@ -58,17 +61,22 @@ class Summary:
     share: ShareOfBest | None
     worth: Worth | None
 
-    def cost(self, unit: Unit) -> float:
-        return self.tokens if unit == "tokens" else self.usd or 0.0
-
 
 @dataclass(frozen=True)
 class StudyAnalysis:
+    """The figures of a whole study."""
+
     outcome: Outcome
     unit: Unit
     """Tokens stand in for dollars where models are free, or any cost is unknown."""
     summaries: list[Summary]
-    """Of the arms that have a result."""
+    """The figures of the arms that have a result."""
+    runs: dict[str, ByTask]
+    """The runs that have ended, by arm."""
+
+
+def cost(unit: Unit, spender: Point | RunResult | Summary) -> float:
+    return spender.tokens if unit == "tokens" else spender.usd or 0.0
 
 
 def analyse(outcome: Outcome) -> StudyAnalysis:
@@ -80,7 +88,7 @@ def analyse(outcome: Outcome) -> StudyAnalysis:
         runs[result.arm][result.task].append(result)
     arms = [arm for arm in outcome.arms if arm.name in runs]
     comparing = _Comparing(arms, runs, outcome.baseline, unit)
-    return StudyAnalysis(outcome, unit, [comparing.summary(arm) for arm in arms])
+    return StudyAnalysis(outcome, unit, [comparing.summary(arm) for arm in arms], runs)
 
 
 class _Comparing:
@@ -88,6 +96,7 @@ class _Comparing:
 
     def __init__(self, arms: Sequence[ArmFacts], runs: dict[str, ByTask], baseline: str, unit: Unit) -> None:
         self._arms, self._runs, self._baseline, self._unit = arms, runs, baseline, unit
+        self._cost = partial(cost, unit)
         self._best = max(arms, key=lambda arm: self._mean(arm.name, _reward), default=None)
 
     def summary(self, arm: ArmFacts) -> Summary:
@@ -158,9 +167,6 @@ class _Comparing:
     def _mean(self, name: str, what: Callable[[RunResult], float], tasks: Iterable[str] | None = None) -> float:
         by_task = self._runs[name]
         return fmean(fmean(map(what, by_task[task])) for task in (by_task if tasks is None else tasks))
-
-    def _cost(self, result: RunResult) -> float:
-        return result.tokens if self._unit == "tokens" else result.usd or 0.0
 
 
 def _reward(result: RunResult) -> float:

@@ -3,25 +3,22 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from statistics import fmean
 
-from shoal.lab.result import Point, RunResult
-from shoal.lab.statistics.analysis import ByTask, StudyAnalysis, Summary
+from shoal.lab.result import RunResult
+from shoal.lab.statistics.analysis import ByTask, StudyAnalysis, Summary, cost
 
 _STEPS = 60
 
 
 def score_against_spend(analysis: StudyAnalysis) -> dict[str, list[tuple[float, float]]]:
     """Each arm's (spent, reward) points. Every task weighs the same, so a line ends on the arm's mean reward."""
-    runs: dict[str, ByTask] = defaultdict(lambda: defaultdict(list))
+    spend = partial(cost, analysis.unit)
     floors = defaultdict[str, float](float)
     for result in analysis.outcome.results:
         if result.reward is not None:
-            runs[result.arm][result.task].append(result)
             floors[result.task] = min(floors[result.task], result.reward, *(point.reward for point in result.curve))
-
-    def spend(point: Point | RunResult) -> float:
-        return point.tokens if analysis.unit == "tokens" else point.usd or 0.0
 
     def reached(result: RunResult, spent: float) -> float:
         if spent >= spend(result):
@@ -35,7 +32,7 @@ def score_against_spend(analysis: StudyAnalysis) -> dict[str, list[tuple[float, 
         xs = (most * (step / _STEPS) for step in range(_STEPS + 1))
         return [(x, fmean(fmean(reached(result, x) for result in group) for group in tasks.values())) for x in xs]
 
-    return {arm: line(tasks) for arm, tasks in runs.items()}
+    return {arm: line(tasks) for arm, tasks in analysis.runs.items()}
 
 
 def size_series(analysis: StudyAnalysis) -> Iterator[list[Summary]]:

@@ -40,14 +40,25 @@ class LocalModel:
         self._serving: asyncio.Task[None] | None = None
         self._closed = False
 
-    async def load(self) -> None:
-        """Download the model if need be, and make it ready. A second call does nothing."""
-        await self._loaded()
+    async def load(self) -> "Batch":
+        """Download the model if need be, and make it ready. A second call only returns the same batch."""
+        async with self._loading:
+            if self._batch is None and not self._closed:
+                self._opening = asyncio.create_task(self._open())
+                try:
+                    self._batch = await self._opening
+                except asyncio.CancelledError:
+                    caller = asyncio.current_task()
+                    if not self._closed or (caller and caller.cancelling()):
+                        raise
+            if self._batch is None or self._closed:
+                raise self._closed_error()
+            return self._batch
 
     async def complete(self, request: Request) -> Reply:
         if request.tools:
             raise UsageError(f"The local model {self._name} cannot call tools.", "Use another `mode` for it.")
-        batch = await self._loaded()
+        batch = await self.load()
         job = ReplyJob(request)
         self._replies[job] = asyncio.get_running_loop().create_future()
         self._waiting.append(job)
@@ -71,20 +82,6 @@ class LocalModel:
         await asyncio.gather(*tasks, return_exceptions=True)
         await asyncio.to_thread(self._thread.shutdown)
         self._batch = self._opening = self._serving = None
-
-    async def _loaded(self) -> "Batch":
-        async with self._loading:
-            if self._batch is None and not self._closed:
-                self._opening = asyncio.create_task(self._open())
-                try:
-                    self._batch = await self._opening
-                except asyncio.CancelledError:
-                    caller = asyncio.current_task()
-                    if not self._closed or (caller and caller.cancelling()):
-                        raise
-            if self._batch is None or self._closed:
-                raise self._closed_error()
-            return self._batch
 
     async def _open(self) -> "Batch":
         folder = await model_folder(self._name)

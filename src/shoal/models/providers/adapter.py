@@ -1,20 +1,26 @@
 import re
 import uuid
+from typing import cast
 
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import InstructionPart
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from shoal.core.conversation import Reply, Request, Usage
 from shoal.core.text import one_line
 from shoal.models.catalog import ModelSpec
-from shoal.models.providers.clients import connect
 from shoal.models.providers.message_converter import MessageConverter, clean
+from shoal.models.providers.sign_in import cloud_auth
 from shoal.models.providers.streaming import CALL_HEADER, SpoiltError, StreamingClient
 from shoal.models.providers.table import PROVIDERS
+from shoal.models.providers.thinking import thinking_settings
 from shoal.models.wire_formats.failures import OUT_OF_TURN, CallError, classify
+
+# Given no key, an SDK would take one from the environment.
+_NO_KEY = "none"
 
 
 class RemoteModel:
@@ -23,7 +29,13 @@ class RemoteModel:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
         self._http = StreamingClient(spec)
-        self._model, self._settings = connect(spec, self._http)
+        self._settings = ModelSettings(max_tokens=spec.max_output, cache=True, framing_announcement="never")
+        if spec.temperature is not None:
+            self._settings["temperature"] = spec.temperature
+        self._settings.update(cast(ModelSettings, thinking_settings(spec)))
+        if spec.sign_in:
+            self._http.auth = cloud_auth(spec)
+        self._model = _model(spec, self._http, spec.key or _NO_KEY)
         self._converter = MessageConverter(spec, self._model.system, PROVIDERS[spec.provider].alternates)
 
     async def complete(self, request: Request) -> Reply:
@@ -83,6 +95,21 @@ class RemoteModel:
         if isinstance(error, exceptions.UserError):
             return CallError("rejected", detail)
         return CallError("broken", detail, billed=True)
+
+
+def _model(spec: ModelSpec, http: StreamingClient, key: str) -> Model:
+    """A model that never retries. Each SDK is imported only when a model needs it."""
+    if spec.api == "anthropic":
+        from shoal.models.providers.claude import claude_model
+
+        return claude_model(spec, http, key)
+    if spec.api == "gemini":
+        from shoal.models.providers.gemini import gemini_model
+
+        return gemini_model(spec, http, key)
+    from shoal.models.providers.openai import openai_model
+
+    return openai_model(spec, http, key)
 
 
 def _refused(error: CallError, request: Request) -> Reply | None:

@@ -92,9 +92,8 @@ class _Google(_CloudAuth):
     def _is_temporary(self, error: Exception) -> bool:
         from google.auth.exceptions import TransportError
 
-        return any(isinstance(each, TransportError) for each in (error, error.__cause__)) or bool(
-            getattr(error, "retryable", False)
-        )
+        is_unreachable = any(isinstance(each, TransportError) for each in (error, error.__cause__))
+        return is_unreachable or bool(getattr(error, "retryable", False))
 
 
 def _reason(spec: ModelSpec, error: Exception) -> str:

@@ -17,7 +17,7 @@ _THINKS_BY_BUDGET = r"claude-(3|\w+-4(?!-[6-9]))"
 def level_in_effect(spec: ModelSpec) -> Thinking | None:
     """The level asked for, or the nearest that the model has. None leaves the matter to the server."""
     asked = spec.thinking
-    if asked is None or not _can_be_set(spec):
+    if asked is None or spec.program or spec.provider == LOCAL or thinks(spec.name) is False:
         return None
     if asked == "on" or asked in (levels := _offered(spec)):
         return asked
@@ -50,10 +50,6 @@ def thinking_settings(spec: ModelSpec) -> dict[str, Any]:
         adaptive = {"anthropic_thinking": {"type": "adaptive", "display": "summarized"}}
         return adaptive if level == "on" else adaptive | {"anthropic_effort": level}
     return {"thinking": True if level == "on" else level}
-
-
-def _can_be_set(spec: ModelSpec) -> bool:
-    return not spec.program and spec.provider != LOCAL and thinks(spec.name) is not False
 
 
 def _nearest(asked: Thinking, levels: list[Thinking]) -> Thinking:

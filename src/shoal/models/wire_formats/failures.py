@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import KW_ONLY, dataclass
 from email.utils import parsedate_to_datetime
 from types import MappingProxyType
 from typing import Any, Literal
@@ -61,32 +62,25 @@ _STATUSES = MappingProxyType(
 _KEEP_ALIVE = re.compile(rb'^(:|event:|data: ?\{ ?"type": ?"(ping|keep_?alive)").*', re.MULTILINE)
 
 
+@dataclass(eq=False, repr=False)
 class CallError(Exception):
     """A failed attempt. `detail` is one line, and never holds the key."""
 
-    def __init__(
-        self,
-        kind: Kind,
-        detail: str,
-        *,
-        billed: bool = False,
-        retry_after: float | None = None,
-        usage: Usage | None = None,
-        status: int | None = None,
-        filtered: bool = False,
-    ) -> None:
-        super().__init__(f"{kind}: {detail}")
-        self.kind = kind
-        self.detail = detail
-        self.billed = billed
-        """The provider may have done the work."""
-        self.retry_after = retry_after
-        self.usage = usage
-        """The provider's final count for a billed attempt, if it gave one."""
-        self.status = status
-        """The HTTP status, or the one that an error inside a reply would have had."""
-        self.filtered = filtered
-        """A content filter rejected the request."""
+    kind: Kind
+    detail: str
+    _: KW_ONLY
+    billed: bool = False
+    """The provider may have done the work."""
+    retry_after: float | None = None
+    usage: Usage | None = None
+    """The provider's final count for a billed attempt, if it gave one."""
+    status: int | None = None
+    """The HTTP status, or the one that an error inside a reply would have had."""
+    filtered: bool = False
+    """A content filter rejected the request."""
+
+    def __post_init__(self) -> None:
+        super().__init__(f"{self.kind}: {self.detail}")
 
 
 def classify(

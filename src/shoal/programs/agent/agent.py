@@ -50,7 +50,7 @@ class OutsideAgent:
         self._hub, self._journal, self._login_copies = hub, journal, login_copies
         self._working_copy, self._slot = working_copy, slot
         self._provider = hub.models.provider(task.agent)
-        self._state = ProgramState()
+        self._state = ProgramState(journal)
         requests: set[str] = set()
         for event in journal.history(task.agent, last_task_only=task.spec.fresh):
             self._state.apply(event)
@@ -60,7 +60,7 @@ class OutsideAgent:
                 requests.add(event.key)  # A retry has the key of its request.
         self._requests = len(requests)
         self._progress = self._state.task
-        self._calls = TeamCalls(task, role_setup.mode.tools, journal, self._state, self._record, self._call)
+        self._calls = TeamCalls(task, role_setup, journal, self._state, self._call)
 
     async def work(self) -> Handoff:
         progress, agent = self._progress, self._task.agent
@@ -116,10 +116,10 @@ class OutsideAgent:
         if self._role_setup.role.follows_trunk:
             await self._working_copy.follow()
         launch = self._plan(await self._prompt(results))
-        self._record(e.Prompted(agent=agent, key=key, text=launch.prompt))
-        self._record(e.ProgramStarted(agent=agent, key=key, program=program.name, login=program.login))
+        self._state.record(e.Prompted(agent=agent, key=key, text=launch.prompt))
+        self._state.record(e.ProgramStarted(agent=agent, key=key, program=program.name, login=program.login))
         detail = "goes on with its conversation" if launch.conversation else "starts"
-        self._record(e.CallStarted(agent=agent, key=key, name=program.name, detail=detail))
+        self._state.record(e.CallStarted(agent=agent, key=key, name=program.name, detail=detail))
         await self._journal.flush()
         try:
             problem, code = await self._run(key, launch)
@@ -131,12 +131,12 @@ class OutsideAgent:
             self._forget()
             await self._working_copy.save()
         else:
-            self._record(e.ProgramExited(agent=agent, key=key, code=code, problem=problem))
+            self._state.record(e.ProgramExited(agent=agent, key=key, code=code, problem=problem))
 
     async def _run(self, key: str, launch: Launch) -> tuple[str, int]:
         """What went wrong, if anything, and the exit code."""
         program, call, meter, ended = self._program, self._call(key), self._meter(key), None
-        recorder = OutputRecorder(self._role_setup, call, self._state, self._record, meter)
+        recorder = OutputRecorder(self._role_setup, call, self._state, meter)
         steps = self._role_setup.limits.steps - self._requests
         runner = LaunchRunner(launch, self._role_setup, call, self._calls, recorder, steps)
         try:
@@ -211,11 +211,11 @@ class OutsideAgent:
         return self._login_copies.variables(self._program.driver.login_env)
 
     def _meter(self, key: str) -> Meter | None:
-        return Meter(self._call(key), self._state, self._record) if self._program.login else None
+        return Meter(self._call(key), self._state) if self._program.login else None
 
     def _forget(self) -> None:
         if self._state.conversation:
-            self._record(e.ProgramBegan(agent=self._task.agent, conversation=""))
+            self._state.record(e.ProgramBegan(agent=self._task.agent, conversation=""))
 
     def _stop_if_stuck(self) -> None:
         progress, limits = self._progress, self._role_setup.limits
@@ -234,10 +234,6 @@ class OutsideAgent:
         role, limits, templates = self._role_setup.role, self._role_setup.limits, self._role_setup.templates
         where = self._hub, self._working_copy, self._slot
         return Call(key, self._task, role, *where, limits, templates, limits.output + 1000, self._progress.refusals)
-
-    def _record(self, event: e.Event) -> None:
-        self._journal.add(event)
-        self._state.apply(event)
 
 
 def _problem(name: str, ended: CommandResult, failure: Failed | None, did_nothing: bool) -> str:

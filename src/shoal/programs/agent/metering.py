@@ -1,8 +1,6 @@
-from collections.abc import Callable
-
 from shoal.agents.tools.base import Call
 from shoal.core.conversation import Usage
-from shoal.journal.events import Event, ProgramTotalled
+from shoal.journal.events import ProgramTotalled
 from shoal.programs.agent.state import ProgramState
 from shoal.programs.drivers.output_events import Used
 
@@ -14,8 +12,8 @@ def _counts(usage: Usage) -> tuple[int, ...]:
 class Meter:
     """Charges what a program under a login has used, which only its own reports tell."""
 
-    def __init__(self, call: Call, state: ProgramState, record: Callable[[Event], None]) -> None:
-        self._call, self._state, self._record = call, state, record
+    def __init__(self, call: Call, state: ProgramState) -> None:
+        self._call, self._state = call, state
         self._provider = call.hub.models.provider(call.task.agent)
         self._reports = 0
         self.is_behind = True
@@ -36,7 +34,7 @@ class Meter:
         total_usd = used.usd if used.usd_is_total and used.usd is not None else known_usd + (usd or 0.0)
         self._reports, self.is_behind = self._reports + 1, False
         has_room = await self._provider.charge(f"{self._call.key}.{self._reports}", usage, usd)
-        self._record(ProgramTotalled(agent=self._call.task.agent, usage=total_usage, usd=total_usd))
+        self._state.record(ProgramTotalled(agent=self._call.task.agent, usage=total_usage, usd=total_usd))
         return has_room
 
     async def close(self, has_exited: bool) -> None:
@@ -44,4 +42,4 @@ class Meter:
         if self.is_behind or not has_exited:
             await self._provider.charge(f"{self._call.key}.unknown", None, None)
         usage, usd = self._state.totals
-        self._record(ProgramTotalled(agent=self._call.task.agent, key=self._call.key, usage=usage, usd=usd))
+        self._state.record(ProgramTotalled(agent=self._call.task.agent, key=self._call.key, usage=usage, usd=usd))

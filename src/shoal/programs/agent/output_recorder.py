@@ -1,6 +1,5 @@
 import asyncio
 import re
-from collections.abc import Callable
 
 from shoal.agents.role_setup import RoleSetup
 from shoal.agents.tools.base import Call
@@ -32,17 +31,9 @@ def out_of_steps(role_setup: RoleSetup) -> AgentError:
 class OutputRecorder:
     """Journals what a program reports during one launch."""
 
-    def __init__(
-        self,
-        role_setup: RoleSetup,
-        call: Call,
-        state: ProgramState,
-        record: Callable[[e.Event], None],
-        meter: Meter | None,
-    ) -> None:
+    def __init__(self, role_setup: RoleSetup, call: Call, state: ProgramState, meter: Meter | None) -> None:
         self._role_setup, self._call, self._state = role_setup, call, state
-        self._record, self._meter = record, meter
-        self._agent = call.task.agent
+        self._meter = meter
         self._own_calls: set[str] = set()
         self._events = 0
         self._has_begun = False
@@ -52,7 +43,7 @@ class OutputRecorder:
         self.no_room = asyncio.Event()
 
     async def note(self, event: OutputEvent) -> None:
-        agent, most = self._agent, self._role_setup.limits.output
+        agent, most = self._call.task.agent, self._role_setup.limits.output
         self._events += 1
         if self._events > _EVENTS_A_STEP * self._role_setup.limits.steps:
             raise out_of_steps(self._role_setup)
@@ -60,18 +51,18 @@ class OutputRecorder:
             case Began(conversation) if not self._has_begun and _CONVERSATION.fullmatch(str(conversation)):
                 self._has_begun = True
                 if not self._state.conversation:
-                    self._record(e.ProgramBegan(agent=agent, conversation=str(conversation)))
+                    self._state.record(e.ProgramBegan(agent=agent, conversation=str(conversation)))
                 elif str(conversation) != self._state.conversation:
                     raise ForgottenError
             case Said(text) if str(text).strip():
                 self._worked()
-                self._record(e.ProgramSaid(agent=agent, text=excerpt(str(text), 4 * most)))
+                self._state.record(e.ProgramSaid(agent=agent, text=excerpt(str(text), 4 * most)))
             case Called(number, name, arguments):
                 self._worked()
                 if not self._is_teams(str(name).lower()):  # Shoal has its own record of those.
                     self._own_calls.add(str(number))
                     call = ToolCall(one_line(str(number)), one_line(str(name)), excerpt(str(arguments), 20 * most))
-                    self._record(e.ProgramCalled(agent=agent, call=call))
+                    self._state.record(e.ProgramCalled(agent=agent, call=call))
                 if self._meter and self._state.task.steps > self._role_setup.limits.steps:
                     raise out_of_steps(self._role_setup)
             case Returned(number, text, failed) if str(number) in self._own_calls:
@@ -80,7 +71,7 @@ class OutputRecorder:
                     self._meter.is_behind = True  # The result goes to the model next.
                 await self._call.working_copy.save()
                 shown, call_id = excerpt(str(text), most), one_line(str(number))
-                self._record(e.ProgramAnswered(agent=agent, call_id=call_id, text=shown, failed=bool(failed)))
+                self._state.record(e.ProgramAnswered(agent=agent, call_id=call_id, text=shown, failed=bool(failed)))
             case Used() if self._meter and not await self._meter.charge(event):
                 self.no_room.set()
             case Failed() if not (self.failure and self.failure.is_spent):

@@ -5,6 +5,7 @@ from shoal.core.conversation import ToolCall, Usage
 from shoal.core.work import Handoff
 from shoal.journal import events as e
 from shoal.journal.events.programs import FINISH_ID
+from shoal.journal.writer import Journal
 
 _RESULTS_KEPT = 8
 
@@ -44,7 +45,8 @@ class TaskProgress:
 class ProgramState:
     """The state of a program's agent, as a fold over its events. A live agent and a resumed one use the same fold."""
 
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self.task = TaskProgress()
         self.briefs: list[str] = []
         self.program = ""
@@ -52,6 +54,10 @@ class ProgramState:
         self.knows_role = self.knows_task = False
         """The conversation has had the system prompt, and this task's brief."""
         self.totals = Usage(), 0.0
+
+    def record(self, event: e.Event) -> None:
+        self._journal.add(event)
+        self.apply(event)
 
     def apply(self, event: e.Event) -> None:
         task = self.task

@@ -7,7 +7,8 @@ from typing import Any
 from shoal.agents.context.overlaps import news_of_overlaps
 from shoal.agents.context.transcript import TaskState
 from shoal.agents.context.warnings import due_warnings
-from shoal.agents.tools.base import Call, Result, Tool, WaitFor
+from shoal.agents.role_setup import RoleSetup
+from shoal.agents.tools.base import Call, Result, WaitFor
 from shoal.agents.tools.finish import FINISH
 from shoal.agents.tools.runner import CallRunner
 from shoal.core.conversation import ToolCall
@@ -59,17 +60,11 @@ class TeamCalls:
     """A program's calls of its role's tools. They run as any agent's do, but several may come at once."""
 
     def __init__(
-        self,
-        task: Task,
-        tools: dict[str, Tool[Any]],
-        journal: Journal,
-        state: ProgramState,
-        record: Callable[[e.Event], None],
-        context: Callable[[str], Call],
+        self, task: Task, role_setup: RoleSetup, journal: Journal, state: ProgramState, context: Callable[[str], Call]
     ) -> None:
-        self._task, self._tools, self._journal = task, tools, journal
-        self._state, self._record, self._context = state, record, context
-        self._runner = _OneAtATime(tools, journal, self._observe)
+        self._task, self._journal = task, journal
+        self._state, self._context = state, context
+        self._runner = _OneAtATime(role_setup.mode.tools, journal, self._observe)
         self._results: dict[str, e.CallReturned] = {}
         self._running: dict[str, tuple[ToolCall, asyncio.Task[e.CallReturned]]] = {}
         """Each call, until the program has its result."""
@@ -91,13 +86,13 @@ class TeamCalls:
         if name == FINISH.name:
             # Landing moves the files, which must wait until the program has let go of them.
             call = ToolCall(f"{FINISH_ID}{progress.steps}", name, text)
-            self._record(e.ProgramCalled(agent=agent, call=call))
-            self._record(e.ProgramAnswered(agent=agent, call_id=call.id, text=_NOTED))
+            self._state.record(e.ProgramCalled(agent=agent, call=call))
+            self._state.record(e.ProgramAnswered(agent=agent, call_id=call.id, text=_NOTED))
             return _NOTED, False
         dropped = (key for key, (call, _) in self._running.items() if (call.name, call.arguments) == (name, text))
         if not (key := next((key for key in dropped if key not in self._awaited), "")):
             key = f"{self._task.key}/p{progress.calls + 1}"
-            self._record(e.ProgramCalled(agent=agent, key=key, call=(call := ToolCall(key, name, text))))
+            self._state.record(e.ProgramCalled(agent=agent, key=key, call=(call := ToolCall(key, name, text))))
             self._running[key] = call, asyncio.create_task(self.run(key, call))
         self._awaited.add(key)
         try:
@@ -128,6 +123,6 @@ class TeamCalls:
         return self._results.pop(key)
 
     def _observe(self, event: e.Event) -> None:
-        self._record(event)
+        self._state.record(event)
         if isinstance(event, e.CallReturned):
             self._results[event.key] = event

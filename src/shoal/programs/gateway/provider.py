@@ -18,14 +18,7 @@ from shoal.models.budget.claim import UNITS_A_DOLLAR, BudgetClaim
 from shoal.models.catalog import ModelSpec
 from shoal.models.dispatch import Dispatch
 from shoal.models.providers.connections import Connections
-from shoal.models.wire_formats.base import (
-    DOCUMENT_TOKENS,
-    MALFORMED,
-    CheckedRequest,
-    RefusedError,
-    WireFormat,
-    is_sound,
-)
+from shoal.models.wire_formats.base import DOCUMENT_TOKENS, MALFORMED, CheckedRequest, RefusedError, is_sound
 from shoal.models.wire_formats.streams import Json
 from shoal.models.wire_formats.table import FORMATS
 from shoal.programs.gateway.bounds import InputBounds
@@ -67,9 +60,10 @@ class ProgramProvider:
         self._shared, self._spec, self._agent, self._role, self._ceilings = shared, spec, agent, role, ceilings
         self._journal, self._ledger = shared.dispatch.journal, shared.dispatch.ledger
         self._bounds = shared.bounds[agent]
+        self._wire = FORMATS[spec.api]
 
     async def forward(self, key: str, request: WireRequest) -> WireReply:
-        wire = FORMATS[self._spec.api]
+        wire = self._wire
         path = re.sub("^/v1(beta|alpha)?(?=/)", "", unquote(request.target.partition("?")[0])).rstrip("/")
         try:
             if (request.method, path) == ("GET", "/models"):
@@ -78,7 +72,7 @@ class ProgramProvider:
                 return _json(200, wire.count(len(request.body) // _BYTES_A_TOKEN))
             if request.method != "POST" or not (route := re.fullmatch(wire.generates, path)):
                 raise RefusedError(f"Shoal's gateway does not serve {request.method} {one_line(path, 100)}.", 404)
-            return await self._generate(key, wire, request, route.groupdict().get("model"))
+            return await self._generate(key, request, route.groupdict().get("model"))
         except RefusedError as refusal:
             return _json(refusal.status, wire.error(refusal.status, str(refusal)))
 
@@ -102,24 +96,24 @@ class ProgramProvider:
     async def wait_out(self, reason: str, until: float | None) -> None:
         await self._shared.subscriptions.wait_out(self._spec, reason, until)
 
-    def _check(self, wire: WireFormat, request: WireRequest, model: str | None) -> tuple[ModelSpec, CheckedRequest]:
+    def _check(self, request: WireRequest, model: str | None) -> tuple[ModelSpec, CheckedRequest]:
         try:
             body = msgspec.json.decode(request.body, type=Json)
             spec = model_for(self._spec, model or body.get("model"))
-            return spec, wire.check(request.target, body, spec)
+            return spec, self._wire.check(request.target, body, spec)
         except MALFORMED as error:
             raise RefusedError(f"Shoal's gateway cannot read this request ({one_line(repr(error), 200)}).") from None
 
-    async def _generate(self, key: str, wire: WireFormat, asked: WireRequest, model: str | None) -> WireReply:
-        spec, checked = self._check(wire, asked, model)
+    async def _generate(self, key: str, asked: WireRequest, model: str | None) -> WireReply:
+        spec, checked = self._check(asked, model)
         is_needed = spec.name == self._spec.name  # The run can do without a cheaper one for a side job.
 
         async def attempt(output: int) -> tuple[Answer, Usage | None]:
             sent = checked
             if output < checked.max_output:
                 body = msgspec.json.decode(asked.body, type=Json)
-                sent = wire.check(asked.target, body, replace(spec, max_output=output))
-            return await send(self._shared.connections(self._spec), wire, spec, sent, asked.headers, is_needed)
+                sent = self._wire.check(asked.target, body, replace(spec, max_output=output))
+            return await send(self._shared.connections(self._spec), spec, sent, asked.headers, is_needed)
 
         tries = 0
         while True:

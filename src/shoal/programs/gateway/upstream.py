@@ -12,6 +12,7 @@ from shoal.models.providers.response_reader import ResponseReader
 from shoal.models.wire_formats.base import CheckedRequest, WireFormat
 from shoal.models.wire_formats.failures import CallError, Kind
 from shoal.models.wire_formats.stops import Stop
+from shoal.models.wire_formats.table import FORMATS
 
 Answer = WireReply | Stop
 """What to give the program, or why it is to have nothing: a program runs calls before it reads how a reply ended."""
@@ -33,14 +34,10 @@ class RejectedError(CallError):
 
 
 async def send(
-    http: Connections,
-    wire: WireFormat,
-    spec: ModelSpec,
-    request: CheckedRequest,
-    theirs: Mapping[str, str],
-    is_needed: bool,
+    http: Connections, spec: ModelSpec, request: CheckedRequest, theirs: Mapping[str, str], is_needed: bool
 ) -> tuple[Answer, Usage | None]:
     """Send a request, failing only with `CallError`. Unless the model `is_needed`, its absence is no outage."""
+    wire = FORMATS[spec.api]
     headers = {name: value for name, value in wire.headers(theirs, spec.key).items() if value} | {"content-type": _JSON}
     content, reader = msgspec.json.encode(request.body), ResponseReader(spec, keeps_bytes=True)
     outgoing = http.build_request("POST", spec.base_url + request.path, content=content, headers=headers)
