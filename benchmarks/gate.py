@@ -18,7 +18,8 @@ from shoal.core.work import FILE, Change, Entry
 from shoal.git.command import git
 from shoal.journal.events import Judged, RunCreated
 from shoal.journal.writer import Journal
-from shoal.run.landing.queue import Offer
+from shoal.run.landing.queue import MergeQueue, Offer
+from shoal.run.landing.rules import LandingRules
 from shoal.run.plan import Plan
 from shoal.run.wiring import RunServices
 from shoal.stored.home import new_run
@@ -49,11 +50,12 @@ async def gated_engine(folder: Path, files: dict[str, bytes]) -> AsyncIterator[R
 
 async def offer_together(engine: RunServices, paths: list[str]) -> dict[str, float]:
     """Each change adds one of `paths`. The check fails on a name that starts with `bad-`."""
+    queue = MergeQueue(engine.trunk, engine.journal, LandingRules(engine.store, (), ()), engine.judge)
     checks, base, began = Counter(), engine.trunk.head.oid, time.perf_counter()
     engine.journal.listeners.append(lambda event: checks.update([event.tree] if isinstance(event, Judged) else []))
     changes = {path: Change(base, {path: Entry(FILE, engine.store.save(path.encode()))}) for path in paths}
     offers = (Offer(path, "worker-1", f"Add {path}", change) for path, change in changes.items())
-    outcomes = [landing.outcome for landing in await asyncio.gather(*map(engine.queue.submit, offers))]
+    outcomes = [landing.outcome for landing in await asyncio.gather(*map(queue.submit, offers))]
     seconds = time.perf_counter() - began
     engine.journal.listeners.pop()
     assert outcomes == ["refused" if path.startswith("bad-") else "landed" for path in paths]

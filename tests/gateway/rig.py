@@ -20,7 +20,7 @@ from shoal.models.caller import Caller
 from shoal.models.role_models import resolve_role_model
 from shoal.programs.gateway.provider import GatewayState, ProgramProvider
 from shoal.programs.gateway.server import serve_gateway
-from shoal.run.delivery.refusals import refusal_caveats
+from shoal.run.delivery.outcome import refusal_caveats
 from tests.support.server import KEY
 
 DUMMY = "shoal-dummy"

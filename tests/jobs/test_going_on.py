@@ -8,7 +8,7 @@ from shoal.journal import events
 from tests.jobs import test_morning_after
 from tests.jobs.test_morning_after import commit, on, take
 from tests.support.project import FINISH, PYTEST, bash, delegate, steps, write
-from tests.support.server import call
+from tests.support.server import call, say
 from tests.support.swarms import KEEP_BOTH
 
 shoal = test_morning_after.shoal
@@ -84,3 +84,15 @@ def test_a_resume_gives_an_unresolved_conflict_a_new_merger(project, shoal):
 
     assert shoal("resume", merger=KEEP_BOTH)["status"] == "passed"
     assert sorted(project.outcome().file("list").split()) == ["ours", "theirs", "top"]
+
+
+def test_a_merge_that_was_cut_short_in_a_blocking_review_resumes(project, shoal):
+    shoal.first_run()
+    commit(project, {"notes.txt": "two\n"})
+    lenses = "{own={blocks=true, share=1}, diff={rate=0}, transcript={rate=0}, codebase={rate=0}}"
+    review = "--set", "review.enabled=true", "--set", f"review.lenses={lenses}"
+    shoal("merge", "--onto", "main", *review, "--set", "limits.tokens=1", code=3)
+    assert project.outcome().events(events.TaskOpened)[0].spec.chore == "review"
+
+    resumed = shoal("resume", "--set", "limits.tokens=1000000", "--time", "30s", merger=lambda turn: say("NONE"))
+    assert resumed["status"] == "passed"

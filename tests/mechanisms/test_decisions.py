@@ -3,9 +3,8 @@ import threading
 
 import pytest
 
-from shoal.core.work import Decision
 from shoal.journal import events
-from shoal.mechanisms.decisions.design_docs import decisions_in, references, with_decision
+from shoal.mechanisms.decisions.design_docs import Decision, decisions_in, references, with_decision
 from tests.support.project import FINISH, bash, delegate, steps, write
 from tests.support.server import call
 from tests.support.swarms import CASES, OFF, WAIT, after, at_once, each, heard, in_turn, setting, suite, tree

@@ -91,7 +91,7 @@ def test_offering_it_again_under_the_same_key_lands_nothing_twice(project, monke
 
     async def twice(self, *arguments, **more):
         first = await land(self, *arguments, **more)
-        assert await land(LandingPipeline(self._engine, self._scheduler), *arguments, **more) == first
+        assert await land(LandingPipeline(self.mode._services, self.mode, self._scheduler), *arguments, **more) == first
         return first
 
     monkeypatch.setattr(LandingPipeline, "land", twice)
@@ -106,7 +106,7 @@ def test_a_trunk_that_moves_meanwhile_is_tried_again_but_not_for_ever(project, m
 
     async def overtaken(self, offer):
         if offer.note and len(moved) < moves:
-            trunk, store = self._engine.trunk, self._engine.store
+            trunk, store = self._context.trunk, self._context.store
             entry = trunk.head.tree.file("app/deps.lock")
             moved.append({"app/deps.lock": type(entry)(entry.mode, store.save(b"moved %d\n" % len(moved)))})
             trunk.advance(trunk.draft(trunk.head, moved[-1], "other", "Move"), f"move {len(moved)}")

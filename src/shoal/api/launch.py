@@ -32,8 +32,7 @@ from shoal.journal.reader import JournalReader
 from shoal.journal.snapshot import current_progress
 from shoal.models.local.shared_models import SharedModels
 from shoal.run.session import Session
-from shoal.run.start.earlier_work import left_by
-from shoal.run.start.follow_up import FollowUp, PreviousRun, continuation, merger_of, target_of
+from shoal.run.start.follow_up import FollowUp, PreviousRun, continuation, left_by, merger_of, target_of
 from shoal.run.team_api import Team
 from shoal.stored.home import RunFolder, find_run
 from shoal.teams import MERGE, find_team, team_options

@@ -32,9 +32,8 @@ from shoal.memory.memory import Memory
 from shoal.memory.sync import copy_objects
 from shoal.research.recorder import EVALUATOR_SETTINGS, ResultRecorder
 from shoal.run.landing.rules import LandingRules
-from shoal.run.start.hidden_paths import paths_to_hide
 from shoal.run.start.preparation import Preparation
-from shoal.run.start.shared_paths import shared_paths
+from shoal.run.start.shared_paths import paths_to_hide, shared_paths
 from shoal.run.start.snapshot import take_start
 from shoal.sandbox.mounts.paths import remove_tree
 from shoal.workspace.factory import WorkspaceFactory

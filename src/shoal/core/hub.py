@@ -1,12 +1,14 @@
-"""The hub: the only way in which agents and teams reach what they share. `run/hub/` implements it.
+"""The hub: the only way in which agents and teams reach what they share. `run/hub/` implements its parts.
 
 A method that takes a `key` changes shared state once. Called again with that key, it gives the same result.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from shoal.core.conversation import Reply, Request
+from shoal.core.errors import ToolError
 from shoal.core.protocols import Allowance, CommandResult, Surroundings
 from shoal.core.record import Analysis, Listing, Slot, Survey
 from shoal.core.verdict import Verdict
@@ -182,16 +184,26 @@ class ResearchAccess(Protocol):
     async def suggest(self, turn: int) -> tuple[Slot, Listing]: ...
 
 
-class Hub(Protocol):
+@dataclass
+class Hub:
     """All the parts, as an agent or a team gets them."""
 
     models: ModelsAccess
     tasks: TasksAccess
     trunk: TrunkAccess
     steps: StepsAccess
+    _research: ResearchAccess | None
+    _mechanisms: Mapping[type, Any]
 
     @property
-    def research(self) -> ResearchAccess: ...
+    def research(self) -> ResearchAccess:
+        if not self._research:
+            raise ToolError("This run has no research memory.")
+        return self._research
 
     def mechanism(self, kind: type[T]) -> T:
         """The run's instance of a mechanism, for that mechanism's own tools."""
+        found: T | None = self._mechanisms.get(kind)
+        if not found:
+            raise ToolError("That is switched off in this run.")
+        return found

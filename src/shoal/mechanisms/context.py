@@ -60,10 +60,6 @@ class MechanismContext:
     def start(self) -> Commit:
         return self.trunk.commit(self.trunk.commits[0])
 
-    @property
-    def budget(self) -> float | None:
-        return self.task_tree.budget
-
     def rooted(self, path: str) -> str:
         """A path as agents write it, from the repository's root."""
         return posixpath.normpath(posixpath.join(self.subfolder, path.strip()))

@@ -17,7 +17,6 @@ from shoal.mechanisms.context import MechanismContext
 T = TypeVar("T")
 
 FOLDER = Path(__file__).parent
-_INSTRUCTIONS = "instructions.md"
 
 
 def kinds() -> list[type[Mechanism]]:
@@ -35,7 +34,7 @@ def prompt_folders() -> list[Path]:
 
 def instructions() -> list[str]:
     """The names of the templates that the mechanisms add to every system prompt."""
-    return [str(path.relative_to(FOLDER)) for path in sorted(FOLDER.glob(f"*/{_INSTRUCTIONS}"))]
+    return [str(path.relative_to(FOLDER)) for path in sorted(FOLDER.glob("*/instructions.md"))]
 
 
 def equipped(roles: Sequence[Role], config: Config) -> list[Role]:

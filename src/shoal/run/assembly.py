@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from shoal.run.hub.hub import RunHub
+from shoal.core.hub import Hub
 from shoal.run.hub.models import HubModels
 from shoal.run.hub.steps import HubSteps
 from shoal.run.hub.tasks import HubTasks
@@ -37,11 +37,11 @@ class Assembly:
         self.scheduler = AgentScheduler(services, on_failure)
         self.pipeline = LandingPipeline(services, mode, self.scheduler)
         self.models = HubModels(services.plan, services.caller, services.task_tree, time_used)
-        self.hub = self.scheduler.hub = RunHub(
+        self.hub = self.scheduler.hub = Hub(
             self.models,
             HubTasks(context, services.mechanisms, services.created, mode.research),
             HubTrunk(context, self.pipeline, services.workspaces),
             HubSteps(services.journal),
             mode.research,
-            context,
+            context.mechanisms,
         )

@@ -38,10 +38,8 @@ class Plan:
         given = validate(team.options, config.teams.get(team.name, {}), f"teams.{team.name}")
         self.options = team.settle(given, config.agents)
         own = list(team.roles(self.options)) if team.competes else registry.equipped(team.roles(self.options), config)
-        self.decider, self.worker = (
-            own[0].name,
-            [role for role in own if not (role.model or role.borrows_model)][-1].name,
-        )
+        self.decider = own[0].name
+        self.worker = [role for role in own if not (role.model or role.borrows_model)][-1].name
         self.roles = {role.name: role for role in own}
         self._own_roles = list(self.roles)
         self.roles |= {role.name: role for role in registry.system_roles(config) if role.name not in self.roles}
@@ -178,10 +176,8 @@ class Plan:
 
 def protected_names(protected: Collection[str], start: Tree) -> list[str]:
     """The protected paths, briefly: a folder stands for its files if all of them are protected."""
-    mixed = (
-        {folder for path, _ in start.walk() if path not in protected for folder in folders_above(path)}
-        if protected
-        else set()
-    )
+    if not protected:
+        return []
+    mixed = {folder for path, _ in start.walk() if path not in protected for folder in folders_above(path)}
     whole = {path: [folder for folder in folders_above(path) if folder not in mixed] for path in protected}
     return sorted({f"what is already in {min(above, key=len)}/" if above else path for path, above in whole.items()})

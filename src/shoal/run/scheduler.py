@@ -155,17 +155,11 @@ class AgentScheduler:
                     await working_copy.workspace.end_background(task.key)
         if task.spec.output == "explore" and not handoff.problem:
             return handoff  # Its files are in the memory.
-        untouched = (
-            task.spec.output != "land" and task.spec.start and working_copy.change.files == task.spec.start.files
-        )
-        if (
-            task.spec.workspace
-            or not working_copy.change.files
-            or untouched
-            or (task.spec.chore and task.spec.output != "land")
-        ):
+        spec, files = task.spec, working_copy.change.files
+        is_unwanted = spec.output != "land" and (spec.chore or (spec.start and files == spec.start.files))
+        if spec.workspace or not files or is_unwanted:
             return handoff
-        kept = f"Its edits to {listed(working_copy.change.files)} are kept, but have not landed."
+        kept = f"Its edits to {listed(files)} are kept, but have not landed."
         return replace(handoff, change=working_copy.change, note=f"{handoff.note} {kept}".strip())
 
     async def _working_copy(self, task: Task) -> WorkingCopy:

@@ -28,11 +28,9 @@ from shoal.run.delivery.untested import UntestedChanges
 from shoal.run.landing.reasons import Reasons
 from shoal.run.placement import ClusterPlacement, coordinator_resources, why_judge_stays_local
 from shoal.run.plan import Plan, protected_names
-from shoal.run.start.hidden_paths import paths_to_hide
 from shoal.run.start.instructions import instructions_of
-from shoal.run.start.omitted_folders import carry_omitted
 from shoal.run.start.preparation import Preparation
-from shoal.run.start.shared_paths import shared_paths
+from shoal.run.start.shared_paths import paths_to_hide, shared_paths
 from shoal.sandbox.resources.command_queue import CommandQueue
 from shoal.stored.home import RunFolder
 from shoal.tasks.tree import TaskTree
@@ -102,11 +100,11 @@ class RunServices:
         self.copies: JudgeWorkspaces = (
             judge_placement.workspaces if judge_placement else self.workspace_factory.workspaces(config, self.shared)
         )
-        """The judge's."""
+        """The judge's workspaces."""
         self.workspaces: Workspaces = self.placement.workspaces if self.placement else self.copies
         self.excluded_folders = ExcludedFolders(config, created.subfolder, self.start.tree)
         if created.continues and not created.incoming:
-            carry_omitted(self.store, self.trunk, self.excluded_folders)
+            self.excluded_folders.take_over(self.store, self.trunk)
         self.judge = None
         self.outputs = Outputs(config, journal, self.store, folder.path, self.excluded_folders.as_delivered)
         if config.is_judged:

@@ -3,9 +3,12 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from shoal.agents.tools.base import Role, Tool
+from pydantic import BaseModel, Field
+
+from shoal.agents.tools.base import Call, Role, Tool
+from shoal.config.schema.fields import Word
 from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError
 from shoal.core.record import Record
@@ -18,6 +21,7 @@ from shoal.mechanisms.claims.mechanism import Claims
 from shoal.mechanisms.context import MechanismContext
 from shoal.memory.memory import record_id
 
+_NoteKind = Literal["observation", "fact", "failure", "claim", "patch"]
 _ID_LENGTH = 10
 _NEWS_A_STEP, _LATEST_SHOWN = 2, 5
 _NOTES_A_TASK = 10
@@ -44,9 +48,7 @@ class NoteBoard(Mechanism):
 
     @classmethod
     def tools(cls, config: Config, role: Role, decides: bool) -> Iterable[Tool[Any]]:
-        from shoal.mechanisms.board import tools  # They import this class.
-
-        return tools.BOARD_TOOLS if config.board.enabled else ()
+        return BOARD_TOOLS if config.board.enabled else ()
 
     def __init__(self, context: MechanismContext) -> None:
         super().__init__(context)
@@ -133,3 +135,38 @@ class NoteBoard(Mechanism):
         when = "" if record.run == self._context.run else ", in another run"
         more = " (read_note has more)" if record.detail else ""
         return f"[{oid[:_ID_LENGTH]}] {record.kind}, by {record.author}{when}: {one_line(record.text, 400)}{more}"
+
+
+class _Note(BaseModel):
+    kind: Annotated[_NoteKind, Word]
+    text: str = Field(min_length=1, max_length=300, description="Name the files, functions or tests that it concerns.")
+    detail: str = Field("", max_length=20_000, description="Shown only to those who ask for it.")
+
+
+class _NoteId(BaseModel):
+    id: str = Field(min_length=4)
+
+
+class _Search(BaseModel):
+    query: str = Field("", max_length=1000, description="Words. With none, you get the newest notes.")
+    kind: Annotated[_NoteKind | None, Word] = None
+
+
+async def _post(call: Call, note: _Note) -> str:
+    name = await call.hub.mechanism(NoteBoard).post(call.key, call.task, note.kind, note.text, note.detail)
+    return f"Posted as {name}."
+
+
+async def _read(call: Call, note: _NoteId) -> str:
+    return await call.hub.mechanism(NoteBoard).read(note.id)
+
+
+async def _search(call: Call, search: _Search) -> str:
+    return await call.hub.mechanism(NoteBoard).search(search.query, search.kind or "")
+
+
+BOARD_TOOLS = (
+    Tool("post_note", "Put a short note on the board, for whoever works on the same things.", _Note, _post),
+    Tool("read_note", "Read a note's detail.", _NoteId, _read),
+    Tool("search_notes", "Search the board, earlier runs' notes included.", _Search, _search),
+)

@@ -53,11 +53,9 @@ class Checks(Mechanism):
         self._last.pop(task.key, None)
 
     async def _verdict(self, task: Task, tree: Tree, share: float) -> Verdict:
-        return await (
-            self._judge.sampled(tree, Sample(task.agent, share))
-            if share < 1
-            else self._judge.verdict(tree, for_agent=True)
-        )
+        if share < 1:
+            return await self._judge.sampled(tree, Sample(task.agent, share))
+        return await self._judge.verdict(tree, for_agent=True)
 
 
 class _Check(BaseModel):
@@ -69,13 +67,11 @@ class _Check(BaseModel):
 async def _check(call: Call, check: _Check) -> Result:
     await call.working_copy.save()
     call.working_copy.require_saved()
-    passed, report, log = await call.hub.mechanism(Checks).run(call.task, call.working_copy.change, check.percent / 100)
-    objection = (
-        await call.hub.trunk.objection(call.task.key, call.working_copy.change)
-        if call.task.spec.output == "land"
-        else ""
-    )
-    lines = [report, f"ERROR This cannot land. {objection}" if objection else ""]
+    change = call.working_copy.change
+    passed, report, log = await call.hub.mechanism(Checks).run(call.task, change, check.percent / 100)
+    lines = [report]
+    if call.task.spec.output == "land" and (objection := await call.hub.trunk.objection(call.task.key, change)):
+        lines.append(f"ERROR This cannot land. {objection}")
     if log.strip():
         lines.append(f"Full log: {await call.working_copy.workspace.keep_text(log)}")
     return Result("\n".join(filter(None, lines)), "ok" if passed else "failed")

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from shoal.core.text import excerpt
@@ -35,7 +35,7 @@ class Revision:
         )
 
 
-class DecisionIndex:
+class DecisionIndex(Mapping[str, Decision]):
     """The decisions that stand at the trunk's head: where each is, who owns it, and which are alike."""
 
     def __init__(self, context: MechanismContext) -> None:
@@ -48,18 +48,14 @@ class DecisionIndex:
         for event in context.journal.events(DecisionChanged):
             self._apply(event)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._places
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __getitem__(self, name: str) -> Decision:
         return self._places[name][1]
-
-    @property
-    def ids(self) -> Iterable[str]:
-        return self._places.keys()
 
     def path_of(self, name: str) -> str:
         return self._places[name][0]

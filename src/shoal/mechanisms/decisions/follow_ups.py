@@ -1,4 +1,4 @@
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from shoal.core.text import listed
 from shoal.core.work import Entry, Letter, TaskSpec
@@ -50,7 +50,7 @@ class FollowUps:
         places: Places = {}
         for path, edit in merged.edits.items():
             known = references(edit.old)
-            fresh: Mapping[str, list[int]] = references(edit.new)
+            fresh = references(edit.new)
             if stale := {n: at for n, at in fresh.items() if n not in known and self._was_other(n, merged)}:
                 places[path] = stale
         return places

@@ -1,10 +1,13 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from shoal.agents.tools.base import Role, Tool
+from pydantic import BaseModel, Field
+
+from shoal.agents.tools.base import Call, Result, Role, Tool
 from shoal.config.loading.validation import did_you_mean
+from shoal.config.schema.fields import Strings, Word
 from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError
 from shoal.core.similarity import coverage, likeness
@@ -13,7 +16,7 @@ from shoal.core.work import FILE, Change, Entry, Task
 from shoal.mechanisms.base import Mechanism, MergedSubmission, Submission
 from shoal.mechanisms.context import MechanismContext
 from shoal.mechanisms.decisions.decision_index import DecisionIndex, Revision
-from shoal.mechanisms.decisions.design_docs import RECONCILER, Decision, decisions_in, references, with_decision
+from shoal.mechanisms.decisions.design_docs import ID, RECONCILER, Decision, decisions_in, references, with_decision
 from shoal.mechanisms.decisions.follow_ups import FollowUps
 from shoal.mechanisms.edits import Edit, edits_between
 
@@ -33,9 +36,7 @@ class Decisions(Mechanism):
 
     @classmethod
     def tools(cls, config: Config, role: Role, decides: bool) -> Iterable[Tool[Any]]:
-        from shoal.mechanisms.decisions import tools  # They import this class.
-
-        return ([tools.DECIDE, tools.DISPUTE] if decides else [tools.DISPUTE]) if config.decisions.enabled else []
+        return [DECIDE] if config.decisions.enabled and decides else []
 
     @classmethod
     def roles(cls, config: Config) -> Iterable[tuple[Role, bool]]:
@@ -151,7 +152,7 @@ class Decisions(Mechanism):
         return any(each.agent == task.agent for each in board.lineage(board.latest[owner]))
 
     def _dangling(self, edits: dict[str, Edit], revision: Revision) -> str:
-        known = {*self.register.ids, *revision.places} - {each.id for each in revision.removed}
+        known = {*self.register, *revision.places} - {each.id for each in revision.removed}
         # A reference that was there before, perhaps in another file, is not this change's fault.
         allowed, faults = known | {name for edit in edits.values() for name in references(edit.old)}, []
         for path, edit in edits.items():
@@ -166,3 +167,32 @@ class Decisions(Mechanism):
 
 def _closeness(one: Decision, other: Decision) -> float:
     return 1.0 if one.id == other.id else likeness(one.question, other.question)
+
+
+class _Deciding(BaseModel):
+    id: Annotated[str, Field(pattern=f"^{ID}$", description="A short name that never changes: row-format."), Word]
+    question: str = Field(min_length=1, max_length=300)
+    answer: str = Field(min_length=1, max_length=20_000, description="What holds, exactly enough to code to, and why.")
+    related: Strings = Field([], max_length=50, description="The ids of decisions that you have read and keep to.")
+
+
+async def _decide(call: Call, deciding: _Deciding) -> Result:
+    if call.task.spec.output != "land":
+        raise ToolError("Nothing lands from this task, so put the decision in your report.")
+    related = tuple(name.strip().lower() for name in deciding.related)
+    decision = Decision(deciding.id, deciding.question, deciding.answer, related)
+    change, title = call.hub.mechanism(Decisions).as_change(decision), f"Decide {decision.id}"
+    landing = await call.hub.trunk.land(call.key, call.task.key, change, decision.question, title=title)
+    if landing.outcome not in ("landed", "empty"):
+        return Result(f"Not decided. {landing.detail}", "failed")
+    await call.working_copy.follow()
+    return Result(f"Decided. Code that depends on it says [[decision: {decision.id}]] in a comment.")
+
+
+DECIDE = Tool(
+    "decide",
+    "Record a design decision on the trunk, or change one of yours.",
+    _Deciding,
+    _decide,
+    waits_for_commands=True,
+)

@@ -1,9 +1,14 @@
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from pydantic import BaseModel, Field
+
+from shoal.agents.tools.base import Call, Role, Tool
 from shoal.config.loading.validation import did_you_mean
+from shoal.config.schema.fields import Strings
+from shoal.config.schema.run import Config
 from shoal.core.errors import ToolError
 from shoal.core.text import excerpt, listed, one_line
 from shoal.core.work import Letter, Task, TaskSpec
@@ -36,6 +41,10 @@ class Reconciling(Mechanism):
     def is_needed(cls, context: MechanismContext) -> bool:
         return context.config.decisions.enabled
 
+    @classmethod
+    def tools(cls, config: Config, role: Role, decides: bool) -> Iterable[Tool[Any]]:
+        return [_TOOL] if config.decisions.enabled else []
+
     def __init__(self, context: MechanismContext) -> None:
         super().__init__(context)
         self._decisions: Decisions = context.mechanisms[Decisions]
@@ -54,7 +63,7 @@ class Reconciling(Mechanism):
             return context.task_tree.tasks[key].agent
         for name in names:
             if name not in self._register:
-                raise ToolError(f"There is no decision {one_line(name, 70)}.", did_you_mean(name, self._register.ids))
+                raise ToolError(f"There is no decision {one_line(name, 70)}.", did_you_mean(name, self._register))
         earlier = [each for each in self._disputes if not set(names).isdisjoint(each.spec.subject.split())]
         if busy := next((each for each in earlier if not each.handoff), None):
             context.task_tree.mail.send(key, busy.agent, Letter(task.agent, f"On {listed(names, 20)}: {why}"))
@@ -154,3 +163,16 @@ def _undoes(later: Edit, earlier: Edit) -> bool:
 def _weight(lines: Counter[str]) -> int:
     """A lone bracket or keyword comes and goes with any edit."""
     return sum(count for line, count in lines.items() if len(line.strip()) > 4)
+
+
+class _Dispute(BaseModel):
+    ids: Strings = Field(min_length=1, max_length=10)
+    why: str = Field(min_length=1, description="What contradicts what, or what is wrong, with the evidence.")
+
+
+async def _dispute(call: Call, dispute: _Dispute) -> str:
+    agent = call.hub.mechanism(Reconciling).dispute(call.key, call.task, dispute.ids, dispute.why)
+    return f"{agent} is reconciling this. Go on with the decisions as they stand: code that refers to one is updated."
+
+
+_TOOL = Tool("dispute_decision", "Have decisions that contradict, or are wrong, reconciled.", _Dispute, _dispute)

@@ -87,8 +87,10 @@ class Megafiles(Mechanism):
 
     async def before_start(self, task: Task, on_wait: Callable[[], None]) -> None:
         """A splitter starts after the landings that are under way, to have the file as they leave it."""
-        while task.spec.chore == CHORE and self._landing[task.spec.subject] > 0:
-            on_wait()
+        if task.spec.chore != CHORE or not self._landing[task.spec.subject]:
+            return
+        on_wait()
+        while self._landing[task.spec.subject]:
             self._quieter.clear()
             await self._quieter.wait()
 
@@ -110,7 +112,7 @@ class Megafiles(Mechanism):
         context = self._context
         if not self._settings.enabled or merged.submission.task.spec.chore == CHORE:
             return
-        start = context.store.tree(context.trunk.commits[0])
+        start = context.start.tree
         for number, (path, edit) in enumerate(merged.edits.items()):
             lines = len(lines_of(edit.new))
             if lines > self._settings.lines and lines > self._lines(start, path) * _GROWTH and self._is_due(path):

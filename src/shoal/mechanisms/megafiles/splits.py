@@ -3,7 +3,7 @@ from typing import NamedTuple
 from shoal.core.text import listed
 from shoal.core.work import FILE, INCOMING, Change, Entry, Files, Rebased
 from shoal.mechanisms.context import MechanismContext
-from shoal.mechanisms.edits import Edit, as_diff
+from shoal.mechanisms.edits import Edit, as_diff, edits_between
 from shoal.mechanisms.megafiles.split_rebase import carry
 
 
@@ -24,8 +24,7 @@ class Splits:
     def add(self, path: str, commit: str) -> None:
         context = self._context
         before = context.trunk.parent(commit).tree
-        files = before.diff(context.store.tree(commit))
-        edits = {name: Edit(context.text(before.file(name)), context.text(entry)) for name, entry in files.items()}
+        edits = edits_between(context, before, before.diff(context.store.tree(commit)))
         moved = edits[path].removed if path in edits else {}
         parts = [name for name, edit in edits.items() if name != path and edit.added.keys() & moved.keys()]
         self._splits.append(_Split(path, context.trunk.position(commit), parts))

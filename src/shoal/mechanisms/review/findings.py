@@ -45,7 +45,7 @@ def read_findings(lens: str, reply: str) -> list[Finding]:
 
 
 def _finding(lens: str, line: str) -> Finding:
-    """The findings in a reviewer's reply, even those that name no place."""
+    """The finding in one line of a reply, even if it names no place."""
     place = _PLACE.match(line)
     if place and (place["after"] or "/" in place["path"] or "." in place["path"].strip(".")):
         path, number = one_line(place["path"].removeprefix("./"), 200), int(place["before"] or place["after"] or 0)

@@ -153,11 +153,13 @@ class Review(Mechanism):
     def _can_afford(self, spec: TaskSpec) -> bool:
         context = self._context
         model = context.role_setups[spec.role].model
+        if (budget := context.task_tree.budget) is None:
+            return True
         # Under a tight share, the reviewer's reply is allowed fewer tokens than its model's most.
         shorter = dataclasses.replace(model, max_output=min(model.max_output, _LEAST_REVIEW))
         cost = shorter.worst_case(len(encode(spec.brief)) + 1000)
-        ceiling = Ceiling(spec.account, (context.budget or 0) * (spec.share or 0))
-        if context.budget is None or not context.ceilings.in_the_way([ceiling], cost):
+        ceiling = Ceiling(spec.account, budget * (spec.share or 0))
+        if not context.ceilings.in_the_way([ceiling], cost):
             return True
         if spec.label not in self._out_of_money:
             self._out_of_money.add(spec.label)

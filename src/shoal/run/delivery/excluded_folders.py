@@ -4,10 +4,16 @@ from posixpath import join
 
 from shoal.config.schema.run import Config
 from shoal.core.work import Files
+from shoal.git.command import resolve
+from shoal.git.store import Store
 from shoal.git.tree import Tree
 from shoal.journal.events import Landed
 from shoal.journal.reader import JournalReader
+from shoal.run.start.follow_up import EARLIER_REF
 from shoal.trunk.trunk import Commit, Draft, Trunk
+
+CARRIED = "carried"
+"""The key of the landing that takes these folders over from an earlier run."""
 
 
 class ExcludedFolders:
@@ -34,6 +40,17 @@ class ExcludedFolders:
                     draft = trunk.draft(tip, kept, author, message, date)
                     tip = draft.commit
                     yield draft
+
+    def take_over(self, store: Store, trunk: Trunk) -> None:
+        """Make the earlier run's folders the first landing, so that they stay out of this run's branch too."""
+        if len(trunk.commits) > 1 or not self.folders or not (earlier := resolve(store.path, EARLIER_REF)):
+            return
+        tree = store.tree(earlier)
+        missing = self.as_delivered(tree).diff(tree)
+        files: Files = {path: entry for path, entry in missing.items() if entry and not trunk.head.tree.blocks(path)}
+        if files:
+            draft = trunk.draft(trunk.head, files, "shoal", "Take over the earlier run's decisions and notes")
+            trunk.advance(draft, CARRIED)
 
     def _restored(self, tree: Tree) -> Tree:
         start = self._start

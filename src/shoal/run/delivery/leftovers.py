@@ -9,7 +9,7 @@ from shoal.git.command import git
 from shoal.git.pack import make_pack
 from shoal.journal.events import Landed
 from shoal.mechanisms.context import MechanismContext
-from shoal.run.start.omitted_folders import CARRIED
+from shoal.run.delivery.excluded_folders import CARRIED
 from shoal.stored.unlanded import Unlanded, still_wanted
 
 _MOST_OFFERED = 10

@@ -1,11 +1,12 @@
 """Delivering a result, and saying what it is worth."""
 
 import asyncio
+from collections import defaultdict
 from itertools import chain, islice
 
-from shoal.core.text import listed
-from shoal.journal.events import SessionEnded
-from shoal.run.delivery.refusals import refusal_caveats
+from shoal.core.text import counted, listed
+from shoal.journal.events import Replied, SessionEnded
+from shoal.journal.reader import JournalReader
 from shoal.run.delivery.take_command import TakeCommand
 from shoal.run.modes.base import Ending, RunMode
 from shoal.run.wiring import RunServices
@@ -13,6 +14,7 @@ from shoal.stored.branch import Delivery
 from shoal.stored.unlanded import unlanded_work
 from shoal.trunk.trunk import Commit
 
+_MOST_REASONS = 5
 _UNCHECKED = "The result is unchecked: no --check or --score was given."
 _NEEDS_REVIEW = "The result passes only with changed tests or a changed checker. Check that the goal asked for that."
 
@@ -73,6 +75,18 @@ async def deliver(services: RunServices, mode: RunMode, ending: Ending) -> tuple
         outputs=await services.outputs.deliver(commit.oid, commit.tree.oid),
     )
     return ended, commit
+
+
+def refusal_caveats(journal: JournalReader) -> list[str]:
+    """What the summary says of replies that a provider refused or spoilt."""
+    agents: defaultdict[str, list[str]] = defaultdict(list)
+    for event in journal.with_field(Replied, "refusal"):
+        agents[event.reply.refusal].append(event.agent)
+    return [
+        f"The provider withheld the reply to {counted(len(names), 'call')} by {listed(dict.fromkeys(names))} "
+        f"({reason.rstrip('.')}). Nothing in such a reply is run."
+        for reason, names in list(agents.items())[-_MOST_REASONS:]
+    ]
 
 
 def _hints(services: RunServices, commit: Commit) -> list[str]:

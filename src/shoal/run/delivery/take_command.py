@@ -10,6 +10,7 @@ from shoal.git.checkout import current_branch, ignored_paths, operation_in_progr
 from shoal.git.command import GitError, git, resolve
 from shoal.git.tree import EMPTY_TREE
 from shoal.journal.events import RunCreated
+from shoal.sandbox.mounts.paths import is_folder
 
 
 class TakeCommand:
@@ -106,7 +107,7 @@ class TakeCommand:
             covered = {path.removeprefix("./") for path in found.split("\0") if path}
         folders = {str(folder) for path in new for folder in Path(path).parents}
         for path in ignored_paths(self._repo) if new else ():
-            is_replaced = path in folders and not _is_folder(self._repo / path)
+            is_replaced = path in folders and not is_folder(self._repo / path)
             if is_replaced or not new.isdisjoint([path, *map(str, Path(path).parents)]):
                 covered.add(path)
         return sorted(covered)
@@ -128,10 +129,6 @@ class TakeCommand:
 
 def _paths(listing: str) -> set[str]:
     return set(listing.split("\0")) - {""}
-
-
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _quoted(path: str) -> bytes:

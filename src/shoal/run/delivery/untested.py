@@ -1,8 +1,9 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from shoal.config.schema.run import Config
@@ -23,26 +24,22 @@ _FLAG = "With --allow-installs, the project's own tool installs them."
 _SETUP = "Give a `setup` command that installs them."
 
 
+@dataclass
 class UntestedChanges:
     """The changes that no check has tried: requirements that were not installed, and sources that were not built."""
 
-    def __init__(
-        self,
-        config: Config,
-        created: RunCreated,
-        start: Tree,
-        read: Read,
-        preparation: Preparation,
-        environ: Mapping[str, str],
-    ) -> None:
-        self._config, self._created, self._start, self._read = config, created, start, read
-        self._preparation, self._environ = preparation, environ
+    _config: Config
+    _created: RunCreated
+    _start: Tree
+    _read: Read
+    _preparation: Preparation
+    _environ: Mapping[str, str]
 
     def of(self, tree: Tree) -> list[Untested]:
         """A tree's untested changes, and an earlier run's unless the user has installed or built them since."""
         if not self._config.is_judged:
             return []
-        sources = [*self._start.diff(tree), *self._earlier_sources()]
+        sources = [*self._start.diff(tree), *(each.path for each in self._created.untested if each.wanted is None)]
         built = self._preparation.not_rebuilt(tree, sources)
         root = Path(self._created.repo)
         stale = [
@@ -86,9 +83,6 @@ class UntestedChanges:
         changed = [each for each in dict.fromkeys([*earlier, *own]) if not self._preparation.installs(tree, each.path)]
         is_old = bool(self._created.incoming)
         return [each for each in changed if not ((is_old or each in earlier) and self._user_has_installed(each))]
-
-    def _earlier_sources(self) -> Iterator[str]:
-        return (each.path for each in self._created.untested if each.wanted is None)
 
     def _untried(self, tree: Tree, changes: Sequence[Untested]) -> list[Untested]:
         """The changed requirements that the user's own commands do not install either."""

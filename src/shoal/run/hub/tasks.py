@@ -37,9 +37,9 @@ class HubTasks:
             roles, is_stored = self._context.role_setups, self._context.store.has
             soundness.require_sound(spec, roles, self._task_tree.tasks, is_stored, competes=bool(self._research))
             spec = self._inheritance.handed_to(spec)
-            if spec.builds_on and not self._research:
-                raise ToolError("This run has no research memory.")
-            if spec.builds_on and self._research:
+            if spec.builds_on:
+                if not self._research:
+                    raise ToolError("This run has no research memory.")
                 spec = spec.but(start=await self._research.starting_files(spec))
         return self._task_tree.open_task(key, spec)
 
@@ -82,11 +82,8 @@ class HubTasks:
         reports = [excerpt(each.report(), max(300, _REPORT_BYTES // len(handoffs))) for each in handoffs[:40]]
         groundwork = self._context.prompt("groundwork", reports=reports) if reports else ""
         # An agent that starts afresh has forgotten what the user told everyone.
-        told = (
-            [each.text for each in self._context.journal.steering() if each.action in _SAYING and not each.agent]
-            if owner.spec.fresh
-            else []
-        )
+        requests = self._context.journal.steering() if owner.spec.fresh else []
+        told = [each.text for each in requests if each.action in _SAYING and not each.agent]
         said = (
             f"Message from {USER}:\n{excerpt(text, _REPORT_BYTES // _MESSAGES_KEPT)}" for text in told[-_MESSAGES_KEPT:]
         )

@@ -10,6 +10,7 @@ from shoal.core.text import encode, excerpt
 from shoal.core.verdict import Verdict
 from shoal.core.work import Change, Handoff, Landing, Rebased
 from shoal.git.tree import PathClashError
+from shoal.judge.copies import fresh_copy
 from shoal.mechanisms.base import Submission
 from shoal.mechanisms.context import MechanismContext
 from shoal.run.hub.orientation import Orientation
@@ -125,11 +126,8 @@ class HubTrunk:
         async with self._copies:
             await context.journal.flush()
             try:
-                copy = await self._workspaces.open("", Change(head.oid, head.tree.diff(tree)))
-                try:
+                async with fresh_copy(self._workspaces, Change(head.oid, head.tree.diff(tree))) as copy:
                     ended = await copy.run(script, timeout, min(limit or limits.output, _MOST_OUTPUT))
-                finally:
-                    await copy.remove()
             except ToolError as error:
                 return CommandResult(_COULD_NOT_RUN, f"The command could not be run. {error}")
         if ended.code and copy.setup and copy.setup.code:

@@ -10,6 +10,7 @@ from shoal.core.errors import ToolError, UsageError
 from shoal.core.protocols import Workspace, Workspaces
 from shoal.core.text import excerpt, listed, one_line
 from shoal.core.work import INCOMING, Change, Entry, Rebased
+from shoal.judge.copies import fresh_copy
 from shoal.mechanisms.context import MechanismContext
 from shoal.trunk.renames import is_regular
 from shoal.workspace.output import as_tool_error
@@ -58,8 +59,7 @@ class LockFiles:
             return change, ""
         jobs = dict.fromkeys((posixpath.dirname(path), self._command(path)) for path in present)
         # A setup such as `npm ci` fails for as long as the lock file and the manifest disagree.
-        copy = await self._workspaces.open("", change, setup=False)
-        try:
+        async with fresh_copy(self._workspaces, change, setup=False) as copy:
             for folder, command in jobs:
                 await self._run(copy, folder, command)
             for path, before in present.items():
@@ -69,8 +69,6 @@ class LockFiles:
                 files[path] = Entry(before.mode, self._store.save(blob))
                 if files[path] == base.file(path):
                     del files[path]
-        finally:
-            await copy.remove()
         commands = listed(dict.fromkeys(f"`{one_line(command)}`" for _, command in jobs))
         return Change(change.base, files), f"After a conflict, {commands} wrote {listed(present)} again."
 

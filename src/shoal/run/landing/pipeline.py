@@ -1,5 +1,3 @@
-"""The way of a change to the trunk: past the mechanisms, through the queue and, if it conflicts, to a merger."""
-
 import asyncio
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
@@ -12,7 +10,6 @@ from shoal.core.text import excerpt, listed, one_line, printable
 from shoal.core.work import MERGER, Change, Landing, Rebased, Task, TaskSpec
 from shoal.journal.events import Wait, Waiting
 from shoal.mechanisms.base import MergedSubmission, Submission
-from shoal.models.pacing.pause_control import PauseControl
 from shoal.run.landing.lock_files import LockFiles
 from shoal.run.landing.queue import MergeQueue, Offer, conflict
 from shoal.run.landing.sides import Sides
@@ -36,7 +33,7 @@ class _Merge:
 
 
 class LandingPipeline:
-    """Takes each submission through the steps of `land`."""
+    """A change's way to the trunk: past the mechanisms, through the queue and, if it conflicts, to a merger."""
 
     def __init__(self, services: RunServices, mode: RunMode, scheduler: AgentScheduler) -> None:
         context = self._context = services.context
@@ -44,7 +41,7 @@ class LandingPipeline:
         self.reasons = services.reasons
         self._scheduler = scheduler
         self._mechanisms = services.mechanisms
-        self._pause_control: PauseControl = services.caller.pause_control
+        self._pause_control = services.caller.pause_control
         gate = context.judge if context.config.gate == "before" else None
         self._queue = MergeQueue(context.trunk, context.journal, mode.rules, gate, services.untested.hint)
         self._in_conflict: dict[str, _Merge] = {}
@@ -147,7 +144,7 @@ class LandingPipeline:
         while landing.conflict and not self._locks.set_aside(landing.conflict).conflicts:
             tries += 1
             again = structs.replace(offer, key=f"{offer.key}/locks/{tries}")
-            if tries > _LOCK_TRIES and again.key not in self._queue.results:
+            if tries > _LOCK_TRIES and not self.was_offered(again.key):
                 moving = (
                     f"Others changed {listed(landing.conflict.conflicts)} first, {tries} times in a row. Try again."
                 )
@@ -157,7 +154,7 @@ class LandingPipeline:
 
     async def _relock(self, offer: Offer, locks: set[str]) -> Landing:
         """Submit it on the trunk as it is now, with `locks` and the lock files that conflict written again."""
-        if offer.key in self._queue.results:
+        if self.was_offered(offer.key):
             return await self._queue.submit(offer)
         async with self._locking:
             rebased = self._rebase(offer.change)
@@ -211,11 +208,7 @@ class LandingPipeline:
 
     def _offer(self, submission: Submission, task: Task, title: str) -> Offer:
         author, mechanisms, context = submission.task, self._mechanisms, self._context
-        trailers = [
-            f"Shoal-Run: {self._context.run}",
-            f"Shoal-Agent: {author.agent}",
-            f"Shoal-Task: {author.key}",
-        ]
+        trailers = [f"Shoal-Run: {context.run}", f"Shoal-Agent: {author.agent}", f"Shoal-Task: {author.key}"]
         if submission.by_merger:
             trailers.append(f"Shoal-Merged-By: {task.agent}")
         parts = (

@@ -138,7 +138,7 @@ class MergeQueue:
             rebased = self._trunk.rebase(offer.change, tip)
             # A clash with a change that may yet be refused is no conflict so far: this one waits for the next batch.
             if rebased.change.files and not rebased.conflicts:
-                draft = self._draft(offer, tip, rebased)
+                draft = self._trunk.draft(tip, rebased.change.files, offer.author, offer.message)
                 if not (offer.vet and offer.vet(draft)):
                     stack.append((offer, draft))
         return stack
@@ -150,14 +150,11 @@ class MergeQueue:
         elif not rebased.change.files:
             self._turn_down(offer, Landing("empty", detail="The trunk already has these changes."))
         else:
-            draft = self._draft(offer, self._trunk.head, rebased)
+            draft = self._trunk.draft(self._trunk.head, rebased.change.files, offer.author, offer.message)
             if not (objection := offer.vet(draft) if offer.vet else ""):
                 return draft
             self._turn_down(offer, Landing("refused", detail=objection))
         return None
-
-    def _draft(self, offer: Offer, parent: Commit, rebased: Rebased) -> Draft:
-        return self._trunk.draft(parent, rebased.change.files, offer.author, offer.message)
 
     def _land_all(self, stack: list[tuple[Offer, Draft]], gate: Judge) -> None:
         if stack and (verdict := gate.known(stack[-1][1].commit.tree)):

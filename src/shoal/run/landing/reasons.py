@@ -1,5 +1,3 @@
-"""The reasons that agents give for changing tests of the starting commit."""
-
 from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
@@ -19,7 +17,7 @@ _REASON_BYTES = 2000
 
 
 class Reasons:
-    """Which tasks have given a reason, and which landed change each reason belongs to."""
+    """The reasons that tasks give for changing tests of the starting commit, and the landings that they belong to."""
 
     def __init__(self, journal: Journal, store: Store, judge: Judge | None) -> None:
         self._journal = journal

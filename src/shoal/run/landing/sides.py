@@ -1,5 +1,3 @@
-"""What a merger is told of a conflict: the task behind each side, and what each did to the version that both had."""
-
 import re
 from collections import defaultdict, deque
 
@@ -17,7 +15,7 @@ _CONTEXT_LINES = 3
 
 
 class Sides:
-    """Writes a merger's brief."""
+    """Writes a merger's brief: the task behind each side of a conflict, and what each did to the common version."""
 
     def __init__(self, context: MechanismContext) -> None:
         self._context = context

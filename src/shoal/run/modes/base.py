@@ -73,8 +73,12 @@ class RunMode(ABC):
     def require_room_to_improve(self, baseline: Verdict) -> None:  # noqa: B027
         """Raise UsageError if the starting commit's verdict leaves the run nothing to do."""
 
-    async def open(self, land: Land) -> Ending | None:
-        """Get ready for the team. Returns an ending if the team is not to play."""
+    async def open(self) -> Ending | None:
+        """Get ready for any agent to work. Returns an ending if the team is not to play."""
+        return None
+
+    async def land_first(self, land: Land) -> Ending | None:
+        """As `open`, once the open tasks run again: a landing may wait for one of them."""
         return None
 
     async def play(self, round_: Coroutine[Any, Any, None]) -> None:

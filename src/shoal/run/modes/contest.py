@@ -8,7 +8,7 @@ from shoal.git.tree import Tree
 from shoal.judge.judge import Judge
 from shoal.research.recorder import ResultRecorder
 from shoal.research.research import Research
-from shoal.run.modes.base import Ending, Land, RoundResult, RunMode, findings
+from shoal.run.modes.base import Ending, RoundResult, RunMode, findings
 from shoal.run.wiring import RunServices
 from shoal.trunk.trunk import Draft
 
@@ -37,7 +37,7 @@ class ContestMode(RunMode):
                 "Give --score, or a check that fails until the goal is met.",
             )
 
-    async def open(self, land: Land) -> Ending | None:
+    async def open(self) -> Ending | None:
         plan = self._services.plan
         await self.research.open(plan.team.inherits(plan.options))
         return (await self.after_round(0, True)).ending if self.research.contest.solved.is_set() else None

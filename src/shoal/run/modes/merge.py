@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import replace
-from pathlib import Path
 
 from shoal.config.schema.run import Config
 from shoal.core.proof import ChangedTest
@@ -73,7 +72,7 @@ class MergeMode(TrunkMode):
         self._repo = services.repo
         self._title = f"Merge {incoming.branch} into {incoming.onto}"
 
-    async def open(self, land: Land) -> Ending | None:
+    async def land_first(self, land: Land) -> Ending | None:
         """Land the branch. Each resume after a failure tries again, under a key of its own."""
         created, incoming, change = self._created, self._incoming, self.rules.change
         # The task stands for the branch's authors. It is in no tree, and no agent works on it.
@@ -109,10 +108,7 @@ class MergeMode(TrunkMode):
         """Half a merge is of no use."""
 
     async def final_commit(self, commit: Commit) -> Commit:
-        reports = [task.handoff for task in self._services.task_tree.tasks.values() if task.handoff]
-        return Commit(
-            await asyncio.to_thread(self._rewritten, commit, self._services.folder.home, reports), commit.tree
-        )
+        return Commit(await asyncio.to_thread(self._rewritten, commit), commit.tree)
 
     def changed_tests(self, own: list[ChangedTest]) -> list[ChangedTest]:
         repeated = {each.test for each in self._created.unreviewed}
@@ -121,16 +117,17 @@ class MergeMode(TrunkMode):
     def caveats_on_the_check(self, verdict: Verdict, baseline: Verdict, changed: list[str]) -> list[str]:
         return []  # It has taken over the caveats of the runs that it merges.
 
-    def _rewritten(self, head: Commit, home: Path, reports: list[Handoff]) -> str:
+    def _rewritten(self, head: Commit) -> str:
         """A commit in the user's repository that has the files of `head`, and the history that the user asked for."""
         onto, incoming, tree = self._created.start, self._incoming, head.tree.oid
         if head.oid == onto:
             return onto
         if incoming.squash:
-            return squashed(self._repo, home, onto, incoming.tip, tree)
+            return squashed(self._repo, self._services.folder.home, onto, incoming.tip, tree)
         if incoming.base == onto and git(self._repo, "rev-parse", f"{incoming.tip}^{{tree}}") == tree:
             return incoming.tip
         parents = [incoming.tip] if incoming.base == onto else [onto, incoming.tip]
+        reports = [task.handoff for task in self._services.task_tree.tasks.values() if task.handoff]
         said = [f"{each.agent}: {one_line(each.summary, 2000)}" for each in reports if each.commit]
         message = "\n\n".join([self._title, *said, f"Shoal-Run: {self._created.run}"])
         person = {"NAME": "shoal", "EMAIL": "shoal@shoal.invalid", "DATE": f"{int(self._created.time)} +0000"}

@@ -21,10 +21,13 @@ from shoal.journal.folds.progress import COMPLETE
 from shoal.journal.reader import JournalReader
 from shoal.run.start.previous_summary import summary_for_next_run
 from shoal.stored.home import RunFolder
+from shoal.stored.review.groups import TaskGroups
+from shoal.stored.unlanded import still_wanted
 
 EARLIER_REF = "refs/heads/earlier"
 """The ref, in a run's own repository, of the branch that it merges or the trunk of the run that it continues."""
 _GOAL_BYTES = 3000
+_MOST_PIECES = 20
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,31 @@ class FollowUp:
         return replace(created, unreviewed=self.unreviewed, leftovers=self.leftovers, untested=self.untested)
 
 
+def left_by(earlier: PreviousRun, is_wanted: bool | None) -> list[Leftover]:
+    """The unlanded work to pass on. With no word from the user, a run that got its job done passes on none."""
+    ended = earlier.ended
+    is_done = ended.status in COMPLETE and ended.changed_files
+    if is_wanted is False or (is_wanted is None and is_done):
+        return []
+    with JournalReader(earlier.folder.journal) as reader:
+        work = still_wanted(reader, TaskGroups(reader).tasks)
+    refs = f"refs/shoal/{earlier.folder.name}"
+    # The newest comes first, since it wins where two pieces do not fit together.
+    found = [
+        each.as_leftover(commit)
+        for each in reversed(work[-_MOST_PIECES:])
+        if (commit := resolve(earlier.repo, f"{refs}/{each.name}"))
+    ]
+    has_later_landings = ended.kept.get(f"{refs}/_trunk", "").startswith("later landings")
+    is_scored = earlier.session.config["check"].get("score")
+    if has_later_landings and not is_scored and (head := resolve(earlier.repo, f"{refs}/_trunk")):
+        why = "they broke something, or had not been checked"
+        found.insert(0, Leftover(earlier.delivered, head, "the landings past the green mark", why))
+    if is_wanted and not found:
+        raise UsageError(f"Run {earlier.folder.name} has no unlanded work under {refs}/.", "Leave out --unlanded.")
+    return found
+
+
 def continuation(earlier: PreviousRun, leftovers: list[Leftover]) -> FollowUp:
     origin, added = earlier.origin, earlier.later_commits()
     with JournalReader(origin.folder.journal) as reader:
@@ -172,12 +200,9 @@ def target_of(earlier: PreviousRun, onto: str) -> str:
     """The commit that `onto` names now."""
     repo = earlier.repo
     if not (target := resolve(repo, f"refs/heads/{onto}") or resolve(repo, onto)):
-        raise UsageError(
-            f"--onto {one_line(onto)} is not a branch or commit of {repo}.",
-            ""
-            if resolve(repo, "HEAD")
-            else "It has no commits yet, so the command that `shoal status` prints is enough.",
-        )
+        no_commits = "It has no commits yet, so the command that `shoal status` prints is enough."
+        remedy = "" if resolve(repo, "HEAD") else no_commits
+        raise UsageError(f"--onto {one_line(onto)} is not a branch or commit of {repo}.", remedy)
     return target
 
 

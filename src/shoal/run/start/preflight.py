@@ -1,12 +1,15 @@
 """Judging the starting commit, so that a broken set-up shows before anything is spent."""
 
 import asyncio
+import time
+from collections.abc import Iterator
 
 from shoal.core.errors import UsageError
-from shoal.core.text import counted, listed, one_line
+from shoal.core.text import counted, listed, one_line, printable
 from shoal.core.verdict import Verdict
 from shoal.core.work import SUBMODULE, Change
 from shoal.journal.events import HeadJudged, Noted, OutputsKept
+from shoal.judge.copies import fresh_copy
 from shoal.judge.judge import head_judged
 from shoal.judge.verdicts.check_run import promises_report, ran_a_reporter
 from shoal.judge.verdicts.slots import checks_at_once
@@ -19,9 +22,11 @@ from shoal.run.modes.base import RunMode
 from shoal.run.start.disk_space import require_space
 from shoal.run.start.filters import examine_filters, require_committed_filters
 from shoal.run.start.missing_inputs import require_nothing_left_out
-from shoal.run.start.service_trial import require_services
 from shoal.run.wiring import RunServices
 from shoal.workspace.local import build_folders
+
+_SPARE_SECONDS = 30
+_OUTPUT = 10_000
 
 
 async def preflight(services: RunServices, mode: RunMode) -> None:
@@ -29,7 +34,7 @@ async def preflight(services: RunServices, mode: RunMode) -> None:
         build_folders(services.plan.config, services.created.subfolder, services.shared), services.start.tree
     )
     on_filters = await asyncio.to_thread(examine_filters, services.store.conversion, services.start.tree)
-    await require_services(services)
+    await _require_services(services)
     for note in await services.preparation.try_builds(services.copies, services.start.oid):
         services.journal.add(Noted(text=note))
     if services.journal.last(HeadJudged) or services.task_tree.tasks:
@@ -40,7 +45,8 @@ async def preflight(services: RunServices, mode: RunMode) -> None:
         _require_space(services)
     if not services.created.continues:
         require_committed_filters(services.store.conversion, services.repo)
-    _describe_setup(services)
+    for note in _describe_setup(services):
+        services.journal.add(Noted(text=note))
     remarks = (text for kind in kinds() for text in kind.remarks(services.context, services.repo))
     for note in (*on_filters, *remarks):
         services.journal.add(Noted(text=note, lasting=True))
@@ -80,6 +86,27 @@ async def preflight(services: RunServices, mode: RunMode) -> None:
     await services.journal.commit(head_judged(services.start.oid, baseline))
 
 
+async def _require_services(services: RunServices) -> None:
+    """Start the run's services once, so that one which cannot start stops the run."""
+    if not (servers := services.plan.config.services):
+        return
+    async with fresh_copy(services.copies, Change(services.start.oid, {})) as copy:
+        if copy.setup and copy.setup.code:  # That is reported as the cause.
+            return
+        began = time.monotonic()
+        ended = await copy.run("exit 0", max(each.timeout for each in servers.values()) + _SPARE_SECONDS, _OUTPUT)
+        seconds = time.monotonic() - began
+    if ended.code:
+        raise UsageError(
+            f"{printable(ended.output.strip()) or f'A command with services {ended.killed}.'}\n",
+            "Mend it under [services]. It runs in the sandbox, so its program must be installed and on PATH, and "
+            "{data} is a folder that it can write.",
+        )
+    services.journal.add(
+        Noted(text=f"Services start for each command that may use them, in {seconds:.1f} s: {listed(servers)}.")
+    )
+
+
 def _require_space(services: RunServices) -> None:
     plan = services.plan
     agents = min(plan.agents, plan.total_agents)
@@ -90,21 +117,19 @@ def _require_space(services: RunServices) -> None:
     require_space(services.folder.path, services.store.path, services.start.oid, agents, others)
 
 
-def _describe_setup(services: RunServices) -> None:
-    notes, protection = [], services.protection
+def _describe_setup(services: RunServices) -> Iterator[str]:
+    protection = services.protection
     if services.plan.config.sandbox == "none":
-        notes.append("There is no sandbox: agents' commands can read and write whatever you can.")
+        yield "There is no sandbox: agents' commands can read and write whatever you can."
     if protection.files:
-        notes.append(f"{counted(len(protection.files), 'file')} protected: {listed(sorted(protection.files), 4)}.")
+        yield f"{counted(len(protection.files), 'file')} protected: {listed(sorted(protection.files), 4)}."
     if protection.unmatched:
-        notes.append(f"No file of the starting commit matches {listed(protection.unmatched)}, so it protects nothing.")
+        yield f"No file of the starting commit matches {listed(protection.unmatched)}, so it protects nothing."
     if services.shared:
-        notes.append(f"Shared from your checkout, with writes kept private: {listed(services.shared)}.")
+        yield f"Shared from your checkout, with writes kept private: {listed(services.shared)}."
     submodules = [path for path, entry in services.start.tree.walk() if entry.mode == SUBMODULE]
     if empty := [path for path in submodules if path not in services.shared]:
-        notes.append(f"Submodules that are not checked out stay empty: {listed(empty)}. See `git submodule update`.")
-    for note in notes:
-        services.journal.add(Noted(text=note))
+        yield f"Submodules that are not checked out stay empty: {listed(empty)}. See `git submodule update`."
 
 
 async def _fill_cache(services: RunServices) -> None:

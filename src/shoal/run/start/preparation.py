@@ -15,6 +15,7 @@ from shoal.core.work import Change
 from shoal.git.checkout import ignored_paths
 from shoal.git.tree import Tree
 from shoal.journal.events import RunCreated
+from shoal.judge.copies import fresh_copy
 from shoal.project.build_output import BuildOutput, as_build_output
 from shoal.project.dependencies.changes import Read, content
 from shoal.project.dependencies.installers import Installers
@@ -124,12 +125,9 @@ class Preparation:
     async def try_builds(self, workspaces: Workspaces, start: str) -> list[str]:
         """Find out which extensions can be built here, before any verdict. Returns what the user is told."""
         for each in (each for each in self._rebuilds if not each.why_impossible):
-            copy = await workspaces.open("", Change(start, {}), setup=False)
-            try:
+            async with fresh_copy(workspaces, Change(start, {}), setup=False) as copy:
                 script = "\n".join([*self._before_builds(), _at_root(each.script(anew=True))])
                 ended = await copy.run(script, self._given.limits.max_command_time, _OUTPUT)
-            finally:
-                await copy.remove()
             if ended.code or ended.killed:
                 each.give_up(f"On the starting commit, the build {ended.killed or f'fails: {_cause(ended.output)}'}")
         return [

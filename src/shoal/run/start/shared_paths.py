@@ -1,6 +1,7 @@
-"""Which parts of the user's checkout, outside git, every workspace borrows."""
+"""Which parts of the user's checkout, outside git, every workspace borrows, and which it may not see."""
 
 import posixpath
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from shoal.config.schema.run import Config
@@ -8,6 +9,9 @@ from shoal.core.errors import UsageError
 from shoal.core.work import SUBMODULE
 from shoal.git.checkout import ignored_paths
 from shoal.git.tree import Tree
+from shoal.judge.held_out.files import hidden_paths
+from shoal.run.start.submodules import secrets_in_submodules
+from shoal.run.start.uncommitted import included_paths
 
 _DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules", ".tox")
 _OF_YARN = (".pnp.cjs", ".pnp.loader.mjs", ".pnp.data.json", ".yarn/cache", ".yarn/unplugged", ".yarn/install-state.gz")
@@ -25,6 +29,12 @@ def shared_paths(config: Config, root: Path, subfolder: str, start: Tree) -> lis
     above = dict.fromkeys(map(str, (PurePosixPath(subfolder), *PurePosixPath(subfolder).parents)))
     yarns = (posixpath.normpath(f"{folder}/{name}") for folder in above for name in _OF_YARN)
     return [*submodules, *found, *(path for path in yarns if (root / path).exists() and not _tracked(path, start))]
+
+
+def paths_to_hide(checkout: Path, subfolder: str, home: Path, config: Config, shared: Sequence[str]) -> list[Path]:
+    """What no command of a run may see: Shoal's home, the held-out files, and secrets in shared submodules."""
+    secrets = secrets_in_submodules(checkout, shared, included_paths(checkout, subfolder, config))
+    return [home, *hidden_paths(config, checkout), *secrets]
 
 
 def _checked(given: str, root: Path, subfolder: str, start: Tree) -> str:
