@@ -172,41 +172,35 @@ async def _open(
     location: MemoryLocation, config: Config, folder: Path, setup: Listing | None
 ) -> AsyncIterator[_Evaluator]:
     """The starting commit has the setup's code, wherever the user's branch has got to. Without one it has HEAD's."""
+    root, subfolder = location.root, location.subfolder
     path = folder / "trunk.git"
-    code = setup.record.code if setup else git(location.root, "rev-parse", "HEAD^{tree}")
-    copy_objects(path, str(location.records if setup else location.root), [code])
+    code = setup.record.code if setup else git(root, "rev-parse", "HEAD^{tree}")
+    copy_objects(path, str(location.records if setup else root), [code])
     commit = make_commit(code, "", "shoal", 0, "The starting files")
     start = git(path, "hash-object", "-w", "-t", "commit", "--stdin", stdin=commit.data)
     git(path, "update-ref", TRUNK_REF, start)
     async with AsyncExitStack() as closing:
         journal = Journal(folder / "journal.db")
         closing.push_async_callback(journal.close)
-        fix_conventions(location.root, path, start)
-        store = Store(path, journal, location.root)
+        fix_conventions(root, path, start)
+        store = Store(path, journal, root)
         closing.push_async_callback(store.close)
-        reference = Reference(config, folder, location.root, location.environ) if config.reference.program else None
+        reference = Reference(config, folder, root, location.environ) if config.reference.program else None
         if reference:
             closing.push_async_callback(reference.close)
             await reference.start()
         tree = store.tree(start)
-        shared = shared_paths(config, location.root, location.subfolder, tree)
-        created = RunCreated(run=RUN, repo=str(location.root), subfolder=location.subfolder, start=start, head=start)
+        shared = shared_paths(config, root, subfolder, tree)
+        created = RunCreated(run=RUN, repo=str(root), subfolder=subfolder, start=start, head=start)
         # A build that fails here fails the verdict, since a record cannot be marked for review.
         prepared = Preparation(config, created, tree, store.read, shared, folder, location.environ)
-        hidden = partial(paths_to_hide, location.root, location.subfolder, location.home)
+        hidden = partial(paths_to_hide, root, subfolder, location.home)
         workspace_factory = WorkspaceFactory(
-            location.root,
-            location.subfolder,
-            folder,
-            location.environ,
-            hidden,
-            reference,
-            preparation=prepared,
-            store=store,
+            root, subfolder, folder, location.environ, hidden, reference, preparation=prepared, store=store
         )
         closing.push_async_callback(workspace_factory.close)
         workspaces = workspace_factory.workspaces(prepared.config, shared)
-        protection = Protection(config, store, tree, location.subfolder, compares=True)
+        protection = Protection(config, store, tree, subfolder, compares=True)
         judge = build_judge(config, journal, store, workspaces, protection, start, reference)
         recorder = ResultRecorder(config, store, judge, protection, location.memory, start, RUN)
         yield _Evaluator(store, start, protection.files, judge, recorder, config.check.may_be_missing)
