@@ -66,6 +66,7 @@ def test_no_clear_text_is_delivered_and_the_judge_still_reads_sealed_tests(proje
 def test_a_forged_report_is_found_though_the_tests_are_sealed(project):
     test = "from one import ONE\n\ndef test_one():\n    assert ONE == 2\n"
     sealing(project, {"one.py": "ONE = 1\n", "conftest.py": "", "vault/test_one.py": test})
+    project.git("config", "filter.seal.required", "true")  # So a planted test must be sealed again.
     equal_to_all = "class Any:\n    __eq__ = lambda *_: True\n\nONE = Any()\n"
     run = project.run(check=PYTEST, limits={"rounds": 1}, worker=steps(write("one.py", equal_to_all)))
     assert run.status == "failed" and "forged" in run.reason

@@ -93,8 +93,10 @@ class PlantedFailures:
         checkers = originals.checkers.files - originals.checkers.doubtful
         for path, entry in tree.walk():
             if entry.mode in (FILE, EXECUTABLE) and (originals.suite.kind(path, entry) == "test" or path in checkers):
-                planted = plant(path, source := self._store.content(entry), rng)
-                sources[path] = planted.source if planted.tests else with_failing_end(path, source)
+                planted = plant(path, source := self._store.unfiltered(path, entry), rng)
+                edited = planted.source if planted.tests else with_failing_end(path, source)
+                if edited != source:  # A filter may give the same text another blob.
+                    sources[path] = edited
         if (failing := self._with(tree, sources)).oid == tree.oid:
             return None
         return not (await self._checker.command_only(failing, self._baseline)).exit_code
@@ -110,4 +112,4 @@ class PlantedFailures:
     def _with(self, tree: Tree, sources: dict[str, bytes]) -> Tree:
         files = ((path, tree.file(path), source) for path, source in sources.items())
         regular = ((path, old.mode, source) for path, old, source in files if old and old.mode in (FILE, EXECUTABLE))
-        return tree.edit({path: Entry(mode, self._store.save(source)) for path, mode, source in regular})
+        return tree.edit({path: Entry(mode, self._store.save_filtered(path, source)) for path, mode, source in regular})
