@@ -16,7 +16,7 @@ class NodeReport(Struct):
     """What a node answers about a workspace."""
 
     value: Any
-    setup: CommandResult | None
+    setup: CommandResult | None = None
     snapshot: Snapshot | None = None
     number: int = 0
     """A later snapshot has a higher one."""

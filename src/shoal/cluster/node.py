@@ -128,16 +128,14 @@ class Node:
         return await self._report(name, await self._open[name].workspace.end_background(task))
 
     async def read(self, name: int, path: str) -> NodeReport:
-        workspace = self._open[name].workspace
-        return NodeReport(await workspace.read(path), workspace.setup)
+        return NodeReport(await self._open[name].workspace.read(path))
 
     async def write(self, name: int, path: str, data: bytes) -> NodeReport:
         await self._open[name].workspace.write(path, data)
         return await self._report(name, None)
 
     async def keep_text(self, name: int, text: str) -> NodeReport:
-        workspace = self._open[name].workspace
-        return NodeReport(await workspace.keep_text(text), workspace.setup)
+        return NodeReport(await self._open[name].workspace.keep_text(text))
 
     async def checkout(self, name: int, seen: Change, wanted: Change) -> NodeReport:
         each = self._open[name]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shoal.core.folders import shoal_home
 from shoal.sandbox.container.cleanup import remove_containers
-from shoal.sandbox.mounts.paths import remove_tree
+from shoal.sandbox.mounts.paths import closed_after, remove_tree
 
 # Ray ends an actor without warning, and its children too. This is nobody's child, and waits for its input to close.
 _REMOVER = """exec 3<&0
@@ -22,13 +22,10 @@ class NodeFolder:
         self.home = shoal_home(environ)
         (nodes := self.home / "nodes").mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = nodes / secrets.token_hex(6)
-        making = _locked(nodes, fcntl.LOCK_EX)
-        try:
+        with closed_after(_locked(nodes, fcntl.LOCK_EX)):
             _remove_abandoned(nodes, environ)
             self.folder.mkdir()
             self._held = _locked(self.folder, fcntl.LOCK_EX)
-        finally:
-            os.close(making)
         reading, self._alive = os.pipe()
         nowhere = subprocess.DEVNULL
         remover = ["sh", "-c", _REMOVER, "sh", str(self.folder)]

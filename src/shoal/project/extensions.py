@@ -23,6 +23,7 @@ _SUFFIXES = "c h cc cpp cxx hh hpp hxx inc inl cu cuh pyx pxd pxi rs f f90 F90 S
 SOURCES = (*(f"*.{each}" for each in _SUFFIXES.split()), "meson.build", "CMakeLists.txt", "*.[ch].in", "*.pyx.in")
 """A build can read these from any folder of the repository."""
 BUILD_SETTINGS = ("setup.py", "setup.cfg", "pyproject.toml", "Cargo.toml", "Cargo.lock")
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
 _FOR_PYTHON = re.compile(r"\.(cpython-[\w-]+|pypy[\w-]+|abi3)\.so$")
 _DECLARED = re.compile(rb"ext[-_]modules|rust_extensions|cffi_modules|maturin|scikit.build|skbuild|mesonpy")
 
@@ -51,14 +52,11 @@ def find_extensions(
     """The extensions in the checkout, by what builds them. `ignored` has the outermost paths that git ignores."""
     found: defaultdict[tuple[str, Builder], dict[Path, Path]] = defaultdict(dict)
     for path in (each for each in ignored if each.endswith((".so", ".node")) and (root / each).is_file()):
-        folder = _nearest(start, path, ("pyproject.toml", "setup.py"))
-        if (
-            path.endswith(".so")
-            and folder is not None
-            and (_FOR_PYTHON.search(path) or declares_any(start, folder, read))
-        ):
+        folder = _project_of(start, path)
+        has_python_name = _FOR_PYTHON.search(path)
+        if path.endswith(".so") and folder is not None and (has_python_name or declares_any(start, folder, read)):
             found[folder, _python_builder(start, folder, read)][root / path] = root / path
-        elif _FOR_PYTHON.search(path) or path.endswith(".node") or path in shared:
+        elif has_python_name or path.endswith(".node") or path in shared:
             found["", "unknown"][root / path] = root / path
     for path in (each for each in ignored if posixpath.basename(each) == "build"):
         folder = posixpath.dirname(path)
@@ -68,7 +66,7 @@ def find_extensions(
             built = (root / path).glob("cp3*/**/*.so")
             found[folder, "meson"] |= {each: each for each in built if _FOR_PYTHON.search(each.name)}
     for folder, site, path, is_editable in _installed_from(root, site_folders(root, subfolder, environ)):
-        if (folder, "meson") in found or not _has_any(start, folder, ("pyproject.toml", "setup.py")):
+        if (folder, "meson") in found or not _has_any(start, folder, _PROJECT_FILES):
             continue
         # In place of an installed copy, workspaces import the package from its source folder.
         homes = (posixpath.join(folder, inner, path) for inner in ("src", "python", "") if not is_editable)
@@ -83,8 +81,7 @@ def find_extensions(
 
 
 def declares_any(start: Tree, folder: str, read: Read) -> bool:
-    names = ("setup.py", "pyproject.toml")
-    return any(_DECLARED.search(content(start, posixpath.join(folder, name), read)) for name in names)
+    return any(_DECLARED.search(content(start, posixpath.join(folder, name), read)) for name in _PROJECT_FILES)
 
 
 def build_system(start: Tree, folder: str, read: Read) -> dict[str, Any]:
@@ -128,6 +125,6 @@ def _has_any(start: Tree, folder: str, names: Iterable[str]) -> bool:
     return any(start.file(posixpath.join(folder, name)) for name in names)
 
 
-def _nearest(start: Tree, path: str, names: Sequence[str]) -> str | None:
+def _project_of(start: Tree, path: str) -> str | None:
     folders = ("/".join(parent.parts) for parent in Path(path).parents)
-    return next((folder for folder in folders if _has_any(start, folder, names)), None)
+    return next((folder for folder in folders if _has_any(start, folder, _PROJECT_FILES)), None)

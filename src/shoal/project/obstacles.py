@@ -147,11 +147,8 @@ def _wants(
         is_there = on_host and shutil.which(name, path=environ.get("PATH", os.defpath))
         if not is_there and not _is_the_job(name, config, files):
             package = package_of(name, files)
-            yield (
-                f"the program {name}",
-                found.string,
-                install(package) if package else "Install it, so that it is on PATH.",
-            )
+            remedy = install(package) if package else "Install it, so that it is on PATH."
+            yield f"the program {name}", found.string, remedy
 
 
 def _found(pattern: re.Pattern[str], lines: Iterable[str]) -> dict[str, re.Match[str]]:

@@ -37,8 +37,7 @@ def refused_by(error: str) -> str:
     """The server that refused, if its port is well known or in use. The project's own server may be the job."""
     if not _REFUSED.search(error):
         return ""
-    known = [port for port in map(int, _PORT.findall(error)) if port in _SERVICES]
-    return _named(known or _ports(error) & ports_in_use())
+    return _named(_written(error).intersection(_SERVICES) or _ports(error) & ports_in_use())
 
 
 def skipped_for(reason: str, source: str, started: Collection[int | None]) -> str:

@@ -62,10 +62,7 @@ def _python(files: ProjectFiles, environ: Mapping[str, str]) -> _Tests | None:
     def has(program: str) -> bool:
         return bool(folder_of(program))
 
-    launcher = ""
-    for tool in ("uv", "poetry"):
-        if files.nearest(f"{tool}.lock") and has(tool):
-            launcher = launcher or f"{tool} run "
+    launcher = next((f"{tool} run " for tool in ("uv", "poetry") if files.nearest(f"{tool}.lock") and has(tool)), "")
     # A pytest from elsewhere would not see what the project's venv holds.
     has_pytest = any(venv.glob("lib/python*/site-packages/_pytest")) if venv else has("pytest")
     if not (venv and has_pytest) and has("tox") and (built := _tox_environment(files)):

@@ -11,9 +11,8 @@ from shoal.config.schema.resources import Needs
 from shoal.core.errors import RunError
 from shoal.core.protocols import CommandResult
 from shoal.core.text import one_line
-from shoal.sandbox.base import NOT_STARTED, Command, Mount, Sandbox
+from shoal.sandbox.base import NOT_STARTED, Command, Mount
 from shoal.sandbox.process.jobs import Jobs
-from shoal.workspace.checkout.folder import CheckoutLayout
 from shoal.workspace.checkout.overlay import Overlay
 from shoal.workspace.files import WorkspaceFiles
 from shoal.workspace.output import take_output
@@ -27,17 +26,9 @@ OBJECTS = Path("/shoal/objects")
 class WorkspaceCommands:
     """Runs scripts on one workspace's files: in the sandbox, with its caches and the reference program."""
 
-    def __init__(
-        self, files: WorkspaceFiles, layout: CheckoutLayout, sandbox: Sandbox, reference: Reference | None, owner: str
-    ) -> None:
-        self._files, self._layout, self._sandbox, self._reference, self._owner = (
-            files,
-            layout,
-            sandbox,
-            reference,
-            owner,
-        )
-        self._objects = Mount(layout.store.path / "objects", OBJECTS)
+    def __init__(self, files: WorkspaceFiles, reference: Reference | None) -> None:
+        self._files, self._reference = files, reference
+        self._objects = Mount(files.layout.store.path / "objects", OBJECTS)
         self.idle = asyncio.Event()
         self._has_run = self.was_cut_off = False
 
@@ -45,7 +36,7 @@ class WorkspaceCommands:
         """`script`, after whatever brings the checkout's .git up to date. The caller holds the files' lock."""
         checkout, base = await self._files.made(), self._files.edits.change.base
         if checkout.git_head != base or not self._has_run:
-            await self._layout.store.publish()
+            await self._files.layout.store.publish()
         if checkout.git_head != base:
             # The agent owns this .git, so only a command in the sandbox may touch it.
             script = f"git reset -q {base} >/dev/null 2>&1\n{script}"
@@ -67,19 +58,19 @@ class WorkspaceCommands:
         jobs: Mount | None = None,
     ) -> CommandResult:
         files, (log, seen) = self._files, self._files.new_output_file()
-        go_cache = next((each for each in self._layout.builds if posixpath.basename(each) == _GO_CACHE), None)
+        go_cache = next((each for each in files.layout.builds if posixpath.basename(each) == _GO_CACHE), None)
         caches = {"GOCACHE": str(files.seen_root / go_cache)} if go_cache else {}
         command = Command(
             script,
             files.root,
-            self._layout.subfolder,
+            files.layout.subfolder,
             files.scratch_folder,
             log,
             timeout,
             (files.output, self._objects, *filter(None, [jobs])),
             {**caches, **(env or {})},
             files.checkout.lower.root if isinstance(files.checkout, Overlay) else None,
-            owner=self._owner,
+            owner=files.owner,
             needs=needs,
             ports=ports or {},
             gets_services=gets_services,
@@ -90,10 +81,10 @@ class WorkspaceCommands:
         self.idle.clear()
         ended = None
         try:
-            if self._reference and self._owner:
-                ended = await self._reference.run_with_stub(self._sandbox, command)
+            if self._reference and files.owner:
+                ended = await self._reference.run_with_stub(files.sandbox, command)
             else:
-                ended = await self._sandbox.run(command)
+                ended = await files.sandbox.run(command)
         finally:
             files.running -= 1
             files.edits.written = None
@@ -102,7 +93,7 @@ class WorkspaceCommands:
                 log.unlink(missing_ok=True)
             if not files.running:
                 self.idle.set()
-        if ended.killed == NOT_STARTED and not self._owner:  # That says nothing about the code, so it is no verdict.
+        if ended.killed == NOT_STARTED and not files.owner:  # That says nothing about the code, so it is no verdict.
             said = one_line(take_output(log, SHORT_OUTPUT, seen), 300)
             raise RunError(f"A command {NOT_STARTED}: {said}", "See `shoal doctor`, then resume.")
         return CommandResult(ended.code, take_output(log, limit, seen), ended.killed)
@@ -111,4 +102,4 @@ class WorkspaceCommands:
         """A sandbox that stays, for background commands."""
         mount = Mount(self._files.folder / f"jobs-{secrets.token_hex(4)}", Path("/shoal/jobs"))
         execute = partial(self.execute, timeout=math.inf, limit=SHORT_OUTPUT, gets_services=True, jobs=mount)
-        return Jobs(mount.source, self._sandbox.seen_at(mount), execute)
+        return Jobs(mount.source, self._files.sandbox.seen_at(mount), execute)

@@ -30,8 +30,8 @@ class WorkspaceFiles:
     def __init__(
         self, top: Path, sandbox: Sandbox, pool: CheckoutPool, go_cache: GoCache, owner: str, change: Change, warm: bool
     ) -> None:
-        self._sandbox, self._pool, self._layout, self._go_cache = sandbox, pool, pool.layout, go_cache
-        self._owner = owner
+        self.sandbox, self._pool, self.layout, self._go_cache = sandbox, pool, pool.layout, go_cache
+        self.owner = owner
         self.folder = pool.new_path(owner or "copy")
         self.root = self.folder / "files"
         self.scratch_folder = top / "scratch" / owner if owner else self.folder / "scratch"
@@ -39,7 +39,7 @@ class WorkspaceFiles:
         self.seen_root, self.seen_scratch = sandbox.roots(self.root, self.scratch_folder)
         self.checkout: Checkout | None = None
         self.is_overlay = False
-        self.edits = EditTracker(pool.layout.store, pool, change)
+        self.edits = EditTracker(pool, change)
         self.lock = asyncio.Lock()
         """Held while Shoal works on the files, and while an overlay is mounted."""
         self.running = 0
@@ -54,7 +54,7 @@ class WorkspaceFiles:
         root, inner = self._locate(path, writing=False)
         with as_tool_error("read", path):
             if root is not self.root:
-                return paths.read_file(root, inner, self._layout.size_limit)
+                return paths.read_file(root, inner, self.layout.size_limit)
             async with self.lock:
                 return (await self.made()).read(inner)
 
@@ -83,14 +83,14 @@ class WorkspaceFiles:
         async with self.lock:
             await self.look()
             overlooked = sorted(self.checkout.untracked.overlooked) if self.checkout else []
-            here = f"/{self._layout.subfolder}"
+            here = f"/{self.layout.subfolder}"
             return self.edits.snapshot([posixpath.relpath(f"/{path}", here) for path in overlooked[:_MOST_IGNORED]])
 
     async def move_to(self, change: Change, on_moved: Callable[[Files], None]) -> None:
         """Make the files those of `change`. `on_moved` hears what that wrote."""
         async with self.lock:
             if checkout := self.checkout:
-                before, unsaved = self._layout.store.tree_with(self.edits.change), self.edits.unsaved
+                before, unsaved = self.layout.store.tree_with(self.edits.change), self.edits.unsaved
                 with as_tool_error("update", "the workspace"):
                     files = await self._pool.move(checkout, before, change, lambda: not self.running, unsaved)
                 on_moved(files)
@@ -112,9 +112,9 @@ class WorkspaceFiles:
                     self.checkout = await self._pool.overlay(self.root, self.edits.change)
                 else:
                     self.checkout = await self._pool.plain(
-                        self.root, self.edits.change, bool(self._owner), self._is_warm
+                        self.root, self.edits.change, bool(self.owner), self._is_warm
                     )
-            if not self._owner and self._go_cache.is_filled:
+            if not self.owner and self._go_cache.is_filled:
                 await self._pool.in_thread(lambda: self._go_cache.copy_to(self.scratch_folder))
             self.settled_at = time.monotonic() + CLOCK_TICK
         return self.checkout
@@ -126,16 +126,16 @@ class WorkspaceFiles:
 
     def new_output_file(self) -> tuple[Path, str]:
         name = f"{secrets.token_hex(4)}.txt"
-        return self.output.source / name, str(self._sandbox.seen_at(self.output) / name)
+        return self.output.source / name, str(self.sandbox.seen_at(self.output) / name)
 
     def _locate(self, path: str, writing: bool) -> tuple[Path, str]:
         """The host folder that a path of the sandbox lies in, and the path from there."""
-        whole = PurePosixPath(os.path.normpath(self.seen_root / self._layout.subfolder / path))
-        outputs = [] if writing else [(self.output.source, self._sandbox.seen_at(self.output))]
+        whole = PurePosixPath(os.path.normpath(self.seen_root / self.layout.subfolder / path))
+        outputs = [] if writing else [(self.output.source, self.sandbox.seen_at(self.output))]
         for folder, seen in [(self.root, self.seen_root), *outputs, (self.scratch_folder, self.seen_scratch)]:
             if whole.is_relative_to(seen):
                 inner = whole.relative_to(seen)
-                if folder is self.root and any(inner.is_relative_to(shared) for shared in self._layout.shared):
+                if folder is self.root and any(inner.is_relative_to(shared) for shared in self.layout.shared):
                     raise ToolError(f"{path} is shared from the checkout, and no part of your change. Use bash for it.")
                 return folder, str(inner)
         raise ToolError(f"{path} is outside the repository and {self.seen_scratch}.")
@@ -155,7 +155,7 @@ class WorkspaceFiles:
 
     async def hold_build_cap(self) -> bool:
         """Remove what an agent has built if the run's cap has no room for it. Returns whether it was removed."""
-        if not (cache := self._pool.build_cache) or not self._owner or self.running:
+        if not (cache := self._pool.build_cache) or not self.owner or self.running:
             return False
         async with self.lock:
             return bool(self.checkout and not self.running and not await cache.settle(self.checkout.root))
@@ -165,10 +165,10 @@ class WorkspaceFiles:
         if checkout:
             # A build that was cut off may have left half a file that looks up to date.
             if self._keeps_build and not was_cut_off and self._pool.build_cache:
-                await self._pool.build_cache.keep(checkout, self._layout.store.tree_with(self.edits.change))
+                await self._pool.build_cache.keep(checkout, self.layout.store.tree_with(self.edits.change))
             if self._is_start and not was_cut_off:
                 self._go_cache.keep(self.scratch_folder)
-            await self._pool.take_back(checkout, reuse=bool(self._owner))
+            await self._pool.take_back(checkout, reuse=bool(self.owner))
         with suppress(OSError):
             self.folder.rmdir()
         if self.folder.exists():

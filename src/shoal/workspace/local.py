@@ -12,7 +12,7 @@ from shoal.core.text import encode, listed
 from shoal.core.work import Change, Files
 from shoal.git.store import Store
 from shoal.sandbox.base import Mount, Sandbox
-from shoal.sandbox.network.connections import serving
+from shoal.sandbox.network.connections import serve_each
 from shoal.workspace.background import BackgroundCommands
 from shoal.workspace.builds.cache import BuildCache
 from shoal.workspace.builds.go_cache import GoCache
@@ -88,12 +88,12 @@ class LocalWorkspace:
     """One working copy. It keeps order among its files, its commands, `setup` and the background commands."""
 
     def __init__(self, common: LocalWorkspaces, owner: str, change: Change, shared: bool, warm: bool) -> None:
-        self._common, self._config, self._owner = common, common.config, owner
+        self._config = common.config
         self._files = files = WorkspaceFiles(
             common.folder, common.sandbox, common.pool, common.go_cache, owner, change, warm
         )
         files.is_overlay = common.config.workspaces == "overlay" and bool(owner) and not shared
-        self._commands = WorkspaceCommands(files, common.layout, common.sandbox, common.reference, owner)
+        self._commands = WorkspaceCommands(files, common.reference)
         self._setup = SetupCommand(common.manifests, files.edits, self._execute_setup, for_agent=bool(owner))
         self._hosted: set[Path] = set()
         """The sockets of the agent programs that are running here."""
@@ -122,11 +122,11 @@ class LocalWorkspace:
         async with AsyncExitStack() as using, AsyncExitStack() as hosting:
             await using.enter_async_context(self._files.lock)
             # Setup waits for running commands to end, and one with services may be waiting for this one.
-            notice = await self._set_up_again(limit // 3) if self._owner and not self._hosted else ""
+            notice = await self._set_up_again(limit // 3) if self._files.owner and not self._hosted else ""
             if background:
                 await self._prepare_background(task)
             given, script, beside = script, await self._commands.readied(script), self._backgrounds.get(task)
-            ports = await hosting.enter_async_context(serving(services or {}, self._files.folder))
+            ports = serve_each(services or {}, self._files.folder, hosting)
             self._hosted.update(ports.values())
             hosting.callback(self._hosted.difference_update, ports.values())
             if not self._files.is_overlay:
@@ -164,9 +164,7 @@ class LocalWorkspace:
         async with (files := self._files).lock:
             await files.made()
         files.edits.written = None
-        return CaseRunner(
-            self._common.sandbox, files.root, self._common.layout.subfolder, files.scratch_folder, files.folder
-        )
+        return CaseRunner(files.sandbox, files.root, files.layout.subfolder, files.scratch_folder, files.folder)
 
     async def checkout(self, change: Change) -> None:
         def on_moved(files: Files) -> None:

@@ -94,14 +94,12 @@ def _getting(package: str, tool: str, files: ProjectFiles) -> str:
         project, tools = whole.get("project", {}), whole.get("tool", {})
         groups = {name: each.get("dependencies", {}) for name, each in tools.get("poetry", {}).get("group", {}).items()}
         groups |= whole.get("dependency-groups", {})
+        extras = project.get("optional-dependencies", {})
         places = [
             ("", project.get("dependencies", ())),
             ("", groups.get("dev", ()) if is_uv else ()),
             *((f"{group} {shlex.quote(name)}", each) for name, each in groups.items()),
-            *(
-                (f"{extra} {shlex.quote(name)}", each)
-                for name, each in project.get("optional-dependencies", {}).items()
-            ),
+            *((f"{extra} {shlex.quote(name)}", each) for name, each in extras.items()),
         ]
         for command, lines in places:
             if any(isinstance(line, str) and holds(line) for line in lines):

@@ -49,14 +49,16 @@ def _kind(path: str) -> tuple[str, _Reader] | None:
     return next(((kind, read) for kind, names, read in _KINDS if any(fnmatch(name, n) for n in names.split())), None)
 
 
-def _at(table: object, *keys: str) -> list[Any]:
-    """The values at a path through nested tables, in which `*` stands for every key."""
-    if not keys:
-        return [table]
-    if not isinstance(table, dict):
-        return []
-    inner = table.values() if keys[0] == "*" else [table[keys[0]]] if keys[0] in table else []
-    return [found for value in inner for found in _at(value, *keys[1:])]
+def _at(whole: object, *paths: str) -> list[Any]:
+    """The values at dotted paths through nested tables, in which `*` stands for every key."""
+    found = []
+    for path in paths:
+        values = [whole]
+        for key in path.split("."):
+            tables = (each for each in values if isinstance(each, dict))
+            values = [value for table in tables for name, value in table.items() if key in (name, "*")]
+        found += values
+    return found
 
 
 def _text(value: object) -> str:
@@ -87,9 +89,9 @@ def _pyproject(text: str) -> Iterator[Required]:
     )
     tables = "tool.poetry.dependencies tool.poetry.dev-dependencies tool.poetry.group.*.dependencies tool.uv.sources"
     whole = tomllib.loads(text)
-    yield from _pep508(line for key in lists.split() for each in _at(whole, *key.split(".")) for line in each)
-    yield from (each for table in _at(whole, "tool", "tox") for each in _tox_tables(table))
-    yield from _python_table(each for key in tables.split() for each in _at(whole, *key.split(".")))
+    yield from _pep508(line for each in _at(whole, *lists.split()) for line in each)
+    yield from (each for table in _at(whole, "tool.tox") for each in _tox_tables(table))
+    yield from _python_table(_at(whole, *tables.split()))
 
 
 def _requirements(text: str) -> Iterator[Required]:
@@ -130,12 +132,11 @@ def _tox_ini(text: str) -> Iterator[Required]:
 
 def _tox_tables(table: object) -> Iterator[Required]:
     keys = ("requires", "env_run_base.deps", "env_pkg_base.deps", "env.*.deps")
-    return _pep508(line for key in keys for each in _at(table, *key.split(".")) for line in each)
+    return _pep508(line for each in _at(table, *keys) for line in each)
 
 
 def _pipfile(text: str) -> Iterator[Required]:
-    whole = tomllib.loads(text)
-    return _python_table([*_at(whole, "packages"), *_at(whole, "dev-packages")])
+    return _python_table(_at(tomllib.loads(text), "packages", "dev-packages"))
 
 
 def _pipfile_lock(text: str) -> Iterator[Required]:
@@ -157,8 +158,7 @@ def _conda(text: str) -> Iterator[Required]:
 
 
 def _tables(whole: object, keys: Iterable[str]) -> Iterator[Required]:
-    tables = (each for key in keys for each in _at(whole, *key.split(".")))
-    return ((name, _text(spec)) for table in tables for name, spec in (table or {}).items())
+    return ((name, _text(spec)) for table in _at(whole, *keys) for name, spec in (table or {}).items())
 
 
 def _package_json(text: str) -> Iterator[Required]:
@@ -184,9 +184,8 @@ def _yarn_lock(text: str) -> Iterator[Required]:
 
 def _pnpm_lock(text: str) -> Iterator[Required]:
     section = re.search(r"^packages:\s*$(.*?)(?=^\S|\Z)", text, re.MULTILINE | re.DOTALL)
-    return iter(
-        re.findall(r"^  '?/?(@?[^@\s']+?)[@/]((?:\d|\w+:)[^\s('_]*?)(?:[('_].*)?:", section[1], re.M) if section else ()
-    )
+    entry = r"^  '?/?(@?[^@\s']+?)[@/]((?:\d|\w+:)[^\s('_]*?)(?:[('_].*)?:"
+    return iter(re.findall(entry, section[1], re.MULTILINE) if section else ())
 
 
 def _pnpm_workspace(text: str) -> Iterator[Required]:

@@ -28,9 +28,8 @@ def add_cargo(found: Registries) -> None:
     )
 
     def add(index: str, token: str = "") -> str:
-        return "sparse+" * index.startswith("sparse+") + found.add(
-            index.removeprefix("sparse+"), "cargo", access, token
-        )
+        protocol = "sparse+" if index.startswith("sparse+") else ""
+        return protocol + found.add(index.removeprefix(protocol), "cargo", access, token)
 
     indexes = {name: table["index"] for name, table in settings.get("registries", {}).items() if "index" in table}
     for variable, index in environ.items():

@@ -35,10 +35,8 @@ def find_program(name: str, environ: Mapping[str, str]) -> Path:
     folders = [folder for folder in environ.get("PATH", os.defpath).split(":") if os.path.isabs(folder)]
     if found := shutil.which(name, path=":".join(folders)):
         return Path(found)
-    package, other = ("bubblewrap", _OPT_OUT) if name == "bwrap" else (name, "")
-    package = "docker.io" if name == "docker" else package
-    if name == "bwrap":
-        other = f'Or use containers: sandbox = "podman" or "docker", with an `image`. {other}'
+    package = {"bwrap": "bubblewrap", "docker": "docker.io"}.get(name, name)
+    other = f'Or use containers: sandbox = "podman" or "docker", with an `image`. {_OPT_OUT}' if name == "bwrap" else ""
     raise UsageError(
         f"Agents' commands need {package}, and there is no `{name}` on PATH.",
         f"Run `sudo apt-get install {package}`, or the like with your package manager. {other}".strip(),

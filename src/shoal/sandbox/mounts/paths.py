@@ -13,6 +13,14 @@ OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 @contextmanager
+def closed_after(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
 def parent_of(root: Path, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
     """A descriptor of the folder that holds `path`, and the last part of `path`."""
     *folders, name = path.split("/")
@@ -128,17 +136,13 @@ def place_at(folder: int, name: str, mode: int, data: bytes, modified_ns: int | 
     elif mode == SUBMODULE:
         os.mkdir(name, dir_fd=folder)
     else:
-        file = os.open(
-            name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if mode == EXECUTABLE else 0o644, dir_fd=folder
-        )
-        try:
+        permissions = 0o755 if mode == EXECUTABLE else 0o644
+        with closed_after(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions, dir_fd=folder)) as file:
             while data:
                 data = data[os.write(file, data) :]
             if modified_ns:
                 os.utime(file, ns=(modified_ns, modified_ns))
             return os.fstat(file)
-        finally:
-            os.close(file)
     return os.stat(name, dir_fd=folder, follow_symlinks=False)
 
 

@@ -3,8 +3,8 @@
 import asyncio
 import secrets
 import socket
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -15,14 +15,12 @@ _MOST_CONNECTIONS = 32
 _LONGEST_LINE = 16 * 2**20
 
 
-@asynccontextmanager
-async def serving(services: Mapping[str, Service], folder: Path) -> AsyncIterator[dict[str, Path]]:
-    """Yields `Command.ports`. The sockets are in `folder`, which no command sees."""
-    async with AsyncExitStack() as closing:
-        yield {
-            name: serve_at(folder / f"{secrets.token_hex(4)}.sock", partial(attend, each), _MOST_CONNECTIONS, closing)
-            for name, each in services.items()
-        }
+def serve_each(services: Mapping[str, Service], folder: Path, closing: AsyncExitStack) -> dict[str, Path]:
+    """Serve until `closing` ends. Returns `Command.ports`. The sockets are in `folder`, which no command sees."""
+    return {
+        name: serve_at(folder / f"{secrets.token_hex(4)}.sock", partial(attend, each), _MOST_CONNECTIONS, closing)
+        for name, each in services.items()
+    }
 
 
 async def attend(service: Service, client: socket.socket) -> None:

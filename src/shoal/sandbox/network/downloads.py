@@ -67,10 +67,9 @@ class Online(_Cached):
         if self.proxy:
             with host_failures():
                 ports = dict.fromkeys(_PROXY, self.proxy.started())
-            env = {"no_proxy": _DIRECT, "NO_PROXY": _DIRECT, "NODE_USE_ENV_PROXY": "1", **command.env}
-            command = replace(command, ports={**ports, **command.ports}, env=env)
-            if self.proxy.relay:
-                with host_failures():
+                env = {"no_proxy": _DIRECT, "NO_PROXY": _DIRECT, "NODE_USE_ENV_PROXY": "1", **command.env}
+                command = replace(command, ports={**ports, **command.ports}, env=env)
+                if self.proxy.relay:
                     command = self.proxy.relay.equipped(command, self.inner)
         return await self.inner.run(command)
 

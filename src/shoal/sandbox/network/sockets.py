@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 
+from shoal.sandbox.mounts.paths import closed_after
+
 BACKLOG = 1024
 _CHUNK = 2**16
 _Handler = Callable[[socket.socket], Awaitable[None]]
@@ -15,8 +17,7 @@ _Handler = Callable[[socket.socket], Awaitable[None]]
 def listen_at(path: Path) -> socket.socket:
     """A listening Unix socket, in place of any that a killed session left. `path` may be longer than 108 bytes."""
     path.unlink(missing_ok=True)
-    with ExitStack() as closing, ExitStack() as on_failure:
-        closing.callback(os.close, folder := os.open(path.parent, os.O_PATH))
+    with closed_after(os.open(path.parent, os.O_PATH)) as folder, ExitStack() as on_failure:
         listener = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(f"/proc/self/fd/{folder}/{path.name}")
         path.chmod(0o600)
@@ -27,8 +28,7 @@ def listen_at(path: Path) -> socket.socket:
 
 def connect_to(path: Path) -> socket.socket:
     """A connection to a Unix socket. This never waits: such a socket takes a connection at once or not at all."""
-    with ExitStack() as closing, ExitStack() as on_failure:
-        closing.callback(os.close, file := os.open(path, os.O_PATH))
+    with closed_after(os.open(path, os.O_PATH)) as file, ExitStack() as on_failure:
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         connection.setblocking(False)
         connection.connect(f"/proc/self/fd/{file}")

@@ -73,11 +73,10 @@ def allowed_variables(config: Config, environ: Mapping[str, str], secret_names: 
         for name, value in environ.items()
         if name not in secrets and (_PASSED.fullmatch(name) or name in HOME_VARIABLES or name in config.env)
     }
-    downloads = config.downloads
-    if downloads:
+    if config.downloads:
         # Downloads need a cache that can be written, so these move into the command's own home.
         passed = {name: value for name, value in passed.items() if name not in {"CARGO_HOME", "GOMODCACHE"}}
-    return dict(_DEFAULTS) | home_defaults(environ, network=downloads) | passed
+    return dict(_DEFAULTS) | home_defaults(environ, network=config.downloads) | passed
 
 
 def withheld_variables(config: Config, environ: Mapping[str, str], secret_names: Collection[str]) -> list[str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from shoal.core.protocols import CommandResult
 from shoal.core.text import encode
 from shoal.sandbox.base import Exit
-from shoal.sandbox.mounts.paths import remove_tree
+from shoal.sandbox.mounts.paths import closed_after, remove_tree
 from shoal.sandbox.process.launch import word
 from shoal.sandbox.process.runner import MAX_OUTPUT, host_failures, past_output_limit, past_time_limit
 
@@ -167,9 +167,7 @@ def _after(seconds: float, job: Job, action: Callable[[], object]) -> None:
 def _pipe(path: Path, closing: ExitStack) -> int:
     """A new named pipe that is open at both ends, so that neither side ever waits for the other to open it."""
     os.mkfifo(path, 0o600)
-    pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)
-    closing.callback(os.close, pipe)
-    return pipe
+    return closing.enter_context(closed_after(os.open(path, os.O_RDWR | os.O_NONBLOCK)))
 
 
 def _listen(path: Path, closing: ExitStack, take: Callable[[bytes], None]) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from shoal.sandbox.mounts.paths import closed_after
+
 FIRST_RESERVED = 250
 """A program can be given descriptors below this number."""
 _SAVED_STDERR = FIRST_RESERVED + 1
@@ -26,12 +28,8 @@ def words(texts: Iterable[str]) -> str:
 
 def parked(descriptor: int, closing: ExitStack) -> int:
     """Move a descriptor to a number that no redirection of `launch` will overwrite."""
-    try:
-        moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_PARKED)
-    finally:
-        os.close(descriptor)
-    closing.callback(os.close, moved)
-    return moved
+    with closed_after(descriptor):
+        return closing.enter_context(closed_after(fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_PARKED)))
 
 
 def launch(program: str, descriptors: Mapping[int, int], folder: str, umask: int, env: Mapping[str, str]) -> str:

@@ -17,6 +17,7 @@ from shoal.config.schema.run import Limits
 from shoal.core.errors import RunError, ToolError
 from shoal.core.text import encode
 from shoal.sandbox.base import NOT_STARTED, Exit
+from shoal.sandbox.mounts.paths import closed_after
 from shoal.sandbox.process.watchdog import Watchdog, children_of
 from shoal.sandbox.resources.command_queue import CommandSlot, SetBusy
 
@@ -91,7 +92,7 @@ class Process:
         # A pipe and not the file itself, which `echo >/dev/stderr` would reopen and empty.
         self._pipe, writing = os.pipe()
         try:
-            with slot.affinity.inherited():
+            with closed_after(writing), slot.affinity.inherited():
                 self._process = subprocess.Popen(
                     argv,
                     stdin=stdin,
@@ -105,8 +106,6 @@ class Process:
         except BaseException:
             os.close(self._pipe)
             raise
-        finally:
-            os.close(writing)
         self.pid = self._process.pid
         self._affinity = slot.affinity
         self._affinity.tops.add(self.pid)

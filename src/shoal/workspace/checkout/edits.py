@@ -4,7 +4,6 @@ from contextlib import suppress
 from shoal.core.protocols import Snapshot
 from shoal.core.work import Change, Files
 from shoal.git.objects import BLOB, make_object
-from shoal.git.store import Store
 from shoal.git.tree import Tree
 from shoal.workspace.checkout.folder import Checkout
 from shoal.workspace.checkout.pool import FEW_FILES, CheckoutPool
@@ -15,8 +14,8 @@ from shoal.workspace.output import as_tool_error
 class EditTracker:
     """A workspace's change, kept up to date by looking at its files."""
 
-    def __init__(self, store: Store, pool: CheckoutPool, change: Change) -> None:
-        self._store, self._pool = store, pool
+    def __init__(self, pool: CheckoutPool, change: Change) -> None:
+        self._store, self._pool = pool.layout.store, pool
         self.change = change
         """The change as of the last snapshot."""
         self.written: set[str] | None = set()

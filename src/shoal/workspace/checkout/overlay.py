@@ -143,7 +143,7 @@ class Overlay(Checkout):
         except PermissionError:  # The scan reports it.
             yield from (path for path in self._deleted if path.startswith(prefix))
             return
-        try:
+        with paths.closed_after(folder):
             if prefix and is_opaque(folder):
                 yield from self.lower.below(prefix[:-1])
                 return
@@ -155,8 +155,6 @@ class Overlay(Checkout):
                     yield from self._hidden(folder, item.name, f"{path}/")
                 else:
                     yield from self.lower.below(path)
-        finally:
-            os.close(folder)
 
     def _shows_lower(self, path: str) -> bool:
         """Whether the upper folder has nothing to say about `path`."""
@@ -172,11 +170,8 @@ class Overlay(Checkout):
         return False
 
     def _is_merged(self, folder: int, name: str, path: str) -> bool:
-        inner = os.open(name, paths.OPEN_FOLDER, dir_fd=folder)
-        try:
+        with paths.closed_after(os.open(name, paths.OPEN_FOLDER, dir_fd=folder)) as inner:
             return path in self.lower.folders and not is_opaque(inner)
-        finally:
-            os.close(inner)
 
     def _make_parents(self, path: str, force: bool) -> bool:
         """Make the folders above `path` in the upper folder. Whether the lower one shows through the last of them.
@@ -223,15 +218,12 @@ class Overlay(Checkout):
 
     def _remove_if_empty(self, folder: int, name: str, path: str, merged: bool) -> bool:
         beneath = os.listdir(self.lower.root / path) if merged and self._is_merged(folder, name, path) else []
-        inner = os.open(name, paths.OPEN_FOLDER, dir_fd=folder)
-        try:
+        with paths.closed_after(os.open(name, paths.OPEN_FOLDER, dir_fd=folder)) as inner:
             names = set(os.listdir(inner))
             if not names.issuperset(beneath) or not all(stat.S_ISCHR(_mode_at(inner, each)) for each in names):
                 return False
             for whiteout in names:
                 os.unlink(whiteout, dir_fd=inner)
-        finally:
-            os.close(inner)
         os.rmdir(name, dir_fd=folder)
         return True
 

@@ -50,13 +50,12 @@ def not_compiled(sources: Collection[str], tracked: Iterable[str]) -> set[str]:
 def _walk(outer: int, name: str, path: str) -> Iterator[tuple[str, bool]]:
     if _MADE_BY_TOOLS.fullmatch(name):
         return
-    with suppress(OSError):
-        folder = os.open(name, paths.OPEN_FOLDER, dir_fd=outer)
-        try:
-            with os.scandir(folder) as items:
-                for item in items:
-                    yield f"{path}/{item.name}", item.is_file(follow_symlinks=False)
-                    if item.is_dir(follow_symlinks=False):
-                        yield from _walk(folder, item.name, f"{path}/{item.name}")
-        finally:
-            os.close(folder)
+    with (
+        suppress(OSError),
+        paths.closed_after(os.open(name, paths.OPEN_FOLDER, dir_fd=outer)) as folder,
+        os.scandir(folder) as items,
+    ):
+        for item in items:
+            yield f"{path}/{item.name}", item.is_file(follow_symlinks=False)
+            if item.is_dir(follow_symlinks=False):
+                yield from _walk(folder, item.name, f"{path}/{item.name}")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from shoal.core.work import EXECUTABLE, FILE, INCOMING, SUBMODULE, SYMLINK, Entry
 from shoal.git.objects import BLOB, make_object
 from shoal.git.tree import Tree
-from shoal.sandbox.mounts.paths import OPEN_FOLDER, read_at
+from shoal.sandbox.mounts.paths import OPEN_FOLDER, closed_after, read_at
 from shoal.workspace.checkout.ignore import Ignores, lines_of
 from shoal.workspace.checkout.overlooked import is_source, sources_below
 
@@ -113,8 +113,7 @@ class Scan:
         """Scan one folder. `ignores` is None inside an ignored one, where only tracked files count."""
         if prefix.count("/") > MOST_DEPTH:
             raise OSError(f"it is more than {MOST_DEPTH} folders deep")
-        folder = os.open(name, OPEN_FOLDER, dir_fd=outer)
-        try:
+        with closed_after(os.open(name, OPEN_FOLDER, dir_fd=outer)) as folder:
             with os.scandir(folder) as listing:
                 items = {item.name: item for item in listing}
             self._spend(len(items))
@@ -136,8 +135,6 @@ class Scan:
                     continue  # In a shared workspace, another agent's command is running.
                 except OSError as error:
                     self.unsaved[path] = error.strerror or str(error)
-        finally:
-            os.close(folder)
 
     def _with_own(self, ignores: Ignores, folder: int, prefix: str, own: "os.DirEntry[str] | None") -> Ignores:
         if not own:

@@ -5,7 +5,6 @@ import secrets
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from shoal.config.schema.run import Config
 from shoal.core.errors import UsageError
 from shoal.sandbox.base import Command, Exit, Mount, Sandbox
 from shoal.sandbox.bubblewrap.probe import find_program
-from shoal.sandbox.mounts.paths import remove_tree
+from shoal.sandbox.mounts.paths import closed_after, remove_tree
 from shoal.sandbox.process.launch import launch, word, words
 from shoal.sandbox.process.runner import host_failures
 from shoal.workspace.case_runner import CaseRunner, Inputs, Observation
@@ -104,14 +103,13 @@ class Reference:
         program = f"{self._exec(sandbox)} {words(call.arguments)}"
         script = f"unset ${{!LC_*}} {words(sorted(self.variables))}\n"
         script += launch(program, call.descriptors, call.folder, call.umask, env)
-        descriptors = list(call.descriptors.values())
         command = replace(
             caller,
             script=script,
             subfolder="",
             output=Path(os.devnull),
             env={},
-            descriptors=descriptors,
+            descriptors=list(call.descriptors.values()),
             is_nested=True,
         )
         return await sandbox.run(self._with_program(sandbox, command))
@@ -147,9 +145,7 @@ def _require_sandbox(config: Config) -> None:
 def _require_duplication(bash: Path) -> None:
     child = subprocess.Popen([bash, "--norc", "-c", "read"], stdin=subprocess.PIPE, env={})
     try:
-        with child, ExitStack() as closing:
-            process = os.pidfd_open(child.pid)
-            closing.callback(os.close, process)
+        with child, closed_after(os.pidfd_open(child.pid)) as process:
             os.close(duplicate(process, 0))
     except (OSError, AttributeError) as error:
         raise UsageError(

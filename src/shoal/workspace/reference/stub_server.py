@@ -18,6 +18,7 @@ from typing import Any
 from shoal.core.errors import ShoalError
 from shoal.core.text import encode, one_line
 from shoal.sandbox.base import Exit
+from shoal.sandbox.mounts.paths import closed_after
 from shoal.sandbox.network.sockets import readable
 from shoal.sandbox.process.launch import FIRST_RESERVED, parked, word
 from shoal.sandbox.process.watchdog import descendants_of
@@ -72,9 +73,7 @@ class StubServer:
 
     async def serve(self, fifo: Path) -> None:
         """Serve until cancelled, which ends every call."""
-        with ExitStack() as closing:
-            requests = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
-            closing.callback(os.close, requests)
+        with closed_after(os.open(fifo, os.O_RDWR | os.O_NONBLOCK)) as requests:
             async with asyncio.TaskGroup() as calls:
                 while True:
                     await readable(requests)
@@ -95,8 +94,7 @@ class StubServer:
     async def _answer(self, pid: int, count: int, is_too_many: bool) -> None:
         with suppress(OSError), ExitStack() as closing:  # With the stub gone, there is nobody to tell.
             closing.callback(self._serving.discard, pid)
-            process = os.pidfd_open(pid)
-            closing.callback(os.close, process)
+            process = closing.enter_context(closed_after(os.pidfd_open(pid)))
             if pid not in descendants_of(self._top, self._most_processes):  # It has ended, and its id is another's.
                 return
             if is_too_many:
@@ -154,14 +152,11 @@ def _call_of(pid: int, process: int, count: int, closing: ExitStack) -> StubCall
 
 
 def _tell(process: int, text: str) -> None:
-    with ExitStack() as closing:
-        theirs = duplicate(process, _ANSWER)
-        closing.callback(os.close, theirs)
+    with closed_after(duplicate(process, _ANSWER)) as theirs:
         if stat.S_ISFIFO(os.fstat(theirs).st_mode):
             # Opened anew, since the agent could make the shared one block.
-            ours = os.open(f"/proc/self/fd/{theirs}", os.O_WRONLY | os.O_NONBLOCK)
-            closing.callback(os.close, ours)
-            os.write(ours, encode(text))
+            with closed_after(os.open(f"/proc/self/fd/{theirs}", os.O_WRONLY | os.O_NONBLOCK)) as ours:
+                os.write(ours, encode(text))
 
 
 def _status(pid: int, field: bytes) -> bytes:
