@@ -25,6 +25,15 @@ def test_a_function_and_its_test_are_appended_and_pass(project):
     assert proof["new_passed_before"] == ["tests.test_lib::test_f_again"]
 
 
+def test_no_test_is_called_fixed_while_its_module_cannot_be_loaded(project):
+    work = write("lib.py", LIB) + write("tests/test_lib.py", "import absent\n" + TEST)
+    run = project.commit(GREEN | {"lib.py": "import absent\n"}).run(
+        worker=steps(work), check=PYTEST, gate="off", limits=ONE_ROUND
+    )
+    assert (run.status, run.file("lib.py")) == ("failed", LIB)
+    assert not run.report["proof"]["fixed"] and not run.report["proof"]["went_green"]
+
+
 def test_a_renamed_and_parametrised_test_lands_with_no_question(project):
     tidy = (
         "import pytest\nfrom lib import f\n\n@pytest.mark.parametrize('n', [1])\ndef test_it(n):\n    assert f() == n\n"

@@ -10,7 +10,7 @@ from shoal.judge.verdicts.check_run import ran_a_reporter
 def proof_of(verdict: Verdict, baseline: Verdict, on_the_start: Verdict | None, start: Locator) -> Proof:
     """The proof in `verdict`. `on_the_start` is that of the result's tests on the starting code, if they were run."""
     known = baseline.passing | baseline.failing.keys()
-    holding = verdict.passing | verdict.replaced
+    holding = verdict.passing | {test for test in verdict.replaced if not rules.is_unloaded(test, verdict)}
 
     def was_hidden(test: str) -> bool:
         could_not_run = rules.is_unloaded(test, baseline) or not (ran_a_reporter(baseline) or baseline.check_passed)
