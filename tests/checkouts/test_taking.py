@@ -4,7 +4,7 @@ import pytest
 
 from shoal.core.errors import UsageError
 from shoal.journal.events import Incoming, RunCreated
-from shoal.run.delivery.take_command import Taking
+from shoal.run.delivery.take_command import TakeCommand
 from tests.support.project import Project, steps, write
 
 HISTORY = """
@@ -38,7 +38,7 @@ def deliver(project, start, tmp_path):
         meanwhile()
         project.git("fetch", "-q", str(work.root), "HEAD:refs/heads/shoal/run")
         facts = {"run": "run", "repo": str(project.root), "subfolder": "", "start": intake.start, "head": intake.head}
-        taking = Taking(RunCreated(**facts, incoming=incoming), "shoal/run")
+        taking = TakeCommand(RunCreated(**facts, incoming=incoming), "shoal/run")
         return taking.command(), " ".join(taking.caveats)
 
     return deliver

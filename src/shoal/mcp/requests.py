@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from shoal.config.schema.fields import Count, Dollars, Seconds, Section, Strings
+from shoal.teams import TEAMS
 
 _Text = Annotated[str, Field(max_length=30_000, pattern=r"\S")]
 _Name = Annotated[str, Field(max_length=200)]
@@ -21,7 +22,7 @@ class Start(Section):
     goal: _Text = Field(
         description="What the team is to do. It sees this and what is committed, not your conversation."
     )
-    team: _Name | None = Field(None, description="solo, best-of, lead, tree, flat, research or discover.")
+    team: _Name | None = Field(None, description=f"One of {', '.join(TEAMS)}.")
     agents: Count | None = Field(None, description="The most agents at work at once.")
     check: _Text | None = Field(
         None, description="A shell command that exits 0 when the goal is met. Default: the project's own tests."

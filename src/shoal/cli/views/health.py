@@ -37,7 +37,7 @@ def _rows(progress: Progress) -> Iterator[tuple[str, str]]:
         churned = "" if (share := churn(health)) is None else f" (churn {share:.0%})"
         yield "Lines", f"{health.lines_added:,} added, {health.lines_removed:,} removed{churned}"
     if (per_test := lines_per_test(progress)) is not None:
-        yield "", f"{per_test:,g} more for each test that now passes"
+        yield "", f"{per_test:,g} more for each test that newly passes"
     if health.green_mark:
         behind = (
             f"{counted(len(health.past_mark), 'landing')} behind the trunk" if health.past_mark else "the trunk's head"
