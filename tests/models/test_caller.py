@@ -232,7 +232,7 @@ def test_everyone_slows_down_to_what_the_server_allows(path):
 def test_endless_rate_limiting_ends_the_run(path, monkeypatch):
     monkeypatch.setattr("shoal.models.pacing.outage_deadline.WITHOUT_TIME_LIMIT", 0.1)
     with in_turn(http_error(429)) as server:
-        assert [type(error) for error in outcomes(path, "ab", worker=table(server))] == [RunError] * 2
+        assert [type(error) for error in outcomes(path, "ab", outage=0.1, worker=table(server))] == [RunError] * 2
 
 
 def test_roles_share_one_local_model_whose_own_errors_pass_through(path, monkeypatch):
