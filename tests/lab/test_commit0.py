@@ -52,7 +52,10 @@ def make(project, source, *flags):
 def rewards(project, script):
     """At the start and at the end of a study's one run, from its report."""
     with project.serving(arm=script) as server:
-        write_study(project, server, {"arm": {}})
+        # One reply writes a whole library.
+        write_study(
+            project, server, {"arm": {}}, {"models": {"arm": server.model_table("chat", "arm", max_output=32_000)}}
+        )
         results = compared(project)
     return results["runs"][0]["curve"][0]["reward"], results["arms"][0]["reward"]
 

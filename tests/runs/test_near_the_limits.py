@@ -75,7 +75,7 @@ def test_the_last_checks_after_the_cap_end_with_the_time_limit(project, monkeypa
     slow = "if test -e file-0; then sleep 600; fi; false"
     (tmp_path / "hidden").mkdir()
     (tmp_path / "hidden" / "case").write_text("x")
-    more = {"held_out": {"path": str(tmp_path / "hidden"), "command": slow}} if held_out else {}
+    more = {"held_out": {"path": str(tmp_path / "hidden"), "command": f"ls {{held_out}}; {slow}"}} if held_out else {}
     began = time.monotonic()
     run = project.commit({}).run(worker=busy(32_000), model=OPUS, budget=0.1, time=6, check={"command": slow}, **more)
 
