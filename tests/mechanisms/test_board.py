@@ -65,7 +65,7 @@ def most_read(project, peers):
         )
         return steps(*script)(turn)
 
-    run = flat(project, peer=peer, agents=peers)
+    run = flat(project, peer=peer, agents=peers, budget=100)
     assert "News from the board" in heard(run, "peer")
     return max(turn.input_tokens for turn in run.server.turns)
 
