@@ -5,6 +5,8 @@ import os
 import subprocess
 import threading
 
+import pytest
+
 from tests.support.forked import Forked
 from tests.support.project import SHOAL
 from tests.support.server import KEY, ModelServer, call, hang
@@ -17,6 +19,7 @@ def shoal(*arguments):
     return out
 
 
+@pytest.mark.slow
 def test_a_run_is_stopped_told_something_resumed_and_deleted(repo, monkeypatch):
     held = threading.Event()
 

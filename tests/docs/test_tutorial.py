@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.docs.pages import page, shell_blocks
 from tests.support.project import bash, by_task, delegate, steps
 from tests.support.server import KEY, ModelServer
@@ -29,6 +31,7 @@ def model(turn):
     return steps(bash(EXTEND if "Allow an empty text" in turn.first else WRITE))(turn)
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_to_a_merged_branch(tmp_path):
     text = page("tutorial.md")
     install, *blocks = shell_blocks(text)

@@ -63,6 +63,7 @@ def take(project, report):
     subprocess.run(report["take"], shell=True, cwd=project.root, check=True, capture_output=True)
 
 
+@pytest.mark.slow
 def test_the_morning_after(project, shoal):
     files = {"calc.py": "def add(a, b):\n    pass\n", "conftest.py": "", "CHANGES": "- start\n"}
     files["test_add.py"] = "from calc import add\n\ndef test_add():\n    assert add(1, 2) == 3\n"

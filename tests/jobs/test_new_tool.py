@@ -4,6 +4,8 @@ import json
 import subprocess
 import threading
 
+import pytest
+
 from shoal.journal import events
 from tests.support.project import FINISH, bash, steps, together, write
 from tests.support.swarms import WAIT, after, at_once, each
@@ -41,6 +43,7 @@ def counter(name, method):
     )
 
 
+@pytest.mark.slow
 def test_a_tool_is_built_from_a_spec_and_its_lock_file_needs_no_merger(project, monkeypatch):
     require(monkeypatch, "cargo")
     files = {"Cargo.toml": ROOT, "src/main.rs": MAIN, "src/lines.rs": STUB, "src/words.rs": STUB}

@@ -32,6 +32,7 @@ def times(root):
     return {path: path.lstat().st_ctime_ns for path in root.rglob("*")}
 
 
+@pytest.mark.slow
 def test_every_kind_of_change_is_delivered_and_the_original_is_only_read(project, replay):
     project.commit(START | {"old.txt": "old\n", "gone.txt": "gone\n", "run.sh": "true\n"})
     (project.root / "old.txt").rename(project.root / "new name.txt")

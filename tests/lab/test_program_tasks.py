@@ -43,6 +43,7 @@ def project(tmp_path):
     return Project(tmp_path / "lab").put({"sums.toml": cases})
 
 
+@pytest.mark.slow
 def test_only_a_true_reimplementation_earns_the_reward(project, tmp_path):
     original, folder = tmp_path / "bin/adder", project.root / "tasks" / TASK
     made = project.command("tasks", "program", "../bin/adder", "--cases", "sums.toml", "--out", str(folder))

@@ -101,6 +101,7 @@ def test_the_overall_cap_holds_in_parallel_and_across_a_kill(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.thorough)])
+@pytest.mark.slow
 def test_a_study_ended_midway_resumes_to_the_same_table(project, monkeypatch, capsys, number):
     monkeypatch.setattr("shoal.lab.report.page.plots", lambda analysis: [])
     add_task(project)

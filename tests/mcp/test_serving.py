@@ -47,6 +47,7 @@ async def news_to_the_end(client, cursor=0):
             return answer, items
 
 
+@pytest.mark.slow
 def test_a_run_outlives_its_editor_and_is_steered_stopped_resumed_and_reviewed(project):
     heard, free = [], threading.Event()
 

@@ -71,5 +71,6 @@ def most_read(project, peers):
 
 
 @pytest.mark.parametrize("large", mainly(64, [64, 128]))
+@pytest.mark.slow
 def test_an_agent_reads_no_more_in_a_large_team_than_in_a_small_one(project, large):
     assert most_read(project.commit({}), large) < most_read(project, 32) * 1.05

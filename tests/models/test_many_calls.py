@@ -12,6 +12,7 @@ from tests.support.server import KEY, ModelServer, call, say
 
 
 @every_api
+@pytest.mark.slow
 def test_a_client_that_remembers_sends_what_a_new_one_would(api):
     async def converse(spec):
         model, messages, sent = RemoteModel(spec), [Prompt("Go.")], []

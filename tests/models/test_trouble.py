@@ -102,15 +102,18 @@ def test_a_program_never_hears_of_a_spell(tmp_path, api):
 
 
 def test_a_blip_costs_the_calls_in_flight_and_the_others_return_gradually(path):
-    everyone, lock, at_once = threading.Barrier(8, timeout=60), threading.Lock(), []
+    everyone, lock, at_once, answering = threading.Barrier(8, timeout=60), threading.Lock(), [], []
 
     def real(turn):
         if asked(server)[PROBE_TEXT] == 0:
             everyone.wait()
             return drop()
+        # The server's own count may still include a probe whose reply has been sent.
+        answering.append(turn)
         time.sleep(0.05)
         with lock:
-            at_once.append(server.active)
+            at_once.append(len(answering))
+            answering.pop()
         return say("Back.")
 
     def probe(turn):

@@ -99,6 +99,7 @@ def miscompiler(alone, paired):
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.slow
 def test_gcc_against_a_wrapper_that_miscompiles_one_file_and_a_pair(tmp_path):
     commands = {"with_oracle": "gcc -c {part} -o {out}", "test": "gcc {outs} -o whole && ./whole"}
     found = bisect(tmp_path, miscompiler([17], [8, 41]), files=c_program(), **commands)

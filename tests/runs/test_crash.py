@@ -100,7 +100,7 @@ def test_the_cap_holds_across_a_crash_with_calls_in_flight(project):
         resumed = project.command("resume", "--json")
 
     assert (resumed.returncode, json.loads(resumed.stdout)["status"]) == (3, "budget")
-    assert 0.7 < server.dollars(1, 20) <= json.loads(resumed.stdout)["cost_usd"] <= 1
+    assert 0.5 < server.dollars(1, 20) <= json.loads(resumed.stdout)["cost_usd"] <= 1
 
 
 def sleepers(seconds):

@@ -30,6 +30,7 @@ def pip(*arguments):
 
 
 @pytest.mark.parametrize("source", mainly("git", ["wheel", "git"]))
+@pytest.mark.slow
 def test_an_installed_shoal_runs_the_main_job_and_the_manuals_team(project, tmp_path, source):
     if source == "wheel":
         pip("wheel", str(CHECKOUT), "--wheel-dir", str(tmp_path))

@@ -47,6 +47,7 @@ def flat(project, **settings):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_16_peers_clear_200_tests_with_no_task_done_twice_through_a_killed_peer_and_a_killed_run(project):
     project.commit(suite(**{f"t{n:03}": f"test -e made/t{n:03}" for n in range(200)})).run(worker=steps())  # Imports.
     project.forget_runs()

@@ -174,6 +174,7 @@ def test_a_model_that_cannot_call_tools_has_its_files_published(project):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("team", ["research", pytest.param("discover", marks=pytest.mark.thorough)])
+@pytest.mark.slow
 def test_a_kill_at_any_point_loses_no_published_record(project, team):
     project.commit(START).run(worker=steps())  # Imports the provider for every child.
     project.forget_runs()

@@ -163,6 +163,7 @@ def _worker(turn):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_three_levels_and_100_workers_killed_and_resumed_end_on_a_passing_branch(project):
     names = [f"w{a}{b}{c}" for a in range(5) for b in range(2) for c in range(10)]
     project.commit(suite(**{name: f"test -s parts/{name}" for name in names})).run(worker=steps())  # Imports.

@@ -5,6 +5,8 @@ import gzip
 import re
 import threading
 
+import pytest
+
 from shoal.journal.events import Steered
 from tests.support.browser import chromium, dashboard, opened
 from tests.support.project import FINISH, bash, delegate, steps, wait_until, write
@@ -31,6 +33,7 @@ def find(page, words):
     has(page, "In the transcripts")
 
 
+@pytest.mark.slow
 def test_every_view_of_finished_runs_and_the_same_offline(project, tmp_path):
     contest = show(project, "research", most_turns=4)
     run = show(project, "tree", more=f"; printf '{HOSTILE} \\033[2J \\342\\200\\256 {KEY}'")
